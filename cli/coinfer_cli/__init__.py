@@ -1,0 +1,1 @@
+"""The `coinfer` command and the local launcher."""

@@ -1,0 +1,1 @@
+"""Image decoding, data sources and partitions."""

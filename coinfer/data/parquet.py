@@ -1,0 +1,113 @@
+"""Parquet files in the Hugging Face layout: a column of encoded images and a column of labels."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from coinfer.arrays import Integers
+from coinfer.data.source import Source, Split, digest_files
+from coinfer.errors import InvalidInput
+from coinfer.labels import label_key, tidy_label
+
+_IMAGE_COLUMNS = ("img", "image")
+_LABEL_COLUMNS = ("label", "labels", "fine_label")
+_ROWS_AT_ONCE = 256
+
+
+class ParquetFiles(Source):
+    """Files whose name or folder says `test`, or else `val`, are the test split."""
+
+    def __init__(self, folder: Path, paths: Sequence[Path]) -> None:
+        self.spec = str(folder)
+        words = {
+            path: set(re.split(r"[^a-z]+", str(path.relative_to(folder)).lower()))
+            for path in sorted(paths)
+        }
+        test = [path for path in words if "test" in words[path]]
+        validation = [path for path in words if words[path] & {"val", "valid", "validation"}]
+        self._paths: dict[Split, list[Path]] = {
+            "train": [path for path in words if path not in test + validation],
+            "test": test or validation,
+        }
+
+    def files(self) -> list[Path]:
+        return self._paths["train"]
+
+    def fingerprint(self) -> str:
+        return digest_files(("", path) for path in self.files())
+
+    @cached_property
+    def _columns(self) -> dict[Path, tuple[list[str], Integers]]:
+        return {path: _read_labels(path) for paths in self._paths.values() for path in paths}
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        spellings: dict[str, str] = {}
+        for names, _ in self._columns.values():
+            for name in names:
+                spellings.setdefault(label_key(name), tidy_label(name))
+        return tuple(spellings.values())
+
+    def targets(self, split: Split) -> Integers:
+        positions = {label_key(label): position for position, label in enumerate(self.labels)}
+        parts = [np.empty(0, np.int64)]
+        for path in self._paths[split]:
+            names, values = self._columns[path]
+            parts.append(np.array([positions[label_key(n)] for n in names], np.int64)[values])
+        return np.concatenate(parts)
+
+    def encoded(self, split: Split, indices: Integers) -> Iterator[tuple[str, bytes]]:
+        start = 0
+        for path in self._paths[split]:
+            first = start
+            with _reading(path) as file:
+                column = _find_column(path, file, _IMAGE_COLUMNS)
+                for batch in file.iter_batches(_ROWS_AT_ONCE, columns=[column]):
+                    low, high = np.searchsorted(indices, [start, start + len(batch)])
+                    for index in indices[low:high].tolist():
+                        cell = batch[column][index - start].as_py()
+                        data = cell.get("bytes") if isinstance(cell, dict) else cell
+                        name = f"{path.name} row {index - first}"
+                        yield name, data if isinstance(data, bytes) else b""
+                    start += len(batch)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[Any]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            yield file
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InvalidInput(f"{path} is not a readable Parquet file; copy it again") from error
+
+
+def _find_column(path: Path, file: Any, wanted: Sequence[str]) -> str:
+    present: list[str] = file.schema_arrow.names
+    for name in present:
+        if name.lower() in wanted:
+            return name
+    raise InvalidInput(f"{path} has the columns {present}; name one of them {' or '.join(wanted)}")
+
+
+def _read_labels(path: Path) -> tuple[list[str], Integers]:
+    """A file's class names, and each row's position among them."""
+    with _reading(path) as file:
+        column = _find_column(path, file, _LABEL_COLUMNS)
+        values = file.read([column])[column].to_pylist()
+        metadata = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+    names = metadata.get("info", {}).get("features", {}).get(column, {}).get("names")
+    if names is None and all(isinstance(value, str | int) for value in values):
+        distinct, positions = np.unique(values, return_inverse=True)
+        return [str(name) for name in distinct], positions
+    if names is None or not all(isinstance(v, int) and 0 <= v < len(names) for v in values):
+        raise InvalidInput(f"{path} has rows without a valid {column!r}; label or remove them")
+    return names, np.array(values, np.int64)

@@ -1,0 +1,104 @@
+"""What every kind of labelled data offers."""
+
+import hashlib
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from coinfer.arrays import Integers, Pixels
+from coinfer.data.images import decode
+from coinfer.errors import BadImage, TooLarge
+
+Split = Literal["train", "test"]
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Decoded images. Only the downscaled pixels are kept."""
+
+    pixels: Pixels
+    """[images, size, size, 3]"""
+    targets: Integers
+    """[images]; positions in `labels`."""
+    labels: tuple[str, ...]
+    indices: Integers
+    """[images]; positions in the source's split."""
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    @property
+    def counts(self) -> Integers:
+        """[labels]; images of each label."""
+        return np.bincount(self.targets, minlength=len(self.labels))
+
+    def take(self, rows: Integers) -> "Dataset":
+        return Dataset(self.pixels[rows], self.targets[rows], self.labels, self.indices[rows])
+
+
+class Source(ABC):
+    """Labelled images in a fixed order. Opening one reads no image."""
+
+    spec: str
+    """What `--data` takes to open it again, from any working folder."""
+    mirror_safe = True
+    """False where a mirrored image means something else, as with text."""
+
+    @property
+    @abstractmethod
+    def labels(self) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A digest of the training split. It needs no heavy import, as serving clients call it."""
+
+    def files(self) -> list[Path]:
+        """The files that hold the training split, for noticing a change without reading them."""
+        return []
+
+    @abstractmethod
+    def targets(self, split: Split) -> Integers:
+        """[images]; positions in `labels`. Empty if the source has no such split."""
+
+    @abstractmethod
+    def encoded(self, split: Split, indices: Integers) -> Iterator[tuple[str, bytes]]:
+        """The name and file content of each image at `indices`, which must be ascending."""
+
+    def load(
+        self,
+        split: Split,
+        size: int,
+        indices: Integers | None = None,
+        progress: Callable[[float], None] = lambda done: None,
+    ) -> Dataset:
+        """Decode a split, or part of it, in ascending order. Damaged images are left out."""
+        targets = self.targets(split)
+        indices = np.arange(len(targets)) if indices is None else np.sort(indices)
+        pixels = np.empty((len(indices), size, size, 3), np.uint8)
+        kept: list[int] = []
+        for row, (name, data) in enumerate(self.encoded(split, indices)):
+            try:
+                pixels[len(kept)] = decode(data, size)
+                kept.append(row)
+            except (BadImage, TooLarge) as error:
+                log.warning("skipped %r: %s", name, error)
+            progress((row + 1) / len(indices))
+        if len(kept) < len(indices):
+            log.warning("skipped %d of %d images", len(indices) - len(kept), len(indices))
+        indices = indices[kept]
+        return Dataset(pixels[: len(kept)], targets[indices], self.labels, indices)
+
+
+def digest_files(named_files: Iterable[tuple[str, Path]]) -> str:
+    """A digest of names and contents, so that moving or touching the files changes nothing."""
+    digest = hashlib.sha256()
+    for name, path in named_files:
+        with path.open("rb") as file:
+            digest.update(ascii(name).encode() + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""Model folders: their manifest, and serving them through ONNX Runtime."""

@@ -1,0 +1,119 @@
+"""`manifest.json`: what a model folder holds and where it came from."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    NonNegativeInt,
+    ValidationError,
+    model_validator,
+)
+
+from coinfer.errors import BadFormat, InvalidInput
+from coinfer.labels import label_key
+from coinfer.storage import check_version
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+WEIGHTS = "weights.safetensors"
+MAX_INPUT_SIZE = 512
+
+FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=100)]
+
+
+class Manifest(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    format_version: int = FORMAT_VERSION
+    labels: tuple[str, ...] = Field(min_length=1)
+    counts: tuple[Annotated[int, Field(ge=0, lt=2**32)], ...]
+    """Training images of each label."""
+    input_size: int = Field(ge=1, le=MAX_INPUT_SIZE)
+    recipe: str
+    network: str = ""
+    graphs: tuple[FileName, ...] = Field(("model.onnx",), min_length=1)
+    """ONNX files. Several form a cascade, each fed by the `features` of the one before."""
+    exit_threshold: float = Field(1.0, ge=0, le=1)
+    """An image leaves the cascade once its top probability reaches this."""
+    checksums: dict[FileName, str] = {}
+    """SHA-256 of each other file in the folder."""
+    data: str = ""
+    """The `--data` that it was trained on."""
+    fingerprint: str = ""
+    """That data's digest; `trained_on` and `held_out` mean nothing once it differs."""
+    trained_on: tuple[NonNegativeInt, ...] = ()
+    held_out: tuple[NonNegativeInt, ...] = ()
+    held_out_accuracy: float | None = None
+    settings: dict[str, JsonValue] = {}
+    """The training options, enough to train a model like it."""
+    training_seconds: float = 0.0
+    """Processor time spent in the recipe."""
+    warnings: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _labels_are_usable(self) -> Self:
+        if len(self.counts) != len(self.labels):
+            raise ValueError("there must be one count for each label")
+        if len({label_key(label) for label in self.labels} - {""}) != len(self.labels):
+            raise ValueError("labels must be distinct and not blank")
+        if not any(self.counts):
+            raise ValueError("at least one label needs training images")
+        return self
+
+    @property
+    def model_id(self) -> str:
+        """Equal for two folders only if they answer alike."""
+        graphs = [self.checksums.get(graph) for graph in self.graphs]
+        identity = json.dumps([graphs, self.labels, self.counts, self.exit_threshold])
+        return hashlib.sha256(identity.encode()).hexdigest()[:16]
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def seal(folder: Path, manifest: Manifest) -> Manifest:
+    """Write the manifest into a folder that holds everything else, with their checksums."""
+    checksums = {p.name: _checksum(p) for p in sorted(folder.iterdir()) if p.name != MANIFEST}
+    manifest = manifest.model_copy(update={"checksums": checksums})
+    (folder / MANIFEST).write_text(manifest.model_dump_json(), encoding="utf-8")
+    return manifest
+
+
+def damaged(folder: Path, cause: str) -> BadFormat:
+    return BadFormat(
+        f"the model folder {folder} is damaged: {cause}; restore it, or remove it to train again"
+    )
+
+
+def read_manifest(folder: Path) -> Manifest:
+    if not folder.is_dir():
+        raise InvalidInput(f"there is no model folder {folder}; check the path")
+    try:
+        content = json.loads((folder / MANIFEST).read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise damaged(folder, f"{MANIFEST} is missing or is not JSON") from error
+    version = content.get("format_version") if isinstance(content, dict) else None
+    check_version(f"the model folder {folder}", version, FORMAT_VERSION)
+    try:
+        return Manifest.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or MANIFEST
+        raise damaged(folder, f"{place!r}: {first['msg']}") from error
+
+
+def verify_files(folder: Path, manifest: Manifest) -> None:
+    """Refuse a folder in which a file is missing or has changed since it was sealed."""
+    for name in sorted({*manifest.graphs, *manifest.checksums}):
+        if not (folder / name).is_file():
+            raise damaged(folder, f"{name} is missing")
+        if _checksum(folder / name) != manifest.checksums.get(name):
+            raise damaged(folder, f"{name} does not match its checksum")

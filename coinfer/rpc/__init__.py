@@ -1,0 +1,1 @@
+"""What the gRPC services share: access, servers, channels and wire formats."""

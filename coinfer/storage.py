@@ -1,0 +1,77 @@
+"""Writing to disk so that a kill or a full disk never leaves half of anything."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from coinfer.errors import BadFormat
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold an exclusive lock between processes. The system frees it if the holder is killed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def _staging(target: Path) -> Iterator[Path]:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # The inner path gets the usual permissions, which a temporary folder itself does not.
+    outer = Path(tempfile.mkdtemp(prefix=f".{target.name}.partial-", dir=target.parent))
+    try:
+        yield outer / target.name
+    finally:
+        shutil.rmtree(outer, ignore_errors=True)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_file(target: Path, content: bytes) -> None:
+    """Create or replace a file in one step."""
+    with _staging(target) as staged:
+        staged.write_bytes(content)
+        _flush(staged)
+        staged.replace(target)
+
+
+@contextmanager
+def publish_folder(target: Path) -> Iterator[Path]:
+    """Yield an empty folder that becomes `target` by one rename. It never replaces content."""
+    with _staging(target) as staged:
+        staged.mkdir()
+        yield staged
+        for path in staged.iterdir():
+            _flush(path)
+        staged.rename(target)
+
+
+def remove_partials(target: Path) -> None:
+    """Delete what killed writers left of `target`. The caller must be its only writer."""
+    prefix = f".{target.name}.partial-"
+    for path in target.parent.glob(".*.partial-*"):
+        if path.name.startswith(prefix):
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def check_version(what: object, found: object, newest: int) -> None:
+    """Refuse stored data whose format version this release does not know."""
+    if type(found) is not int or found < 1:
+        raise BadFormat(f"{what} is damaged: it has no format version; restore or remove it")
+    if found > newest:
+        raise BadFormat(
+            f"{what} has format version {found}, and this release reads up to {newest}; "
+            "upgrade coinfer"
+        )

@@ -1,0 +1,1 @@
+"""Stubs generated from protos/coinfer/v1 by `make proto`."""

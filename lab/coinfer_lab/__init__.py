@@ -1,0 +1,1 @@
+"""The lab: experiments, the FedAvg baseline and benchmarks."""

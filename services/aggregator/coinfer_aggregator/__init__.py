@@ -1,0 +1,1 @@
+"""The aggregator: membership, fan-out and rules."""

@@ -1,0 +1,18 @@
+"""The table of rules. A rule is a pure function from `Votes` to a `Combined` answer.
+
+`learned` is the one rule with state, so it stands apart: see `learned.Learned`.
+"""
+
+from collections.abc import Callable
+
+from coinfer_aggregator.rules import auto, evidence, weighted
+from coinfer_aggregator.rules.votes import Combined, Votes
+
+RULES: dict[str, Callable[[Votes], Combined]] = {
+    "auto": auto.auto,
+    "average": weighted.average,
+    "confidence": weighted.confidence,
+    "softmax": weighted.softmax,
+    "entropy": weighted.entropy,
+    "evidence": evidence.evidence,
+}

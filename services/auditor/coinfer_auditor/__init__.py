@@ -1,0 +1,1 @@
+"""The auditor: attacks, metrics and reports."""

@@ -1,0 +1,1 @@
+"""A client: trains in a child process, serves `Predict` and joins the aggregators."""
