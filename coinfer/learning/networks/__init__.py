@@ -1,4 +1,4 @@
-"""The table of networks. Each maps [images, 3, size, size] in [0, 1] to [images, outputs] logits."""
+"""The table of networks. Each maps [images, 3, size, size] in [0, 1] to logits."""
 
 import pkgutil
 from typing import TYPE_CHECKING
