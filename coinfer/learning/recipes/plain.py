@@ -1,0 +1,31 @@
+"""The paper's baseline: one network, trained by plain SGD."""
+
+from coinfer.learning.classifier import Classifier, one_class_warnings
+from coinfer.learning.job import Job, Trained
+from coinfer.learning.networks import build_network
+from coinfer.learning.sgd import BATCH, descend, image_batches
+
+RATE = 0.0025
+_EPOCHS = 50
+# At this rate LeNet sits on a plateau for its first several hundred steps, however few the images.
+_LEAST_STEPS = 2000
+
+
+def epochs(job: Job) -> int:
+    return job.epochs(_EPOCHS, BATCH, _LEAST_STEPS)
+
+
+def untrained(job: Job) -> Classifier:
+    network = build_network(job.settings.network_name, len(job.train.labels), job.settings.size)
+    return Classifier(network, job.train.counts).to(job.device)
+
+
+def fit(job: Job) -> Classifier:
+    classifier = untrained(job)
+    batches = image_batches(job.train, epochs(job), job.device, job.progress)
+    descend(classifier.network, batches, RATE)
+    return classifier
+
+
+def train(job: Job) -> Trained:
+    return Trained([fit(job)], warnings=one_class_warnings(job.train.counts))
