@@ -28,7 +28,7 @@ class Training(Settings):
     quality: Literal["standard", "high"] = "standard"
     """Recipe turns: `high` trains for longer."""
     unseen: Path | None = None
-    """Attack recipes: class folders of public images that the client did not train on."""
+    """Attack recipes: a folder of public images that the client did not train on."""
     members: int = Field(10, ge=1, le=100)
     """Ensemble recipes: how many networks vote."""
     engine: Literal["fused", "torchensemble"] = "fused"

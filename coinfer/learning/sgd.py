@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from coinfer.data.source import Dataset
 from coinfer.learning.job import to_images
+from coinfer.learning.networks import lenet_step
 
 BATCH = 16
 
@@ -20,30 +21,13 @@ def cross_entropy(network: nn.Module, images: Tensor, targets: Tensor) -> Tensor
     return functional.cross_entropy(network(images), targets)
 
 
-def shuffled_rows(count: int, epochs: int, progress: Callable[[float], None]) -> Iterator[Tensor]:
-    """The rows of each batch, epoch after epoch."""
-    for epoch in range(epochs):
-        batches = list(torch.randperm(count).split(BATCH))
-        if len(batches) > 1 and len(batches[-1]) == 1:
-            # Batch norm cannot train on a single image.
-            batches[-2:] = [torch.cat(batches[-2:])]
-        for step, rows in enumerate(batches, 1):
-            yield rows
-            progress((epoch + step / len(batches)) / epochs)
-
-
-def image_batches(
-    data: Dataset,
-    epochs: int,
-    device: torch.device,
-    progress: Callable[[float], None] = lambda done: None,
-) -> Iterator[Batch]:
-    """Pixels stay bytes until their batch is due."""
-    pixels = torch.as_tensor(data.pixels, device=device)
-    targets = torch.as_tensor(data.targets, device=device)
-    for rows in shuffled_rows(len(data), epochs, progress):
-        rows = (rows if len(rows) > 1 else rows.repeat(2)).to(device)
-        yield to_images(pixels.index_select(0, rows)), targets.index_select(0, rows)
+def image_batches(data: Dataset, order: Tensor, device: torch.device) -> Iterator[Batch]:
+    """One epoch in `order: [images]`. Pixels stay bytes until their batch is due."""
+    pixels, targets = torch.as_tensor(data.pixels), torch.as_tensor(data.targets)
+    for rows in order.split(BATCH):
+        # Batch norm cannot train on a single image, and a repeat leaves the mean loss as it is.
+        rows = rows if len(rows) > 1 else rows.repeat(2)
+        yield to_images(pixels.index_select(0, rows).to(device)), targets[rows].to(device)
 
 
 def descend(
@@ -56,3 +40,22 @@ def descend(
         gradients = torch.autograd.grad(loss(network, inputs, targets), parameters)
         with torch.no_grad():
             torch._foreach_add_(parameters, gradients, alpha=-rate)
+
+
+def run_epoch(network: nn.Module, data: Dataset, order: Tensor, rate: float) -> None:
+    if lenet_step.supports(network, data):
+        lenet_step.run_epoch(network, data, order, rate)
+    else:
+        descend(network, image_batches(data, order, next(network.parameters()).device), rate)
+
+
+def run_epochs(
+    network: nn.Module,
+    data: Dataset,
+    epochs: int,
+    rate: float,
+    progress: Callable[[float], None] = lambda done: None,
+) -> None:
+    for epoch in range(epochs):
+        run_epoch(network, data, torch.randperm(len(data)), rate)
+        progress((epoch + 1) / epochs)

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from coinfer.data.catalog import open_source
 from coinfer.data.partitions import Partition
 from coinfer.data.source import Dataset, Source
 from coinfer.errors import InvalidInput
@@ -17,6 +16,7 @@ from coinfer.learning.export import export
 from coinfer.learning.job import Job, Trained
 from coinfer.learning.recipes import RECIPES
 from coinfer.learning.settings import Training
+from coinfer.learning.unseen import open_unseen
 from coinfer.models.manifest import Manifest, seal
 from coinfer.models.runtime import Model
 from coinfer.storage import publish_folder
@@ -42,7 +42,7 @@ def make_job(
         settings = settings.model_copy(update={"flips": source.mirror_safe})
     strangers: Callable[[], Dataset] | None = None
     if settings.unseen:
-        strangers = partial(open_source(str(settings.unseen)).load, "train", settings.size)
+        strangers = partial(open_unseen(settings.unseen).load, "train", settings.size)
     elif partition.resolved().clients > 1:
         strangers = partial(_others_held_out, source, partition, slot, settings.size)
     return Job(

@@ -14,6 +14,8 @@ class Recipe:
     input_size: int = 32
     revision: int = 1
     """Raise this when the recipe changes what it learns, so that clients train again."""
+    base: str | None = None
+    """The recipe whose finished model it can take as `Job.base` instead of training it again."""
 
 
 _HERE = "coinfer.learning.recipes"
@@ -22,8 +24,8 @@ _ENSEMBLE = ("members", "engine")
 RECIPES = {
     "turns": Recipe(f"{_HERE}.turns:train", "convnet", ("turns", "flips", "quality")),
     "plain": Recipe(f"{_HERE}.plain:train", "lenet"),
-    "attack-class": Recipe(f"{_HERE}.attack:train_class", "lenet", ("unseen",)),
-    "attack-sample": Recipe(f"{_HERE}.attack:train_sample", "lenet", ("unseen",)),
+    "attack-class": Recipe(f"{_HERE}.attack:train_class", "lenet", ("unseen",), base="plain"),
+    "attack-sample": Recipe(f"{_HERE}.attack:train_sample", "lenet", ("unseen",), base="plain"),
     "ensemble": Recipe(f"{_HERE}.ensemble:train", "lenet", _ENSEMBLE),
     "adversarial": Recipe(f"{_HERE}.ensemble:train_adversarial", "lenet", _ENSEMBLE),
     "early-exit": Recipe(f"{_HERE}.early_exit:train", "cnn", ("exit_weight", "exit_threshold")),

@@ -3,7 +3,7 @@
 from coinfer.learning.classifier import Classifier, one_class_warnings
 from coinfer.learning.job import Job, Trained
 from coinfer.learning.networks import build_network
-from coinfer.learning.sgd import BATCH, descend, image_batches
+from coinfer.learning.sgd import BATCH, run_epochs
 
 RATE = 0.0025
 _EPOCHS = 50
@@ -22,8 +22,7 @@ def untrained(job: Job) -> Classifier:
 
 def fit(job: Job) -> Classifier:
     classifier = untrained(job)
-    batches = image_batches(job.train, epochs(job), job.device, job.progress)
-    descend(classifier.network, batches, RATE)
+    run_epochs(classifier.network, job.train, epochs(job), RATE, job.progress)
     return classifier
 
 

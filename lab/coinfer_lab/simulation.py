@@ -1,0 +1,132 @@
+"""A network without the wire: the clients' own training and runtime, and the aggregator's votes.
+
+Models and answers are kept under the state folder by what they depend on, so that no experiment
+trains or answers anything twice.
+"""
+
+import hashlib
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from coinfer.answers import Answer
+from coinfer.arrays import Integers, Pixels
+from coinfer.data.partitions import Partition, Shard
+from coinfer.data.source import Dataset
+from coinfer.errors import BadFormat
+from coinfer.labels import label_key
+from coinfer.learning.recipes import RECIPES
+from coinfer.learning.settings import Training
+from coinfer.learning.unseen import open_unseen
+from coinfer.models.manifest import Manifest, read_manifest
+from coinfer.models.runtime import Model
+from coinfer.storage import locked, remove_partials, write_file
+from coinfer_aggregator.rules.votes import Combined, Roster, Voter, Votes
+from coinfer_lab.cells import FORMAT_VERSION, stored_name
+from coinfer_lab.data import LabData, open_data
+from coinfer_lab.pool import Progress, Task
+
+
+@dataclass(frozen=True)
+class Simulation:
+    data: str
+    training: Training
+    partition: Partition
+    state: Path
+
+    @property
+    def source(self) -> LabData:
+        return open_data(self.data, self.state)
+
+    @property
+    def slots(self) -> range:
+        return range(self.partition.resolved().clients)
+
+    @property
+    def key(self) -> dict[str, Any]:
+        """What its models depend on."""
+        training = self.training.effective()
+        if training.get("unseen"):
+            training["unseen"] = open_unseen(Path(str(training["unseen"]))).fingerprint()
+        return {
+            "data": self.source.fingerprint(),
+            "training": training,
+            "revision": RECIPES[self.training.recipe].revision,
+            "partition": self.partition.resolved().model_dump(),
+        }
+
+    def with_recipe(self, recipe: str) -> "Simulation":
+        return replace(self, training=self.training.model_copy(update={"recipe": recipe}))
+
+    def shards(self) -> list[Shard]:
+        return self.partition.divide(self.source.targets("train"))
+
+    def model(self, slot: int, progress: Progress = lambda done: None) -> Path:
+        """One client's model folder, trained now unless it is there."""
+        models = self.state / "lab" / "models" / stored_name(self.training.recipe, self.key)
+        folder = models / f"client-{slot:02}"
+        if folder.exists():
+            return folder
+        with locked(models / ".locks" / folder.name):
+            if not folder.exists():
+                from coinfer.learning.training import make_job, train_model
+
+                remove_partials(folder)
+                job = make_job(self.source, self.training, self.partition, slot, progress)
+                if base := RECIPES[self.training.recipe].base:
+                    job = replace(job, base=self.with_recipe(base).model(slot, progress))
+                train_model(job, folder, self.source.spec, self.source.fingerprint())
+        return folder
+
+    def tasks(self, name: str, cost: float = 1.0) -> list[Task]:
+        """Each client's training, for `Cell.prepare`. `cost` is that of one client."""
+        return [Task(f"{name}, client {n}", partial(self.model, n), cost) for n in self.slots]
+
+    def manifests(self) -> list[Manifest]:
+        return [read_manifest(self.model(slot)) for slot in self.slots]
+
+    def test(self) -> Dataset:
+        return self.source.load("test", self.training.size)
+
+    def held_out(self) -> Dataset:
+        """All clients' held-out images."""
+        indices = np.concatenate([shard.held_out for shard in self.shards()])
+        return self.source.load("train", self.training.size, indices)
+
+    def votes(self, pixels: Pixels) -> Votes:
+        """What the aggregator would hold after a query of `pixels: [images, size, size, 3]`."""
+        folders = [self.model(slot) for slot in self.slots]
+        voters = [
+            Voter(folder.name, model.labels, model.counts, model.model_id, model.recipe)
+            for folder, model in zip(folders, self.manifests(), strict=True)
+        ]
+        return Roster(voters).votes([cached_answer(path, pixels, self.state) for path in folders])
+
+
+def cached_answer(folder: Path, pixels: Pixels, state: Path) -> Answer:
+    """A model folder's answer for `pixels: [images, size, size, 3]`, computed at most once."""
+    images = hashlib.sha256(np.ascontiguousarray(pixels).data).hexdigest()
+    key = {"images": images, "shape": pixels.shape, "format_version": FORMAT_VERSION}
+    path = state / "lab" / "answers" / stored_name(read_manifest(folder).model_id, key)
+    if not path.exists():
+        answer = asdict(Model(folder).answer(pixels))
+        arrays = {name: array for name, array in answer.items() if array is not None}
+        write_file(path, safetensors.numpy.save(arrays))
+    try:
+        return Answer(**safetensors.numpy.load_file(path))
+    except safetensors.SafetensorError as error:
+        raise BadFormat(f"{path} is damaged; remove it and run again") from error
+
+
+def targets_in(votes: Votes, data: Dataset) -> Integers:
+    """[images]; the true classes as positions in `votes.labels`, or -1 for one that nobody has."""
+    positions = {label_key(label): position for position, label in enumerate(votes.labels)}
+    return np.array([positions.get(label_key(label), -1) for label in data.labels])[data.targets]
+
+
+def accuracy(combined: Combined, votes: Votes, data: Dataset) -> float:
+    return float(np.mean(combined.probabilities.argmax(1) == targets_in(votes, data)))
