@@ -58,7 +58,7 @@ Global___JoinRequest: _TypeAlias = JoinRequest  # noqa: Y015
 
 @_typing.final
 class JoinResponse(_message.Message):
-    """Acknowledges one request, so that a client notices a frozen aggregator."""
+    """One opens the stream, and one acknowledges each request, so a frozen aggregator is noticed."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -88,7 +88,7 @@ class QueryRequest(_message.Message):
 
     @_builtins.property
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Part]:
-        """Consecutive runs of the images. None means one run, by the default rule."""
+        """Runs of the images, which may overlap. None means all images, by the default rule."""
 
     def __init__(
         self,
@@ -109,10 +109,12 @@ Global___QueryRequest: _TypeAlias = QueryRequest  # noqa: Y015
 class Part(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    IMAGES_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    STOP_FIELD_NUMBER: _builtins.int
     RULE_FIELD_NUMBER: _builtins.int
     EXPLAIN_FIELD_NUMBER: _builtins.int
-    images: _builtins.int
+    start: _builtins.int
+    stop: _builtins.int
     rule: _builtins.str
     """Empty means the aggregator's default."""
     explain: _builtins.bool
@@ -120,13 +122,14 @@ class Part(_message.Message):
     def __init__(
         self,
         *,
-        images: _builtins.int = ...,
+        start: _builtins.int = ...,
+        stop: _builtins.int = ...,
         rule: _builtins.str = ...,
         explain: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["explain", b"explain", "images", b"images", "rule", b"rule"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["explain", b"explain", "rule", b"rule", "start", b"start", "stop", b"stop"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

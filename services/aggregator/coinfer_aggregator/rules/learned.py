@@ -42,11 +42,15 @@ class Learned:
         ]
         return f"the rule 'learned' is stale: {', '.join(changes[:3])}; run `coinfer fit` again"
 
+    def fits(self, votes: Votes) -> bool:
+        return len(votes.labels) == len(self.labels) and not self.staleness(votes.voters)
+
     def __call__(self, votes: Votes) -> Combined:
-        if reason := self.staleness(votes.voters):
-            raise Unavailable(reason)
-        if len(votes.labels) != len(self.labels):
-            raise Unavailable("the rule 'learned' is stale: the classes changed; run `coinfer fit`")
+        if not self.fits(votes):
+            reason = (
+                "the rule 'learned' is stale: the classes have changed; run `coinfer fit` again"
+            )
+            raise Unavailable(self.staleness(votes.voters) or reason)
         rows = {voter.name: row for row, voter in enumerate(votes.voters)}
         inputs = _side_by_side(votes.probabilities[[rows[voter.name] for voter in self.voters]])
         _, probabilities = _forward(inputs, self.hidden, self.output)

@@ -1,0 +1,3 @@
+from coinfer_cli.main import main
+
+main()

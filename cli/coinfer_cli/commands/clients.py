@@ -1,0 +1,35 @@
+from typing import Any
+
+from coinfer_cli.remote import JsonFlag, Remote
+from coinfer_cli.terminal import print_json, print_table
+
+_CLASSES_SHOWN = 6
+
+
+def command(remote: Remote, as_json: JsonFlag = False) -> None:
+    """List the members of the network, with their state and their classes."""
+    reply = remote.transport().json("GET", "/v1/clients")
+    if as_json:
+        print_json(reply)
+    elif not reply["clients"]:
+        print("No client has joined. Start one with `coinfer client`.")
+    else:
+        headers = ["client", "state", "recipe", "images", "held-out accuracy", "classes"]
+        print_table(headers, map(_row, reply["clients"]))
+        for client in reply["clients"]:
+            for warning in client["warnings"]:
+                print(f"{client['name']}: {warning}")
+
+
+def _row(client: dict[str, Any]) -> list[object]:
+    held = [label for label, n in zip(client["labels"], client["counts"], strict=True) if n]
+    more = f" and {len(held) - _CLASSES_SHOWN} more" if len(held) > _CLASSES_SHOWN else ""
+    progress, accuracy = client["progress"], client["held_out_accuracy"]
+    return [
+        client["name"],
+        client["state"] + (f" ({progress:.0%})" if progress < 1 else ""),
+        client["recipe"],
+        sum(client["counts"]) or "",
+        "" if accuracy is None else f"{accuracy:.1%}",
+        ", ".join(held[:_CLASSES_SHOWN]) + more,
+    ]

@@ -1,0 +1,1 @@
+"""Running a whole network on one machine, as separate processes."""

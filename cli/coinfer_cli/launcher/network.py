@@ -1,0 +1,141 @@
+"""Starting a network, waiting until every client serves, and keeping it until told to stop."""
+
+import asyncio
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from coinfer.data.catalog import open_source
+from coinfer.data.partitions import Partition
+from coinfer.errors import InvalidInput, Unavailable
+from coinfer.learning.settings import Training
+from coinfer.lifecycle import alongside
+from coinfer.models.defences import Defence
+from coinfer.sdk.transport import Transport
+from coinfer_cli.launcher.children import Children
+from coinfer_cli.launcher.plan import Plan
+from coinfer_cli.options import to_command_line
+from coinfer_cli.terminal import progress
+from coinfer_client.slots import slot_name
+
+_POLL_SECONDS = 0.25
+
+
+class Launch:
+    def __init__(
+        self, plan: Plan, training: Training, partition: Partition, defence: Defence
+    ) -> None:
+        self._plan = plan
+        self._partition = partition
+        self._learning = (training, partition, defence)
+        self._names = [slot_name(slot) for slot in range(partition.clients)]
+        key = plan.gateway.api_key
+        self._gateway = Transport(plan.url, key.get_secret_value() if key else None, timeout=5)
+        self._logs = plan.client.state / "logs" / str(plan.gateway.port)
+        self._children = Children(self._logs)
+
+    async def run(self, stop: asyncio.Event) -> None:
+        try:
+            async with alongside(stop, self._start_and_keep()):
+                await stop.wait()
+        finally:
+            await self._children.stop(first="gateway")
+
+    async def _start_and_keep(self) -> None:
+        plan, children = self._plan, self._children
+        sample = await self._sample()
+        await children.start("aggregator", "aggregator", plan.aggregator)
+        await self._wait_for_aggregator()
+        await children.start("gateway", "gateway", plan.gateway)
+        for slot, name in enumerate(self._names):
+            client = plan.client.model_copy(update={"slot": slot})
+            await children.start(name, "client", client, *self._learning)
+        await self._wait_until_ready()
+        print(f"ready: {plan.url}")
+        print(f"aggregator: {plan.client.aggregator}")
+        print(f"metrics: {plan.metrics_url}", flush=True)
+        self._print_hints(sample)
+        await self._keep()
+
+    async def _sample(self) -> Path:
+        data, state = self._plan.client.data or "", self._plan.client.state
+        fingerprint = await asyncio.to_thread(open_source(data, state).fingerprint)
+        sample = state / "samples" / f"{fingerprint[:12]}.png"
+        if not sample.exists():
+            child = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", "coinfer_cli.launcher.sample"),
+                *(data, str(state), str(sample)),
+                stdout=asyncio.subprocess.PIPE,
+            )
+            try:
+                complaint, _ = await child.communicate()
+            finally:
+                if child.returncode is None:
+                    child.kill()
+            if child.returncode:
+                raise InvalidInput(complaint.decode() or f"cannot read {data}; see above")
+        return sample
+
+    def _raise_if_any_ended(self) -> None:
+        for child in self._children.all:
+            if child.ended.done():
+                raise Unavailable(child.failure())
+
+    async def _wait_for_aggregator(self) -> None:
+        while True:
+            self._raise_if_any_ended()
+            try:
+                _, writer = await asyncio.open_connection("127.0.0.1", self._plan.aggregator.port)
+                return writer.close()
+            except OSError:
+                await asyncio.sleep(0.05)
+
+    async def _clients(self) -> list[dict[str, Any]]:
+        try:
+            reply = await asyncio.to_thread(self._gateway.json, "GET", "/v1/clients")
+        except Unavailable:
+            return []
+        return [client for client in reply["clients"] if client["name"] in self._names]
+
+    async def _wait_until_ready(self) -> None:
+        with progress("training") as update:
+            while True:
+                self._raise_if_any_ended()
+                clients = await self._clients()
+                ready = sum(client["state"] == "ready" for client in clients)
+                if ready == len(self._names):
+                    return
+                done = sum(client["progress"] for client in clients) / len(self._names)
+                update(done, f"({ready} of {len(self._names)} clients ready)")
+                await asyncio.sleep(_POLL_SECONDS)
+
+    def _print_hints(self, sample: Path) -> None:
+        plan = self._plan
+        key = ' -H "Authorization: Bearer $COINFER_API_KEY"' if plan.gateway.api_key else ""
+        flags, _ = to_command_line(plan.client, *self._learning)
+        image = shlex.quote(f"image=@{sample}")
+        print(
+            f"\nTry:           curl{key} -F {image} {plan.url}/v1/predict",
+            f"Dashboard:     {plan.url}",
+            f"Add a client:  {shlex.join([_program(), 'client', *flags])}",
+            f"Logs are in {self._logs}. Ctrl-C stops the network.",
+            sep="\n",
+            file=sys.stderr,
+            flush=True,
+        )
+
+    async def _keep(self) -> None:
+        """A killed client stays dead, as anyone may leave. The two others are the network."""
+        living = {child.ended: child for child in self._children.all}
+        while True:
+            ended, _ = await asyncio.wait(living, return_when=asyncio.FIRST_COMPLETED)
+            for child in map(living.pop, ended):
+                if child.name in ("aggregator", "gateway"):
+                    raise Unavailable(child.failure())
+                print(child.failure(), file=sys.stderr, flush=True)
+
+
+def _program() -> str:
+    """`coinfer` as it was called, since its folder need not be on the path."""
+    return sys.argv[0] if Path(sys.argv[0]).name == "coinfer" else "coinfer"

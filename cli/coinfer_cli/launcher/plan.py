@@ -1,0 +1,68 @@
+"""From the options of `coinfer up` to the settings of each service."""
+
+import secrets
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pydantic import Field, SecretStr
+
+from coinfer.access import ApiKey, JoinToken, Listener, ServiceToken, is_loopback
+from coinfer.addresses import free_port, join_address
+from coinfer.data.catalog import open_source
+from coinfer.settings import Settings
+from coinfer_aggregator.settings import AggregatorSettings, QueryPolicy
+from coinfer_client.settings import ClientSettings, Resources
+from coinfer_gateway.settings import GatewaySettings, Limits, Permissions
+
+_LOOPBACK = "127.0.0.1"
+_Group = TypeVar("_Group", bound=Settings)
+
+
+class UpSettings(
+    Permissions, Limits, QueryPolicy, ApiKey, ServiceToken, JoinToken, Listener, Resources
+):
+    data: str = "digits"
+    """`digits`, `cifar10`, a folder of class folders, or a folder of Parquet files."""
+    host: str = _LOOPBACK
+    """The address of the gateway. The other services stay on loopback."""
+    port: int = Field(8000, ge=0, le=65535)
+    """The port of the gateway; 0 takes a free one."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    aggregator: AggregatorSettings
+    gateway: GatewaySettings
+    client: ClientSettings
+    """Without a slot."""
+
+    @property
+    def url(self) -> str:
+        host = {"0.0.0.0": _LOOPBACK, "::": "::1"}.get(self.gateway.host, self.gateway.host)
+        return f"http://{join_address(host, self.gateway.port)}"
+
+    @property
+    def metrics_url(self) -> str:
+        return f"http://{_LOOPBACK}:{self.aggregator.metrics_port}/metrics"
+
+
+def make_plan(up: UpSettings) -> Plan:
+    up.refuse_unguarded(api_key=up.api_key)
+    shared = dict(up) | {"data": open_source(up.data, up.state).spec, "state": up.state.resolve()}
+    if up.api_key:
+        # Otherwise anyone on this machine could get round the key by calling a service directly.
+        for name in ("join_token", "service_token"):
+            shared[name] = shared[name] or SecretStr(secrets.token_urlsafe(32))
+    if is_loopback(up.host):
+        shared |= dict.fromkeys(Permissions.model_fields, True)
+
+    def of(group: type[_Group], **own: object) -> _Group:
+        fields = shared | {"host": _LOOPBACK, "port": 0} | own
+        return group(**{name: fields[name] for name in group.model_fields if name in fields})
+
+    gateway_port = free_port(up.host, up.port)
+    aggregator = of(AggregatorSettings, port=free_port(), metrics_port=free_port())
+    shared["aggregator"] = join_address(_LOOPBACK, aggregator.port)
+    return Plan(
+        aggregator, of(GatewaySettings, host=up.host, port=gateway_port), of(ClientSettings)
+    )

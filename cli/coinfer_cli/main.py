@@ -1,0 +1,83 @@
+"""The `coinfer` command."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+import coinfer
+from coinfer.errors import CoinferError
+from coinfer.lifecycle import configure_logging
+from coinfer_cli.options import expand, variable_of
+from coinfer_cli.table import COMMANDS, GROUPS
+
+_STYLE: dict[str, Any] = {"rich_markup_mode": None, "add_completion": False}
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"coinfer {coinfer.__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Collaborative inference: many private models, one answer.
+
+    Every option is also an environment variable: --max-images is COINFER_MAX_IMAGES.
+    """
+
+
+def _listed_only() -> None: ...
+
+
+def build(arguments: Sequence[str]) -> Any:
+    """The command tree, in which only the command that `arguments` name is loaded."""
+    app = typer.Typer(callback=_root, pretty_exceptions_enable=False, **_STYLE)
+    groups = {"": app} | {name: typer.Typer(help=text, **_STYLE) for name, text in GROUPS.items()}
+    chosen: list[str] = []
+    for path, (module, summary) in COMMANDS.items():
+        group, _, name = path.rpartition(" ")
+        function = _listed_only
+        if list(arguments[: len(path.split())]) == path.split():
+            chosen, function = path.split(), expand(import_module(module).command)
+        groups[group].command(name, short_help=summary)(function)
+    for name in GROUPS:
+        app.add_typer(groups[name], name=name)
+    root = command = typer.main.get_command(app)
+    for name in chosen:
+        command = command.commands[name]  # type: ignore[attr-defined]
+    for parameter in command.params if chosen else ():
+        if parameter.opts[0].startswith("-"):
+            parameter.envvar = variable_of(max(parameter.opts, key=len))
+    return root
+
+
+def _fail(message: str) -> NoReturn:
+    print("error:", " ".join(message.split()), file=sys.stderr)
+    sys.exit(2)
+
+
+def main() -> None:
+    # gRPC's own messages would break the one-line errors.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    configure_logging()
+    arguments = sys.argv[1:]
+    if " ".join(arguments) in ("", *GROUPS):
+        arguments.append("--help")
+    try:
+        sys.exit(build(arguments)(arguments, prog_name="coinfer", standalone_mode=False))
+    except CoinferError as error:
+        _fail(str(error))
+    except typer.TyperException as error:
+        _fail(f"{error.format_message().rstrip('.')}; see --help")
+    except OSError as error:
+        _fail(f"{error}; check the path, its permissions and the free space")
+    except (KeyboardInterrupt, typer.Abort):
+        sys.exit(130)

@@ -1,0 +1,18 @@
+"""The options of every command that talks to a gateway."""
+
+from typing import Annotated
+
+import typer
+
+from coinfer.access import ApiKey
+from coinfer.sdk.transport import DEFAULT_URL, Transport
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
+
+
+class Remote(ApiKey):
+    url: str = DEFAULT_URL
+    """The gateway."""
+
+    def transport(self) -> Transport:
+        return Transport(self.url, self.api_key.get_secret_value() if self.api_key else None)

@@ -1,0 +1,24 @@
+"""The table of commands. A module is imported only to run its `command`, so services stay small."""
+
+_HERE = "coinfer_cli.commands"
+
+COMMANDS = {
+    "up": (f"{_HERE}.up", "Run a whole network on this machine."),
+    "predict": (f"{_HERE}.predict", "Ask the network about images."),
+    "clients": (f"{_HERE}.clients", "List the members of the network."),
+    "evaluate": (f"{_HERE}.evaluate", "Score the network on labelled images."),
+    "fit": (f"{_HERE}.fit", "Fit the rule `learned` and install it."),
+    "audit": (f"{_HERE}.audit", "Measure what a client's answers leak."),
+    "client": (f"{_HERE}.client", "Run one client."),
+    "aggregator": (f"{_HERE}.aggregator", "Run one aggregator."),
+    "gateway": (f"{_HERE}.gateway", "Run one gateway."),
+    "auditor": (f"{_HERE}.auditor", "Run the auditor."),
+    "wrap": (f"{_HERE}.wrap", "Make a model folder from your own ONNX classifier."),
+    "experiment shards": ("coinfer_lab.shards.command", "The paper's methods against FedAvg."),
+    "experiment accuracy": ("coinfer_lab.accuracy.command", "The default recipe against FedAvg."),
+    "experiment early-exit": ("coinfer_lab.early_exit.command", "Leakage with and without exits."),
+    "experiment privacy": ("coinfer_lab.privacy.command", "Accuracy against leakage."),
+    "bench ensemble": ("coinfer_lab.bench_ensemble", "Ensembles against torchensemble."),
+}
+
+GROUPS = {"experiment": "Run an experiment of the lab.", "bench": "Run a benchmark."}

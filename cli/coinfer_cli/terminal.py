@@ -1,0 +1,55 @@
+"""Tables for standard output and progress for standard error. Users' text stays text in both."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+_LOG_SECONDS = 5.0
+_PIPE_WIDTH = 10_000
+
+
+def printable(text: str) -> str:
+    """Control characters spelled out, so that no name can drive the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def print_json(content: object) -> None:
+    print(json.dumps(content, indent=2))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH).print(table)
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[float, str], None]]:
+    """Yields `update(share_done, note)`: a bar on a terminal, and a line now and then in a log."""
+    if sys.stderr.isatty():
+        note = TextColumn("{task.description}", markup=False)
+        columns = title, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), note
+        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task("", total=1)
+            yield lambda done, note: bar.update(task, completed=done, description=printable(note))
+        return
+    last = time.monotonic()
+
+    def update(done: float, note: str) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _LOG_SECONDS:
+            last = time.monotonic()
+            print(f"{title}: {done:.0%} {printable(note)}", file=sys.stderr, flush=True)
+
+    yield update

@@ -1,0 +1,64 @@
+"""How a service logs, runs and stops."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any
+
+SUPERVISED = "COINFER_SUPERVISED"
+"""Set by a launcher that holds a service's standard input open for as long as it lives."""
+
+
+def configure_logging(level: str = "info") -> None:
+    logging.basicConfig(
+        format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", level="WARNING"
+    )
+    for part in ("", "_client", "_aggregator", "_auditor", "_gateway", "_lab", "_cli"):
+        logging.getLogger(f"coinfer{part}").setLevel(level.upper())
+
+
+def run_service(serve: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
+    """Run `serve(stop)`. SIGTERM, Ctrl-C or the death of a launcher sets `stop`."""
+    import uvloop
+
+    async def main() -> None:
+        stop = asyncio.Event()
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, stop.set)
+
+        def orphaned() -> None:
+            loop.remove_reader(sys.stdin)
+            stop.set()
+
+        if os.environ.pop(SUPERVISED, None):
+            loop.add_reader(sys.stdin, orphaned)
+        await serve(stop)
+
+    uvloop.run(main())
+
+
+@asynccontextmanager
+async def alongside(stop: asyncio.Event, *jobs: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Run jobs during the block. One that fails sets `stop`, and its error is raised at the end."""
+
+    def finished(task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and task.exception():
+            stop.set()
+
+    tasks = [asyncio.create_task(job) for job in jobs]
+    for task in tasks:
+        task.add_done_callback(finished)
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+    for outcome in outcomes:
+        if isinstance(outcome, Exception):
+            raise outcome

@@ -1,0 +1,1 @@
+"""The Python SDK: a gateway's HTTP API as typed calls."""

@@ -1,0 +1,51 @@
+"""The FastAPI application."""
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+import coinfer
+from coinfer.errors import CoinferError, InvalidInput
+from coinfer_gateway import schemas
+from coinfer_gateway.gateway import Gateway
+from coinfer_gateway.guard import Guard
+from coinfer_gateway.responses import error_response
+from coinfer_gateway.routes import audits, dashboard, health, network, oip, predict
+
+_CALLER_LEFT = 499
+
+
+def create_app(gateway: Gateway) -> FastAPI:
+    app = FastAPI(
+        title="coinfer",
+        version=coinfer.__version__,
+        summary="Ask many private models at once, and get one answer.",
+        responses=schemas.ERRORS,
+        redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    app.state.gateway = gateway
+    for routes in (predict, network, health, audits, oip, dashboard):
+        app.include_router(routes.router)
+    app.add_middleware(Guard, gateway=gateway)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        return error_response(InvalidInput(f"{first['loc'][-1]}: {first['msg']}; see /docs"), 422)
+
+    @app.exception_handler(HTTPException)
+    async def refused(request: Request, error: HTTPException) -> Response:
+        # FastAPI wraps whatever goes wrong while it reads a body, our size limit too.
+        if isinstance(error.__cause__, CoinferError):
+            return error_response(error.__cause__)
+        response = error_response(InvalidInput(f"{error.detail}; see /docs"), error.status_code)
+        response.headers.update(error.headers or {})
+        return response
+
+    @app.exception_handler(ClientDisconnect)
+    async def abandoned(request: Request, error: ClientDisconnect) -> Response:
+        return Response(status_code=_CALLER_LEFT)
+
+    return app

@@ -1,0 +1,5 @@
+"""Starting audits and reading their reports."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["audits"])

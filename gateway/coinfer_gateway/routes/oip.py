@@ -1,0 +1,5 @@
+"""The Open Inference Protocol."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["oip"])

@@ -1,0 +1,121 @@
+"""The shapes of requests and replies, as OpenAPI shows them."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+
+class _Schema(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, extra="forbid")
+
+
+class Error(_Schema):
+    error: str
+    """The cause and the fix."""
+
+
+class Vote(_Schema):
+    name: str
+    label: str
+    confidence: float
+    weight: float
+    """The client's share in the result."""
+
+
+class Prediction(_Schema):
+    label: str
+    probability: float
+    probabilities: dict[str, float]
+    """The most likely first."""
+    familiarity: float
+    """From 0 to 1. A low score means that no client knows anything like this image."""
+    votes: list[Vote] | None = None
+
+
+class Predictions(_Schema):
+    predictions: list[Prediction]
+    rule: str
+    """The rule that was used."""
+    asked: int
+    answered: int
+
+
+class RuleLabels(_Schema):
+    rule: str
+    labels: list[str]
+
+
+class ClientAnswer(_Schema):
+    name: str
+    recipe: str
+    model_id: str
+    labels: list[str]
+    counts: list[int]
+    probabilities: list[list[float]]
+    confidence: list[float]
+    evidence: list[list[float]] | None
+
+
+class Comparison(_Schema):
+    rules: dict[str, RuleLabels | Error]
+    asked: int
+    answered: int
+    answers: list[ClientAnswer] | None = None
+
+
+class Client(_Schema):
+    name: str
+    state: str
+    """training, ready, leaving or suspended."""
+    progress: float
+    recipe: str
+    labels: list[str]
+    counts: list[int]
+    """Training images of each label."""
+    network: str
+    input_size: int
+    model_id: str
+    held_out_accuracy: float | None
+    warnings: list[str]
+
+
+class Clients(_Schema):
+    clients: list[Client]
+    quorum: int
+
+
+class Rule(_Schema):
+    name: str
+    available: bool
+    reason: str
+    """Why it cannot be used now."""
+
+
+class Rules(_Schema):
+    rules: list[Rule]
+    default: str
+
+
+ERRORS: dict[int | str, dict[str, Any]] = {
+    status: {"model": Error} for status in (400, 401, 403, 404, 413, 415, 422, 429, 503, 504)
+}
+
+BINARY = {"type": "string", "format": "binary"}
+IMAGES_BODY = {
+    "requestBody": {
+        "required": True,
+        "content": {
+            "multipart/form-data": {"schema": {"type": "object", "properties": {"image": BINARY}}},
+            "application/octet-stream": {"schema": BINARY},
+            "application/json": {
+                "schema": {
+                    "type": "object",
+                    "required": ["images"],
+                    "properties": {
+                        "images": {"type": "array", "items": {"type": "string", "format": "byte"}}
+                    },
+                }
+            },
+        },
+    }
+}

@@ -1,0 +1,36 @@
+"""The options of a gateway."""
+
+from pydantic import Field
+
+from coinfer.access import ApiKey, Listener, ServiceToken
+from coinfer.rpc.discovery import Target
+from coinfer.settings import Settings
+
+
+class Limits(Settings):
+    max_megabytes: float = Field(50, gt=0)
+    """The largest request body."""
+    max_images: int = Field(256, ge=1)
+    """The most images in one request."""
+    max_megapixels: float = Field(120, gt=0)
+    """The largest image."""
+    max_queue: int = Field(1024, ge=1)
+    """The most images that wait for an answer at one time. Further requests get a 429."""
+
+
+class Permissions(Settings):
+    allow_votes: bool = False
+    """Let users see each client's own answer, through `explain` and `answers`."""
+    allow_audits: bool = False
+    """Let users start audits and read their reports."""
+    allow_rules: bool = False
+    """Let users install a fitted rule, and read the answers that it was fitted on."""
+
+
+class GatewaySettings(Listener, ApiKey, ServiceToken, Limits, Permissions):
+    port: int = Field(8000, ge=0, le=65535)
+    """The port to listen on; 0 takes a free one."""
+    aggregator: Target = "127.0.0.1:50051"
+    """HOST:PORT, or several with commas. Queries are spread over all that they resolve to."""
+    auditor: Target | None = None
+    """HOST:PORT of the auditor, if there is one."""

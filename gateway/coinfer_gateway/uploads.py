@@ -1,0 +1,78 @@
+"""The images in a request body: multipart files, JSON with base64, or one raw image."""
+
+import base64
+import re
+from dataclasses import dataclass
+
+import orjson
+from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from coinfer.errors import InvalidInput, TooLarge
+
+_FORMS = 'send files with `curl -F image=@cat.png`, a raw image, or JSON {"images": [base64]}'
+# No image format starts this way. The content type is no guide: curl calls any body a form.
+_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*(?=[{\[])")
+_DATA_URL = re.compile(r"data:[^,]{0,100},")
+_URL_SAFE = str.maketrans("-_", "+/", " \r\n=")
+
+
+@dataclass(frozen=True, slots=True)
+class Upload:
+    name: str
+    """How an error message refers to it."""
+    data: bytes
+
+
+def check_count(images: int, max_images: int) -> None:
+    if not images:
+        raise InvalidInput(f"the request holds no image; {_FORMS}")
+    if images > max_images:
+        raise TooLarge(f"a request may hold {max_images} images; send them in several")
+
+
+async def read_uploads(request: Request, max_images: int) -> list[Upload]:
+    if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        return await _from_form(request, max_images)
+    body = await request.body()
+    if start := _JSON_START.match(body):
+        return _from_json(memoryview(body)[start.end() :], max_images)
+    check_count(bool(body), max_images)
+    return [Upload("the request body", body)]
+
+
+async def _from_form(request: Request, max_images: int) -> list[Upload]:
+    try:
+        async with request.form(max_files=max_images) as form:
+            files = [file for _, file in form.multi_items() if isinstance(file, UploadFile)]
+            check_count(len(files), max_images)
+            return [Upload(repr((file.filename or "")[:100]), await file.read()) for file in files]
+    except HTTPException as error:
+        if error.detail.startswith("Too many files"):
+            check_count(max_images + 1, max_images)
+        raise InvalidInput(f"the form cannot be read ({error.detail}); {_FORMS}") from error
+
+
+def _from_json(body: memoryview, max_images: int) -> list[Upload]:
+    try:
+        content = orjson.loads(body)
+    except orjson.JSONDecodeError as error:
+        raise InvalidInput(f"the body is not valid JSON ({error.msg}); {_FORMS}") from error
+    images = content.get("images") if isinstance(content, dict) else None
+    if not isinstance(images, list):
+        raise InvalidInput(f'the JSON has no list "images"; {_FORMS}')
+    check_count(len(images), max_images)
+    return [from_base64(f"images[{row}]", text) for row, text in enumerate(images)]
+
+
+def from_base64(name: str, text: object) -> Upload:
+    """Either alphabet, with or without padding, line breaks or a `data:` prefix."""
+    try:
+        if not isinstance(text, str):
+            raise ValueError(text)
+        prefix = _DATA_URL.match(text)
+        digits = text[prefix.end() if prefix else 0 :].translate(_URL_SAFE)
+        return Upload(name, base64.b64decode(digits + "=" * (-len(digits) % 4), validate=True))
+    except ValueError as error:
+        raise InvalidInput(f"{name} is not base64 text; encode the image file's bytes") from error

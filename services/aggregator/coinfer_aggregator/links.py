@@ -1,0 +1,43 @@
+"""The one way in which the aggregator reaches a client."""
+
+from typing import Protocol
+
+import grpc
+from pydantic import SecretStr
+
+from coinfer.answers import Answer
+from coinfer.rpc.channels import credentials, open_channel
+from coinfer.rpc.status import from_rpc
+from coinfer.rpc.tensors import unpack_answer
+from coinfer.v1.client_pb2 import PredictRequest
+from coinfer.v1.client_pb2_grpc import ClientStub
+from coinfer.v1.common_pb2 import Tensor
+
+
+class Link(Protocol):
+    address: str
+    token: str
+
+    async def predict(self, pixels: Tensor, model_id: str) -> Answer:
+        """The client's unchecked answer, or a `CoinferError`. The caller cancels a late one."""
+
+    async def close(self) -> None: ...
+
+
+class GrpcLink:
+    def __init__(self, address: str, token: str) -> None:
+        self.address = address
+        self.token = token
+        self._channel = open_channel(address)
+        self._stub = ClientStub(self._channel)
+        self._metadata = credentials(SecretStr(token))
+
+    async def predict(self, pixels: Tensor, model_id: str) -> Answer:
+        request = PredictRequest(pixels=pixels, model_id=model_id)
+        try:
+            return unpack_answer(await self._stub.Predict(request, metadata=self._metadata))
+        except grpc.aio.AioRpcError as error:
+            raise from_rpc(error, self.address) from error
+
+    async def close(self) -> None:
+        await self._channel.close()

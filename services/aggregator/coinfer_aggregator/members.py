@@ -1,0 +1,165 @@
+"""Who is in the network now. Membership lives in memory alone, for as long as each stream."""
+
+import asyncio
+import hmac
+import logging
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from coinfer.changes import Changes
+from coinfer.errors import Forbidden, InvalidInput, NotFound, Overloaded
+from coinfer.rpc.declarations import check_model, check_text
+from coinfer.v1.common_pb2 import (
+    STATE_LEAVING,
+    STATE_READY,
+    STATE_SUSPENDED,
+    STATE_TRAINING,
+    ClientInfo,
+)
+from coinfer_aggregator.links import Link
+from coinfer_aggregator.metrics import AggregatorMetrics
+from coinfer_aggregator.rules.votes import Roster, Voter
+
+log = logging.getLogger(__name__)
+
+_STRIKES = 3
+_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 30.0
+
+
+@dataclass(eq=False)
+class Member:
+    link: Link
+    info: ClientInfo = field(default_factory=ClientInfo)
+    """Replaced and never changed, so a query in flight keeps the model that it asked."""
+    calls: set[asyncio.Task[Any]] = field(default_factory=set)
+    strikes: int = 0
+    suspended_until: float = 0.0
+
+    def shown(self) -> ClientInfo:
+        info = ClientInfo()
+        info.CopyFrom(self.info)
+        if self.suspended_until and info.state == STATE_READY:
+            info.state = STATE_SUSPENDED
+        return info
+
+
+class Panel:
+    """The members that a query goes to, as they were at one moment."""
+
+    def __init__(self, members: list[Member]) -> None:
+        self.members = members
+        self.infos = [member.info for member in members]
+        self.roster = Roster([voter_of(info) for info in self.infos])
+
+
+def voter_of(info: ClientInfo) -> Voter:
+    model = info.model
+    return Voter(info.name, tuple(model.labels), tuple(model.counts), model.model_id, info.recipe)
+
+
+class Membership:
+    def __init__(self, metrics: AggregatorMetrics, max_clients: int, max_classes: int) -> None:
+        self.changes = Changes()
+        self._members: dict[str, Member] = {}
+        self._panel: Panel | None = None
+        self._metrics = metrics
+        self._max_clients = max_clients
+        self._max_classes = max_classes
+
+    def __getitem__(self, name: str) -> Member:
+        if name not in self._members:
+            raise NotFound(f"there is no client {name[:100]!r}; `coinfer clients` lists them")
+        return self._members[name]
+
+    def clients(self) -> list[ClientInfo]:
+        return [self._members[name].shown() for name in sorted(self._members)]
+
+    def panel(self) -> Panel:
+        if self._panel is None:
+            members = [self._members[name] for name in sorted(self._members)]
+            self._panel = Panel(
+                [m for m in members if m.info.state == STATE_READY and not m.suspended_until]
+            )
+        return self._panel
+
+    def holds(self, member: Member) -> bool:
+        return self._members.get(member.info.name) is member
+
+    def admit(self, member: Member, info: ClientInfo) -> None:
+        member.info = self._checked(info, ClientInfo(name=check_text("name", info.name)))
+        holder = self._members.get(info.name)
+        # The same process may come back before its broken stream is noticed.
+        if holder and not hmac.compare_digest(holder.link.token, member.link.token):
+            raise Forbidden(f"the name {info.name!r} belongs to a live client; pass another --name")
+        if holder:
+            self.remove(holder, "reconnected")
+        if len(self._members) >= self._max_clients:
+            raise Overloaded(f"the network is full at {self._max_clients} clients")
+        self._members[info.name] = member
+        self._metrics.add_client(info.name)
+        log.info("%r joined from %s", info.name, member.link.address)
+        self._changed()
+
+    def update(self, member: Member, info: ClientInfo) -> None:
+        before, member.info = member.info, self._checked(info, member.info)
+        if info.HasField("model"):
+            member.strikes, member.suspended_until = 0, 0.0
+            log.info("%r serves the model %s", before.name, info.model.model_id)
+        if info.HasField("model") or info.state != before.state:
+            self._changed()
+        else:
+            self.changes.announce()
+
+    def remove(self, member: Member, why: str) -> None:
+        # No query waits for a client that is known to be gone.
+        for call in member.calls:
+            call.cancel()
+        if self.holds(member):
+            del self._members[member.info.name]
+            self._metrics.remove_client(member.info.name)
+            log.info("%r is gone: %s", member.info.name, why)
+            self._changed()
+
+    def strike(self, member: Member, reason: str) -> None:
+        """Count a failure. A few in a row set the client aside, for longer each time."""
+        if member.suspended_until or not self.holds(member):
+            return
+        member.strikes += 1
+        if member.strikes >= _STRIKES:
+            pause = min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** min(member.strikes - _STRIKES, 10))
+            member.suspended_until = time.monotonic() + pause
+            log.warning(
+                "%r at %s keeps failing (%s); set aside for %g s",
+                *(member.info.name, member.link.address, reason, pause),
+            )
+            self._changed()
+
+    def lift_suspensions(self) -> None:
+        for member in self._members.values():
+            if 0 < member.suspended_until <= time.monotonic():
+                member.suspended_until = 0.0
+                self._changed()
+
+    def _checked(self, info: ClientInfo, before: ClientInfo) -> ClientInfo:
+        if info.HasField("model"):
+            check_model(info.model, self._max_classes)
+        source = info if info.HasField("model") else before
+        if info.state not in (STATE_TRAINING, STATE_READY, STATE_LEAVING):
+            raise InvalidInput("a client's state must be training, ready or leaving")
+        if info.state == STATE_READY and not source.HasField("model"):
+            raise InvalidInput("a ready client must describe its model")
+        if not 0 <= info.progress <= 1:
+            raise InvalidInput("a client's progress must be from 0 to 1")
+        return ClientInfo(
+            name=before.name,
+            state=info.state,
+            progress=info.progress,
+            recipe=check_text("recipe", info.recipe),
+            model=source.model if source.HasField("model") else None,
+        )
+
+    def _changed(self) -> None:
+        self._panel = None
+        self._metrics.count_states(member.shown().state for member in self._members.values())
+        self.changes.announce()

@@ -1,0 +1,39 @@
+"""An aggregator from start to stop."""
+
+import asyncio
+
+from coinfer.lifecycle import alongside
+from coinfer.rpc.channels import HEARTBEAT_SECONDS
+from coinfer.rpc.server import Server
+from coinfer.v1.aggregator_pb2_grpc import add_AggregatorServicer_to_server
+from coinfer_aggregator.servicer import Aggregator
+from coinfer_aggregator.settings import AggregatorSettings
+
+_UPKEEP_SECONDS = 0.5
+
+
+async def serve(settings: AggregatorSettings, stop: asyncio.Event) -> None:
+    settings.refuse_unguarded(join_token=settings.join_token, service_token=settings.service_token)
+    aggregator = Aggregator(settings)
+    guards = {
+        "Join": ("--join-token", settings.join_token),
+        "*": ("--service-token", settings.service_token),
+    }
+    server = Server("coinfer.v1.Aggregator", settings, aggregator.metrics, guards)
+    add_AggregatorServicer_to_server(aggregator, server.grpc)
+    aggregator.rulebook.reload()
+    await server.start()
+    async with alongside(stop, _upkeep(aggregator, server, settings.quorum)):
+        await stop.wait()
+    await aggregator.drain()
+    await server.stop(2 * HEARTBEAT_SECONDS)
+
+
+async def _upkeep(aggregator: Aggregator, server: Server, quorum: int) -> None:
+    membership = aggregator.membership
+    while True:
+        membership.lift_suspensions()
+        if aggregator.rulebook.reload():
+            membership.changes.announce()
+        await server.set_ready(len(membership.panel().members) >= quorum)
+        await membership.changes.wait(membership.changes.count, _UPKEEP_SECONDS)

@@ -1,0 +1,110 @@
+"""The aggregator's gRPC calls."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from coinfer.errors import CoinferError, Unavailable
+from coinfer.metrics import Metrics
+from coinfer.rpc.channels import HEARTBEAT_SECONDS
+from coinfer.rpc.status import Context, abort, unary
+from coinfer.rpc.tensors import unpack_pixels
+from coinfer.v1 import aggregator_pb2 as pb
+from coinfer.v1.aggregator_pb2_grpc import AggregatorServicer
+from coinfer_aggregator.admission import hold_member
+from coinfer_aggregator.fanout import Fanout
+from coinfer_aggregator.members import Membership
+from coinfer_aggregator.metrics import AggregatorMetrics
+from coinfer_aggregator.queries import check_parts, combine_parts
+from coinfer_aggregator.rulebook import RULE_NAMES, Rulebook
+from coinfer_aggregator.settings import AggregatorSettings
+
+_COALESCE_SECONDS = 0.02
+"""A burst of changes reaches a watcher as one message."""
+
+
+class Aggregator(AggregatorServicer):
+    def __init__(self, settings: AggregatorSettings) -> None:
+        metrics = AggregatorMetrics(settings.quorum)
+        self.metrics: Metrics = metrics
+        self.membership = Membership(metrics, settings.max_clients, settings.max_classes)
+        self.rulebook = Rulebook(settings.state)
+        self._settings = settings
+        self._fanout = Fanout(self.membership, settings, metrics)
+        self._in_flight = 0
+        self._draining = False
+        self._closed = asyncio.Event()
+
+    async def drain(self) -> None:
+        """Send the gateways elsewhere, and keep the members until the last query is done."""
+        self._draining = True
+        self.membership.changes.announce()
+        while self._in_flight:
+            await asyncio.sleep(_COALESCE_SECONDS)
+        self._closed.set()
+
+    async def Join(self, request_iterator: object, context: Context) -> None:  # type: ignore[override]
+        allow_advertised = self._settings.allow_advertised_hosts
+        try:
+            await hold_member(context, self.membership, allow_advertised, self._closed)
+        except CoinferError as error:
+            self.metrics.record("Join", error.status, 0)
+            await abort(context, error)
+
+    @unary
+    async def Query(self, request: pb.QueryRequest) -> pb.QueryResponse:
+        if self._closed.is_set():
+            raise Unavailable("the aggregator is stopping; try again")
+        images = len(unpack_pixels(request.pixels))
+        parts = check_parts(request.parts, images)
+        self.metrics.batch_images.observe(images)
+        panel = self.membership.panel()
+        self._in_flight += 1
+        try:
+            answers = await self._fanout.ask(panel, request.pixels, max(0, request.waited_seconds))
+        finally:
+            self._in_flight -= 1
+        return combine_parts(panel, answers, parts, self.rulebook, self._settings.rule)
+
+    async def Watch(
+        self, request: pb.WatchRequest, context: Context
+    ) -> AsyncIterator[pb.WatchResponse]:
+        changes, seen = self.membership.changes, -1
+        while not self._draining:
+            changed, seen = seen != changes.count, changes.count
+            yield pb.WatchResponse(network=self._network() if changed else None)
+            await asyncio.sleep(_COALESCE_SECONDS)
+            await changes.wait(seen, HEARTBEAT_SECONDS)
+
+    @unary
+    async def Locate(self, request: pb.LocateRequest) -> pb.LocateResponse:
+        member = self.membership[request.name]
+        return pb.LocateResponse(
+            client=member.shown(), address=member.link.address, predict_token=member.link.token
+        )
+
+    @unary
+    async def InstallRule(self, request: pb.InstallRuleRequest) -> pb.InstallRuleResponse:
+        await asyncio.to_thread(self.rulebook.install, request.content)
+        self.membership.changes.announce()
+        return pb.InstallRuleResponse()
+
+    @unary
+    async def FetchRule(self, request: pb.FetchRuleRequest) -> pb.FetchRuleResponse:
+        return pb.FetchRuleResponse(content=await asyncio.to_thread(self.rulebook.content))
+
+    def _network(self) -> pb.Network:
+        panel = self.membership.panel()
+        any_evidence = any(info.model.gives_evidence for info in panel.infos)
+        obstacles = {
+            rule: self.rulebook.obstacle(rule, panel.roster.voters, any_evidence)
+            for rule in RULE_NAMES
+        }
+        return pb.Network(
+            clients=self.membership.clients(),
+            rules=[
+                pb.RuleInfo(name=r, available=not why, reason=why) for r, why in obstacles.items()
+            ],
+            default_rule=self._settings.rule,
+            quorum=self._settings.quorum,
+            deadline_seconds=self._settings.deadline,
+        )

@@ -1,0 +1,42 @@
+"""The options of an aggregator."""
+
+from pathlib import Path
+
+from pydantic import Field, field_validator
+
+from coinfer.access import GrpcListener, JoinToken, ServiceToken
+from coinfer.data.catalog import DEFAULT_STATE
+from coinfer.errors import unknown_name
+from coinfer.rpc.declarations import MAX_CLASSES
+from coinfer.settings import Settings
+from coinfer_aggregator.rulebook import RULE_NAMES
+
+
+class QueryPolicy(Settings):
+    rule: str = Field("auto", description=f"For queries that name none: {', '.join(RULE_NAMES)}.")
+    quorum: int = Field(1, ge=1)
+    """A query fails with fewer valid answers than this."""
+    deadline: float = Field(10, gt=0, le=3600)
+    """Seconds after which a query goes on without the clients that have not answered."""
+    enough: int | None = Field(None, ge=1)
+    """Answer once this many clients have, without waiting for slower ones."""
+
+    @field_validator("rule")
+    @classmethod
+    def _known_rule(cls, name: str) -> str:
+        if name not in RULE_NAMES:
+            raise unknown_name("rule", name, RULE_NAMES)
+        return name
+
+
+class AggregatorSettings(GrpcListener, JoinToken, ServiceToken, QueryPolicy):
+    port: int = Field(50051, ge=0, le=65535)
+    """The port to listen on; 0 takes a free one."""
+    state: Path = DEFAULT_STATE
+    """The folder that keeps a fitted rule. Aggregators that share it all load that rule."""
+    allow_advertised_hosts: bool = False
+    """Call a client at the host that it names, and not only at the one that it joins from."""
+    max_classes: int = Field(MAX_CLASSES, ge=1)
+    """The most classes that one client may declare."""
+    max_clients: int = Field(1000, ge=1)
+    """The most members at one time."""

@@ -1,0 +1,113 @@
+"""A client from start to stop."""
+
+import asyncio
+import contextlib
+import secrets
+import socket
+from functools import partial
+from pathlib import Path
+
+from prometheus_client import Gauge
+from pydantic import SecretStr
+
+from coinfer.addresses import split_address
+from coinfer.data.catalog import open_source
+from coinfer.data.partitions import Partition
+from coinfer.errors import InvalidInput
+from coinfer.learning.settings import Training
+from coinfer.lifecycle import alongside
+from coinfer.metrics import Metrics
+from coinfer.models.defences import Defence
+from coinfer.models.manifest import read_manifest
+from coinfer.rpc.declarations import check_text
+from coinfer.rpc.discovery import for_each_replica
+from coinfer.rpc.server import Server
+from coinfer.v1.aggregator_pb2 import JoinRequest
+from coinfer.v1.client_pb2_grpc import add_ClientServicer_to_server
+from coinfer_client.budget import Budget
+from coinfer_client.joining import Joiner
+from coinfer_client.servicer import Predictor
+from coinfer_client.settings import ClientSettings
+from coinfer_client.slots import claim_slot, slot_name
+from coinfer_client.standing import Standing
+from coinfer_client.upkeep import Upkeep
+
+_NOTICE_SECONDS = 0.2
+"""Time for the aggregators to hear that the client is leaving, before it refuses their calls."""
+_GRACE_SECONDS = 8.0
+
+
+async def serve(
+    settings: ClientSettings,
+    training: Training,
+    partition: Partition,
+    defence: Defence,
+    stop: asyncio.Event,
+) -> None:
+    settings.refuse_unguarded(join_token=settings.join_token)
+    with contextlib.ExitStack() as held:
+        slot, name = 0, _default_name(settings)
+        if partition.resolved().partition and not settings.model:
+            slot, lock = claim_slot(settings.state, settings.slot)
+            held.enter_context(lock)
+            name = slot_name(slot)
+        elif settings.slot is not None and not settings.model:
+            raise InvalidInput("--slot needs a partition; add --shards, --alpha or --partition")
+        standing = Standing(check_text("name", settings.name or name), training.recipe)
+        upkeep = Upkeep(standing, settings, training, partition, slot)
+        await _run(settings, defence, standing, upkeep, stop)
+
+
+def _default_name(settings: ClientSettings) -> str:
+    """Also refuses a missing folder, before anything listens or joins."""
+    if settings.model:
+        read_manifest(settings.model)
+        origin = settings.model.resolve()
+    elif settings.data is not None:
+        origin = Path(open_source(settings.data, settings.state).spec)
+    else:
+        raise InvalidInput("a client needs images or a model; pass --data or --model")
+    return f"{socket.gethostname()[:40]}-{origin.name[:50]}"
+
+
+async def _run(
+    settings: ClientSettings,
+    defence: Defence,
+    standing: Standing,
+    upkeep: Upkeep,
+    stop: asyncio.Event,
+) -> None:
+    # The join token is known to every client, so it cannot be what guards this one.
+    predict_token = secrets.token_urlsafe(32)
+    guard = SecretStr(predict_token) if settings.join_token else None
+    metrics = Metrics("client")
+    budget = Budget(settings.max_queries, settings.query_period) if settings.max_queries else None
+    server = Server("coinfer.v1.Client", settings, metrics, {"*": ("client's token", guard)})
+    add_ClientServicer_to_server(Predictor(standing, metrics, defence, budget), server.grpc)
+    host, port = _advertised(settings.advertise)
+    own_port = await server.start()
+    hello = JoinRequest(host=host, port=port or own_port, predict_token=predict_token)
+    joiner = Joiner(standing, hello, settings.join_token)
+    _add_gauges(metrics, standing, joiner)
+    async with alongside(stop, for_each_replica(settings.aggregator, joiner.join)):
+        try:
+            async with alongside(stop, upkeep.run(partial(server.set_ready, True))):
+                await stop.wait()
+        finally:
+            standing.leave()
+            await asyncio.sleep(_NOTICE_SECONDS)
+            await server.stop(_GRACE_SECONDS)
+
+
+def _advertised(address: str | None) -> tuple[str, int]:
+    return split_address(address) if address and ":" in address else (address or "", 0)
+
+
+def _add_gauges(metrics: Metrics, standing: Standing, joiner: Joiner) -> None:
+    for name, meaning, read in [
+        ("ready", "1 once it serves a model.", lambda: float(standing.current is not None)),
+        ("training_ratio", "Share of its training that is done.", lambda: standing.info.progress),
+        ("aggregators", "Aggregators that it has joined.", lambda: len(joiner.joined)),
+    ]:
+        gauge = Gauge(f"coinfer_client_{name}", meaning, ["client"], registry=metrics.registry)
+        gauge.labels(standing.info.name).set_function(read)

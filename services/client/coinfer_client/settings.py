@@ -1,0 +1,40 @@
+"""The options of a client."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from coinfer.access import GrpcListener, JoinToken
+from coinfer.data.catalog import DEFAULT_STATE
+from coinfer.rpc.discovery import Target
+from coinfer.settings import Settings
+
+
+class Resources(Settings):
+    state: Path = DEFAULT_STATE
+    """The folder for models and downloads. Clients that share it share slots and take turns."""
+    trainers: int | None = Field(None, ge=1)
+    """How many clients of one state folder train at once. By default one a core and 2 GB."""
+
+
+class ClientSettings(GrpcListener, JoinToken, Resources):
+    aggregator: Target = "127.0.0.1:50051"
+    """HOST:PORT, or several with commas. The client joins every address that they resolve to."""
+    data: str | None = None
+    """`digits`, `cifar10`, a folder of class folders, or a folder of Parquet files."""
+    model: Path | None = None
+    """Serve this finished model folder, and train nothing."""
+    name: str | None = None
+    """The name in the network. By default the slot's, or the host's and the folder's."""
+    slot: int | None = Field(None, ge=0)
+    """Which shard of the partition to take. By default the lowest free one."""
+    advertise: str | None = None
+    """HOST or HOST:PORT at which aggregators reach this client, if not where it joins from."""
+    watch: float | None = Field(None, gt=0)
+    """Look for changed images this often, in seconds, and train again. SIGHUP looks at once."""
+    threads: int = Field(1, ge=1)
+    """Threads that answer a query."""
+    max_queries: int | None = Field(None, ge=1)
+    """Answer at most this many images in each --query-period."""
+    query_period: float = Field(3600, gt=0)
+    """The seconds over which --max-queries counts."""

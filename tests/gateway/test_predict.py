@@ -1,0 +1,138 @@
+import base64
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.colours import png
+from tests.network import series
+
+NAMES = ["red", "green", "blue", "yellow"]
+
+
+def labels(response):
+    assert response.status_code == 200, response.text
+    return [prediction["label"] for prediction in response.json()["predictions"]]
+
+
+def test_the_network_knows_the_union_of_its_clients_classes(colours):
+    response = colours.predict(*map(png, NAMES))
+    assert labels(response) == NAMES
+    reply = response.json()
+    assert (reply["asked"], reply["answered"]) == (3, 3)
+    first = reply["predictions"][0]
+    assert sorted(first["probabilities"]) == sorted(NAMES)
+    assert sum(first["probabilities"].values()) == pytest.approx(1)
+    assert first["probability"] == first["probabilities"]["red"]
+
+
+def test_the_three_body_forms_give_the_same_reply(colours):
+    image = png("blue")
+    expected = colours.predict(image).json()
+    form = {"content-type": "application/x-www-form-urlencoded"}
+    text = base64.b64encode(image).decode()
+    for options in [
+        {"files": {"any name": ("x.txt", image)}},
+        {"content": image},
+        {"content": image, "headers": form},
+        {"json": {"images": [text]}},
+        {"json": {"images": ["data:image/png;base64," + text]}},
+        {"json": {"images": [base64.encodebytes(image).decode()]}},
+        {"json": {"images": [base64.urlsafe_b64encode(image).decode().rstrip("=")]}},
+        {"content": f'\ufeff\r\n {{"images": ["{text}"]}}'.encode(), "headers": form},
+    ]:
+        assert colours.http.post("/v1/predict", **options).json() == expected
+
+
+@pytest.mark.parametrize("rule", ["average", "confidence", "softmax", "entropy", "evidence"])
+def test_a_query_chooses_its_rule(colours, rule):
+    response = colours.predict(png("red"), rule=rule)
+    assert (labels(response), response.json()["rule"]) == (["red"], rule)
+
+
+def test_top_k_keeps_the_likeliest_classes(colours):
+    (prediction,) = colours.predict(png("red"), top_k=2).json()["predictions"]
+    assert list(prediction["probabilities"]) == ["red", "yellow"]
+
+
+def test_explain_gives_each_clients_vote(colours):
+    (prediction,) = colours.predict(png("blue"), explain=True, rule="confidence").json()[
+        "predictions"
+    ]
+    votes = {vote["name"]: vote for vote in prediction["votes"]}
+    assert (votes["south"]["label"], votes["south"]["confidence"]) == ("blue", 1)
+    assert votes["north"]["weight"] < 0.01
+    assert sum(vote["weight"] for vote in votes.values()) == pytest.approx(1)
+
+
+def test_an_image_that_nobody_knows_is_less_familiar(colours):
+    known, strange = colours.predict(png("red"), png("white")).json()["predictions"]
+    assert strange["familiarity"] < known["familiarity"]
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "words"),
+    [
+        ({"files": {"image": ("notes.txt", b"hello")}}, 415, "'notes.txt': not an image"),
+        ({"content": png("red")[:60]}, 415, "damaged"),
+        ({"content": b""}, 400, "no image"),
+        ({"files": {"image": (None, "cat.png")}}, 400, "image=@cat.png"),
+        ({"json": {"image": "x"}}, 400, '"images"'),
+        ({"json": {"images": ["?"]}}, 400, "images[0] is not base64"),
+        ({"content": b"{"}, 400, "not valid JSON"),
+        ({"json": {"images": [""] * 257}}, 413, "256 images"),
+        ({"files": [("f", ("f", b"x"))] * 257}, 413, "256 images"),
+        ({"content": png("red"), "params": {"rule": "best"}}, 400, "choose one of: auto, average"),
+        ({"content": png("red"), "params": {"top_k": 0}}, 422, "top_k"),
+        ({"content": png("red"), "params": {"rule": "learned"}}, 503, "coinfer fit"),
+    ],
+)
+def test_bad_input_gets_its_cause(colours, options, status, words):
+    response = colours.http.post("/v1/predict", **options)
+    assert response.status_code == status
+    assert words in response.json()["error"]
+
+
+def test_concurrent_requests_share_fan_outs_and_each_gets_its_own_result(colours):
+    def ask(number):
+        if number % 7 == 0:
+            return colours.predict(b"no image").status_code == 415
+        if number % 11 == 0:
+            return colours.predict(png("red"), rule="learned").status_code == 503
+        names = [NAMES[(number + offset) % 4] for offset in range(1 + number % 3)]
+        rule = ["evidence", "confidence"][number % 2]
+        response = colours.predict(*map(png, names), rule=rule, explain=number % 5 == 0)
+        explained = "votes" in response.json()["predictions"][0]
+        return (labels(response), response.json()["rule"], explained) == (
+            names,
+            rule,
+            number % 5 == 0,
+        )
+
+    with ThreadPoolExecutor(24) as pool:
+        assert all(pool.map(ask, range(150)))
+
+
+def test_compare_gives_every_rule_from_one_fan_out(colours):
+    def fan_outs():
+        return series(f"{colours.url}/metrics")[("coinfer_gateway_batch_images_count",)]
+
+    before = fan_outs()
+    reply = colours.http.post("/v1/compare?answers=true", content=png("green")).json()
+    assert fan_outs() == before + 1
+    assert reply["rules"]["entropy"] == {"rule": "entropy", "labels": ["green"]}
+    assert "not fitted" in reply["rules"]["learned"]["error"]
+    assert [answer["name"] for answer in reply["answers"]] == ["north", "south", "west"]
+
+
+def test_the_gateway_describes_the_network_and_itself(colours):
+    assert colours.clients()["west"]["labels"] == ["blue", "yellow", "red"]
+    rules = {
+        rule["name"]: rule["available"] for rule in colours.http.get("/v1/rules").json()["rules"]
+    }
+    assert rules["evidence"]
+    assert not rules["learned"]
+    for path in ["/healthz", "/readyz", "/docs"]:
+        assert colours.http.get(path).status_code == 200
+    assert "/v1/predict" in colours.http.get("/openapi.json").json()["paths"]
+    assert "error" in colours.http.get("/v1/nothing").json()
+    assert series(f"{colours.url}/metrics")["coinfer_gateway_requests_total", "/v1/rules"] >= 1
