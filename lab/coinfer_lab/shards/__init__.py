@@ -1,0 +1,1 @@
+"""The collaborative-inference paper's comparison: every recipe and rule against FedAvg."""

@@ -1,0 +1,105 @@
+"""One cell for each method, K and seed."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from coinfer.learning.settings import Training
+from coinfer_aggregator.rules import RULES, learned
+from coinfer_lab.cells import Cell, Result, stored_name
+from coinfer_lab.data import open_data
+from coinfer_lab.pool import Progress
+from coinfer_lab.shards.plan import FEDAVG, Plan
+from coinfer_lab.simulation import Simulation, accuracy, targets_in
+from coinfer_lab.traffic import fedavg_bytes, query_bytes
+
+BEST_CLIENT = "best client alone"
+
+_FEDAVG_RATE = 0.01
+_FEDAVG_EPOCHS = 2
+# What each recipe adds to the paper's comparison. Others are scored by `average` and `auto`.
+_RULES = {
+    "plain": ("average", "entropy", "learned"),
+    "attack-class": ("confidence", "softmax"),
+    "attack-sample": ("confidence", "softmax"),
+    "ensemble": ("average", "entropy"),
+    "adversarial": ("average", "entropy"),
+}
+
+
+def make_cell(plan: Plan, method: str, shards: int, seed: int) -> Cell:
+    name = f"{method} K={shards} seed {seed}"
+    recipe, epochs = ("plain", None) if method == FEDAVG else (method, plan.epochs)
+    training = Training(recipe=recipe, epochs=epochs, members=plan.members)
+    network = Simulation(plan.data, training, plan.partition(shards, seed), plan.state)
+    key = network.key | {"test": network.source.test_fingerprint}
+    if method == FEDAVG:
+        key |= {"rounds": plan.rounds}
+        checkpoint = plan.state / "lab" / "checkpoints" / stored_name(name, key)
+        return Cell(name, key, partial(_fedavg, network, plan.rounds, checkpoint), 2 * plan.clients)
+    # In units of one client's `plain` training, for the progress bar.
+    costs = {"ensemble": plan.members, "adversarial": 10 * plan.members}
+    cost = 0.2 if method.startswith("attack") else costs.get(method, 1)
+    return Cell(name, key, partial(_collaborate, network), prepare=network.tasks(name, cost))
+
+
+def _collaborate(network: Simulation, progress: Progress) -> Result:
+    test = network.test()
+    votes = network.votes(test.pixels)
+    scores = {}
+    if network.training.recipe == "plain":
+        alone = votes.probabilities.argmax(2) == targets_in(votes, test)
+        scores[BEST_CLIENT] = float(alone.mean(1).max())
+    for rule in _RULES.get(network.training.recipe, ("average", "auto")):
+        if rule != "learned":
+            scores[rule] = accuracy(RULES[rule](votes), votes, test)
+        elif len(held_out := network.held_out()):
+            examples = network.votes(held_out.pixels)
+            fitted = learned.fit(examples, targets_in(examples, held_out), network.partition.seed)
+            scores[rule] = accuracy(fitted(votes), votes, test)
+    models = network.manifests()
+    return {
+        "accuracy": scores,
+        "test_images": len(test),
+        "query_bytes": query_bytes(models, evidence=bool(votes.gives_evidence.any())),
+        "training_seconds": round(sum(model.training_seconds for model in models), 1),
+        "warned_clients": sum(bool(model.warnings) for model in models),
+    }
+
+
+def _fedavg(split: Simulation, rounds: int, checkpoint: Path, progress: Progress) -> Result:
+    import torch
+
+    from coinfer.learning.job import best_device
+    from coinfer.learning.networks import build_network
+    from coinfer.learning.sgd import run_epochs
+    from coinfer_lab.fedavg import fedavg, network_accuracy
+
+    source, size, seed = split.source, split.training.size, split.partition.seed
+    clients = [source.load("train", size, shard.train) for shard in split.shards()]
+    test = split.test()
+    torch.manual_seed(seed)
+    network = build_network("lenet", len(source.labels), size).to(best_device())
+    fedavg(
+        network,
+        [client for client in clients if len(client)],
+        rounds,
+        lambda local, data, _: run_epochs(local, data, _FEDAVG_EPOCHS, _FEDAVG_RATE),
+        lambda done: progress(done / (rounds + 1)),
+        seed=seed,
+        checkpoint=checkpoint,
+    )
+    return {
+        "accuracy": {"": network_accuracy(network, test)},
+        "test_images": len(test),
+        "training_bytes": fedavg_bytes(network, len(clients), rounds),
+    }
+
+
+def class_counts(plan: Plan, shards: int) -> list[list[int]]:
+    """[clients, classes]; training images at the first seed."""
+    source = open_data(plan.data, plan.state)
+    targets = source.targets("train")
+    parts = plan.partition(shards, 0).divide(targets)
+    return [np.bincount(targets[p.train], minlength=len(source.labels)).tolist() for p in parts]
