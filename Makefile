@@ -3,8 +3,47 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROTOS := $(wildcard protos/coinfer/v1/*.proto)
 STUBS ?= .
+# Flags for the command that a target runs, as in: make demo ARGS="--port 9000"
+ARGS ?=
 
-.PHONY: proto
-proto: ## Regenerate the gRPC stubs
+.PHONY: help install demo test lint format proto check-proto pin bench
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+install: $(VENV)/.installed ## Make .venv and install the project at its tested versions
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "coinfer needs Python 3.11 or newer; run make with PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: install ## Run 12 clients on the embedded digits
+	exec $(BIN)/coinfer up $(ARGS)
+
+test: install ## Run the tests
+	$(BIN)/pytest $(ARGS)
+
+lint: install ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install ## Format the code
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+
+proto: install ## Regenerate the gRPC stubs
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iprotos $(PROTOS) \
-		--python_out=$(STUBS) --grpc_python_out=$(STUBS) --mypy_out=quiet:$(STUBS) --mypy_grpc_out=quiet:$(STUBS)
+		--python_out=$(STUBS) --grpc_python_out=$(STUBS) \
+		--mypy_out=quiet:$(STUBS) --mypy_grpc_out=quiet:$(STUBS)
+
+check-proto: install ## Fail if the committed stubs are not current
+	fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(MAKE) -s proto STUBS="$$fresh" && \
+		diff -r -x __init__.py -x __pycache__ "$$fresh/coinfer/v1" coinfer/v1
+
+pin: ## Write the versions in .venv to constraints.txt
+	{ echo '# The tested versions, for `make install` and the images. `make pin` writes this file.'; \
+		$(BIN)/pip freeze --exclude-editable | grep -viE '^(nvidia-|cuda-|triton=|uv=)'; } > constraints.txt

@@ -18,7 +18,8 @@ COLOURS = {
 
 _GRAPH = """
 <ir_version: 9, opset_import: ["": 17]>
-colours (uint8[n, {size}, {size}, 3] pixels) => (float[n, k] probabilities, float[n] confidence {more}) {{
+colours (uint8[n, {size}, {size}, 3] pixels)
+=> (float[n, k] probabilities, float[n] confidence {more}) {{
     floats = Cast<to = 1>(pixels)
     grid = ReduceMean<axes = [1], keepdims = 0>(floats)
     mean = ReduceMean<axes = [1], keepdims = 1>(grid)

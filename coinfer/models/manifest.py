@@ -1,5 +1,6 @@
 """`manifest.json`: what a model folder holds and where it came from."""
 
+import contextlib
 import hashlib
 import json
 from pathlib import Path
@@ -117,3 +118,12 @@ def verify_files(folder: Path, manifest: Manifest) -> None:
             raise damaged(folder, f"{name} is missing")
         if _checksum(folder / name) != manifest.checksums.get(name):
             raise damaged(folder, f"{name} does not match its checksum")
+
+
+def read_manifests(state: Path) -> list[Manifest]:
+    """Those of the readable model folders in a state folder."""
+    manifests = []
+    for folder in sorted(state.glob("models/[!.]*")):
+        with contextlib.suppress(InvalidInput):
+            manifests.append(read_manifest(folder))
+    return manifests

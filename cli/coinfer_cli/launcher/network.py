@@ -44,10 +44,12 @@ class Launch:
 
     async def _start_and_keep(self) -> None:
         plan, children = self._plan, self._children
-        sample = await self._sample()
+        samples = await self._samples()
         await children.start("aggregator", "aggregator", plan.aggregator)
         await self._wait_for_aggregator()
-        await children.start("gateway", "gateway", plan.gateway)
+        await children.start(
+            "gateway", "gateway", plan.gateway.model_copy(update={"samples": samples})
+        )
         for slot, name in enumerate(self._names):
             client = plan.client.model_copy(update={"slot": slot})
             await children.start(name, "client", client, *self._learning)
@@ -55,17 +57,17 @@ class Launch:
         print(f"ready: {plan.url}")
         print(f"aggregator: {plan.client.aggregator}")
         print(f"metrics: {plan.metrics_url}", flush=True)
-        self._print_hints(sample)
+        self._print_hints(min(samples.iterdir()))
         await self._keep()
 
-    async def _sample(self) -> Path:
+    async def _samples(self) -> Path:
         data, state = self._plan.client.data or "", self._plan.client.state
         fingerprint = await asyncio.to_thread(open_source(data, state).fingerprint)
-        sample = state / "samples" / f"{fingerprint[:12]}.png"
-        if not sample.exists():
+        samples = state / "samples" / fingerprint[:12]
+        if not any(samples.glob("*.png")):
             child = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "coinfer_cli.launcher.sample"),
-                *(data, str(state), str(sample)),
+                *(data, str(state), str(samples)),
                 stdout=asyncio.subprocess.PIPE,
             )
             try:
@@ -75,7 +77,7 @@ class Launch:
                     child.kill()
             if child.returncode:
                 raise InvalidInput(complaint.decode() or f"cannot read {data}; see above")
-        return sample
+        return samples
 
     def _raise_if_any_ended(self) -> None:
         for child in self._children.all:

@@ -1,5 +1,6 @@
-"""Checks the data and writes a sample image, in a process that takes its heavy imports with it."""
+"""Checks the data and writes sample images, in a process that takes its heavy imports with it."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -10,29 +11,47 @@ from coinfer.data.images import encode_png, open_image, to_pixels
 from coinfer.data.source import Source, Split
 from coinfer.errors import BadImage, CoinferError, InvalidInput, TooLarge
 from coinfer.lifecycle import configure_logging
-from coinfer.storage import write_file
+from coinfer.storage import locked, publish_folder
 
+_SAMPLES = 10
+_TRIES_A_CLASS = 20
 _LARGEST_SIDE = 224
 
 
-def sample_png(source: Source) -> bytes:
-    """The first readable image, from the test split if there is one."""
-    splits: tuple[Split, ...] = ("test", "train")
-    for split in splits:
-        for _, data in source.encoded(split, np.arange(len(source.targets(split)))):
+def write_samples(source: Source, folder: Path) -> None:
+    """One `NN-label.png` for each of the first classes, from the test split if there is one."""
+    split: Split = "test" if len(source.targets("test")) else "train"
+    targets = source.targets(split)
+    wanted = np.unique(targets)[:_SAMPLES]
+    firsts = [np.flatnonzero(targets == target)[:_TRIES_A_CLASS] for target in wanted]
+    indices = np.sort(np.concatenate([np.empty(0, np.int64), *firsts]))
+    samples: dict[int, bytes] = {}
+    for target, (_, data) in zip(targets[indices], source.encoded(split, indices), strict=True):
+        if target not in samples:
             try:
                 image = open_image(data)
-                return encode_png(to_pixels(image, min(*image.size, _LARGEST_SIDE)))
+                samples[target] = encode_png(to_pixels(image, min(*image.size, _LARGEST_SIDE)))
             except (BadImage, TooLarge):
                 continue
-    raise InvalidInput(f"{source.spec} has no readable image; check its files")
+    if not samples:
+        raise InvalidInput(f"{source.spec} has no readable {split} image; check its files")
+    with publish_folder(folder) as staged:
+        for number, (target, content) in enumerate(sorted(samples.items())):
+            label = re.sub(r"\W+", "_", source.labels[target])[:40]
+            (staged / f"{number:02d}-{label}.png").write_bytes(content)
+
+
+def main(data: str, state: str, folder: str) -> int:
+    configure_logging()
+    try:
+        with locked(Path(state, "locks", "samples")):
+            if not Path(folder).is_dir() or not any(Path(folder).iterdir()):
+                write_samples(open_source(data, Path(state)), Path(folder))
+    except CoinferError as error:
+        print(error)
+        return 2
+    return 0
 
 
 if __name__ == "__main__":
-    configure_logging()
-    data, state, target = sys.argv[1:]
-    try:
-        write_file(Path(target), sample_png(open_source(data, Path(state))))
-    except CoinferError as error:
-        print(error)
-        sys.exit(2)
+    sys.exit(main(*sys.argv[1:]))
