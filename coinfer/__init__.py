@@ -1,3 +1,25 @@
 """Collaborative inference: the library that the services share, and the Python SDK."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from coinfer.errors import CoinferError
+    from coinfer.sdk.connection import Connection, connect
+    from coinfer.sdk.results import Client, Prediction, Rule, Vote
+
 __version__ = "0.1.0"
+__all__ = ["Client", "CoinferError", "Connection", "Prediction", "Rule", "Vote", "connect"]
+
+_HOMES = {"CoinferError": "errors", "Connection": "sdk.connection", "connect": "sdk.connection"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        """Every service imports this package, and none should pay for an HTTP client."""
+        if name not in __all__:
+            raise AttributeError(f"module 'coinfer' has no attribute {name!r}")
+        return getattr(import_module(f"coinfer.{_HOMES.get(name, 'sdk.results')}"), name)
+
+    def __dir__():
+        return [*__all__, "__version__"]

@@ -1,7 +1,10 @@
 """The one image decoder, for queries and training alike."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -23,13 +26,32 @@ def _prepare_pillow() -> None:
     Image.MAX_IMAGE_PIXELS = None
 
 
-def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
-    """Read only the header, and refuse what is no image or too large."""
+def identify(file: BinaryIO) -> Image.Image:
+    """Read only the header, and refuse what is no image."""
     _prepare_pillow()
     try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        return Image.open(file, formats=_FORMATS)
     except Exception as error:  # Pillow's plug-ins raise many kinds on foreign bytes.
         raise BadImage(f"not an image; {_FORMAT_HINT}") from error
+
+
+@contextmanager
+def decoding() -> Iterator[None]:
+    """Whatever a codec raises inside becomes a `BadImage`."""
+    try:
+        yield
+    except Exception as error:
+        raise BadImage(f"the image is damaged ({error}); save or send it again") from error
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    ImageOps.exif_transpose(image, in_place=True)
+    return _to_rgb(image)
+
+
+def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
+    """Read only the header, and refuse what is no image or too large."""
+    image = identify(io.BytesIO(data))
     if image.width * image.height > max_pixels:
         raise TooLarge(
             f"{image.width}×{image.height} pixels is over the limit of "

@@ -1,0 +1,115 @@
+import csv
+import io
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from coinfer.data.files import visible_files
+from coinfer.errors import CoinferError, InvalidInput
+from coinfer.sdk.connection import Connection
+from coinfer.sdk.results import Prediction
+from coinfer_cli.remote import JsonFlag, Remote
+from coinfer_cli.terminal import print_json, print_table, printable, progress
+
+_Results = list[tuple[Path, Prediction]]
+_FORMULA_STARTS = tuple("=+-@＝＋－＠")
+
+
+def command(
+    remote: Remote,
+    files: Annotated[list[Path], typer.Argument(help="Images, or folders of them.")],
+    rule: Annotated[str | None, typer.Option(help="By default the aggregator's.")] = None,
+    top_k: Annotated[int | None, typer.Option(min=1, help="Only the likeliest classes.")] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Add each client's vote.")] = False,
+    as_json: JsonFlag = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, one row an image.")] = False,
+) -> None:
+    """Ask the network about images.
+
+    A file that is no image is reported after the others, and the exit status is then 2.
+    """
+    if as_json and as_csv:
+        raise InvalidInput("--json and --csv both print to standard output; choose one")
+    paths = [path for file in files for path in (visible_files(file) if file.is_dir() else [file])]
+    if not paths:
+        raise InvalidInput(f"there is no file in {str(files[0])!r}; give images or their folder")
+    results: _Results = []
+    errors: list[tuple[Path, CoinferError]] = []
+    answers = Connection(remote.transport()).predict_each(
+        paths, rule=rule, top_k=top_k, explain=explain
+    )
+    try:
+        with progress("predicting") as update:
+            for done, (path, answer) in enumerate(zip(paths, answers, strict=True), 1):
+                if isinstance(answer, CoinferError):
+                    errors.append((path, answer))
+                else:
+                    results.append((path, answer))
+                update(done / len(paths), f"({done} of {len(paths)} files)")
+    finally:
+        # Also when the network fails or the user interrupts: what was answered is not lost.
+        if as_json and (results or errors):
+            print_json(_reply(results, errors))
+        elif results:
+            (_print_csv if as_csv else _print_table)(results)
+        sys.stdout.flush()
+        for _, error in errors:
+            print("error:", printable(str(error)), file=sys.stderr)
+    if errors:
+        sys.exit(2)
+
+
+def _reply(results: _Results, errors: list[tuple[Path, CoinferError]]) -> dict[str, Any]:
+    """The shape of the HTTP reply. Its counts are those of the least complete request."""
+    rows = [{"file": str(path), **asdict(prediction)} for path, prediction in results]
+    worst = min(rows, key=lambda row: row["answered"], default={})
+    return {
+        "predictions": [{k: v for k, v in row.items() if v != []} for row in rows],
+        **{key: worst.get(key) for key in ("rule", "asked", "answered")},
+        "errors": [{"file": str(path), "error": str(error)} for path, error in errors],
+    }
+
+
+def _print_table(results: _Results) -> None:
+    def others(p: Prediction) -> str:
+        return ", ".join(f"{k} {v:.1%}" for k, v in list(p.probabilities.items())[1:3])
+
+    print_table(
+        ["file", "label", "probability", "next", "answered"],
+        [
+            (path, p.label, f"{p.probability:.1%}", others(p), f"{p.answered} of {p.asked}")
+            for path, p in results
+        ],
+    )
+    votes = [
+        (path, vote.name, vote.label, f"{vote.confidence:.3g}", f"{vote.weight:.1%}")
+        for path, prediction in results
+        for vote in prediction.votes
+    ]
+    if votes:
+        print()
+        print_table(["file", "client", "vote", "confidence", "weight"], votes)
+
+
+def _print_csv(results: _Results) -> None:
+    columns = ["label", "probability", "familiarity", "rule", "asked", "answered"]
+    rows = [[str(path), *(getattr(p, column) for column in columns)] for path, p in results]
+    sys.stdout.buffer.write(to_csv([["file", *columns], *rows]))
+
+
+def to_csv(rows: Iterable[Sequence[object]]) -> bytes:
+    """No cell runs as a formula, and accents survive Excel, which needs a byte order mark."""
+
+    def inert(cell: object) -> object:
+        if not isinstance(cell, str):
+            return cell
+        return "'" * cell.lstrip().startswith(_FORMULA_STARTS) + printable(cell)
+
+    buffer = io.StringIO()
+    csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC).writerows(map(inert, row) for row in rows)
+    text = buffer.getvalue()
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")

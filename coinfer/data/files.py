@@ -1,0 +1,85 @@
+"""Finding and reading image files as people keep them. Needs neither NumPy nor Pillow to import."""
+
+import logging
+import os
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from coinfer.errors import BadImage
+
+log = logging.getLogger(__name__)
+
+_LITTER = {
+    "__macosx",
+    "icon\r",
+    "thumbs.db",
+    "ehthumbs.db",
+    "desktop.ini",
+    "$recycle.bin",
+    "system volume information",
+    "@eadir",
+    "lost+found",
+}
+_PEEK_PAST_BYTES = 8_000_000
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _LITTER or name.endswith(":Zone.Identifier")
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    """In the order of the composed names, so that a copy made on macOS lists like its original."""
+    try:
+        with os.scandir(folder) as found:
+            entries = [entry for entry in found if not _is_litter(entry.name)]
+    except OSError as error:
+        log.warning("skipped the folder %r: %s", str(folder), error.strerror)
+        return []
+    return sorted(entries, key=lambda e: (unicodedata.normalize("NFC", e.name), e.name))
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
+
+
+def _leads_back(entry: os.DirEntry[str]) -> bool:
+    """A link to a folder on the way to it, or above one, would be walked without end."""
+    if not entry.is_symlink():
+        return False
+    path = Path(entry).absolute()
+    return any(parent.resolve().is_relative_to(path.resolve()) for parent in path.parents)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [Path(e) for e in _entries(folder) if _is_folder(e) and not _leads_back(e)]
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for entry in _entries(folder):
+        if _is_folder(entry):
+            if not _leads_back(entry):
+                yield from _walk(Path(entry))
+        # A broken link is listed, so that whoever reads it reports it.
+        elif entry.is_symlink() or entry.is_file():
+            yield Path(entry)
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """Every file below a folder, in a fixed order, less what file managers leave behind."""
+    return list(_walk(folder))
+
+
+def read_image_file(path: Path) -> bytes:
+    """A large file is read only if it starts like an image, as a video may lie among photos."""
+    try:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size > _PEEK_PAST_BYTES:
+                from coinfer.data.images import identify
+
+                identify(file)
+                file.seek(0)
+            return file.read()
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise BadImage(f"cannot be read ({cause}); check the path and its permissions") from error

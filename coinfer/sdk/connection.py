@@ -1,0 +1,129 @@
+"""`coinfer.connect`, and what it returns."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, BinaryIO, Self, overload
+
+from coinfer.errors import CoinferError
+from coinfer.sdk.batches import Batches
+from coinfer.sdk.inputs import ImageLike, is_one_image
+from coinfer.sdk.results import Client, Prediction, Rule
+from coinfer.sdk.transport import DEFAULT_URL, Transport
+
+if TYPE_CHECKING:
+    import numpy as np
+    from PIL import Image
+
+    from coinfer.sdk.audits import Audits
+
+
+def connect(
+    url: str | None = None, api_key: str | None = None, *, timeout: float = 120
+) -> "Connection":
+    """A gateway. The defaults come from `COINFER_URL` and `COINFER_API_KEY`. Sends nothing yet."""
+    url = url or os.environ.get("COINFER_URL") or DEFAULT_URL
+    return Connection(Transport(url, api_key or os.environ.get("COINFER_API_KEY"), timeout))
+
+
+class Connection:
+    """Threads may share one. Every failure is a `CoinferError`."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    @overload
+    def predict(  # type: ignore[overload-overlap]
+        self,
+        images: "str | os.PathLike[str] | bytes | BinaryIO | Image.Image",
+        *,
+        rule: str | None = None,
+        top_k: int | None = None,
+        explain: bool = False,
+    ) -> Prediction: ...
+
+    @overload
+    def predict(
+        self,
+        images: "Sequence[ImageLike] | Iterator[ImageLike]",
+        *,
+        rule: str | None = None,
+        top_k: int | None = None,
+        explain: bool = False,
+    ) -> list[Prediction]: ...
+
+    @overload
+    def predict(
+        self,
+        images: "np.ndarray[Any, Any]",
+        *,
+        rule: str | None = None,
+        top_k: int | None = None,
+        explain: bool = False,
+    ) -> Any: ...
+
+    def predict(
+        self,
+        images: Any,
+        *,
+        rule: str | None = None,
+        top_k: int | None = None,
+        explain: bool = False,
+    ) -> Any:
+        """One prediction for one image, and a list for several. A bad image raises, by name.
+
+        An image is a path, a file's bytes, an open file, a PIL image, or an array
+        [height, width] or [height, width, channels].
+        """
+        predictions = []
+        for result in self.predict_each(images, rule=rule, top_k=top_k, explain=explain):
+            if isinstance(result, CoinferError):
+                raise result
+            predictions.append(result)
+        return predictions[0] if is_one_image(images) else predictions
+
+    def predict_each(
+        self,
+        images: Iterable[ImageLike],
+        *,
+        rule: str | None = None,
+        top_k: int | None = None,
+        explain: bool = False,
+    ) -> Iterator[Prediction | CoinferError]:
+        """Results in order, as they come. A bad image yields its error, and the rest go on."""
+        given = {"rule": rule, "top_k": top_k, "explain": explain}
+        parameters = {name: value for name, value in given.items() if value is not None}
+        every = [images] if is_one_image(images) else images
+        return Batches(self._transport, parameters).predict(every)
+
+    def clients(self) -> list[Client]:
+        """Every member, with its state and its classes."""
+        reply = self._transport.json("GET", "/v1/clients")
+        return [Client.from_json(client) for client in reply["clients"]]
+
+    def rules(self) -> list[Rule]:
+        """The rules, and which can be used now."""
+        reply = self._transport.json("GET", "/v1/rules")
+        return [
+            Rule.from_json(rule | {"default": rule["name"] == reply["default"]})
+            for rule in reply["rules"]
+        ]
+
+    @cached_property
+    def audits(self) -> "Audits":
+        """Starting audits and reading their reports."""
+        from coinfer.sdk.audits import Audits
+
+        return Audits(self._transport)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<coinfer.Connection {self._transport.url}>"

@@ -1,0 +1,93 @@
+"""From what a caller holds to the bytes of an image file. NumPy and Pillow load only if needed."""
+
+import io
+import math
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
+
+from coinfer.data.files import read_image_file
+from coinfer.errors import BadImage
+
+if TYPE_CHECKING:
+    import numpy as np
+    from PIL import Image
+
+ImageLike: TypeAlias = (
+    "str | os.PathLike[str] | bytes | BinaryIO | Image.Image | np.ndarray[Any, Any]"
+)
+
+_BYTES = (bytes, bytearray, memoryview)
+_MOST_PIXELS = 8_000_000
+"""Past this, a lossless file could break the request limit, and no model would see the detail."""
+
+
+def is_one_image(value: object) -> bool:
+    """False for a collection: a list, a generator, or an array [images, height, width, 3]."""
+    if isinstance(value, (str, *_BYTES)) or hasattr(value, "read"):
+        return True
+    if hasattr(value, "ndim"):
+        return bool(value.ndim in (0, 2, 3))
+    return not isinstance(value, Iterable)
+
+
+def name_of(image: object, position: int) -> str:
+    """How an error message refers to an image."""
+    is_path = isinstance(image, str | os.PathLike)
+    return repr(os.fspath(image)) if is_path else f"image {position}"  # type: ignore[call-overload]
+
+
+def to_file(image: Any) -> bytes:
+    if isinstance(image, str | os.PathLike):
+        return read_image_file(Path(image).expanduser())
+    if isinstance(image, _BYTES):
+        return bytes(image)
+    if hasattr(image, "read"):
+        if isinstance(image, io.TextIOBase):
+            raise BadImage('the file is open as text; open it with mode "rb"')
+        return bytes(image.read())
+    pillow = sys.modules.get("PIL.Image")
+    if pillow and isinstance(image, pillow.Image):
+        return _from_picture(image)
+    if hasattr(image, "__array__"):
+        return _from_picture(_array_as_picture(image))
+    raise BadImage(
+        f"a {type(image).__name__} is not an image; give a path, bytes, a PIL image or an array"
+    )
+
+
+def _from_picture(picture: "Image.Image") -> bytes:
+    from coinfer.data.images import decoding, upright_rgb
+
+    buffer = io.BytesIO()
+    with decoding():
+        picture = upright_rgb(picture.copy() if picture.getexif() else picture)
+        factor = math.ceil(math.sqrt(picture.width * picture.height / _MOST_PIXELS))
+        picture.reduce(factor).save(buffer, "PNG", compress_level=1, icc_profile=None)
+    return buffer.getvalue()
+
+
+def _array_as_picture(image: Any) -> "Image.Image":
+    import numpy as np
+    from PIL import Image
+
+    array = np.asarray(image)
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    if not array.size or array.ndim < 2 or array.shape[2:] not in [(), (3,), (4,)]:
+        raise BadImage(
+            f"an array of shape {array.shape} is not an image; give [height, width] or "
+            "[height, width, 3], with the channels last"
+        )
+    if array.dtype == np.uint16:
+        array = array >> 8
+    white = {"u": 255, "i": 255, "f": 1, "b": 1}.get(array.dtype.kind)
+    if white is None or not 0 <= array.min() <= array.max() <= white:
+        raise BadImage(
+            f"the {array.dtype} array is out of range; give integers from 0 to 255, "
+            "or floats from 0 to 1"
+        )
+    scaled = array if white == 255 else np.round(array * 255.0)
+    return Image.fromarray(scaled.astype(np.uint8))
