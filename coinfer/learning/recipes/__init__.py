@@ -29,5 +29,5 @@ RECIPES = {
     "ensemble": Recipe(f"{_HERE}.ensemble:train", "lenet", _ENSEMBLE),
     "adversarial": Recipe(f"{_HERE}.ensemble:train_adversarial", "lenet", _ENSEMBLE),
     "early-exit": Recipe(f"{_HERE}.early_exit:train", "cnn", ("exit_weight", "exit_threshold")),
-    "backbone": Recipe(f"{_HERE}.backbone:train", "", ("backbone",), input_size=98),
+    "backbone": Recipe(f"{_HERE}.backbone:train", "", ("backbone",), input_size=126),
 }
