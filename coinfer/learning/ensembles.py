@@ -94,7 +94,11 @@ class _Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         walk = next(self._walks)
-        yield from self._schedule.batches(*divmod(walk, self._members))
+        for images, targets in self._schedule.batches(*divmod(walk, self._members)):
+            if self._schedule.adversarial and images.min() == images.max():
+                # torchensemble's range check refuses a batch of one flat colour.
+                images[0, 0, 0, 0] = abs(images[0, 0, 0, 0] - 1e-6)
+            yield images, targets
         self._schedule.progress((walk + 1) / (self._members * self._schedule.epochs))
 
 

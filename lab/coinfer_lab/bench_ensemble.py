@@ -67,6 +67,7 @@ def _measure(members: int, runs: int) -> list[dict[str, Any]]:
     fits = {_PEER: ensembles.fit_torchensemble, "grouped convolutions": ensembles.fit_grouped}
     if lenet_step.supports(networks[0], data):
         fits["compiled step"] = ensembles.fit_fused
+    contestants: dict[str, Callable[[], object]]
     contestants = {way: partial(fit, networks, schedule) for way, fit in fits.items()}
     rows = _race(f"fit {_IMAGES} images", contestants, runs, 1)
 

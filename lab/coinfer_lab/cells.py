@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from coinfer.errors import BadFormat
+from coinfer.errors import BadFormat, InvalidInput
 from coinfer.storage import check_version, locked, remove_partials, write_file
 from coinfer_lab.pool import Progress, Task, run_tasks
 
@@ -23,6 +23,17 @@ def stored_name(name: str, key: Mapping[str, Any]) -> str:
     """A readable file name that changes whenever anything in `key` does."""
     digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:12]
     return f"{re.sub(r'[^a-z0-9]+', '-', name.lower())[:80]}-{digest}"
+
+
+def make_folders(*folders: Path) -> None:
+    """Call this before long work, so that a bad path is found at once."""
+    for folder in folders:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InvalidInput(
+                f"cannot make the folder {folder}: {error.strerror}; give another --out or --state"
+            ) from error
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from coinfer.errors import InvalidInput
 from coinfer.storage import write_file
-from coinfer_lab.cells import Result, read_json, run_cells, write_json
+from coinfer_lab.cells import Result, make_folders, read_json, run_cells, write_json
 from coinfer_lab.data import open_data
 from coinfer_lab.shards.charts import plot_accuracy, plot_classes
 from coinfer_lab.shards.claims import judge
@@ -21,13 +21,7 @@ def run(plan: Plan, out: Path, workers: int | None = None, compute: bool = True)
     # These two fail on a bad partition or folder, and so come before hours of training.
     counts = {shards: class_counts(plan, shards) for shards in plan.shards}
     folder = plan.state / "lab" / "cells"
-    for needed in (folder, out):
-        try:
-            needed.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InvalidInput(
-                f"cannot make the folder {needed}: {error.strerror}; give another --out or --state"
-            ) from error
+    make_folders(folder, out)
     # Seed by seed, so that a run that is cut short has a whole table.
     grid = list(product(range(plan.seeds), plan.shards, plan.methods))
     cells = [make_cell(plan, method, shards, seed) for seed, shards, method in grid]

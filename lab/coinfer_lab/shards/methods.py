@@ -33,15 +33,25 @@ def make_cell(plan: Plan, method: str, shards: int, seed: int) -> Cell:
     recipe, epochs = ("plain", None) if method == FEDAVG else (method, plan.epochs)
     training = Training(recipe=recipe, epochs=epochs, members=plan.members)
     network = Simulation(plan.data, training, plan.partition(shards, seed), plan.state)
-    key = network.key | {"test": network.source.test_fingerprint}
     if method == FEDAVG:
-        key |= {"rounds": plan.rounds}
-        checkpoint = plan.state / "lab" / "checkpoints" / stored_name(name, key)
-        return Cell(name, key, partial(_fedavg, network, plan.rounds, checkpoint), 2 * plan.clients)
+        return fedavg_cell(name, network, plan.rounds)
     # In units of one client's `plain` training, for the progress bar.
     costs = {"ensemble": plan.members, "adversarial": 10 * plan.members}
     cost = 0.2 if method.startswith("attack") else costs.get(method, 1)
-    return Cell(name, key, partial(_collaborate, network), prepare=network.tasks(name, cost))
+    return Cell(
+        name, _key(network), partial(_collaborate, network), prepare=network.tasks(name, cost)
+    )
+
+
+def fedavg_cell(name: str, split: Simulation, rounds: int) -> Cell:
+    """FedAvg at the paper's settings, on the same shards as `split`."""
+    key = _key(split) | {"rounds": rounds}
+    checkpoint = split.state / "lab" / "checkpoints" / stored_name(name, key)
+    return Cell(name, key, partial(_fedavg, split, rounds, checkpoint), 2 * len(split.slots))
+
+
+def _key(network: Simulation) -> Result:
+    return network.key | {"test": network.source.test_fingerprint}
 
 
 def _collaborate(network: Simulation, progress: Progress) -> Result:

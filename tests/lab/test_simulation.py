@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from coinfer.data.images import encode_png
+from coinfer.data.partitions import Partition
+from coinfer.learning.settings import Training
+from coinfer_aggregator.rules import RULES
+from coinfer_lab import simulation
+from coinfer_lab.simulation import Simulation
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    training = Training(recipe="attack-class", epochs=10)
+    partition = Partition(clients=3, shards=2)
+    return Simulation("digits", training, partition, tmp_path_factory.mktemp("lab"))
+
+
+def test_a_live_network_predicts_what_the_lab_does_from_the_same_models(lab, network):
+    network.aggregator()
+    network.gateway("--allow-rules")
+    for slot in lab.slots:
+        network.serve(lab.model(slot))
+    network.wait_until_ready(3)
+    pixels = lab.test().pixels[:60]
+    votes = lab.votes(pixels)
+    for rule in ("auto", "average", "confidence", "softmax", "entropy"):
+        reply = network.predict(*map(encode_png, pixels), rule=rule, top_k=10).json()
+        expected = RULES[rule](votes)
+        assert (reply["rule"], reply["answered"]) == (expected.rule, 3)
+        live = [[p["probabilities"][label] for label in votes.labels] for p in reply["predictions"]]
+        assert np.array(live) == pytest.approx(expected.probabilities, abs=1e-4)
+        labels = [votes.labels[best] for best in expected.probabilities.argmax(1)]
+        assert [prediction["label"] for prediction in reply["predictions"]] == labels
+
+
+def test_answers_are_computed_once_for_the_same_images(lab, monkeypatch):
+    pixels = lab.test().pixels[:5]
+    first = lab.votes(pixels)
+    assert not np.array_equal(lab.votes(pixels[::-1]).confidence, first.confidence)
+    monkeypatch.setattr(simulation, "Model", None)
+    assert np.array_equal(lab.votes(pixels).confidence, first.confidence)
+
+
+def test_only_options_that_a_recipe_reads_make_another_model(tmp_path):
+    def key(**options):
+        return Simulation("digits", Training(**options), Partition(shards=2), tmp_path).key
+
+    assert key(recipe="plain") == key(recipe="plain", members=3, network="lenet")
+    assert key(recipe="plain") != key(recipe="plain", epochs=3)
+    assert key(recipe="ensemble") != key(recipe="ensemble", members=3)
