@@ -77,6 +77,8 @@ class Listener(Settings):
     """The port to listen on; 0 takes a free one."""
     insecure: bool = False
     """Listen beyond loopback even without credentials."""
+    tls: Path | None = None
+    """A certificate folder from `coinfer certs`. It puts every link under mutual TLS."""
 
     def refuse_unguarded(self, **secrets: SecretStr | None) -> None:
         """Stop a service that would be open to the world by accident."""
@@ -91,3 +93,8 @@ class Listener(Settings):
 class GrpcListener(Listener):
     metrics_port: int = Field(0, ge=0, le=65535)
     """The port of the Prometheus metrics; 0 takes a free one."""
+
+    def refuse_unguarded(self, **secrets: SecretStr | None) -> None:
+        """Under TLS every caller needs a certificate, which does the work of the tokens."""
+        if not self.tls:
+            super().refuse_unguarded(**secrets)

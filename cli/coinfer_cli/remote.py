@@ -1,5 +1,6 @@
 """The options of every command that talks to a gateway."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,6 +14,9 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON alone on stan
 class Remote(ApiKey):
     url: str = DEFAULT_URL
     """The gateway."""
+    ca: Path | None = None
+    """The ca.crt of the private authority that signed the gateway's certificate."""
 
     def transport(self) -> Transport:
-        return Transport(self.url, self.api_key.get_secret_value() if self.api_key else None)
+        key = self.api_key.get_secret_value() if self.api_key else None
+        return Transport(self.url, key, ca=self.ca)

@@ -14,11 +14,22 @@ COMMANDS = {
     "gateway": (f"{_HERE}.gateway", "Run one gateway."),
     "auditor": (f"{_HERE}.auditor", "Run the auditor."),
     "wrap": (f"{_HERE}.wrap", "Make a model folder from your own ONNX classifier."),
+    "certs authority": (f"{_HERE}.certs.authority", "Make an authority and its certificates."),
+    "certs issue": (f"{_HERE}.certs.issue", "Issue one more certificate."),
+    "certs revoke": (f"{_HERE}.certs.revoke", "Withdraw a certificate."),
     "experiment shards": ("coinfer_lab.shards.command", "The paper's methods against FedAvg."),
     "experiment accuracy": ("coinfer_lab.accuracy.command", "The default recipe against FedAvg."),
     "experiment early-exit": ("coinfer_lab.early_exit.command", "Leakage with and without exits."),
     "experiment privacy": ("coinfer_lab.privacy.command", "Accuracy against leakage."),
+    "experiment liars": ("coinfer_lab.liars.command", "Accuracy when some clients lie."),
+    "bench serving": ("coinfer_lab.bench.serving_command", "Latency and throughput."),
+    "bench scale": ("coinfer_lab.bench.scale_command", "Serving as the clients grow in number."),
+    "bench loading": ("coinfer_lab.bench.loading_command", "Reading and decoding data."),
     "bench ensemble": ("coinfer_lab.bench_ensemble", "Ensembles against torchensemble."),
 }
 
-GROUPS = {"experiment": "Run an experiment of the lab.", "bench": "Run a benchmark."}
+GROUPS = {
+    "certs": "Make and withdraw certificates for TLS.",
+    "experiment": "Run an experiment of the lab.",
+    "bench": "Run a benchmark.",
+}

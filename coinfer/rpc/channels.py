@@ -1,9 +1,12 @@
 """Calling another service."""
 
+from pathlib import Path
+
 import grpc
 from pydantic import SecretStr
 
 from coinfer.access import bearer
+from coinfer.tls.identity import SERVICE_HOST, client_host, read_bundle
 
 HEARTBEAT_SECONDS = 1.0
 SILENCE_SECONDS = 4.0
@@ -11,20 +14,30 @@ SILENCE_SECONDS = 4.0
 
 MAX_MESSAGE_BYTES = 256 * 2**20
 """Room for 256 images at the largest input size."""
+_MAX_ANSWER_BYTES = 64 * 2**20
+"""What a client may send back: over three times an answer for 256 images and 10,000 classes."""
 
 Metadata = tuple[tuple[str, str], ...]
 
 
-def open_channel(address: str) -> grpc.aio.Channel:
-    options = [
-        ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+def open_channel(
+    address: str, tls: Path | None = None, client: str | None = None
+) -> grpc.aio.Channel:
+    """To a service, or to the named client. With `tls`, the peer must prove to be that."""
+    options: list[tuple[str, int | str]] = [
+        ("grpc.max_receive_message_length", _MAX_ANSWER_BYTES if client else MAX_MESSAGE_BYTES),
         ("grpc.max_reconnect_backoff_ms", 1000),
         # A shared pool would hand a new channel the back-off of an old one.
         ("grpc.use_local_subchannel_pool", 1),
         ("grpc.enable_http_proxy", 0),
         ("grpc.enable_retries", 0),
     ]
-    return grpc.aio.insecure_channel(address, options)
+    if not tls:
+        return grpc.aio.insecure_channel(address, options)
+    own = read_bundle(tls)
+    options += [("grpc.ssl_target_name_override", client_host(client) if client else SERVICE_HOST)]
+    mutual = grpc.ssl_channel_credentials(own.authority, own.key, own.certificate)
+    return grpc.aio.secure_channel(address, mutual, options)
 
 
 def credentials(token: SecretStr | None) -> Metadata:

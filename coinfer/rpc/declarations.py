@@ -21,6 +21,8 @@ STATE_NAMES = {
 }
 MAX_CLASSES = 10_000
 _MAX_WARNINGS = 10
+_BYTES_FOR_A_CLASS = 100
+"""A description reaches every gateway at each change, so its size is bounded as a whole too."""
 
 
 def check_text(what: str, text: str, longest: int = 100) -> str:
@@ -31,16 +33,27 @@ def check_text(what: str, text: str, longest: int = 100) -> str:
     return text
 
 
-def check_model(model: ModelInfo, max_classes: int = MAX_CLASSES) -> None:
+def name_key(name: str) -> str:
+    """Equal for two names that differ only in case, spacing or invisible characters."""
+    return "".join(c for c in label_key(name) if unicodedata.category(c)[0] not in "CZ")
+
+
+def check_model(
+    model: ModelInfo, max_classes: int = MAX_CLASSES, max_input_size: int = MAX_INPUT_SIZE
+) -> None:
     if not 1 <= len(model.labels) <= max_classes:
         raise InvalidInput(f"a client needs 1 to {max_classes} classes, not {len(model.labels)}")
+    if model.ByteSize() > (most := _BYTES_FOR_A_CLASS * max(max_classes, MAX_CLASSES)):
+        raise InvalidInput(f"a model's description is over {most} bytes; shorten its labels")
     keys = {label_key(check_text("label", label, 255)) for label in model.labels}
     if len(keys) != len(model.labels):
         raise InvalidInput("two labels differ only in case or spacing; merge them")
     if len(model.counts) != len(model.labels) or not any(model.counts):
         raise InvalidInput("a client needs one count for each label, and one above zero")
-    if not 1 <= model.input_size <= MAX_INPUT_SIZE:
-        raise InvalidInput(f"the input size must be 1 to {MAX_INPUT_SIZE} pixels")
+    if not 1 <= model.input_size <= max_input_size:
+        raise InvalidInput(
+            f"the network takes input sizes from 1 to {max_input_size} pixels; lower --input-size"
+        )
     if not 0 <= model.held_out_accuracy <= 1 or len(model.warnings) > _MAX_WARNINGS:
         raise InvalidInput("the held-out accuracy or the number of warnings is out of range")
     check_text("model id", model.model_id)

@@ -1,51 +1,19 @@
-"""A gRPC server with health checks, reflection, metrics and token checks."""
+"""A gRPC server with health checks, reflection, metrics and a gate."""
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
-from pydantic import SecretStr
 
-from coinfer.access import GrpcListener, presents
+from coinfer.access import GrpcListener
 from coinfer.addresses import free_port, join_address
-from coinfer.errors import Unauthorized
 from coinfer.metrics import Metrics
 from coinfer.rpc.channels import MAX_MESSAGE_BYTES
-from coinfer.rpc.status import Context, abort
+from coinfer.rpc.gate import Gate, Guards
+from coinfer.tls.identity import read_bundle
 
 log = logging.getLogger(__name__)
-
-Guards = Mapping[str, tuple[str, SecretStr | None]]
-"""For a method's name, or "*" for all others: the name and value of the token that it wants."""
-
-
-class _TokenCheck(grpc.aio.ServerInterceptor):
-    """Runs on a call's headers, so that no message is read from a stranger."""
-
-    def __init__(self, service: str, guards: Guards, metrics: Metrics) -> None:
-        self._prefix = f"/{service}/"
-        self._guards = guards
-        self._metrics = metrics
-
-    async def intercept_service(
-        self,
-        continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
-        handler_call_details: grpc.HandlerCallDetails,
-    ) -> Any:
-        path = handler_call_details.method
-        name, token = self._guards.get(path.removeprefix(self._prefix), self._guards["*"])
-        header = dict(handler_call_details.invocation_metadata or ()).get("authorization")
-        if not path.startswith(self._prefix) or token is None or presents(header, token):
-            return await continuation(handler_call_details)
-
-        async def refuse(requests: object, context: Context) -> None:
-            self._metrics.record("refused", Unauthorized.status, 0)
-            await abort(context, Unauthorized(f"the {name} is missing or wrong; ask the operator"))
-
-        return grpc.stream_stream_rpc_method_handler(refuse)
 
 
 class Server:
@@ -58,9 +26,9 @@ class Server:
         self._settings = settings
         self._metrics = metrics
         self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
-        guarded = any(token for _, token in guards.values())
+        self.gate = Gate(service, guards, settings.tls, metrics)
         self.grpc = grpc.aio.server(
-            interceptors=[_TokenCheck(service, guards, metrics)] if guarded else [],
+            interceptors=[] if self.gate.is_open else [self.gate],
             options=[
                 ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
                 # Otherwise a second server binds a port in use without an error.
@@ -76,13 +44,22 @@ class Server:
         host, port = self._settings.host, self._settings.port
         free_port(host, port)
         metrics_url = self._metrics.serve(host, self._settings.metrics_port)
-        port = self.grpc.add_insecure_port(join_address(host, port))
+        port = self._bind(join_address(host, port))
         await self.set_ready(False)
         await self.grpc.start()
         log.info(
             "%s listens on %s; metrics: %s", self._service, join_address(host, port), metrics_url
         )
         return port
+
+    def _bind(self, address: str) -> int:
+        if not self._settings.tls:
+            return self.grpc.add_insecure_port(address)
+        own = read_bundle(self._settings.tls)
+        mutual = grpc.ssl_server_credentials(
+            [(own.key, own.certificate)], own.authority, require_client_auth=True
+        )
+        return self.grpc.add_secure_port(address, mutual)
 
     async def set_ready(self, ready: bool) -> None:
         states = health_pb2.HealthCheckResponse

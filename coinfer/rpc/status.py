@@ -33,7 +33,7 @@ async def abort(context: Context, error: CoinferError) -> NoReturn:
 def from_rpc(error: grpc.aio.AioRpcError, peer: str) -> CoinferError:
     """The error that `peer` raised, or else the reason that it could not be heard."""
     status = dict(tuple(error.trailing_metadata() or ())).get(_STATUS_KEY)
-    if isinstance(status, str) and status.isdecimal():
+    if isinstance(status, str) and len(status) == 3 and status.isdecimal():
         return error_for_status(int(status), error.details() or "")
     if error.code() == StatusCode.DEADLINE_EXCEEDED:
         return DeadlineExceeded(f"{peer} did not answer in time; try again")

@@ -1,5 +1,7 @@
 """HTTP calls to a gateway, with its errors raised as the classes that caused them."""
 
+import ssl
+from pathlib import Path
 from typing import Any
 
 import httpx
@@ -11,12 +13,25 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 
 class Transport:
     def __init__(
-        self, url: str = DEFAULT_URL, api_key: str | None = None, timeout: float = 120
+        self,
+        url: str = DEFAULT_URL,
+        api_key: str | None = None,
+        timeout: float = 120,
+        ca: str | Path | None = None,
     ) -> None:
-        self.url = url if "://" in url else f"http://{url}"
+        """`ca` is the certificate of a private authority that signed the gateway's."""
+        self.url = url if "://" in url else f"{'https' if ca else 'http'}://{url}"
+        if ca and not self.url.startswith("https://"):
+            raise InvalidInput(f"--ca needs a URL that starts with https://, not {url!r}")
+        try:
+            verify = ssl.create_default_context(cafile=ca) if ca else True
+        except OSError as error:
+            raise InvalidInput(f"{ca} is no PEM certificate; give --ca a ca.crt") from error
         headers = {"authorization": f"Bearer {api_key}"} if api_key else {}
         try:
-            self._http = httpx.Client(base_url=self.url, headers=headers, timeout=timeout)
+            self._http = httpx.Client(
+                base_url=self.url, headers=headers, timeout=timeout, verify=verify
+            )
         except httpx.InvalidURL as error:
             raise InvalidInput(f"{url!r} is not a URL; write it like {DEFAULT_URL}") from error
 
@@ -25,6 +40,11 @@ class Transport:
         try:
             response = self._http.request(method, path, **options)
         except httpx.TransportError as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise InvalidInput(
+                    f"cannot trust {self.url} ({error}); give --ca its authority's ca.crt, "
+                    "and use a host that its certificate names"
+                ) from error
             raise Unavailable(
                 f"no gateway answers at {self.url} ({error}); start one with `coinfer up`, "
                 "or check --url"

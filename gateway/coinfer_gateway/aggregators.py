@@ -1,6 +1,7 @@
 """The aggregators behind a gateway: following each, balancing over them, and failing over."""
 
 import asyncio
+import contextlib
 import itertools
 import logging
 import time
@@ -18,11 +19,14 @@ from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from coinfer.v1.common_pb2 import STATE_READY
 from coinfer_gateway.settings import GatewaySettings
 
+_Reply = TypeVar("_Reply")
+
 if TYPE_CHECKING:
     from coinfer.v1.aggregator_pb2_grpc import AggregatorAsyncStub
 
+    _Send = Callable[["Replica"], grpc.aio.UnaryUnaryCall[Any, _Reply]]
+
 log = logging.getLogger(__name__)
-_Reply = TypeVar("_Reply")
 
 _REPLY_MARGIN = 0.5
 """Seconds past its deadline in which an aggregator's reply may still arrive."""
@@ -36,6 +40,9 @@ class Replica:
         self.peer = f"the aggregator at {address}"
         self.stub = stub
         self.calls: set[grpc.aio.UnaryUnaryCall[Any, Any]] = set()
+        self.replied_at = 0.0
+        self.stalled = False
+        """It left a query unanswered for long, and has not been heard since."""
         self.update(pb.Network())
 
     def update(self, network: pb.Network) -> None:
@@ -45,10 +52,16 @@ class Replica:
         self.input_size = max(sizes, default=32)
         self.rule_names = [rule.name for rule in network.rules]
 
+    def rank(self) -> tuple[bool, int]:
+        """The highest is asked first. One that has just started has few clients."""
+        return not self.stalled, self.ready
+
     async def finish(self, call: "grpc.aio.UnaryUnaryCall[Any, _Reply]") -> _Reply:
         self.calls.add(call)
         try:
-            return await call
+            reply = await call
+            self.replied_at = time.monotonic()
+            return reply
         except grpc.aio.AioRpcError as error:
             raise from_rpc(error, self.peer) from error
         except asyncio.CancelledError:
@@ -63,6 +76,7 @@ class Aggregators:
     def __init__(self, settings: GatewaySettings) -> None:
         self.replicas: list[Replica] = []
         self._target = settings.aggregator
+        self._tls = settings.tls
         self._metadata = credentials(settings.service_token)
         self._turn = itertools.count()
         self._trouble = f"no aggregator answers at {self._target}; start one, or check --aggregator"
@@ -71,10 +85,9 @@ class Aggregators:
         await for_each_replica(self._target, self._watch)
 
     def best(self) -> Replica:
-        """The aggregator with the most ready clients. One that has just started has few."""
         if not self.replicas:
             raise Unavailable(self._trouble)
-        return max(self.replicas, key=lambda replica: replica.ready)
+        return max(self.replicas, key=Replica.rank)
 
     async def query(self, request: pb.QueryRequest, arrived: float) -> pb.QueryResponse:
         """Ask one aggregator, and the next if it fails. The deadline runs from `arrived`."""
@@ -88,7 +101,9 @@ class Aggregators:
                 request, timeout=left + _REPLY_MARGIN, metadata=self._metadata
             )
 
-        return await self._first(send, Unavailable)
+        if len(self.replicas) < 2:
+            return await self._first(send, Unavailable, [])
+        return await self._hedged(send, arrived)
 
     async def install_rule(self, content: bytes) -> int:
         """Install on every aggregator, as they need not share a folder. Returns how many."""
@@ -105,19 +120,39 @@ class Aggregators:
             request = pb.FetchRuleRequest()
             return replica.stub.FetchRule(request, timeout=_RULE_SECONDS, metadata=self._metadata)
 
-        return (await self._first(send, CoinferError)).content
+        return (await self._first(send, CoinferError, [])).content
+
+    async def _hedged(self, send: "_Send[_Reply]", arrived: float) -> _Reply:
+        """Ask a second aggregator too, if the first has replied to nobody for half the time left.
+
+        Heartbeats find a frozen one too late for a short deadline. One that is only busy keeps
+        replying, so overload does not double itself.
+        """
+        sent = time.monotonic()
+        tried: list[Replica] = []
+        patience = (self.best().network.deadline_seconds - (sent - arrived)) / 2
+        attempts = [asyncio.create_task(self._first(send, Unavailable, tried))]
+        try:
+            done, _ = await asyncio.wait(attempts, timeout=max(patience, 0))
+            if not done and tried and tried[-1].replied_at < sent + patience / 2:
+                tried[-1].stalled = True
+                attempts.append(asyncio.create_task(self._first(send, Unavailable, tried)))
+                for attempt in asyncio.as_completed(attempts):
+                    with contextlib.suppress(CoinferError):
+                        return await attempt
+            return await attempts[0]
+        finally:
+            for task in attempts:
+                task.cancel()
 
     async def _first(
-        self,
-        send: Callable[[Replica], "grpc.aio.UnaryUnaryCall[Any, _Reply]"],
-        passed_over: type[CoinferError],
+        self, send: "_Send[_Reply]", passed_over: type[CoinferError], tried: list[Replica]
     ) -> _Reply:
-        tried: list[Replica] = []
         failure: CoinferError = Unavailable(self._trouble)
         while untried := [replica for replica in self.replicas if replica not in tried]:
-            most = max(replica.ready for replica in untried)
-            fullest = [replica for replica in untried if replica.ready == most]
-            tried.append(fullest[next(self._turn) % len(fullest)])
+            highest = max(map(Replica.rank, untried))
+            best = [replica for replica in untried if replica.rank() == highest]
+            tried.append(best[next(self._turn) % len(best)])
             try:
                 return await tried[-1].finish(send(tried[-1]))
             except passed_over as error:
@@ -125,7 +160,7 @@ class Aggregators:
         raise failure
 
     async def _watch(self, address: str) -> None:
-        async with open_channel(address) as channel:
+        async with open_channel(address, self._tls) as channel:
             replica = Replica(address, AggregatorStub(channel))
             try:
                 await self._read_stream(replica)
@@ -148,6 +183,7 @@ class Aggregators:
                     message = await stream.read()
                 if not isinstance(message, pb.WatchResponse):
                     return
+                replica.stalled = False
                 if message.HasField("network"):
                     replica.update(message.network)
                 if replica not in self.replicas:

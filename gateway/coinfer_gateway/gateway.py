@@ -13,6 +13,8 @@ from coinfer_gateway.batching import Batcher
 from coinfer_gateway.decoding import Decoder
 from coinfer_gateway.settings import GatewaySettings
 
+_USUAL_AREA = 224 * 224
+
 
 class Gateway:
     def __init__(self, settings: GatewaySettings) -> None:
@@ -32,7 +34,10 @@ class Gateway:
     @contextmanager
     def admitted(self, images: int) -> Iterator[None]:
         """Hold room in the queue from decoding to the answer. An idle gateway takes any request."""
-        if self._queued and self._queued + images > self.settings.max_queue:
+        # One client can raise the input size, and with it what each waiting image takes.
+        area = max((replica.input_size for replica in self.aggregators.replicas), default=0) ** 2
+        room = self.settings.max_queue * _USUAL_AREA // max(area, _USUAL_AREA)
+        if self._queued and self._queued + images > room:
             raise Overloaded("the gateway's queue is full; try again in a second")
         self._queued += images
         try:

@@ -1,16 +1,22 @@
-"""Around every request: the key and the size limit before any body is read, and the metrics."""
+"""Around every request: the key and the size limits before any body is read, and the metrics."""
 
 import time
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from coinfer.access import presents
-from coinfer.errors import CoinferError, TooLarge, Unauthorized
+from coinfer.errors import CoinferError, Overloaded, TooLarge, Unauthorized
 from coinfer_gateway.gateway import Gateway
+from coinfer_gateway.origins import origin_check
 from coinfer_gateway.responses import error_response
 
 _GUARDED = ("/v1/", "/v2")
 _PROBES = ("/v2/health/",)
+_TAKE_LARGE_BODIES = ("/v1/predict", "/v1/compare", "/v1/rules/", "/v2/")
+_SMALL_BODY = 64 * 1024
+"""The limit on other routes. A body this small is never shed to make room for large ones."""
+_LARGEST_BODIES = 4
+"""How many bodies of the largest size the gateway holds at one time."""
 
 
 class Guard:
@@ -18,7 +24,10 @@ class Guard:
         self._app = app
         self._metrics = gateway.metrics
         self._key = gateway.settings.api_key
+        self._check_origin = origin_check(gateway.settings.allowed_hosts)
         self._max_bytes = int(gateway.settings.max_megabytes * 1e6)
+        self._surely_fits = min(self._max_bytes, _SMALL_BODY)
+        self._held = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -28,8 +37,10 @@ class Guard:
         async def limited_receive() -> Message:
             nonlocal received
             message = await receive()
-            received += len(message.get("body", b""))
-            self._check_size(received)
+            size = len(message.get("body", b""))
+            self._check_size(scope, received + size, size)
+            received += size
+            self._held += size
             return message
 
         async def observed_send(message: Message) -> None:
@@ -43,23 +54,35 @@ class Guard:
         except CoinferError as error:
             await error_response(error)(scope, receive, observed_send)
         finally:
+            self._held -= received
             # The route's template, so that a caller's text never becomes a label.
             route = getattr(scope.get("route"), "path", "other")
             self._metrics.record(route, status, time.perf_counter() - started)
 
     def _check_headers(self, scope: Scope) -> None:
         headers, path = dict(scope["headers"]), scope["path"]
-        guarded = path.startswith(_GUARDED) and not path.startswith(_PROBES)
-        if guarded and self._key and not presents(headers.get(b"authorization"), self._key):
-            raise Unauthorized(
-                "the API key is missing or wrong; send `Authorization: Bearer KEY`, "
-                "or pass --api-key"
-            )
-        self._check_size(int(headers.get(b"content-length", 0)))
+        if path.startswith(_GUARDED) and not path.startswith(_PROBES):
+            if not self._key:
+                self._check_origin(headers.get(b"host", b""), headers.get(b"origin"))
+            elif not presents(headers.get(b"authorization"), self._key):
+                raise Unauthorized(
+                    "the API key is missing or wrong; send `Authorization: Bearer KEY`, "
+                    "or pass --api-key"
+                )
+        # A length may have thousands of leading zeros, which int() refuses.
+        declared = int(headers.get(b"content-length", b"").lstrip(b"0") or 0)
+        self._check_size(scope, declared, declared)
 
-    def _check_size(self, size: int) -> None:
+    def _check_size(self, scope: Scope, size: int, more: int) -> None:
+        """Only bytes that have arrived are held, so an idle caller takes no room from others."""
+        if size <= self._surely_fits:
+            return
         if size > self._max_bytes:
             raise TooLarge(
                 f"the request is over the limit of {self._max_bytes / 1e6:g} MB; "
                 "send fewer or smaller images"
             )
+        if not scope["path"].startswith(_TAKE_LARGE_BODIES):
+            raise TooLarge(f"this route takes at most {_SMALL_BODY} bytes; see /docs")
+        if self._held + more > _LARGEST_BODIES * self._max_bytes:
+            raise Overloaded("the gateway is busy with other large requests; try again in a second")

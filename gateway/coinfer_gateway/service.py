@@ -3,17 +3,23 @@
 import asyncio
 import contextlib
 import logging
+import math
+from pathlib import Path
 
 import uvicorn
 
 from coinfer.addresses import join_address, listen
+from coinfer.errors import InvalidInput
 from coinfer.lifecycle import alongside
+from coinfer.tls.identity import CERTIFICATE, KEY, require_service
 from coinfer_gateway.app import create_app
+from coinfer_gateway.connections import Connection, allow_many_files, sweep
 from coinfer_gateway.gateway import Gateway
 from coinfer_gateway.settings import GatewaySettings
 
 log = logging.getLogger(__name__)
-_GRACE_SECONDS = 15
+_GRACE_SECONDS = 5
+"""Beyond a query's deadline, for the requests in flight at a stop."""
 
 
 class _Server(uvicorn.Server):
@@ -24,7 +30,12 @@ class _Server(uvicorn.Server):
 
 async def serve(settings: GatewaySettings, stop: asyncio.Event) -> None:
     settings.refuse_unguarded(api_key=settings.api_key)
+    require_service(settings.tls)
+    if settings.api_key and not (settings.service_token or settings.tls):
+        log.warning("a direct call to the aggregator gets round --api-key; set --service-token")
+    allow_many_files()
     gateway = Gateway(settings)
+    certificate, key = _https_files(settings)
     config = uvicorn.Config(
         create_app(gateway),
         log_config=None,
@@ -32,18 +43,37 @@ async def serve(settings: GatewaySettings, stop: asyncio.Event) -> None:
         server_header=False,
         proxy_headers=False,
         ws="none",
-        timeout_graceful_shutdown=_GRACE_SECONDS,
+        http=Connection,
+        ssl_certfile=certificate,
+        ssl_keyfile=key,
     )
+    try:
+        config.load()
+    except OSError as error:
+        raise InvalidInput(
+            f"cannot serve HTTPS with {certificate}; give --https-cert and --https-key "
+            "a PEM certificate and its unencrypted key"
+        ) from error
     server = _Server(config)
 
     async def stop_server() -> None:
         await stop.wait()
+        deadlines = [replica.network.deadline_seconds for replica in gateway.aggregators.replicas]
+        config.timeout_graceful_shutdown = _GRACE_SECONDS + math.ceil(max(deadlines, default=0))
         server.should_exit = True
 
     with listen(settings.host, settings.port) as socket:
-        log.info(
-            "gateway listens on http://%s", join_address(settings.host, socket.getsockname()[1])
-        )
-        async with alongside(stop, gateway.aggregators.follow(), stop_server()):
+        address = join_address(settings.host, socket.getsockname()[1])
+        log.info("gateway listens on %s://%s", "https" if certificate else "http", address)
+        jobs = gateway.aggregators.follow(), sweep(server.server_state), stop_server()
+        async with alongside(stop, *jobs):
             await server.serve([socket])
     log.info("gateway stopped")
+
+
+def _https_files(settings: GatewaySettings) -> tuple[Path | None, Path | None]:
+    if settings.https_key and not settings.https_cert:
+        raise InvalidInput("--https-key needs its certificate; add --https-cert")
+    if settings.tls and not settings.https_cert:
+        return settings.tls / CERTIFICATE, settings.tls / KEY
+    return settings.https_cert, settings.https_key

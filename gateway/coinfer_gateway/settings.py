@@ -1,5 +1,7 @@
 """The options of a gateway."""
 
+from pathlib import Path
+
 from pydantic import Field
 
 from coinfer.access import ApiKey, Listener, ServiceToken
@@ -9,13 +11,15 @@ from coinfer.settings import Settings
 
 class Limits(Settings):
     max_megabytes: float = Field(50, gt=0)
-    """The largest request body."""
+    """The largest request body. All bodies together may take four times this."""
     max_images: int = Field(256, ge=1)
     """The most images in one request."""
     max_megapixels: float = Field(120, gt=0)
-    """The largest image."""
+    """The largest image. The images of one request may have four times this."""
     max_queue: int = Field(1024, ge=1)
     """The most images that wait for an answer at one time. Further requests get a 429."""
+    allowed_hosts: str = ""
+    """Host names, with commas between, by which a gateway with no --api-key may be reached."""
 
 
 class Permissions(Settings):
@@ -34,3 +38,9 @@ class GatewaySettings(Listener, ApiKey, ServiceToken, Limits, Permissions):
     """HOST:PORT, or several with commas. Queries are spread over all that they resolve to."""
     auditor: Target | None = None
     """HOST:PORT of the auditor, if there is one."""
+    samples: Path | None = None
+    """A folder of images that the dashboard offers as samples."""
+    https_cert: Path | None = None
+    """Serve HTTPS with this PEM certificate chain, in place of the one in --tls."""
+    https_key: Path | None = None
+    """The key of --https-cert, unless that file holds it."""

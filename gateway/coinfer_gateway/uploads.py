@@ -13,9 +13,10 @@ from coinfer.errors import InvalidInput, TooLarge
 
 _FORMS = 'send files with `curl -F image=@cat.png`, a raw image, or JSON {"images": [base64]}'
 # No image format starts this way. The content type is no guide: curl calls any body a form.
-_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*(?=[{\[])")
+_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s{0,1024}(?=[{\[])")
 _DATA_URL = re.compile(r"data:[^,]{0,100},")
 _URL_SAFE = str.maketrans("-_", "+/", " \r\n=")
+_VALUES_FOR_AN_IMAGE, _OTHER_VALUES = 4, 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,11 +33,18 @@ def check_count(images: int, max_images: int) -> None:
         raise TooLarge(f"a request may hold {max_images} images; send them in several")
 
 
+def check_json_size(body: bytes, most_values: int) -> None:
+    """Parsed, `[[],[],…]` takes 25 times its bytes, so the values are counted first."""
+    if len(body) > most_values and sum(map(body.count, (b",", b"[", b"{"))) > most_values:
+        raise TooLarge(f"the JSON holds over {most_values} values; send fewer images, as base64")
+
+
 async def read_uploads(request: Request, max_images: int) -> list[Upload]:
     if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         return await _from_form(request, max_images)
     body = await request.body()
     if start := _JSON_START.match(body):
+        check_json_size(body, _VALUES_FOR_AN_IMAGE * max_images + _OTHER_VALUES)
         return _from_json(memoryview(body)[start.end() :], max_images)
     check_count(bool(body), max_images)
     return [Upload("the request body", body)]
@@ -69,8 +77,8 @@ def _from_json(body: memoryview, max_images: int) -> list[Upload]:
 def from_base64(name: str, text: object) -> Upload:
     """Either alphabet, with or without padding, line breaks or a `data:` prefix."""
     try:
-        if not isinstance(text, str):
-            raise ValueError(text)
+        if not (isinstance(text, str) and text.isascii()):
+            raise ValueError(name)
         prefix = _DATA_URL.match(text)
         digits = text[prefix.end() if prefix else 0 :].translate(_URL_SAFE)
         return Upload(name, base64.b64decode(digits + "=" * (-len(digits) % 4), validate=True))

@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from pydantic import Field, SecretStr
@@ -10,6 +11,7 @@ from coinfer.access import ApiKey, JoinToken, Listener, ServiceToken, is_loopbac
 from coinfer.addresses import free_port, join_address
 from coinfer.data.catalog import open_source
 from coinfer.settings import Settings
+from coinfer.tls.identity import AUTHORITY, require_service
 from coinfer_aggregator.settings import AggregatorSettings, QueryPolicy
 from coinfer_client.settings import ClientSettings, Resources
 from coinfer_gateway.settings import GatewaySettings, Limits, Permissions
@@ -39,7 +41,12 @@ class Plan:
     @property
     def url(self) -> str:
         host = {"0.0.0.0": _LOOPBACK, "::": "::1"}.get(self.gateway.host, self.gateway.host)
-        return f"http://{join_address(host, self.gateway.port)}"
+        return f"{'https' if self.ca else 'http'}://{join_address(host, self.gateway.port)}"
+
+    @property
+    def ca(self) -> Path | None:
+        """What a caller of the gateway must trust."""
+        return self.gateway.tls / AUTHORITY if self.gateway.tls else None
 
     @property
     def metrics_url(self) -> str:
@@ -48,8 +55,9 @@ class Plan:
 
 def make_plan(up: UpSettings) -> Plan:
     up.refuse_unguarded(api_key=up.api_key)
+    require_service(up.tls)
     shared = dict(up) | {"data": open_source(up.data, up.state).spec, "state": up.state.resolve()}
-    if up.api_key:
+    if up.api_key and not up.tls:
         # Otherwise anyone on this machine could get round the key by calling a service directly.
         for name in ("join_token", "service_token"):
             shared[name] = shared[name] or SecretStr(secrets.token_urlsafe(32))

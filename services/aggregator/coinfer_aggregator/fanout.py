@@ -4,12 +4,18 @@ import asyncio
 import time
 from functools import partial
 
+import numpy as np
+
 from coinfer.answers import Answer, fault
 from coinfer.errors import CoinferError, DeadlineExceeded, InvalidInput, Overloaded, Unavailable
+from coinfer.rpc.tensors import pack
 from coinfer.v1.common_pb2 import STATE_TRAINING, Tensor
-from coinfer_aggregator.members import Membership, Panel
+from coinfer_aggregator.members import Member, Membership, Panel
 from coinfer_aggregator.metrics import AggregatorMetrics
 from coinfer_aggregator.settings import QueryPolicy
+
+_RESERVE_SHARE, _LONGEST_RESERVE = 0.1, 0.25
+"""The end of a deadline is kept for combining the answers and sending the reply."""
 
 
 class Fanout:
@@ -25,7 +31,8 @@ class Fanout:
         quorum, asked = self._policy.quorum, len(panel.members)
         if asked < quorum:
             raise Unavailable(self._shortage(asked))
-        seconds = self._policy.deadline - waited
+        deadline = self._policy.deadline
+        seconds = deadline - min(_RESERVE_SHARE * deadline, _LONGEST_RESERVE) - waited
         outcomes, late = await self._gather(panel, pixels, seconds)
         answers = [outcome if isinstance(outcome, Answer) else None for outcome in outcomes]
         answered = asked - answers.count(None)
@@ -35,8 +42,10 @@ class Fanout:
                 member.strikes = 0
             elif isinstance(reason, str):
                 self._metrics.failed(member.info.name, reason)
-                # When most are late, the load is to blame and not the client.
-                if reason != "deadline" or 2 * answered >= asked:
+                # When most are late, or had little time, the load is to blame and not the client.
+                excused = 2 * answered < asked or 2 * waited > deadline
+                # Keeping to a query cap is no fault, or large queries could set a client aside.
+                if reason != "refused" and not (reason == "deadline" and excused):
                     self._membership.strike(member, reason)
         if answered >= quorum:
             return answers
@@ -48,6 +57,26 @@ class Fanout:
         if {outcome for outcome in outcomes if isinstance(outcome, str)} == {"refused"}:
             raise Overloaded(f"{count}: the others have reached their query caps; try again later")
         raise Unavailable(f"{count}; see `coinfer clients` and the aggregator's log")
+
+    def try_suspended(self) -> None:
+        """Send a blank image to each client whose pause is over, so that no user waits for it."""
+        for member in self._membership.due_for_trial():
+            trial = asyncio.create_task(self._trial(member))
+            member.calls.add(trial)
+            trial.add_done_callback(member.calls.discard)
+
+    async def _trial(self, member: Member) -> None:
+        size = member.info.model.input_size
+        blank = pack(np.full((1, size, size, 3), 128, np.uint8))
+        try:
+            async with asyncio.timeout(self._policy.deadline):
+                outcome = await self._ask_one(Panel([member]), 0, blank)
+        except TimeoutError:
+            outcome = "deadline"
+        failure = outcome if isinstance(outcome, str) and outcome != "refused" else None
+        if failure:
+            self._metrics.failed(member.info.name, failure)
+        self._membership.end_trial(member, failure)
 
     async def _gather(
         self, panel: Panel, pixels: Tensor, seconds: float

@@ -1,11 +1,13 @@
 """The one way in which the aggregator reaches a client."""
 
+from pathlib import Path
 from typing import Protocol
 
 import grpc
 from pydantic import SecretStr
 
 from coinfer.answers import Answer
+from coinfer.errors import InvalidInput, Unavailable
 from coinfer.rpc.channels import credentials, open_channel
 from coinfer.rpc.status import from_rpc
 from coinfer.rpc.tensors import unpack_answer
@@ -25,19 +27,25 @@ class Link(Protocol):
 
 
 class GrpcLink:
-    def __init__(self, address: str, token: str) -> None:
+    def __init__(self, address: str, token: str, name: str, tls: Path | None = None) -> None:
         self.address = address
         self.token = token
-        self._channel = open_channel(address)
+        self._channel = open_channel(address, tls, name)
         self._stub = ClientStub(self._channel)
         self._metadata = credentials(SecretStr(token))
 
     async def predict(self, pixels: Tensor, model_id: str) -> Answer:
         request = PredictRequest(pixels=pixels, model_id=model_id)
         try:
-            return unpack_answer(await self._stub.Predict(request, metadata=self._metadata))
+            response = await self._stub.Predict(request, metadata=self._metadata)
         except grpc.aio.AioRpcError as error:
             raise from_rpc(error, self.address) from error
+        except grpc.aio.UsageError as error:
+            raise Unavailable(f"{self.address} has left") from error
+        # gRPC hands over None for bytes that it cannot parse.
+        if response is None:
+            raise InvalidInput(f"{self.address} sent no PredictResponse")
+        return unpack_answer(response)
 
     async def close(self) -> None:
         await self._channel.close()

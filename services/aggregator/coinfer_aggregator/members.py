@@ -3,23 +3,27 @@
 import asyncio
 import hmac
 import logging
+import math
 import time
 from dataclasses import dataclass, field
 from typing import Any
 
 from coinfer.changes import Changes
 from coinfer.errors import Forbidden, InvalidInput, NotFound, Overloaded
-from coinfer.rpc.declarations import check_model, check_text
+from coinfer.labels import label_key
+from coinfer.rpc.declarations import check_model, check_text, name_key
 from coinfer.v1.common_pb2 import (
     STATE_LEAVING,
     STATE_READY,
     STATE_SUSPENDED,
     STATE_TRAINING,
     ClientInfo,
+    ModelInfo,
 )
 from coinfer_aggregator.links import Link
 from coinfer_aggregator.metrics import AggregatorMetrics
 from coinfer_aggregator.rules.votes import Roster, Voter
+from coinfer_aggregator.settings import AggregatorSettings
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +36,7 @@ class Member:
     link: Link
     info: ClientInfo = field(default_factory=ClientInfo)
     """Replaced and never changed, so a query in flight keeps the model that it asked."""
+    classes: frozenset[str] = frozenset()
     calls: set[asyncio.Task[Any]] = field(default_factory=set)
     strikes: int = 0
     suspended_until: float = 0.0
@@ -59,13 +64,12 @@ def voter_of(info: ClientInfo) -> Voter:
 
 
 class Membership:
-    def __init__(self, metrics: AggregatorMetrics, max_clients: int, max_classes: int) -> None:
+    def __init__(self, metrics: AggregatorMetrics, limits: AggregatorSettings) -> None:
         self.changes = Changes()
         self._members: dict[str, Member] = {}
         self._panel: Panel | None = None
         self._metrics = metrics
-        self._max_clients = max_clients
-        self._max_classes = max_classes
+        self._limits = limits
 
     def __getitem__(self, name: str) -> Member:
         if name not in self._members:
@@ -87,23 +91,27 @@ class Membership:
         return self._members.get(member.info.name) is member
 
     def admit(self, member: Member, info: ClientInfo) -> None:
-        member.info = self._checked(info, ClientInfo(name=check_text("name", info.name)))
-        holder = self._members.get(info.name)
-        # The same process may come back before its broken stream is noticed.
-        if holder and not hmac.compare_digest(holder.link.token, member.link.token):
-            raise Forbidden(f"the name {info.name!r} belongs to a live client; pass another --name")
-        if holder:
+        member.info = ClientInfo(name=check_text("name", info.name))
+        key = name_key(info.name)
+        if holder := next((m for name, m in self._members.items() if name_key(name) == key), None):
+            # The same process may come back before its broken stream is noticed.
+            if not hmac.compare_digest(holder.link.token, member.link.token):
+                raise Forbidden(
+                    f"the name {holder.info.name!r} belongs to a live client; pass another --name"
+                )
             self.remove(holder, "reconnected")
-        if len(self._members) >= self._max_clients:
-            raise Overloaded(f"the network is full at {self._max_clients} clients")
+        if len(self._members) >= self._limits.max_clients:
+            raise Overloaded(f"the network is full at {self._limits.max_clients} clients")
+        self._declare(member, info)
         self._members[info.name] = member
         self._metrics.add_client(info.name)
         log.info("%r joined from %s", info.name, member.link.address)
         self._changed()
 
     def update(self, member: Member, info: ClientInfo) -> None:
-        before, member.info = member.info, self._checked(info, member.info)
-        if info.HasField("model"):
+        before = member.info
+        self._declare(member, info)
+        if member.info.model.model_id != before.model.model_id:
             member.strikes, member.suspended_until = 0, 0.0
             log.info("%r serves the model %s", before.name, info.model.model_id)
         if info.HasField("model") or info.state != before.state:
@@ -127,23 +135,52 @@ class Membership:
             return
         member.strikes += 1
         if member.strikes >= _STRIKES:
-            pause = min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** min(member.strikes - _STRIKES, 10))
-            member.suspended_until = time.monotonic() + pause
-            log.warning(
-                "%r at %s keeps failing (%s); set aside for %g s",
-                *(member.info.name, member.link.address, reason, pause),
-            )
+            self._suspend(member, reason)
             self._changed()
 
-    def lift_suspensions(self) -> None:
-        for member in self._members.values():
-            if 0 < member.suspended_until <= time.monotonic():
-                member.suspended_until = 0.0
-                self._changed()
+    def due_for_trial(self) -> list[Member]:
+        """Those whose pause is over. Each stays aside until `end_trial`."""
+        due = [m for m in self._members.values() if 0 < m.suspended_until <= time.monotonic()]
+        for member in due:
+            member.suspended_until = math.inf
+        return due
 
-    def _checked(self, info: ClientInfo, before: ClientInfo) -> ClientInfo:
+    def end_trial(self, member: Member, failure: str | None) -> None:
+        """Strikes stay until it answers a real query, so one more failure sets it aside again."""
+        if member.suspended_until and failure:
+            member.strikes += 1
+            self._suspend(member, failure)
+        elif member.suspended_until:
+            member.suspended_until = 0.0
+            log.info("%r is back", member.info.name)
+            self._changed()
+
+    def _suspend(self, member: Member, reason: str) -> None:
+        pause = min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** min(member.strikes - _STRIKES, 10))
+        member.suspended_until = time.monotonic() + pause
+        log.warning(
+            "%r at %s keeps failing (%s); set aside for %g s",
+            *(member.info.name, member.link.address, reason, pause),
+        )
+
+    def _classes(self, member: Member, model: ModelInfo) -> frozenset[str]:
+        """Every answer is laid out on the union of the classes, so that is bounded too."""
+        check_model(model, self._limits.max_classes, self._limits.max_input_size)
+        own = frozenset(map(label_key, model.labels))
+        others = (other.classes for other in self._members.values() if other is not member)
+        if len(own.union(*others)) > (most := 2 * self._limits.max_classes):
+            raise InvalidInput(
+                f"this model would take the network past {most} classes; "
+                "ask the operator to raise --max-classes"
+            )
+        return own
+
+    def _declare(self, member: Member, info: ClientInfo) -> None:
+        # Fields that this release does not know would be passed on to every gateway unchecked.
+        info.DiscardUnknownFields()
+        before = member.info
         if info.HasField("model"):
-            check_model(info.model, self._max_classes)
+            member.classes = self._classes(member, info.model)
         source = info if info.HasField("model") else before
         if info.state not in (STATE_TRAINING, STATE_READY, STATE_LEAVING):
             raise InvalidInput("a client's state must be training, ready or leaving")
@@ -151,7 +188,7 @@ class Membership:
             raise InvalidInput("a ready client must describe its model")
         if not 0 <= info.progress <= 1:
             raise InvalidInput("a client's progress must be from 0 to 1")
-        return ClientInfo(
+        member.info = ClientInfo(
             name=before.name,
             state=info.state,
             progress=info.progress,

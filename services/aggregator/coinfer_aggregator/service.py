@@ -5,7 +5,9 @@ import asyncio
 from coinfer.lifecycle import alongside
 from coinfer.rpc.channels import HEARTBEAT_SECONDS
 from coinfer.rpc.server import Server
+from coinfer.tls.identity import require_service
 from coinfer.v1.aggregator_pb2_grpc import add_AggregatorServicer_to_server
+from coinfer_aggregator.metrics import AggregatorMetrics
 from coinfer_aggregator.servicer import Aggregator
 from coinfer_aggregator.settings import AggregatorSettings
 
@@ -14,12 +16,14 @@ _UPKEEP_SECONDS = 0.5
 
 async def serve(settings: AggregatorSettings, stop: asyncio.Event) -> None:
     settings.refuse_unguarded(join_token=settings.join_token, service_token=settings.service_token)
-    aggregator = Aggregator(settings)
+    require_service(settings.tls)
+    metrics = AggregatorMetrics(settings.quorum)
     guards = {
         "Join": ("--join-token", settings.join_token),
         "*": ("--service-token", settings.service_token),
     }
-    server = Server("coinfer.v1.Aggregator", settings, aggregator.metrics, guards)
+    server = Server("coinfer.v1.Aggregator", settings, metrics, guards)
+    aggregator = Aggregator(settings, metrics, server.gate.caller)
     add_AggregatorServicer_to_server(aggregator, server.grpc)
     aggregator.rulebook.reload()
     await server.start()
@@ -32,7 +36,7 @@ async def serve(settings: AggregatorSettings, stop: asyncio.Event) -> None:
 async def _upkeep(aggregator: Aggregator, server: Server, quorum: int) -> None:
     membership = aggregator.membership
     while True:
-        membership.lift_suspensions()
+        aggregator.fanout.try_suspended()
         if aggregator.rulebook.reload():
             membership.changes.announce()
         await server.set_ready(len(membership.panel().members) >= quorum)

@@ -10,7 +10,7 @@ from coinfer.rpc.status import Context, abort, unary
 from coinfer.rpc.tensors import unpack_pixels
 from coinfer.v1 import aggregator_pb2 as pb
 from coinfer.v1.aggregator_pb2_grpc import AggregatorServicer
-from coinfer_aggregator.admission import hold_member
+from coinfer_aggregator.admission import Caller, hold_member
 from coinfer_aggregator.fanout import Fanout
 from coinfer_aggregator.members import Membership
 from coinfer_aggregator.metrics import AggregatorMetrics
@@ -20,16 +20,19 @@ from coinfer_aggregator.settings import AggregatorSettings
 
 _COALESCE_SECONDS = 0.02
 """A burst of changes reaches a watcher as one message."""
+_WATCH_BYTES_A_SECOND = 1e6
 
 
 class Aggregator(AggregatorServicer):
-    def __init__(self, settings: AggregatorSettings) -> None:
-        metrics = AggregatorMetrics(settings.quorum)
+    def __init__(
+        self, settings: AggregatorSettings, metrics: AggregatorMetrics, caller: Caller
+    ) -> None:
         self.metrics: Metrics = metrics
-        self.membership = Membership(metrics, settings.max_clients, settings.max_classes)
+        self.membership = Membership(metrics, settings)
         self.rulebook = Rulebook(settings.state)
+        self.fanout = Fanout(self.membership, settings, metrics)
         self._settings = settings
-        self._fanout = Fanout(self.membership, settings, metrics)
+        self._caller = caller
         self._in_flight = 0
         self._draining = False
         self._closed = asyncio.Event()
@@ -43,9 +46,8 @@ class Aggregator(AggregatorServicer):
         self._closed.set()
 
     async def Join(self, request_iterator: object, context: Context) -> None:  # type: ignore[override]
-        allow_advertised = self._settings.allow_advertised_hosts
         try:
-            await hold_member(context, self.membership, allow_advertised, self._closed)
+            await hold_member(context, self.membership, self._settings, self._caller, self._closed)
         except CoinferError as error:
             self.metrics.record("Join", error.status, 0)
             await abort(context, error)
@@ -60,7 +62,7 @@ class Aggregator(AggregatorServicer):
         panel = self.membership.panel()
         self._in_flight += 1
         try:
-            answers = await self._fanout.ask(panel, request.pixels, max(0, request.waited_seconds))
+            answers = await self.fanout.ask(panel, request.pixels, max(0, request.waited_seconds))
         finally:
             self._in_flight -= 1
         return combine_parts(panel, answers, parts, self.rulebook, self._settings.rule)
@@ -71,8 +73,10 @@ class Aggregator(AggregatorServicer):
         changes, seen = self.membership.changes, -1
         while not self._draining:
             changed, seen = seen != changes.count, changes.count
-            yield pb.WatchResponse(network=self._network() if changed else None)
-            await asyncio.sleep(_COALESCE_SECONDS)
+            message = pb.WatchResponse(network=self._network() if changed else None)
+            yield message
+            rest = _COALESCE_SECONDS + message.ByteSize() / _WATCH_BYTES_A_SECOND
+            await asyncio.sleep(min(rest, HEARTBEAT_SECONDS))
             await changes.wait(seen, HEARTBEAT_SECONDS)
 
     @unary

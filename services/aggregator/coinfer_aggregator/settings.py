@@ -1,12 +1,14 @@
 """The options of an aggregator."""
 
 from pathlib import Path
+from typing import Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from coinfer.access import GrpcListener, JoinToken, ServiceToken
 from coinfer.data.catalog import DEFAULT_STATE
-from coinfer.errors import unknown_name
+from coinfer.errors import InvalidInput, unknown_name
+from coinfer.models.manifest import MAX_INPUT_SIZE
 from coinfer.rpc.declarations import MAX_CLASSES
 from coinfer.settings import Settings
 from coinfer_aggregator.rulebook import RULE_NAMES
@@ -37,6 +39,14 @@ class AggregatorSettings(GrpcListener, JoinToken, ServiceToken, QueryPolicy):
     allow_advertised_hosts: bool = False
     """Call a client at the host that it names, and not only at the one that it joins from."""
     max_classes: int = Field(MAX_CLASSES, ge=1)
-    """The most classes that one client may declare."""
+    """The most classes that one client may declare. The whole network may have twice as many."""
+    max_input_size: int = Field(MAX_INPUT_SIZE, ge=1, le=MAX_INPUT_SIZE)
+    """The largest input size that a client may declare. Every image travels at the largest."""
     max_clients: int = Field(1000, ge=1)
     """The most members at one time."""
+
+    @model_validator(mode="after")
+    def _tokens_differ(self) -> Self:
+        if self.join_token and self.join_token == self.service_token:
+            raise InvalidInput("every client learns --join-token; choose another --service-token")
+        return self

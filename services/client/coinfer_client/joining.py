@@ -7,13 +7,13 @@ import time
 from collections.abc import AsyncIterator
 
 import grpc
-from pydantic import SecretStr
 
 from coinfer.errors import CoinferError, Forbidden, Unavailable
 from coinfer.rpc.channels import HEARTBEAT_SECONDS, SILENCE_SECONDS, credentials, open_channel
 from coinfer.rpc.status import from_rpc
 from coinfer.v1.aggregator_pb2 import JoinRequest, JoinResponse
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
+from coinfer_client.settings import ClientSettings
 from coinfer_client.standing import Standing
 
 log = logging.getLogger(__name__)
@@ -23,11 +23,11 @@ _REFUSAL_PATIENCE = 2 * SILENCE_SECONDS
 
 
 class Joiner:
-    def __init__(self, standing: Standing, hello: JoinRequest, token: SecretStr | None) -> None:
+    def __init__(self, standing: Standing, hello: JoinRequest, settings: ClientSettings) -> None:
         self.joined: set[str] = set()
         self._standing = standing
         self._hello = hello
-        self._token = token
+        self._settings = settings
         self._refused_since: float | None = None
         self._complaint = ""
 
@@ -36,7 +36,7 @@ class Joiner:
         peer = f"the aggregator at {address}"
         failure: CoinferError = Unavailable(f"{peer} has stopped")
         try:
-            async with open_channel(address) as channel:
+            async with open_channel(address, self._settings.tls) as channel:
                 await self._hold(channel, address)
         except grpc.aio.AioRpcError as error:
             failure = from_rpc(error, peer)
@@ -55,7 +55,7 @@ class Joiner:
             log.warning("%s; trying again every second", failure)
 
     async def _hold(self, channel: grpc.aio.Channel, address: str) -> None:
-        call = AggregatorStub(channel).Join(metadata=credentials(self._token))
+        call = AggregatorStub(channel).Join(metadata=credentials(self._settings.join_token))
         # The aggregator speaks first, as a write to a refused stream would hide the reason.
         async with asyncio.timeout(SILENCE_SECONDS):
             await call.read()

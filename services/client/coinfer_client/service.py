@@ -22,6 +22,7 @@ from coinfer.models.manifest import read_manifest
 from coinfer.rpc.declarations import check_text
 from coinfer.rpc.discovery import for_each_replica
 from coinfer.rpc.server import Server
+from coinfer.tls.identity import read_bundle
 from coinfer.v1.aggregator_pb2 import JoinRequest
 from coinfer.v1.client_pb2_grpc import add_ClientServicer_to_server
 from coinfer_client.budget import Budget
@@ -53,9 +54,21 @@ async def serve(
             name = slot_name(slot)
         elif settings.slot is not None and not settings.model:
             raise InvalidInput("--slot needs a partition; add --shards, --alpha or --partition")
-        standing = Standing(check_text("name", settings.name or name), training.recipe)
+        name = _certified_name(settings) or settings.name or name
+        standing = Standing(check_text("name", name), training.recipe)
         upkeep = Upkeep(standing, settings, training, partition, slot)
         await _run(settings, defence, standing, upkeep, stop)
+
+
+def _certified_name(settings: ClientSettings) -> str | None:
+    """A service's certificate names no client, as it serves all of a simulated network."""
+    if not settings.tls or (holder := read_bundle(settings.tls).identity).is_service:
+        return None
+    if settings.name not in (None, holder.name):
+        raise InvalidInput(
+            f"the certificate in --tls names the client {holder.name!r}; drop --name"
+        )
+    return holder.name
 
 
 def _default_name(settings: ClientSettings) -> str:
@@ -87,7 +100,7 @@ async def _run(
     host, port = _advertised(settings.advertise)
     own_port = await server.start()
     hello = JoinRequest(host=host, port=port or own_port, predict_token=predict_token)
-    joiner = Joiner(standing, hello, settings.join_token)
+    joiner = Joiner(standing, hello, settings)
     _add_gauges(metrics, standing, joiner)
     async with alongside(stop, for_each_replica(settings.aggregator, joiner.join)):
         try:

@@ -25,7 +25,7 @@ class ClientSettings(GrpcListener, JoinToken, Resources):
     model: Path | None = None
     """Serve this finished model folder, and train nothing."""
     name: str | None = None
-    """The name in the network. By default the slot's, or the host's and the folder's."""
+    """The name in the network. By default the certificate's, the slot's or the host's."""
     slot: int | None = Field(None, ge=0)
     """Which shard of the partition to take. By default the lowest free one."""
     advertise: str | None = None
