@@ -1,6 +1,6 @@
 """An audit and its report, as the auditor stores them and the gateway and the SDK give them."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -106,3 +106,15 @@ class Audit(_Record):
     """Of the strongest attack."""
     report: Report | None = None
     """Once it is done. Lists leave it out."""
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ("done", "failed")
+
+    def done(self, report: Report) -> "Audit":
+        result = {"report": report, "verdict": report.verdict, "auc": report.auc, "progress": 1.0}
+        return self.model_copy(update={"state": "done", "finished": datetime.now(UTC), **result})
+
+    def failed(self, error: str) -> "Audit":
+        result = {"state": "failed", "finished": datetime.now(UTC), "error": error}
+        return self.model_copy(update=result)

@@ -9,6 +9,7 @@ from coinfer.data.source import Dataset
 from coinfer.errors import InvalidInput
 from coinfer.learning.classifier import Classifier, one_class_warnings
 from coinfer.learning.job import Job, Trained, to_images
+from coinfer.learning.muon import fast_precision
 from coinfer.learning.networks.exits import BRANCHY, Branchy
 
 BATCH = 64
@@ -30,8 +31,7 @@ def optimiser_for(network: nn.Module) -> torch.optim.Optimizer:
 
 
 def low_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 where the processor has it, which is twice as fast; emulated, it is far slower."""
-    native = device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    native = fast_precision(device) == torch.bfloat16
     return torch.autocast(device.type, torch.bfloat16, enabled=native)
 
 

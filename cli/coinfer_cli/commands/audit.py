@@ -1,0 +1,100 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from coinfer.audits import Audit, Findings, Report
+from coinfer.errors import InvalidInput
+from coinfer.sdk.audits import Audits
+from coinfer.storage import write_file
+from coinfer_cli.remote import JsonFlag, Remote
+from coinfer_cli.terminal import print_json, print_table, printable, progress
+
+
+def command(
+    remote: Remote,
+    client: Annotated[
+        str | None, Argument(help="By default, the network's combined answer.")
+    ] = None,
+    references: Annotated[
+        int, Option(min=0, help="Also run lira and rmia, with this many reference models; try 4.")
+    ] = 0,
+    html: Annotated[Path | None, Option(help="Also write the report as a page.")] = None,
+    history: Annotated[bool, Option("--history", help="List past audits; start none.")] = False,
+    show: Annotated[
+        str | None, Option(metavar="ID", help="Give this audit's report; start none.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Measure what a client's answers give away about its training images.
+
+    The audit goes on if this command is stopped: find it with --history, and read it with --show.
+    """
+    transport = remote.transport()
+    audits = Audits(transport)
+    if history:
+        _print_history([each for each in audits.list() if client in (None, each.client)], as_json)
+        return
+    if show and (client or references):
+        raise InvalidInput("--show starts no audit; leave out the client and --references")
+    audit_id = show or audits.start(client, references).id
+    with progress("auditing") as update:
+        report = audits.wait(audit_id, update)
+    if as_json:
+        print_json(report.model_dump(mode="json"))
+    else:
+        _print_report(report)
+        print(f"\nfull report: {transport.url.rstrip('/')}/v1/audits/{audit_id}/report.html")
+    if html:
+        write_file(html, audits.page(audit_id).encode())
+
+
+def _print_history(audits: list[Audit], as_json: bool) -> None:
+    if as_json:
+        print_json({"audits": [audit.model_dump(mode="json") for audit in audits]})
+        return
+    rows = [
+        (a.id, a.client or "(network)", a.state, a.verdict or a.error or a.stage, _figure(a.auc))
+        for a in audits
+    ]
+    print_table(["audit", "client", "state", "result", "AUC"], rows)
+
+
+def _figure(auc: float | None) -> str:
+    return "" if auc is None else f"{auc:.3f}"
+
+
+def _print_attacks(findings: Findings) -> None:
+    best = findings.attacks[findings.strongest or ""]
+    rates = [f"TPR at {float(rate) * 100:g}%" for rate in best.tpr_at_fpr]
+    rows = [
+        [
+            name + " *" * result.significant,
+            _figure(result.auc),
+            "{:.2f} to {:.2f}".format(*result.auc_interval),
+            _figure(result.advantage),
+            *(f"{rate:.1%}" for rate in result.tpr_at_fpr.values()),
+            f"{result.epsilon:.2f}",
+        ]
+        for name, result in findings.attacks.items()
+    ]
+    print_table(["attack", "AUC", "95% interval", "advantage", *rates, "ε ≥"], rows)
+    print(
+        f"{findings.members} members, {findings.non_members} non-members; "
+        f"noise floor of the advantage: {best.noise_floor:.3f}; * beyond chance\n"
+    )
+
+
+def _print_report(report: Report) -> None:
+    print(f"{printable(report.client or 'the network')}: {report.verdict}\n{report.summary}\n")
+    if report.attacks:
+        _print_attacks(report)
+    if network := report.network:
+        auc = f" (AUC {_figure(network.auc)})" if network.attacks else ""
+        print(f"the network's combined answer: {network.verdict}{auc}")
+    if exposure := report.class_exposure:
+        print(f"which classes it holds: AUC {_figure(exposure.auc)}")
+    for note in report.notes:
+        print(f"not measured: {printable(note)}")
+    for advice in report.advice:
+        print(f"next: {advice}")

@@ -1,0 +1,1 @@
+"""The experiment `early-exit`: do early exits leak less at equal accuracy?"""

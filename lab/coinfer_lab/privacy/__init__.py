@@ -1,0 +1,1 @@
+"""The experiment `privacy`: accuracy against leakage, for recipes and defences."""

@@ -1,0 +1,121 @@
+"""One recipe's network under each defence: its accuracy, and what the auditor finds in it."""
+
+import statistics
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from coinfer.answers import Answer
+from coinfer.arrays import Mask
+from coinfer.audits import Findings
+from coinfer.data.source import Dataset
+from coinfer.models.defences import Defence, defend
+from coinfer_aggregator.rules import RULES
+from coinfer_aggregator.rules.familiarity import familiarity
+from coinfer_aggregator.rules.votes import Roster, Voter, Votes
+from coinfer_auditor.attacks.observed import Observed, References
+from coinfer_auditor.owners import Owner
+from coinfer_auditor.settings import AuditorSettings
+from coinfer_auditor.verdicts import LEAST_TO_ATTACK, judge
+from coinfer_lab.cells import Result
+from coinfer_lab.pool import Progress
+from coinfer_lab.simulation import Simulation, accuracy, cached_answer, targets_in
+
+_AUDITOR = AuditorSettings()
+_REFERENCES = 2
+
+
+@dataclass(frozen=True)
+class _Sample:
+    images: Dataset
+    is_member: Mask
+
+
+def _sample(owner: Owner, most: int) -> _Sample:
+    images = owner.load(owner.choose(owner.indices, most))
+    return _Sample(images, owner.is_member(images.indices))
+
+
+def _pooled(owners: Sequence[Owner]) -> _Sample:
+    """What an audit of the whole network judges."""
+    parts = [_sample(owner, _AUDITOR.audit_images // len(owners)) for owner in owners]
+    images = owners[0].load(np.concatenate([part.images.indices for part in parts]))
+    members = np.concatenate([part.images.indices[part.is_member] for part in parts])
+    return _Sample(images, np.isin(images.indices, members))
+
+
+def _references(owner: Owner, sample: _Sample) -> References:
+    from coinfer_auditor.references import train_references
+
+    pool = owner.load(owner.indices)
+    with tempfile.TemporaryDirectory() as scratch:
+        return train_references(
+            owner.manifest, pool, sample.images, _REFERENCES, Path(scratch), lambda done: None
+        )
+
+
+def _means(findings: Sequence[Findings]) -> Result:
+    """Each attack's mean figures over clients, and how many of the clients leak."""
+    attacked = [each.attacks for each in findings if each.attacks]
+    attacks = {}
+    for name in attacked[0] if attacked else ():
+        rates = [each[name].tpr_at_fpr.get("0.01") for each in attacked]
+        shown = [rate for rate in rates if rate is not None]
+        attacks[name] = {
+            "auc": round(statistics.mean(each[name].auc for each in attacked), 4),
+            "tpr_at_1_percent": round(statistics.mean(shown), 4) if shown else None,
+        }
+    verdicts = [each.verdict for each in findings]
+    members = sum(each.members for each in findings)
+    return {"verdicts": verdicts, "members": members, "attacks": attacks}
+
+
+def score(
+    simulation: Simulation,
+    defences: Mapping[str, Defence],
+    with_references: int,
+    progress: Progress,
+) -> Result:
+    """`with_references` clients, from the first, are also attacked by lira and rmia."""
+    folders = [simulation.model(slot) for slot in simulation.slots]
+    manifests = simulation.manifests()
+    owners = [Owner(f.name, m, simulation.source) for f, m in zip(folders, manifests, strict=True)]
+    roster = Roster([Voter(o.name, o.manifest.labels, o.manifest.counts) for o in owners])
+
+    def answer(folder: Path, images: Dataset, defence: Defence) -> Answer:
+        return defend(cached_answer(folder, images.pixels, simulation.state), defence)
+
+    def votes(images: Dataset, defence: Defence) -> Votes:
+        return roster.votes([answer(folder, images, defence) for folder in folders])
+
+    direct: dict[str, list[Findings]] = {name: [] for name in defences}
+    calibrated: dict[str, list[Findings]] = {name: [] for name in defences}
+    for number, (folder, owner) in enumerate(zip(folders, owners, strict=True)):
+        sample = _sample(owner, _AUDITOR.audit_images)
+        images = sample.images
+        if len(images) < 2 * LEAST_TO_ATTACK:
+            continue
+        references = _references(owner, sample) if number < with_references else None
+        for name, defence in defences.items():
+            observed = Observed(answer(folder, images, defence), images.targets, sample.is_member)
+            direct[name].append(judge(observed, images.labels, _AUDITOR.level))
+            if references:
+                observed = replace(observed, references=references)
+                calibrated[name].append(judge(observed, images.labels, _AUDITOR.level))
+        progress((number + 1) / (len(owners) + 1))
+
+    test, pooled, results = simulation.test(), _pooled(owners), {}
+    for name, defence in defences.items():
+        on_test, on_pooled = votes(test, defence), votes(pooled.images, defence)
+        combined = Answer(RULES["auto"](on_pooled).probabilities, familiarity(on_pooled))
+        observed = Observed(combined, targets_in(on_pooled, pooled.images), pooled.is_member)
+        results[name] = {
+            "accuracy": round(accuracy(RULES["auto"](on_test), on_test, test), 4),
+            "clients": _means(direct[name]),
+            "with_references": _means(calibrated[name]),
+            "network": _means([judge(observed, on_pooled.labels, _AUDITOR.level)]),
+        }
+    return results

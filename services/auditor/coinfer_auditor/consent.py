@@ -1,0 +1,66 @@
+"""Whose models the auditor may attack, and the data that their owners gave for it."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from coinfer.data.catalog import DEFAULT_STATE, open_source
+from coinfer.data.source import Source
+from coinfer.errors import BadFormat, Forbidden, InvalidInput
+from coinfer.models.manifest import MANIFEST, Manifest, read_manifest
+from coinfer_auditor.settings import AuditorSettings
+
+
+def check_folders(settings: AuditorSettings) -> None:
+    """A mistyped path should stop the auditor now, and not show later as a lack of consent."""
+    for folder in settings.model or ():
+        if (folder / MANIFEST).exists() or not folder.is_dir():
+            read_manifest(folder)
+    if settings.model and not settings.data:
+        raise InvalidInput("--model needs the data that it was trained on; give --data")
+    for spec in settings.data or ():
+        open_source(spec, settings.state or DEFAULT_STATE)
+
+
+def _folders(settings: AuditorSettings) -> Iterator[Path]:
+    for root in [*(settings.model or ()), *([settings.state / "models"] if settings.state else ())]:
+        for path in [*root.glob(MANIFEST), *sorted(root.glob(f"*/{MANIFEST}"))]:
+            yield path.parent
+
+
+def consenting(settings: AuditorSettings) -> dict[str, Path]:
+    """The model folders that owners gave, by model id. Read anew, as clients keep training."""
+    folders = {}
+    for folder in _folders(settings):
+        # No client can be serving a damaged folder, so it has nobody to consent for.
+        with contextlib.suppress(BadFormat, InvalidInput):
+            folders[read_manifest(folder).model_id] = folder
+    return folders
+
+
+def no_consent(client: str | None) -> Forbidden:
+    who = "no ready client has" if client is None else f"the owner of {client!r} has not"
+    return Forbidden(
+        f"{who} consented to an audit of the model being served; "
+        "give the auditor its --model and --data folders, or its --state"
+    )
+
+
+def data_of(client: str, manifest: Manifest, settings: AuditorSettings) -> Source:
+    """The data on which the manifest's lists of members and non-members are still true."""
+    if not (manifest.fingerprint and manifest.trained_on):
+        raise InvalidInput(
+            f"the manifest of {client!r} does not say which images it was trained on; "
+            "only a model that coinfer trained can be audited"
+        )
+    # A manifest's own path is followed only under the consent that covers a whole state folder.
+    specs = [*(settings.data or ()), *([manifest.data] if settings.state else ())]
+    for spec in specs:
+        with contextlib.suppress(InvalidInput):
+            source = open_source(spec, settings.state or DEFAULT_STATE)
+            if source.fingerprint() == manifest.fingerprint:
+                return source
+    raise InvalidInput(
+        f"the data of {client!r} is missing or no longer matches its manifest; give the auditor "
+        "the --data that the model was trained on, or let the client train again"
+    )

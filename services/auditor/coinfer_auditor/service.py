@@ -1,0 +1,42 @@
+"""The auditor from start to stop."""
+
+import asyncio
+
+from coinfer.lifecycle import alongside
+from coinfer.metrics import Metrics
+from coinfer.rpc.channels import HEARTBEAT_SECONDS
+from coinfer.rpc.server import Server
+from coinfer.v1.auditor_pb2_grpc import add_AuditorServicer_to_server
+from coinfer_auditor.consent import check_folders
+from coinfer_auditor.desk import Desk
+from coinfer_auditor.gauges import Gauges
+from coinfer_auditor.schedule import Schedule
+from coinfer_auditor.servicer import Auditor
+from coinfer_auditor.settings import AuditorSettings
+from coinfer_auditor.store import Store
+from coinfer_auditor.watching import Watcher
+
+_UPKEEP_SECONDS = 0.5
+
+
+async def serve(settings: AuditorSettings, stop: asyncio.Event) -> None:
+    settings.refuse_unguarded(service_token=settings.service_token)
+    check_folders(settings)
+    store, watcher = Store(settings.reports_folder, settings.keep_audits), Watcher(settings)
+    desk, metrics = Desk(settings, watcher, store), Metrics("auditor")
+    metrics.registry.register(Gauges(store, watcher))
+    guards = {"*": ("--service-token", settings.service_token)}
+    server = Server("coinfer.v1.Auditor", settings, metrics, guards)
+    add_AuditorServicer_to_server(Auditor(desk, store, metrics), server.grpc)
+    await server.start()
+    schedule = Schedule(settings, watcher, desk, store)
+    jobs = watcher.follow(), desk.work(), schedule.keep(), _upkeep(watcher, server)
+    async with alongside(stop, *jobs):
+        await stop.wait()
+    await server.stop(HEARTBEAT_SECONDS)
+
+
+async def _upkeep(watcher: Watcher, server: Server) -> None:
+    while True:
+        await server.set_ready(bool(watcher.networks))
+        await asyncio.sleep(_UPKEEP_SECONDS)

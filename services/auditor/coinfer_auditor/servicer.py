@@ -1,0 +1,44 @@
+"""The auditor's gRPC calls."""
+
+from coinfer.audits import Audit
+from coinfer.errors import NotFound
+from coinfer.metrics import Metrics
+from coinfer.rpc.status import unary
+from coinfer.v1 import auditor_pb2 as pb
+from coinfer.v1.auditor_pb2_grpc import AuditorServicer
+from coinfer_auditor.desk import Desk
+from coinfer_auditor.page import render
+from coinfer_auditor.store import Store
+
+
+def _packed(audit: Audit) -> pb.Audit:
+    return pb.Audit(id=audit.id, json=audit.model_dump_json())
+
+
+class Auditor(AuditorServicer):
+    def __init__(self, desk: Desk, store: Store, metrics: Metrics) -> None:
+        self.metrics = metrics
+        self._desk = desk
+        self._store = store
+
+    @unary
+    async def StartAudit(self, request: pb.StartAuditRequest) -> pb.StartAuditResponse:
+        client = request.client if request.HasField("client") else None
+        audit = await self._desk.start(client, request.references)
+        return pb.StartAuditResponse(audit=_packed(audit))
+
+    @unary
+    async def GetAudit(self, request: pb.GetAuditRequest) -> pb.GetAuditResponse:
+        return pb.GetAuditResponse(audit=_packed(self._store.get(request.id)))
+
+    @unary
+    async def ListAudits(self, request: pb.ListAuditsRequest) -> pb.ListAuditsResponse:
+        return pb.ListAuditsResponse(audits=map(_packed, reversed(self._store.audits.values())))
+
+    @unary
+    async def RenderReport(self, request: pb.RenderReportRequest) -> pb.RenderReportResponse:
+        audit = self._store.get(request.id)
+        if audit.report is None:
+            cause = f"it failed: {audit.error}" if audit.error else "ask again once it is done"
+            raise NotFound(f"the audit {audit.id} has no report; {cause}")
+        return pb.RenderReportResponse(html=render(audit, audit.report))

@@ -1,0 +1,61 @@
+"""The auditor's picture of the network, from every aggregator's `Watch`."""
+
+import asyncio
+import logging
+
+import grpc
+
+from coinfer.errors import Unavailable
+from coinfer.rpc.channels import SILENCE_SECONDS, credentials, open_channel
+from coinfer.rpc.discovery import for_each_replica
+from coinfer.rpc.status import from_rpc
+from coinfer.v1.aggregator_pb2 import Network, WatchRequest, WatchResponse
+from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
+from coinfer.v1.common_pb2 import STATE_READY, ModelInfo
+from coinfer_auditor.settings import AuditorSettings
+
+log = logging.getLogger(__name__)
+
+
+def ready_models(network: Network) -> dict[str, ModelInfo]:
+    return {each.name: each.model for each in network.clients if each.state == STATE_READY}
+
+
+class Watcher:
+    def __init__(self, settings: AuditorSettings) -> None:
+        self.networks: dict[str, Network] = {}
+        """By the address of the aggregator that describes it."""
+        self._settings = settings
+        self._trouble = (
+            f"the auditor reaches no aggregator at {settings.aggregator}; check its --aggregator"
+        )
+
+    async def follow(self) -> None:
+        await for_each_replica(self._settings.aggregator, self._watch)
+
+    def best(self) -> tuple[str, Network]:
+        """The aggregator with the most ready clients, and its network."""
+        if not self.networks:
+            raise Unavailable(self._trouble)
+        return max(self.networks.items(), key=lambda item: len(ready_models(item[1])))
+
+    async def _watch(self, address: str) -> None:
+        metadata = credentials(self._settings.service_token)
+        async with open_channel(address) as channel:
+            stream = AggregatorStub(channel).Watch(WatchRequest(), metadata=metadata)
+            try:
+                while True:
+                    message = await asyncio.wait_for(stream.read(), SILENCE_SECONDS)
+                    if not isinstance(message, WatchResponse):
+                        return
+                    if message.HasField("network"):
+                        self.networks[address] = message.network
+            except grpc.aio.AioRpcError as error:
+                trouble = f"the auditor has no aggregator: {from_rpc(error, address)}"
+                if trouble != self._trouble:
+                    log.warning("%s", trouble)
+                self._trouble = trouble
+            except TimeoutError:
+                log.warning("the aggregator at %s is silent", address)
+            finally:
+                self.networks.pop(address, None)
