@@ -4,24 +4,42 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from coinfer.arrays import Pixels
+from coinfer.data.tones import to_srgb
 from coinfer.errors import BadImage, TooLarge
 
 MAX_PIXELS = 120_000_000
-_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
+_PLUGINS = ("Png", "Jpeg", "WebP", "Gif", "Bmp", "Tiff", "Avif")
+_FORMATS = (*map(str.upper, _PLUGINS), "HEIF")
 _FORMAT_HINT = "use a JPEG, PNG, WebP, GIF, BMP, TIFF, HEIC or AVIF file"
+
+_MARGIN = 4
+"""Shortcuts shrink a picture to no less than this many times its final size."""
+_ORIENTATION = 0x0112
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @cache
 def _prepare_pillow() -> None:
     import pillow_heif
 
-    pillow_heif.register_heif_opener()
+    for plugin in _PLUGINS:
+        import_module(f"PIL.{plugin}ImagePlugin")
+    pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
     # `open_image` holds the limit. Pillow's own guard would warn below it.
     Image.MAX_IMAGE_PIXELS = None
 
@@ -41,16 +59,14 @@ def decoding() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise BadImage(f"the image is damaged ({error}); save or send it again") from error
-
-
-def upright_rgb(image: Image.Image) -> Image.Image:
-    ImageOps.exif_transpose(image, in_place=True)
-    return _to_rgb(image)
+        cause = " ".join(str(error).split())[:100]
+        raise BadImage(f"the image is damaged ({cause}); save or send it again") from error
 
 
 def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
     """Read only the header, and refuse what is no image or too large."""
+    if not data:
+        raise BadImage("the file is empty; save or send it again")
     image = identify(io.BytesIO(data))
     if image.width * image.height > max_pixels:
         raise TooLarge(
@@ -60,14 +76,20 @@ def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
     return image
 
 
+def upright_rgb(image: Image.Image) -> Image.Image:
+    """The picture as a viewer shows it on a white page. Of an animation, the first frame."""
+    # Some formats turn themselves as they load, and drop the tag then.
+    image.load()
+    turn = _turn_of(image)
+    rgb = to_srgb(image)
+    return rgb if turn is None else rgb.transpose(turn)
+
+
 def to_pixels(image: Image.Image, size: int) -> Pixels:
     """Upright RGB bytes, [size, size, 3]. The whole picture is kept, squeezed to a square."""
-    try:
-        image.draft(None, (4 * size, 4 * size))
-        ImageOps.exif_transpose(image, in_place=True)
-        return np.asarray(_resized(_to_rgb(image), size))
-    except Exception as error:
-        raise BadImage(f"the image is damaged ({error}); save or send it again") from error
+    with decoding():
+        image.draft(None, (_MARGIN * size, _MARGIN * size))
+        return np.asarray(_resized(upright_rgb(image), size))
 
 
 def decode(data: bytes, size: int, max_pixels: int = MAX_PIXELS) -> Pixels:
@@ -76,10 +98,11 @@ def decode(data: bytes, size: int, max_pixels: int = MAX_PIXELS) -> Pixels:
 
 
 def resize(pixels: Pixels, size: int) -> Pixels:
-    """[images, height, width, 3] to [images, size, size, 3], as `decode` would scale them."""
-    if pixels.shape[1:3] == (size, size):
+    """[images, height, width, 1, 3 or 4] to [images, size, size, 3], as `decode` would."""
+    if pixels.shape[1:] == (size, size, 3):
         return pixels
-    return np.stack([np.asarray(_resized(Image.fromarray(image), size)) for image in pixels])
+    pictures = map(Image.fromarray, pixels[..., 0] if pixels.shape[3] == 1 else pixels)
+    return np.stack([np.asarray(_resized(to_srgb(picture), size)) for picture in pictures])
 
 
 def encode_png(pixels: Pixels) -> bytes:
@@ -89,17 +112,14 @@ def encode_png(pixels: Pixels) -> bytes:
     return buffer.getvalue()
 
 
+def _turn_of(image: Image.Image) -> Image.Transpose | None:
+    try:
+        return _TURNS.get(image.getexif().get(_ORIENTATION, 1))
+    except Exception:  # Editors often leave broken EXIF on a sound picture.
+        return None
+
+
 def _resized(image: Image.Image, size: int) -> Image.Image:
     if image.size == (size, size):
         return image
-    return image.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=4.0)
-
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):
-        # Converting 16-bit grey would clip everything above 255 to white.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+    return image.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=_MARGIN)

@@ -63,9 +63,11 @@ def _from_picture(picture: "Image.Image") -> bytes:
 
     buffer = io.BytesIO()
     with decoding():
-        picture = upright_rgb(picture.copy() if picture.getexif() else picture)
+        picture = upright_rgb(picture)
         factor = math.ceil(math.sqrt(picture.width * picture.height / _MOST_PIXELS))
-        picture.reduce(factor).save(buffer, "PNG", compress_level=1, icc_profile=None)
+        picture = picture.reduce(factor)
+        picture.info = {}
+        picture.save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
 
 

@@ -1,5 +1,121 @@
-"""The Open Inference Protocol."""
+"""The Open Inference Protocol, in which the whole network is one model."""
 
-from fastapi import APIRouter
+import asyncio
+from typing import Any
 
-router = APIRouter(tags=["oip"])
+from fastapi import APIRouter, Request, Response
+
+import coinfer
+from coinfer.data.images import resize
+from coinfer.errors import NotFound, Unavailable
+from coinfer_gateway.gateway import gateway_of
+from coinfer_gateway.oip.replies import MODEL, OUTPUTS, VERSION, reply, wanted_outputs
+from coinfer_gateway.oip.requests import Inference, read_inference
+from coinfer_gateway.responses import Json
+from coinfer_gateway.routes.health import readyz
+
+router = APIRouter(tags=["Open Inference Protocol"])
+
+_INPUTS = {"image": ("BYTES", [-1]), "pixels": ("UINT8", [-1, -1, -1, 3])}
+_INLINE_BYTES = 65_536
+"""A smaller body is read in less time than it takes to hand it to a thread."""
+_EXAMPLE = Inference.model_validate(
+    {"inputs": [{"name": "pixels", "datatype": "UINT8", "shape": [1, 1, 1, 3], "data": [9, 9, 9]}]}
+).model_dump(exclude_none=True)
+
+
+def _check_model(request: Request, model: str) -> None:
+    if (model, request.path_params.get("version", VERSION)) != (MODEL, VERSION):
+        raise NotFound(f"there is no such model; ask for `{MODEL}`, whose version is {VERSION}")
+
+
+async def _readiness(request: Request, content: dict[str, Any]) -> Json:
+    try:
+        await readyz(request)
+    except Unavailable as error:
+        return Json(content | {"ready": False, "error": str(error)}, error.status)
+    return Json(content | {"ready": True})
+
+
+@router.get("/v2")
+async def server_metadata() -> dict[str, Any]:
+    extensions = ["binary_tensor_data", "classification", "model_configuration", "parameters"]
+    return {"name": "coinfer", "version": coinfer.__version__, "extensions": extensions}
+
+
+@router.get("/v2/health/live")
+async def server_live() -> dict[str, bool]:
+    return {"live": True}
+
+
+@router.get("/v2/health/ready")
+async def server_ready(request: Request) -> Json:
+    """A quorum of clients is ready."""
+    return await _readiness(request, {"live": True})
+
+
+@router.get("/v2/models")
+async def list_models() -> dict[str, list[str]]:
+    return {"models": [MODEL]}
+
+
+@router.get("/v2/models/{model}/ready")
+@router.get("/v2/models/{model}/versions/{version}/ready", include_in_schema=False)
+async def model_ready(request: Request, model: str) -> Json:
+    _check_model(request, model)
+    return await _readiness(request, {"name": MODEL})
+
+
+def _tensors(table: dict[str, Any]) -> list[dict[str, Any]]:
+    return [{"name": name, "datatype": row[0], "shape": row[1]} for name, row in table.items()]
+
+
+@router.get("/v2/models/{model}")
+@router.get("/v2/models/{model}/versions/{version}", include_in_schema=False)
+async def model_metadata(request: Request, model: str) -> dict[str, Any]:
+    """The one model is `coinfer`. A request gives one of its two inputs."""
+    _check_model(request, model)
+    tensors = {"inputs": _tensors(_INPUTS), "outputs": _tensors(OUTPUTS)}
+    return {"name": MODEL, "versions": [VERSION], "platform": "coinfer", **tensors}
+
+
+@router.get("/v2/models/{model}/config")
+@router.get("/v2/models/{model}/versions/{version}/config", include_in_schema=False)
+async def model_config(request: Request, model: str) -> dict[str, Any]:
+    """The metadata again, in the form that Triton's tools read."""
+    _check_model(request, model)
+
+    def described(table: dict[str, Any], **more: bool) -> list[dict[str, Any]]:
+        return [
+            {"name": name, "data_type": f"TYPE_{kind.replace('BYTES', 'STRING')}", "dims": shape}
+            | more
+            for name, (kind, shape, *_) in table.items()
+        ]
+
+    tensors = {"input": described(_INPUTS, optional=True), "output": described(OUTPUTS)}
+    return {"name": MODEL, "platform": "coinfer", "max_batch_size": 0, **tensors}
+
+
+@router.post(
+    "/v2/models/{model}/infer",
+    openapi_extra={"requestBody": {"content": {"application/json": {"example": _EXAMPLE}}}},
+)
+@router.post("/v2/models/{model}/versions/{version}/infer", include_in_schema=False)
+async def infer(request: Request, model: str) -> Response:
+    """The collaborative prediction. The request's parameter `rule` chooses the rule."""
+    _check_model(request, model)
+    gateway = gateway_of(request)
+    arguments = await request.body(), request.headers, gateway.settings
+    if len(arguments[0]) <= _INLINE_BYTES and "content-encoding" not in request.headers:
+        inference, images = read_inference(*arguments)
+    else:
+        inference, images = await asyncio.to_thread(read_inference, *arguments)
+    outputs, rule = wanted_outputs(inference), inference.options.rule
+    with gateway.admitted(len(images)):
+        size = gateway.input_size(rule)
+        if isinstance(images, list):
+            images = await gateway.decoder.decode(images, size)
+        elif images.shape[1:] != (size, size, 3):
+            images = await asyncio.to_thread(resize, images, size)
+        outcome = await gateway.batcher.ask(images, rule)
+    return reply(inference, outputs, outcome)

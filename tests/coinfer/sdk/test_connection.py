@@ -94,7 +94,11 @@ def test_options_and_votes(connection):
 
 
 def test_clients_and_rules(connection):
-    assert {c.name: c.input_size for c in connection.clients()} == dict(north=32, south=16, west=48)
+    assert {c.name: c.input_size for c in connection.clients()} == {
+        "north": 32,
+        "south": 16,
+        "west": 48,
+    }
     rules = {rule.name: rule for rule in connection.rules()}
     assert [name for name, rule in rules.items() if rule.default] == ["auto"]
     assert not rules["learned"].available
