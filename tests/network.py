@@ -5,7 +5,9 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -175,3 +177,21 @@ class Network:
     def predict(self, *images, **parameters):
         files = [("image", (f"{row}.png", image)) for row, image in enumerate(images)]
         return self.http.post("/v1/predict", files=files, params=parameters)
+
+    @contextlib.contextmanager
+    def under_load(self, image, callers=4):
+        """Callers that ask again and again during the block. Yields the list of their replies."""
+        replies, done = [], threading.Event()
+
+        def call():
+            while not done.wait(0.02):
+                replies.append(self.predict(image))
+
+        with ThreadPoolExecutor(callers) as pool:
+            futures = [pool.submit(call) for _ in range(callers)]
+            try:
+                yield replies
+            finally:
+                done.set()
+        for future in futures:
+            future.result()

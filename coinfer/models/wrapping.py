@@ -59,8 +59,8 @@ def wrap(
             scores = open_session(graph).run(None, {"pixels": probe})[0]
         except Exception as error:  # ONNX Runtime's errors share no base class.
             raise InvalidInput(
-                f"{classifier} does not run on 3 images of {layout.size} pixels ({str(error)[:200]}); "
-                "export it with a dynamic batch axis"
+                f"{classifier} does not run on 3 images of {layout.size} pixels "
+                f"({str(error)[:200]}); export it with a dynamic batch axis"
             ) from error
         if np.shape(scores) != (len(probe), len(labels)):
             raise InvalidInput(
@@ -146,7 +146,7 @@ def _add_head(graph: onnx.GraphProto, layout: _Layout, scaling: Scaling) -> None
     ]
     graph.ClearField("node")
     graph.node.extend(nodes)
-    shape = ["images", layout.size, layout.size, 3]
+    shape = ("images", layout.size, layout.size, 3)
     own.CopyFrom(helper.make_tensor_value_info("pixels", TensorProto.UINT8, shape))
     graph.output[0].type.tensor_type.ClearField("shape")
 
@@ -171,5 +171,5 @@ def _add_tail(graph: onnx.GraphProto, classes: int, are_probabilities: bool) -> 
             helper.make_node("Exp", ["sum"], ["confidence"]),
         ]
     )
-    for name, shape in [("probabilities", ["images", classes]), ("confidence", ["images"])]:
+    for name, shape in [("probabilities", (None, classes)), ("confidence", (None,))]:
         graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))

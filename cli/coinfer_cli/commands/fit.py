@@ -61,9 +61,10 @@ def command(
         )
         return
     print(
-        f"Installed the rule `learned` for {len(examples.voters)} clients. On a fifth of the images, "
-        f"set aside, it scored {fitting.accuracy:.1%} against {fitting.rival_accuracy:.1%} without "
-        f"it, so `auto` {'uses it' if fitting.is_best else 'passes it over'}."
+        f"Installed the rule `learned` for {len(examples.voters)} clients. "
+        f"On a fifth of the images, set aside, it scored {fitting.accuracy:.1%} against "
+        f"{fitting.rival_accuracy:.1%} without it, "
+        f"so `auto` {'uses it' if fitting.is_best else 'passes it over'}."
     )
 
 

@@ -18,9 +18,7 @@ def command(
     ],
     labels: Annotated[
         str,
-        typer.Option(
-            help="In the order of its outputs: `cat,dog`, or a text file with one a line, or a JSON list."
-        ),
+        typer.Option(help="In output order: `cat,dog`, or a file of one a line or of a JSON list."),
     ],
     out: Annotated[Path, typer.Option(help="The model folder to make.")],
     counts: Annotated[

@@ -1,0 +1,48 @@
+import json
+import shutil
+
+from tests.colours import colour_folder, colour_model, png
+from tests.network import refusal, run, wait_for
+
+
+def test_a_learned_rule_is_installed_goes_stale_and_is_refitted_without_images(network):
+    names = ["red", "green", "blue"]
+    data = colour_folder(network.folder / "data", names, 12)
+    aggregator = network.aggregator()
+    network.gateway("--allow-votes", "--allow-rules")
+    network.serve(colour_model(network.folder / "a", ["red", "green"], evidence=False))
+    network.serve(colour_model(network.folder / "b", ["blue", "green"], evidence=False))
+    third = colour_model(network.folder / "c", ["red", "blue"], evidence=False)
+    leaver = network.serve(third)
+    network.wait_until_ready(3)
+
+    def fit(*flags):
+        return run("fit", "--url", network.url, "--json", *flags, cwd=network.folder)
+
+    def used(rule):
+        reply = network.predict(*map(png, names), rule=rule).json()
+        if "error" in reply:
+            return reply["error"]
+        assert [prediction["label"] for prediction in reply["predictions"]] == names
+        return reply["rule"]
+
+    assert json.loads(fit("--data", data).stdout)["clients"] == ["a", "b", "c"]
+    assert used("learned") == used("auto") == "learned"
+
+    leaver.stop()
+    network.wait_until_ready(2)
+    assert "stale: c is missing" in used("learned")
+    assert "learned" not in used("auto")
+    shutil.rmtree(data)
+    assert json.loads(fit().stdout)["clients"] == ["a", "b"]
+
+    aggregator.stop()
+    wait_for(lambda: not network.ready())
+    network.aggregator()
+    network.wait_until_ready(2)
+    assert used("learned") == "learned"
+
+    network.serve(third)
+    network.wait_until_ready(3)
+    assert "stale: c is new" in used("learned")
+    assert "pass --data" in refusal(fit())
