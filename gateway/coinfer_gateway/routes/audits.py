@@ -53,7 +53,7 @@ async def _ask(
         raise Unavailable("this gateway knows no auditor; start one, and give it as --auditor")
     options = {"timeout": _PATIENCE_SECONDS, "metadata": credentials(settings.service_token)}
     # Audits are rare, so each call has a channel of its own and never waits out a back-off.
-    async with open_channel(settings.auditor) as channel:
+    async with open_channel(settings.auditor, settings.tls) as channel:
         try:
             return await call(AuditorStub(channel), options)
         except grpc.aio.AioRpcError as error:

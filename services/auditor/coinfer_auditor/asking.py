@@ -53,7 +53,8 @@ def _in_order(answers: list[Answer], rows: list[Integers]) -> Answer:
 
 class Asker:
     def __init__(self, aggregator: str, settings: AuditorSettings) -> None:
-        self._stub = AggregatorStub(open_channel(aggregator))
+        self._stub = AggregatorStub(open_channel(aggregator, settings.tls))
+        self._tls = settings.tls
         self._peer = f"the aggregator at {aggregator}"
         self._metadata = credentials(settings.service_token)
 
@@ -64,7 +65,7 @@ class Asker:
         place = await self._locate(name, manifest.model_id)
         metadata = credentials(SecretStr(place.predict_token))
         answers, asked, seconds = [], [], np.empty(len(pixels))
-        async with open_channel(place.address) as channel:
+        async with open_channel(place.address, self._tls, name) as channel:
             predict = ClientStub(channel).Predict
             for rows in _batches(len(pixels), 1 if timed else _BATCH, progress):
                 request = PredictRequest(pixels=pack(pixels[rows]), model_id=manifest.model_id)

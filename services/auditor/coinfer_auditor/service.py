@@ -6,6 +6,7 @@ from coinfer.lifecycle import alongside
 from coinfer.metrics import Metrics
 from coinfer.rpc.channels import HEARTBEAT_SECONDS
 from coinfer.rpc.server import Server
+from coinfer.tls.identity import require_service
 from coinfer.v1.auditor_pb2_grpc import add_AuditorServicer_to_server
 from coinfer_auditor.consent import check_folders
 from coinfer_auditor.desk import Desk
@@ -21,6 +22,7 @@ _UPKEEP_SECONDS = 0.5
 
 async def serve(settings: AuditorSettings, stop: asyncio.Event) -> None:
     settings.refuse_unguarded(service_token=settings.service_token)
+    require_service(settings.tls)
     check_folders(settings)
     store, watcher = Store(settings.reports_folder, settings.keep_audits), Watcher(settings)
     desk, metrics = Desk(settings, watcher, store), Metrics("auditor")

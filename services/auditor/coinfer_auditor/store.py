@@ -20,7 +20,7 @@ def _read(path: Path) -> Audit:
         version = content.get("format_version") if isinstance(content, dict) else None
         check_version(f"the audit {path}", version, FORMAT_VERSION)
         return Audit.model_validate(content)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise BadFormat(f"the audit {path} is damaged; restore or remove it") from error
 
 

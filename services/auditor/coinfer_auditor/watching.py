@@ -41,7 +41,7 @@ class Watcher:
 
     async def _watch(self, address: str) -> None:
         metadata = credentials(self._settings.service_token)
-        async with open_channel(address) as channel:
+        async with open_channel(address, self._settings.tls) as channel:
             stream = AggregatorStub(channel).Watch(WatchRequest(), metadata=metadata)
             try:
                 while True:
