@@ -4,8 +4,9 @@ from pathlib import Path
 
 from coinfer.data.cifar10 import Cifar10
 from coinfer.data.digits import Digits
-from coinfer.data.folders import ClassFolders, visible_files
-from coinfer.data.parquet import ParquetFiles
+from coinfer.data.files import is_image, visible_files
+from coinfer.data.folders import ClassFolders
+from coinfer.data.parquet import ParquetFiles, holds_images
 from coinfer.data.source import Source
 from coinfer.errors import InvalidInput
 
@@ -22,9 +23,13 @@ def open_source(spec: str, state: Path = DEFAULT_STATE) -> Source:
     folder = Path(spec).expanduser().resolve()
     if not spec or not folder.is_dir():
         raise InvalidInput(f"there is no data folder {spec!r}; {_EXPECTED}")
-    parquet = [path for path in visible_files(folder) if path.suffix.lower() == ".parquet"]
-    source = ParquetFiles(folder, parquet) if parquet else ClassFolders(folder)
-    if not parquet and not source.labels:
+    files = visible_files(folder)
+    parquet = [path for path in files if path.suffix.lower() == ".parquet"]
+    # A table of metadata may lie beside class folders, and a cover picture beside Parquet files.
+    if parquet and (not any(map(is_image, files)) or any(map(holds_images, parquet))):
+        return ParquetFiles(folder, parquet)
+    source = ClassFolders(folder)
+    if not source.labels:
         raise InvalidInput(
             f"the data folder {spec!r} has no images in class folders; "
             "put them in one folder for each class, such as cat/1.jpg"

@@ -1,14 +1,11 @@
 """Finding and reading image files as people keep them. Needs neither NumPy nor Pillow to import."""
 
-import logging
 import os
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from coinfer.errors import BadImage
-
-log = logging.getLogger(__name__)
+from coinfer.errors import BadImage, InvalidInput
 
 _LITTER = {
     "__macosx",
@@ -21,6 +18,10 @@ _LITTER = {
     "@eadir",
     "lost+found",
 }
+_IMAGE_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp"),
+    *(".tif", ".tiff", ".heic", ".heif", ".avif"),
+}
 _PEEK_PAST_BYTES = 8_000_000
 
 
@@ -30,12 +31,8 @@ def _is_litter(name: str) -> bool:
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     """In the order of the composed names, so that a copy made on macOS lists like its original."""
-    try:
-        with os.scandir(folder) as found:
-            entries = [entry for entry in found if not _is_litter(entry.name)]
-    except OSError as error:
-        log.warning("skipped the folder %r: %s", str(folder), error.strerror)
-        return []
+    with os.scandir(folder) as found:
+        entries = [entry for entry in found if not _is_litter(entry.name)]
     return sorted(entries, key=lambda e: (unicodedata.normalize("NFC", e.name), e.name))
 
 
@@ -52,22 +49,53 @@ def _leads_back(entry: os.DirEntry[str]) -> bool:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [Path(e) for e in _entries(folder) if _is_folder(e) and not _leads_back(e)]
+    try:
+        return [Path(e) for e in _entries(folder) if _is_folder(e) and not _leads_back(e)]
+    except OSError as error:
+        raise InvalidInput(
+            f"the folder {str(folder)!r} cannot be read ({error.strerror}); check its permissions"
+        ) from error
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    for entry in _entries(folder):
+def walk(folder: Path) -> Iterator[Path]:
+    """`visible_files`, one at a time."""
+    try:
+        entries = _entries(folder)
+    except OSError:
+        entries = []
+        yield folder
+    for entry in entries:
         if _is_folder(entry):
             if not _leads_back(entry):
-                yield from _walk(Path(entry))
-        # A broken link is listed, so that whoever reads it reports it.
-        elif entry.is_symlink() or entry.is_file():
+                yield from walk(Path(entry))
+        elif os.path.isfile(entry) or not os.path.exists(entry):  # noqa: PTH110, PTH113
             yield Path(entry)
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """Every file below a folder, in a fixed order, less what file managers leave behind."""
-    return list(_walk(folder))
+    """Every file below a folder, in a fixed order, less what file managers leave behind.
+
+    A broken link or a closed folder is listed too, so that whoever reads it reports it.
+    """
+    return list(walk(folder))
+
+
+def is_image(path: Path) -> bool:
+    """Named like an image, or else starting like one. It may still be damaged."""
+    if path.suffix.lower() in _IMAGE_SUFFIXES:
+        return True
+    from coinfer.data.images import identify
+
+    try:
+        with path.open("rb") as file:
+            return bool(identify(file))
+    except (OSError, BadImage):
+        return False
+
+
+def loose_images(folder: Path) -> list[Path]:
+    """The images that lie straight in a folder."""
+    return [path for path in map(Path, _entries(folder)) if path.is_file() and is_image(path)]
 
 
 def read_image_file(path: Path) -> bytes:

@@ -2,62 +2,41 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from coinfer.arrays import Integers
-from coinfer.data.source import Source, Split, digest_files
+from coinfer.data.files import is_image, loose_images, read_image_file
+from coinfer.data.files import visible_files as visible_files
+from coinfer.data.layout import class_folders
+from coinfer.data.source import Source, Split, digest_files, merge_labels
+from coinfer.errors import BadImage
 from coinfer.labels import label_key, tidy_label
-
-_LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
-_TEST_FOLDERS = ("test", "val", "valid", "validation")
-
-
-def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _LITTER
-
-
-def visible_files(folder: Path) -> list[Path]:
-    """Every file below a folder, in a fixed order, less what file managers leave behind."""
-    found = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not _is_litter(name)]
-        found += [Path(parent, name) for name in names if not _is_litter(name)]
-    return sorted(path for path in found if path.is_file())
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    return sorted(p for p in folder.iterdir() if p.is_dir() and not _is_litter(p.name))
-
-
-def _labelled_files(folder: Path | None) -> list[tuple[str, Path]]:
-    classes = _subfolders(folder) if folder else []
-    return [(tidy_label(group.name), path) for group in classes for path in visible_files(group)]
 
 
 class ClassFolders(Source):
+    """Sidecars and other files that are no images take no position, so they change no shard."""
+
     def __init__(self, folder: Path) -> None:
         self.spec = str(folder)
-        top = {label_key(path.name): path for path in _subfolders(folder)}
-        # `train` beside `car` and `bus` is a class: a split has class folders inside it.
-        split = {name: path for name, path in top.items() if _subfolders(path)}
-        test = next((split[name] for name in _TEST_FOLDERS if name in split), None)
-        self._files: dict[Split, list[tuple[str, Path]]] = {
-            "train": _labelled_files(split.get("train", None if test else folder)),
-            "test": _labelled_files(test),
-        }
+        self._files: dict[Split, list[tuple[str, Path]]] = {}
+        self._remarks: dict[Split, list[str]] = {}
+        for split, classes in class_folders(folder).items():
+            self._files[split], self._remarks[split] = _list(classes)
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        spellings: dict[str, str] = {}
-        for label, _ in self._files["train"] + self._files["test"]:
-            spellings.setdefault(label_key(label), label)
-        return tuple(spellings.values())
+        files = self._files["train"] + self._files["test"]
+        return merge_labels((label for label, _ in files), self.spec)
 
     def files(self) -> list[Path]:
         return [path for _, path in self._files["train"]]
+
+    def remarks(self, split: Split) -> list[str]:
+        return self._remarks[split]
 
     def fingerprint(self) -> str:
         return digest_files(self._files["train"])
@@ -68,5 +47,31 @@ class ClassFolders(Source):
 
     def encoded(self, split: Split, indices: Integers) -> Iterator[tuple[str, bytes]]:
         for index in indices:
-            path = self._files[split][index][1]
-            yield str(path), path.read_bytes()
+            path, data = self._files[split][index][1], b""
+            # A file that has gone since the listing is skipped like an empty one.
+            with suppress(BadImage):
+                data = read_image_file(path)
+            yield str(path), data
+
+
+def _list(classes: list[Path]) -> tuple[list[tuple[str, Path]], list[str]]:
+    """Each image with its label, and remarks on what was left out."""
+    images: list[tuple[str, Path]] = []
+    remarks, foreign = [], []
+    for group in classes:
+        before, label = len(images), tidy_label(group.name)
+        for path in visible_files(group):
+            if not os.access(path, os.R_OK):
+                remarks.append(f"skipped {str(path)!r}: cannot be read; check its permissions")
+            elif is_image(path):
+                images.append((label, path))
+            else:
+                foreign.append(path)
+        if len(images) == before:
+            remarks.append(f"skipped the class {str(group)!r}: it holds no image")
+    loose = loose_images(classes[0].parent) if classes else []
+    for paths, cause in [(foreign, "not an image"), (loose, "in no class folder")]:
+        if paths:
+            more = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
+            remarks.append(f"skipped {str(paths[0])!r}{more}: {cause}")
+    return images, remarks

@@ -66,7 +66,7 @@ def decoding() -> Iterator[None]:
 def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
     """Read only the header, and refuse what is no image or too large."""
     if not data:
-        raise BadImage("the file is empty; save or send it again")
+        raise BadImage("the file is empty or gone; save or send it again")
     image = identify(io.BytesIO(data))
     if image.width * image.height > max_pixels:
         raise TooLarge(

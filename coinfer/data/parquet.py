@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from coinfer.arrays import Integers
-from coinfer.data.source import Source, Split, digest_files
+from coinfer.data.source import SPLIT_NAMES, Source, Split, digest_files, merge_labels
 from coinfer.errors import InvalidInput
-from coinfer.labels import label_key, tidy_label
+from coinfer.labels import label_key
 
 _IMAGE_COLUMNS = ("img", "image")
 _LABEL_COLUMNS = ("label", "labels", "fine_label")
@@ -25,46 +25,42 @@ class ParquetFiles(Source):
 
     def __init__(self, folder: Path, paths: Sequence[Path]) -> None:
         self.spec = str(folder)
-        words = {
-            path: set(re.split(r"[^a-z]+", str(path.relative_to(folder)).lower()))
-            for path in sorted(paths)
-        }
-        test = [path for path in words if "test" in words[path]]
-        validation = [path for path in words if words[path] & {"val", "valid", "validation"}]
-        self._paths: dict[Split, list[Path]] = {
-            "train": [path for path in words if path not in test + validation],
-            "test": test or validation,
-        }
+        self._kinds = {path: _kind_of(path.relative_to(folder)) for path in sorted(paths)}
+
+    def _paths(self, split: Split) -> list[Path]:
+        if split == "train":
+            return self.files()
+        labelled = [path for path, (_, values) in self._columns.items() if len(values)]
+        test = [path for path in labelled if self._kinds[path] == "test"]
+        return test or [path for path in labelled if self._kinds[path] == "validation"]
 
     def files(self) -> list[Path]:
-        return self._paths["train"]
+        return [path for path, kind in self._kinds.items() if kind == "train"]
 
     def fingerprint(self) -> str:
         return digest_files(("", path) for path in self.files())
 
     @cached_property
     def _columns(self) -> dict[Path, tuple[list[str], Integers]]:
-        return {path: _read_labels(path) for paths in self._paths.values() for path in paths}
+        paths = sorted(self._kinds, key=lambda path: self._kinds[path] != "train")
+        return {path: _read_labels(path, self._kinds[path] == "train") for path in paths}
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        spellings: dict[str, str] = {}
-        for names, _ in self._columns.values():
-            for name in names:
-                spellings.setdefault(label_key(name), tidy_label(name))
-        return tuple(spellings.values())
+        names = (name for names, _ in self._columns.values() for name in names)
+        return merge_labels(names, self.spec)
 
     def targets(self, split: Split) -> Integers:
         positions = {label_key(label): position for position, label in enumerate(self.labels)}
         parts = [np.empty(0, np.int64)]
-        for path in self._paths[split]:
+        for path in self._paths(split):
             names, values = self._columns[path]
             parts.append(np.array([positions[label_key(n)] for n in names], np.int64)[values])
         return np.concatenate(parts)
 
     def encoded(self, split: Split, indices: Integers) -> Iterator[tuple[str, bytes]]:
         start = 0
-        for path in self._paths[split]:
+        for path in self._paths(split):
             first = start
             with _reading(path) as file:
                 column = _find_column(path, file, _IMAGE_COLUMNS)
@@ -78,6 +74,17 @@ class ParquetFiles(Source):
                     start += len(batch)
 
 
+def _kind_of(path: Path) -> str:
+    """The last word that names a split decides, so `test_run/train-0.parquet` is for training."""
+    words = reversed(re.split(r"[^a-z]+", str(path).lower()))
+    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "train")
+
+
+def holds_images(path: Path) -> bool:
+    with _reading(path) as file:
+        return any(name.lower() in _IMAGE_COLUMNS for name in file.schema_arrow.names)
+
+
 @contextmanager
 def _reading(path: Path) -> Iterator[Any]:
     import pyarrow
@@ -86,7 +93,7 @@ def _reading(path: Path) -> Iterator[Any]:
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
             yield file
-    except (pyarrow.ArrowException, OSError) as error:
+    except (pyarrow.ArrowException, OSError, json.JSONDecodeError) as error:
         raise InvalidInput(f"{path} is not a readable Parquet file; copy it again") from error
 
 
@@ -98,12 +105,15 @@ def _find_column(path: Path, file: Any, wanted: Sequence[str]) -> str:
     raise InvalidInput(f"{path} has the columns {present}; name one of them {' or '.join(wanted)}")
 
 
-def _read_labels(path: Path) -> tuple[list[str], Integers]:
+def _read_labels(path: Path, for_training: bool) -> tuple[list[str], Integers]:
     """A file's class names, and each row's position among them."""
     with _reading(path) as file:
         column = _find_column(path, file, _LABEL_COLUMNS)
         values = file.read([column])[column].to_pylist()
         metadata = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+    if not for_training and all(value in (None, -1) for value in values):
+        # Competitions publish their test images with the labels withheld.
+        return [], np.empty(0, np.int64)
     names = metadata.get("info", {}).get("features", {}).get(column, {}).get("names")
     if names is None and all(isinstance(value, str | int) for value in values):
         distinct, positions = np.unique(values, return_inverse=True)

@@ -12,9 +12,16 @@ import numpy as np
 
 from coinfer.arrays import Integers, Pixels
 from coinfer.data.images import decode
-from coinfer.errors import BadImage, TooLarge
+from coinfer.errors import BadImage, InvalidInput, TooLarge
+from coinfer.labels import label_key, tidy_label
 
 Split = Literal["train", "test"]
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+}
+"""Validation images are the test split where there is no other, and are never trained on."""
 log = logging.getLogger(__name__)
 
 
@@ -62,6 +69,10 @@ class Source(ABC):
         """The files that hold the training split, for noticing a change without reading them."""
         return []
 
+    def remarks(self, split: Split) -> list[str]:
+        """What was left out of a split before any image was decoded, one line each."""
+        return []
+
     @abstractmethod
     def targets(self, split: Split) -> Integers:
         """[images]; positions in `labels`. Empty if the source has no such split."""
@@ -78,6 +89,8 @@ class Source(ABC):
         progress: Callable[[float], None] = lambda done: None,
     ) -> Dataset:
         """Decode a split, or part of it, in ascending order. Damaged images are left out."""
+        for remark in self.remarks(split):
+            log.warning("%s", remark)
         targets = self.targets(split)
         indices = np.arange(len(targets)) if indices is None else np.sort(indices)
         pixels = np.empty((len(indices), size, size, 3), np.uint8)
@@ -93,6 +106,17 @@ class Source(ABC):
             log.warning("skipped %d of %d images", len(indices) - len(kept), len(indices))
         indices = indices[kept]
         return Dataset(pixels[: len(kept)], targets[indices], self.labels, indices)
+
+
+def merge_labels(spellings: Iterable[str], place: str) -> tuple[str, ...]:
+    """The distinct classes, each as it was first spelt."""
+    labels: dict[str, str] = {}
+    for label in dict.fromkeys(spellings):
+        # An archive from Windows may unpack to names that are not UTF-8.
+        if not label_key(label) or label.encode(errors="replace").decode() != label:
+            raise InvalidInput(f"the class {label!a} in {place} is blank or not UTF-8; rename it")
+        labels.setdefault(label_key(label), tidy_label(label))
+    return tuple(labels.values())
 
 
 def digest_files(named_files: Iterable[tuple[str, Path]]) -> str:
