@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from coinfer.data.catalog import open_source
 from coinfer.data.partitions import Partition
 from coinfer.errors import InvalidInput, Unavailable
 from coinfer.learning.settings import Training
@@ -31,7 +30,9 @@ class Launch:
         self._learning = (training, partition, defence)
         self._names = [slot_name(slot) for slot in range(partition.clients)]
         key = plan.gateway.api_key
-        self._gateway = Transport(plan.url, key.get_secret_value() if key else None, timeout=5)
+        self._gateway = Transport(
+            plan.url, key.get_secret_value() if key else None, timeout=5, ca=plan.ca
+        )
         self._logs = plan.client.state / "logs" / str(plan.gateway.port)
         self._children = Children(self._logs)
 
@@ -47,9 +48,8 @@ class Launch:
         samples = await self._samples()
         await children.start("aggregator", "aggregator", plan.aggregator)
         await self._wait_for_aggregator()
-        await children.start(
-            "gateway", "gateway", plan.gateway.model_copy(update={"samples": samples})
-        )
+        await children.start("gateway", "gateway", plan.gateway)
+        await children.start("auditor", "auditor", plan.auditor)
         for slot, name in enumerate(self._names):
             client = plan.client.model_copy(update={"slot": slot})
             await children.start(name, "client", client, *self._learning)
@@ -62,8 +62,8 @@ class Launch:
 
     async def _samples(self) -> Path:
         data, state = self._plan.client.data or "", self._plan.client.state
-        fingerprint = await asyncio.to_thread(open_source(data, state).fingerprint)
-        samples = state / "samples" / fingerprint[:12]
+        samples = self._plan.gateway.samples
+        assert samples
         if not any(samples.glob("*.png")):
             child = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "coinfer_cli.launcher.sample"),
@@ -114,13 +114,16 @@ class Launch:
 
     def _print_hints(self, sample: Path) -> None:
         plan = self._plan
-        key = ' -H "Authorization: Bearer $COINFER_API_KEY"' if plan.gateway.api_key else ""
-        flags, _ = to_command_line(plan.client, *self._learning)
+        access = ' -H "Authorization: Bearer $COINFER_API_KEY"' if plan.gateway.api_key else ""
+        access += f" --cacert {shlex.quote(str(plan.ca))}" if plan.ca else ""
+        flags, tokens = to_command_line(plan.client, *self._learning)
+        add = shlex.join([_program(), "client", *flags])
+        add += " --join-token TOKEN (the one that you give to `up`)" if tokens else ""
         image = shlex.quote(f"image=@{sample}")
         print(
-            f"\nTry:           curl{key} -F {image} {plan.url}/v1/predict",
+            f"\nTry:           curl{access} -F {image} {plan.url}/v1/predict",
             f"Dashboard:     {plan.url}",
-            f"Add a client:  {shlex.join([_program(), 'client', *flags])}",
+            f"Add a client:  {add}",
             f"Logs are in {self._logs}. Ctrl-C stops the network.",
             sep="\n",
             file=sys.stderr,

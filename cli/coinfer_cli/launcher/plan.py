@@ -13,6 +13,7 @@ from coinfer.data.catalog import open_source
 from coinfer.settings import Settings
 from coinfer.tls.identity import AUTHORITY, require_service
 from coinfer_aggregator.settings import AggregatorSettings, QueryPolicy
+from coinfer_auditor.settings import AuditorSettings
 from coinfer_client.settings import ClientSettings, Resources
 from coinfer_gateway.settings import GatewaySettings, Limits, Permissions
 
@@ -34,6 +35,7 @@ class UpSettings(
 @dataclass(frozen=True)
 class Plan:
     aggregator: AggregatorSettings
+    auditor: AuditorSettings
     gateway: GatewaySettings
     client: ClientSettings
     """Without a slot."""
@@ -56,7 +58,9 @@ class Plan:
 def make_plan(up: UpSettings) -> Plan:
     up.refuse_unguarded(api_key=up.api_key)
     require_service(up.tls)
-    shared = dict(up) | {"data": open_source(up.data, up.state).spec, "state": up.state.resolve()}
+    source, state = open_source(up.data, up.state), up.state.resolve()
+    shared = dict(up) | {"data": source.spec, "state": state}
+    shared["samples"] = state / "samples" / source.fingerprint()[:12]
     if up.api_key and not up.tls:
         # Otherwise anyone on this machine could get round the key by calling a service directly.
         for name in ("join_token", "service_token"):
@@ -71,6 +75,7 @@ def make_plan(up: UpSettings) -> Plan:
     gateway_port = free_port(up.host, up.port)
     aggregator = of(AggregatorSettings, port=free_port(), metrics_port=free_port())
     shared["aggregator"] = join_address(_LOOPBACK, aggregator.port)
-    return Plan(
-        aggregator, of(GatewaySettings, host=up.host, port=gateway_port), of(ClientSettings)
-    )
+    auditor = of(AuditorSettings, port=free_port(), data=None)
+    shared["auditor"] = join_address(_LOOPBACK, auditor.port)
+    gateway = of(GatewaySettings, host=up.host, port=gateway_port)
+    return Plan(aggregator, auditor, gateway, of(ClientSettings))
