@@ -1,0 +1,17 @@
+# Train on NVIDIA GPUs: docker compose -f compose.yaml -f compose.gpu.yaml up --build
+# The host needs the NVIDIA Container Toolkit. Trained models are still served on the CPU.
+x-cuda: &cuda
+  args:
+    TORCH_BACKEND: ${TORCH_BACKEND:-cu130}
+
+x-gpu: &gpu
+  resources:
+    reservations:
+      devices:
+        - {driver: nvidia, count: all, capabilities: [gpu]}
+
+services:
+  client: {build: *cuda, deploy: *gpu}
+  auditor: {build: *cuda, deploy: *gpu}
+  # Needs no GPU, but this way it shares the clients' layers.
+  data: {build: *cuda}

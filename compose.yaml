@@ -1,0 +1,199 @@
+# `docker compose up` trains 12 clients on CIFAR-10 and serves them at http://127.0.0.1:8000.
+# docs/deployment.md lists the variables. One with no value here is passed on if you set it.
+name: coinfer
+
+x-build: &build
+  context: .
+  dockerfile: deploy/Dockerfile
+  args: [PYTHON_IMAGE, TORCH_BACKEND, TORCH, EXTRA]
+
+x-confined: &confined
+  init: true
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  logging: {driver: local}
+
+x-service: &service
+  <<: *confined
+  restart: unless-stopped
+  stop_grace_period: 20s
+  depends_on:
+    tokens: {condition: service_completed_successfully}
+
+# COINFER_DATA is the source of a mount, so that one variable takes a name or a folder:
+# `cifar10` and `digits` name empty volumes, and a path is mounted at /data.
+x-data: &data ${COINFER_DATA:-cifar10}:/data:ro
+x-with-data: &with-data
+  - sh
+  - -c
+  - case $$COINFER_DATA in cifar10|digits) ;; *) COINFER_DATA=/data ;; esac; exec "$$@"
+  - sh
+
+services:
+  client:
+    <<: *service
+    build: {<<: *build, target: client}
+    entrypoint: *with-data
+    command: [coinfer, client]
+    deploy:
+      replicas: ${COINFER_CLIENTS:-12}
+    depends_on:
+      tokens: {condition: service_completed_successfully}
+      data: {condition: service_completed_successfully}
+    environment:
+      COINFER_AGGREGATOR: aggregator:50051
+      COINFER_JOIN_TOKEN_FILE: /tokens/join/token
+      COINFER_DATA: ${COINFER_DATA:-cifar10}
+      COINFER_SHARDS: ${COINFER_SHARDS:-5}
+      COINFER_CLIENTS:
+      COINFER_ALPHA:
+      COINFER_PARTITION:
+      COINFER_SEED:
+      COINFER_RECIPE:
+      COINFER_NETWORK:
+      COINFER_EPOCHS:
+      COINFER_QUALITY:
+      COINFER_INPUT_SIZE:
+      COINFER_TURNS:
+      COINFER_FLIPS:
+      COINFER_TRAINERS:
+      COINFER_ANSWER_DECIMALS:
+      COINFER_ANSWER_TOP_K:
+      COINFER_LABEL_ONLY:
+    volumes:
+      - state:/state
+      - join-token:/tokens/join:ro
+      - *data
+    networks: [members]
+
+  aggregator:
+    <<: *service
+    build: {<<: *build, target: aggregator}
+    environment:
+      COINFER_JOIN_TOKEN_FILE: /tokens/join/token
+      COINFER_SERVICE_TOKEN_FILE: /tokens/service/token
+      COINFER_RULE:
+      COINFER_QUORUM:
+      COINFER_DEADLINE:
+    volumes:
+      - rules:/state
+      - join-token:/tokens/join:ro
+      - service-token:/tokens/service:ro
+    networks: [members, operator]
+
+  gateway:
+    <<: *service
+    build: {<<: *build, target: gateway}
+    environment:
+      COINFER_AGGREGATOR: aggregator:50051
+      COINFER_AUDITOR: auditor:50052
+      COINFER_SERVICE_TOKEN_FILE: /tokens/service/token
+      COINFER_SAMPLES: /samples/images
+      COINFER_API_KEY:
+      # Only this machine reaches the port, and no client reaches the gateway's network.
+      COINFER_INSECURE: "true"
+      COINFER_ALLOW_VOTES: ${COINFER_ALLOW_VOTES:-true}
+      COINFER_ALLOW_AUDITS: ${COINFER_ALLOW_AUDITS:-true}
+      COINFER_ALLOW_RULES: ${COINFER_ALLOW_RULES:-true}
+    ports: ["127.0.0.1:${COINFER_PORT:-8000}:8000"]
+    volumes:
+      - samples:/samples:ro
+      - service-token:/tokens/service:ro
+    networks: [operator]
+
+  auditor:
+    <<: *service
+    build: {<<: *build, target: auditor}
+    environment:
+      COINFER_AGGREGATOR: aggregator:50051
+      COINFER_SERVICE_TOKEN_FILE: /tokens/service/token
+      COINFER_REPORTS: /reports
+      COINFER_AUDIT_EVERY:
+      COINFER_AUDIT_ON_CHANGE:
+    volumes:
+      - state:/state:ro
+      - reports:/reports
+      - service-token:/tokens/service:ro
+      - *data
+    networks: [members, operator]
+
+  prometheus:
+    <<: *confined
+    image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
+    restart: unless-stopped
+    ports: ["127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"]
+    volumes:
+      - ./deploy/prometheus:/etc/prometheus:ro
+      - prometheus:/prometheus
+    networks: [members, operator]
+
+  grafana:
+    profiles: [grafana]
+    image: ${GRAFANA_IMAGE:-grafana/grafana:12.1.0}
+    restart: unless-stopped
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+      GF_AUTH_DISABLE_LOGIN_FORM: "true"
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/coinfer/dashboard.json
+    ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]
+    volumes:
+      - ./deploy/grafana/datasource.yaml:/etc/grafana/provisioning/datasources/coinfer.yaml:ro
+      - ./deploy/grafana/provider.yaml:/etc/grafana/provisioning/dashboards/coinfer.yaml:ro
+      - ./deploy/grafana/dashboard.json:/etc/coinfer/dashboard.json:ro
+    networks: [operator]
+
+  # Makes the tokens that are missing, and exits. Each has a volume of its own.
+  tokens:
+    <<: *confined
+    build: {<<: *build, target: aggregator}
+    entrypoint:
+      - sh
+      - -euc
+      - |
+        umask 077
+        for file in /tokens/join/token /tokens/service/token; do
+          [ -s $$file ] || head -c 33 /dev/urandom | base64 > $$file
+        done
+    healthcheck: {disable: true}
+    volumes:
+      - join-token:/tokens/join
+      - service-token:/tokens/service
+    network_mode: none
+
+  # Downloads or checks the data once for all clients, picks the dashboard's samples, and exits.
+  data:
+    <<: *confined
+    build: {<<: *build, target: client}
+    entrypoint: *with-data
+    command:
+      - sh
+      - -c
+      - rm -rf /samples/images &&
+        exec python -m coinfer_cli.launcher.sample "$$COINFER_DATA" /state /samples/images
+    healthcheck: {disable: true}
+    environment:
+      COINFER_DATA: ${COINFER_DATA:-cifar10}
+    volumes:
+      - state:/state
+      - samples:/samples
+      - *data
+    networks: [members]
+
+networks:
+  members:
+  operator:
+
+volumes:
+  state:
+  rules:
+  reports:
+  samples:
+  prometheus:
+  join-token:
+  service-token:
+  cifar10:
+  digits:

@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: coinfer
+    type: file
+    options: {path: /etc/coinfer}

@@ -1,0 +1,42 @@
+"""The images' health check: `python -m probe grpc|http` fails unless the service is alive.
+
+It runs in every container all day, so it imports neither coinfer nor protobuf.
+"""
+
+import os
+import sys
+
+_SECONDS = 10
+_SERVING = b"\x08\x01"
+"""`HealthCheckResponse(status=SERVING)` on the wire."""
+
+
+def grpc_is_alive(address: str) -> bool:
+    import grpc
+
+    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        reply: bytes = channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=_SECONDS)
+    return reply == _SERVING
+
+
+def http_is_alive(address: str) -> bool:
+    from http.client import HTTPConnection
+
+    connection = HTTPConnection(address, timeout=_SECONDS)
+    connection.request("GET", "/healthz")
+    return connection.getresponse().status == 200
+
+
+def listens(address: str) -> bool:
+    """All that can be seen of a service under TLS without a certificate."""
+    import socket
+
+    host, port = address.split(":")
+    with socket.create_connection((host, int(port)), _SECONDS):
+        return True
+
+
+if __name__ == "__main__":
+    kind = "tls" if os.environ.get("COINFER_TLS") else sys.argv[1]
+    is_alive = {"grpc": grpc_is_alive, "http": http_is_alive, "tls": listens}[kind]
+    sys.exit(not is_alive(f"127.0.0.1:{os.environ['COINFER_PORT']}"))

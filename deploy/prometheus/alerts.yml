@@ -1,0 +1,72 @@
+groups:
+  - name: coinfer
+    rules:
+      # Gateways send queries to the fullest aggregator, so one with a quorum is enough.
+      - alert: NoQuorum
+        expr: |
+          max(coinfer_aggregator_members{state="ready"} - ignoring(state) coinfer_aggregator_quorum)
+          < 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Too few clients are ready, so every query fails. See `coinfer clients`.
+
+      # A dead replica leaves DNS, and so has no `up` series to be 0.
+      - alert: ServiceDown
+        expr: |
+          label_replace(absent(up{job="aggregator"} == 1), "job", "aggregator", "", "")
+          or label_replace(absent(up{job="gateway"} == 1), "job", "gateway", "", "")
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No {{ $labels.job }} is running.
+
+      # A client that has reached its owner's cap is not failing.
+      - alert: ClientFailing
+        expr: |
+          sum by (client) (rate(coinfer_aggregator_client_failures_total{reason!="refused"}[5m]))
+          / (
+            sum by (client) (rate(coinfer_aggregator_client_failures_total{reason!="refused"}[5m]))
+            + sum by (client) (rate(coinfer_aggregator_client_seconds_count[5m]))
+          ) > 0.2
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.client }} gives no valid answer to {{ $value | humanizePercentage }}
+            of queries.
+
+      - alert: SlowQueries
+        expr: |
+          histogram_quantile(0.95, sum by (le) (
+            rate(coinfer_gateway_request_seconds_bucket{route=~"/v1/predict|/v2/.*/infer"}[5m])
+          )) > 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: One query in twenty takes over {{ $value | humanizeDuration }}.
+
+      # A user's bad upload is no fault of the network; shedding load is.
+      - alert: QueriesFailing
+        expr: |
+          sum(rate(coinfer_gateway_errors_total{route=~"/v1/predict|/v2/.*/infer", status=~"429|5.."}[5m]))
+          / sum(rate(coinfer_gateway_requests_total{route=~"/v1/predict|/v2/.*/infer"}[5m]))
+          > 0.05
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of queries fail."
+
+      - alert: MembershipLeak
+        expr: max by (client, view) (coinfer_audit_leaks) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The {{ $labels.view }} answers show which images {{ or $labels.client "the network" }}
+            trained on. Read the audit's report.
+
+      - alert: AuditFailed
+        expr: max by (client) (coinfer_audit_failed) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The newest audit of {{ or $labels.client "the network" }} failed.
