@@ -1,5 +1,8 @@
 """Calling another service."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import grpc
@@ -11,6 +14,7 @@ from coinfer.tls.identity import SERVICE_HOST, client_host, read_bundle
 HEARTBEAT_SECONDS = 1.0
 SILENCE_SECONDS = 4.0
 """A peer that sends no heartbeat for this long counts as gone."""
+_LAST_CHANCE_SECONDS = 0.5
 
 MAX_MESSAGE_BYTES = 256 * 2**20
 """Room for 256 images at the largest input size."""
@@ -38,6 +42,25 @@ def open_channel(
     options += [("grpc.ssl_target_name_override", client_host(client) if client else SERVICE_HOST)]
     mutual = grpc.ssl_channel_credentials(own.authority, own.key, own.certificate)
     return grpc.aio.secure_channel(address, mutual, options)
+
+
+@asynccontextmanager
+async def until_silent() -> AsyncIterator[None]:
+    """A timeout for a peer's next message, in two steps.
+
+    A process that was itself stalled finds its timers due and its peers' messages unread. The
+    second step lets it read them, where one timer would make it drop every peer.
+    """
+    loop = asyncio.get_running_loop()
+    async with asyncio.timeout(None) as timeout:
+        first = loop.call_later(
+            SILENCE_SECONDS - _LAST_CHANCE_SECONDS,
+            lambda: timeout.reschedule(loop.time() + _LAST_CHANCE_SECONDS),
+        )
+        try:
+            yield
+        finally:
+            first.cancel()
 
 
 def credentials(token: SecretStr | None) -> Metadata:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import grpc
 
 from coinfer.errors import CoinferError, DeadlineExceeded, Unavailable
-from coinfer.rpc.channels import SILENCE_SECONDS, credentials, open_channel
+from coinfer.rpc.channels import credentials, open_channel, until_silent
 from coinfer.rpc.discovery import for_each_replica
 from coinfer.rpc.status import from_rpc
 from coinfer.v1 import aggregator_pb2 as pb
@@ -179,7 +179,7 @@ class Aggregators:
         stream = replica.stub.Watch(pb.WatchRequest(), metadata=self._metadata)
         try:
             while True:
-                async with asyncio.timeout(SILENCE_SECONDS):
+                async with until_silent():
                     message = await stream.read()
                 if not isinstance(message, pb.WatchResponse):
                     return

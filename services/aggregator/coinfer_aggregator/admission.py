@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from coinfer.addresses import join_address, split_address
 from coinfer.errors import CoinferError, Forbidden, InvalidInput
-from coinfer.rpc.channels import SILENCE_SECONDS
+from coinfer.rpc.channels import SILENCE_SECONDS, until_silent
 from coinfer.rpc.status import Context
 from coinfer.tls.identity import Identity
 from coinfer.v1.aggregator_pb2 import JoinRequest, JoinResponse
@@ -44,7 +44,7 @@ def callback_address(hello: JoinRequest, peer: str, allow_advertised: bool) -> s
 
 
 async def _exchange(context: Context) -> JoinRequest | None:
-    async with asyncio.timeout(SILENCE_SECONDS):
+    async with until_silent():
         await context.write(JoinResponse())
         request = await context.read()
     return request if isinstance(request, JoinRequest) else None

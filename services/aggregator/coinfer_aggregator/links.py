@@ -31,6 +31,8 @@ class GrpcLink:
         self.address = address
         self.token = token
         self._channel = open_channel(address, tls, name)
+        # Connecting now spares the first query the handshake.
+        self._channel.get_state(try_to_connect=True)
         self._stub = ClientStub(self._channel)
         self._metadata = credentials(SecretStr(token))
 

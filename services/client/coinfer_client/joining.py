@@ -9,7 +9,13 @@ from collections.abc import AsyncIterator
 import grpc
 
 from coinfer.errors import CoinferError, Forbidden, Unavailable
-from coinfer.rpc.channels import HEARTBEAT_SECONDS, SILENCE_SECONDS, credentials, open_channel
+from coinfer.rpc.channels import (
+    HEARTBEAT_SECONDS,
+    SILENCE_SECONDS,
+    credentials,
+    open_channel,
+    until_silent,
+)
 from coinfer.rpc.status import from_rpc
 from coinfer.v1.aggregator_pb2 import JoinRequest, JoinResponse
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
@@ -57,10 +63,10 @@ class Joiner:
     async def _hold(self, channel: grpc.aio.Channel, address: str) -> None:
         call = AggregatorStub(channel).Join(metadata=credentials(self._settings.join_token))
         # The aggregator speaks first, as a write to a refused stream would hide the reason.
-        async with asyncio.timeout(SILENCE_SECONDS):
+        async with until_silent():
             await call.read()
         async for request in self._requests():
-            async with asyncio.timeout(SILENCE_SECONDS):
+            async with until_silent():
                 with contextlib.suppress(asyncio.InvalidStateError):
                     await call.write(request)
                 if not isinstance(await call.read(), JoinResponse):

@@ -1,0 +1,1 @@
+"""Faults, churn and overload, on real services in network namespaces of their own."""
