@@ -118,7 +118,7 @@ def test_a_barely_trained_model_on_a_skewed_shard_shows_its_classes_but_no_leak(
 def test_with_no_client_named_the_combined_answer_is_audited(site):
     result = run("audit", "--url", site.network.url)
     assert result.stdout.startswith("the network: leaks\n"), result.stderr
-    assert "1 clients without consent" in result.stdout
+    assert "clients without consent: 1" in result.stdout
     assert site.auditor.metrics["coinfer_audit_leaks", "", "network"] == 1
 
 

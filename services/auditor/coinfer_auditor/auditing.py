@@ -40,7 +40,7 @@ class Auditing:
             owners = [self._owner(name) for name in self._manifests]
             findings = await self._combined(owners, self._stage(0.1, 0.95, "asking the network"))
             if others := self._order.unconsenting:
-                self._notes.append(f"The images of {others} clients without consent.")
+                self._notes.append(f"The images of clients without consent: {others}.")
         else:
             owners = [self._owner(client)]
             findings, network, exposure = await self._client(owners[0])

@@ -41,19 +41,19 @@ def _attack_row(name: str, result: AttackResult) -> list[str]:
     ]
 
 
-def _findings(findings: Findings) -> str:
+def _findings(findings: Findings, report: Report) -> str:
     if not findings.strongest:
         return "<p>There were too few images to run an attack.</p>"
     best = findings.attacks[findings.strongest]
     rates = [f"TPR at {float(rate) * 100:g}% FPR" for rate in best.tpr_at_fpr]
     header = ["Attack", "Beyond chance", "AUC (95% interval)", "Advantage", *rates, "ε at least"]
-    decades = max(1, math.ceil(math.log10(findings.non_members)))
+    curves = {name: result.roc for name, result in findings.attacks.items()}
+    decades = max(1, round(math.log10(findings.non_members)))
     return (
         _table(header, (_attack_row(*attack) for attack in findings.attacks.items()))
         + f'<p class="small">{findings.members} training images against {findings.non_members} '
         f"held-out images of the same classes. Noise floor of the advantage: "
-        f"{best.noise_floor:.3f}.</p>"
-        + roc_plot({name: result.roc for name, result in findings.attacks.items()}, decades)
+        f"{best.noise_floor:.3f}.</p>" + roc_plot(curves, decades, [*report.attacks])
     )
 
 
@@ -73,7 +73,7 @@ def _outside(report: Report) -> str:
     if report.network:
         text += (
             f"<h2>What an outsider sees {_badge(report.network)}</h2><p>The same images, judged "
-            f"by the network's combined answer.</p>{_findings(report.network)}"
+            f"by the network's combined answer.</p>{_findings(report.network, report)}"
         )
     if exposure := report.class_exposure:
         text += (
@@ -97,7 +97,7 @@ def render(audit: Audit, report: Report) -> str:
 <body><main><h1>Audit of {subject} {_badge(report)}</h1>
 <p class="summary">{escape(report.summary)}</p>
 {_list("What to do next", report.advice)}{_list("Not measured", report.notes)}
-<h2>{answers}</h2>{_findings(report)}{_classes(report)}{_outside(report)}
+<h2>{answers}</h2>{_findings(report, report)}{_classes(report)}{_outside(report)}
 <h2>How to read this</h2>
 <p>An attack gives each image a score for "was in the training set". <b>AUC</b> is how often a
 training image scores above another; 0.5 is guessing. <b>TPR at FPR</b> is the share of training

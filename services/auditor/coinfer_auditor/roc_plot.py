@@ -10,8 +10,13 @@ _SIDE, _LEFT, _TOP = 300, 62, 12
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 
 
-def roc_plot(curves: Mapping[str, Sequence[tuple[float, float]]], decades: int) -> str:
-    """Each curve is a list of (FPR, TPR). Both axes run from 10^-decades to 1."""
+def roc_plot(
+    curves: Mapping[str, Sequence[tuple[float, float]]], decades: int, order: Sequence[str]
+) -> str:
+    """Each curve is a list of (FPR, TPR). Both axes run from 10^-decades to 1.
+
+    A name's place in `order` decides its colour, so that it is the same in every plot of a page.
+    """
 
     def place(rate: float) -> float:
         return _SIDE * (1 + math.log10(max(rate, 10**-decades)) / decades)
@@ -27,7 +32,8 @@ def roc_plot(curves: Mapping[str, Sequence[tuple[float, float]]], decades: int) 
             f'<text x="{_LEFT - 6}" y="{y + 4}" text-anchor="end">{text}</text>'
         )
     lines = {"guessing": [(0.0, 0.0), (1.0, 1.0)], **curves}
-    for number, (name, points) in enumerate(lines.items()):
+    for row, (name, points) in enumerate(lines.items()):
+        number = ["guessing", *order, *curves].index(name)
         colour = _COLOURS[(number - 1) % len(_COLOURS)] if number else "gray"
         dashes = "2 4" if not number else "7 3" if number > len(_COLOURS) else "none"
         pen = f'fill="none" stroke="{colour}" stroke-width="1.8" stroke-dasharray="{dashes}"'
@@ -35,7 +41,7 @@ def roc_plot(curves: Mapping[str, Sequence[tuple[float, float]]], decades: int) 
             f"{_LEFT + place(fpr):.1f},{bottom - place(tpr):.1f}"
             for fpr, tpr in _resampled(points, decades)
         )
-        y = _TOP + 8 + 19 * number
+        y = _TOP + 8 + 19 * row
         parts.append(
             f'<polyline {pen} points="{path}"/><path {pen} d="M{right + 16} {y}h22"/>'
             f'<text x="{right + 44}" y="{y + 4}">{escape(name)}</text>'

@@ -58,7 +58,7 @@ def advise(
         )
     if leaking & {"exit", "timing"}:
         advice.append(
-            "Training images leave by another exit, which shows in the answer's time whatever the "
+            "Training images leave by another exit, which the time of an answer can show under any "
             "defence. Use a recipe without early exits."
         )
     if leaking and network and network.verdict == "no leak found":
