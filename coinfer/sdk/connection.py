@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Self, overload
 
 from coinfer.errors import CoinferError
@@ -19,11 +20,19 @@ if TYPE_CHECKING:
 
 
 def connect(
-    url: str | None = None, api_key: str | None = None, *, timeout: float = 120
+    url: str | None = None,
+    api_key: str | None = None,
+    *,
+    ca: str | Path | None = None,
+    timeout: float = 120,
 ) -> "Connection":
-    """A gateway. The defaults come from `COINFER_URL` and `COINFER_API_KEY`. Sends nothing yet."""
+    """A gateway, to which nothing is sent yet. `ca` is a private authority's certificate.
+
+    The defaults come from `COINFER_URL`, `COINFER_API_KEY` and `COINFER_CA`.
+    """
     url = url or os.environ.get("COINFER_URL") or DEFAULT_URL
-    return Connection(Transport(url, api_key or os.environ.get("COINFER_API_KEY"), timeout))
+    api_key = api_key or os.environ.get("COINFER_API_KEY")
+    return Connection(Transport(url, api_key, timeout, ca or os.environ.get("COINFER_CA")))
 
 
 class Connection:

@@ -22,6 +22,7 @@ def create_app(gateway: Gateway) -> FastAPI:
         version=coinfer.__version__,
         summary="Ask many private models at once, and get one answer.",
         responses=schemas.ERRORS,
+        docs_url=None,
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )

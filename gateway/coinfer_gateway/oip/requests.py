@@ -13,10 +13,12 @@ from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationEr
 from coinfer.arrays import Pixels
 from coinfer.errors import InvalidInput, TooLarge
 from coinfer_gateway.settings import Limits
-from coinfer_gateway.uploads import Upload, check_count, from_base64
+from coinfer_gateway.uploads import Upload, check_count, check_json_size, from_base64
 
 HEADER_LENGTH = "inference-header-content-length"
 _GZIP_OR_DEFLATE = 32 + zlib.MAX_WBITS
+_MOST_VALUES = 4_000_000
+"""In JSON: 26 images of 224 pixels. Binary tensors are bound only by the size of the body."""
 _FORMS = "send one input: BYTES [images] of image files, or UINT8 [images, height, width, 3]"
 
 
@@ -65,7 +67,11 @@ def read_inference(
     length = headers.get(HEADER_LENGTH, str(len(body)))
     if not length.isdecimal() or len(length) > 18 or int(length) > len(body):
         raise InvalidInput(f"{HEADER_LENGTH} must give the bytes of JSON that start the body")
-    text, binary = memoryview(body)[: int(length)], memoryview(body)[int(length) :]
+    text, binary = body[: int(length)], memoryview(body)[int(length) :]
+    # A list or an object costs 16 times the memory of a pixel's value.
+    if text.count(b"[") + text.count(b"{") > _MOST_VALUES // 16:
+        raise TooLarge("the JSON nests too many lists; send the data flat, or in binary")
+    check_json_size(text, _MOST_VALUES)
     try:
         inference = Inference.model_validate(orjson.loads(text))
     except orjson.JSONDecodeError as error:

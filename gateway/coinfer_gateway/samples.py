@@ -1,0 +1,38 @@
+"""The images that the dashboard offers to click."""
+
+import base64
+import logging
+import re
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+
+from coinfer.data.files import is_image, read_image_file, walk
+from coinfer.data.images import encode_png, open_image, to_pixels
+from coinfer.errors import BadImage, TooLarge
+
+log = logging.getLogger(__name__)
+
+_MOST = 20
+_LARGEST_SIDE = 224
+
+
+def read_samples(folder: Path | None) -> list[dict[str, str]]:
+    """The first images, each as a small PNG in base64. `03-red_fox.jpg` is labelled `red fox`."""
+    paths = (
+        islice((p for p in walk(folder) if p.is_file() and is_image(p)), _MOST) if folder else ()
+    )
+    samples = (_sample(path, path.stat().st_mtime_ns) for path in paths)
+    return [sample for sample in samples if sample]
+
+
+@lru_cache(maxsize=_MOST)
+def _sample(path: Path, changed: int) -> dict[str, str] | None:
+    try:
+        image = open_image(read_image_file(path))
+        png = encode_png(to_pixels(image, min(*image.size, _LARGEST_SIDE)))
+    except (BadImage, TooLarge) as error:
+        log.warning("skipped the sample %r: %s", str(path), error)
+        return None
+    label = re.sub(r"^\d+-", "", path.stem).replace("_", " ").encode(errors="replace").decode()
+    return {"label": label, "png": base64.b64encode(png).decode()}
