@@ -6,7 +6,7 @@ STUBS ?= .
 # Flags for the command that a target runs, as in: make demo ARGS="--port 9000"
 ARGS ?=
 
-.PHONY: help install demo test lint format proto check-proto pin bench
+.PHONY: help install demo test test-compose chaos lint format proto check-proto pin bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -24,6 +24,16 @@ demo: install ## Run 12 clients on the embedded digits
 
 test: install ## Run the tests
 	$(BIN)/pytest $(ARGS)
+
+test-compose: install ## Run the network in Docker Compose, scale it and kill parts of it
+	$(BIN)/pytest --exitfirst deploy/checks/test_compose.py $(ARGS)
+
+# Ray listens on every interface, so the benchmark gets a network namespace that has only loopback.
+# The short run before it fetches the data and trains the models, while there is a network.
+bench: install ## Compare serving with Ray Serve, the obvious build and the limit (Linux, wrk)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(BIN)/coinfer bench serving --peers none --runs 1 --seconds 1 $(ARGS) >/dev/null
+	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/coinfer bench serving $(ARGS)'
 
 lint: install ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""Benchmarks. Each figure is a ratio of runs that alternate on one machine."""

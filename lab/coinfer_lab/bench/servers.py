@@ -1,0 +1,113 @@
+"""Starting and ending the servers that a benchmark measures."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+import httpx
+import psutil
+
+from coinfer.addresses import free_port
+from coinfer.errors import Unavailable
+from coinfer.lifecycle import SUPERVISED
+
+_START_SECONDS = 600
+_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", SUPERVISED: "1"}
+
+
+class Server:
+    """Processes that together answer `POST /v1/predict` on `port`, until the block ends."""
+
+    def __init__(self, folder: Path) -> None:
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._folder = folder
+        self._started: list[subprocess.Popen[bytes]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        for child in self._started:
+            child.communicate()
+
+    def start(
+        self, module: str, *arguments: object, variables: Mapping[str, str] | None = None
+    ) -> psutil.Process:
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("COINFER_")}
+        with (self._folder / f"{self.port}.log").open("ab") as log:
+            child = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, *map(str, arguments)],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                cwd=self._folder,
+                env=inherited | _ENVIRONMENT | dict(variables or {}),
+            )
+        self._started.append(child)
+        return psutil.Process(child.pid)
+
+    def processes(self) -> list[psutil.Process]:
+        roots = [psutil.Process(child.pid) for child in self._started if child.poll() is None]
+        return [*roots, *(below for root in roots for below in root.children(recursive=True))]
+
+    def megabytes(self) -> float:
+        """Proportional set size, in which memory that processes share counts once."""
+        total = 0
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                total += process.memory_full_info().pss
+        return total / 1e6
+
+    def wait_for(self, condition: Callable[[], bool]) -> None:
+        give_up = time.monotonic() + _START_SECONDS
+        while time.monotonic() < give_up and all(child.poll() is None for child in self._started):
+            with contextlib.suppress(httpx.TransportError):
+                if condition():
+                    return
+            time.sleep(0.3)
+        last = (self._folder / f"{self.port}.log").read_text(errors="replace")[-500:]
+        raise Unavailable(f"a benchmarked server did not start; its log ends: {last}")
+
+    def predict(self, image: bytes) -> httpx.Response:
+        return httpx.post(f"{self.url}/v1/predict", content=image, timeout=60, trust_env=False)
+
+    def wait_for_answers(self, image: bytes, clients: int) -> None:
+        def answered() -> bool:
+            reply = self.predict(image)
+            return reply.is_success and reply.json()["answered"] == clients
+
+        self.wait_for(answered)
+
+
+class Coinfer(Server):
+    """The product as it ships, with every check and metric on."""
+
+    def __init__(self, folder: Path, *aggregator_flags: object) -> None:
+        super().__init__(folder)
+        port = free_port()
+        self._address = f"127.0.0.1:{port}"
+        self.clients = 0
+        self.aggregator = self.start("coinfer_cli", "aggregator", "--port", port, *aggregator_flags)
+        self.start("coinfer_cli", "gateway", "--port", self.port, "--aggregator", self._address)
+
+    def add(self, models: Sequence[Path], *flags: object) -> None:
+        for model in models:
+            identity = ["--model", model, "--name", f"client-{self.clients:03d}"]
+            self.start("coinfer_cli", "client", *identity, "--aggregator", self._address, *flags)
+            self.clients += 1
+
+    def wait_for_clients(self) -> None:
+        def ready() -> bool:
+            reply = httpx.get(f"{self.url}/readyz", trust_env=False)
+            return reply.is_success and reply.json()["clients"] == self.clients
+
+        self.wait_for(ready)

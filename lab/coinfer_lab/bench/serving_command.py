@@ -1,0 +1,110 @@
+"""`coinfer bench serving`: the product against its peers and against the limit."""
+
+import logging
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from coinfer.errors import Unavailable
+from coinfer_lab.bench.contenders import CONTENDERS, check_peers
+from coinfer_lab.bench.figures import Run, figure, ratio, report
+from coinfer_lab.bench.limit import measure_limit
+from coinfer_lab.bench.load import Load
+from coinfer_lab.bench.options import Workload, query_images, trained_models
+from coinfer_lab.bench.servers import Server
+from coinfer_lab.tables import markdown_table
+
+log = logging.getLogger(__name__)
+
+
+def command(
+    workload: Workload,
+    peers: Annotated[
+        str, typer.Option(help="With commas between, or `none`.")
+    ] = "ray,ray-optimised,obvious",
+    clients: Annotated[int, typer.Option(min=1, help="Models in the network.")] = 12,
+    rate: Annotated[float, typer.Option(min=1, help="The fixed arrival rate, a second.")] = 50,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON alone.")] = False,
+) -> None:
+    """Serve the same models through coinfer and its peers, one small image a request."""
+    names = [] if peers == "none" else peers.split(",")
+    check_peers(names, workload.recipe)
+    network = workload.network(clients)
+    models, images = trained_models(network), query_images(network)
+    results: dict[str, list[Run]] = {name: [] for name in ["coinfer", *names, "limit"]}
+    answers: dict[str, dict[str, float]] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        load = Load(images, Path(scratch, "load"))
+        for number in range(workload.runs):
+            for name in ["coinfer", *names]:
+                log.info("round %d of %d: %s", number + 1, workload.runs, name)
+                with CONTENDERS[name](models, Path(scratch)) as server:
+                    server.wait_for_answers(images[0], len(models))
+                    reply = server.predict(images[0]).json()
+                    answers[name] = reply["predictions"][0]["probabilities"]
+                    _check_same(name, answers[name], answers["coinfer"])
+                    levels = (1, 64, 256) if name == "coinfer" else (1, 64)
+                    results[name].append(_measure(server, load, levels, rate, workload.seconds))
+            results["limit"].append(measure_limit(models, images, workload.seconds / 2))
+    record = {"recipe": workload.recipe, "clients": clients, "rate": rate, "runs": results}
+    report(record, _tables(results, rate), workload.out, as_json)
+
+
+def _check_same(name: str, theirs: Mapping[str, float], ours: Mapping[str, float]) -> None:
+    if not np.allclose([theirs[label] for label in ours], list(ours.values()), atol=1e-4):
+        raise Unavailable(f"{name} does not answer as coinfer does, so its speed means nothing")
+
+
+def _measure(server: Server, load: Load, levels: Sequence[int], rate: float, seconds: int) -> Run:
+    load.saturate(server.port, 64, max(1, seconds // 2))
+    steady = load.at_rate(server.port, rate, seconds)
+    run = {"p50_steady": steady.p50, "p99_steady": steady.p99}
+    for level in levels:
+        measured = load.saturate(server.port, level, seconds if level > 1 else max(1, seconds // 2))
+        run |= {f"rate_{level}": measured.rate, f"p50_{level}": measured.p50}
+        run[f"p99_{level}"] = measured.p99
+    return run | {"megabytes": server.megabytes()}
+
+
+def _tables(results: Mapping[str, list[Run]], rate: float) -> list[str]:
+    ours, limit = results["coinfer"], results["limit"]
+    servers = [name for name in results if name != "limit"]
+    rows = {
+        "Answers a second, 64 connections": "rate_64",
+        "p50 and p99 there, ms": "p50_64 p99_64",
+        "Answers a second, 256 connections": "rate_256",
+        "p50 and p99 there, ms ": "p50_256 p99_256",
+        "p50 and p99 at one connection, ms": "p50_1 p99_1",
+        f"p50 and p99 at {rate:g} a second, ms": "p50_steady p99_steady",
+        "Memory (PSS), MB": "megabytes",
+    }
+    figures = [
+        [
+            title,
+            *(
+                " / ".join(filter(None, (figure(results[n], k) for k in keys.split())))
+                for n in servers
+            ),
+        ]
+        for title, keys in rows.items()
+    ]
+    ratios = [
+        [name, *(ratio(ours, results[name], key) for key in ("rate_64", "p50_1", "megabytes"))]
+        for name in servers[1:]
+    ]
+    ratios += [
+        [f"the limit, at {level} connections", ratio(ours, limit, f"rate_{level}", "rate"), "", ""]
+        for level in (64, 256)
+    ]
+    steps = [[figure(limit, key) for key in ("rate", "decode_us", "models_us", "rule_us")]]
+    return [
+        markdown_table(
+            ["coinfer over", "Throughput", "Latency at one connection", "Memory"], ratios
+        ),
+        markdown_table(["", *servers], figures),
+        markdown_table(["The limit, a second", "Decoding, µs", "Models, µs", "Rule, µs"], steps),
+    ]
