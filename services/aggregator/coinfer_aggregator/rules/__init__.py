@@ -5,7 +5,7 @@
 
 from collections.abc import Callable
 
-from coinfer_aggregator.rules import auto, evidence, weighted
+from coinfer_aggregator.rules import auto, blend, evidence, weighted
 from coinfer_aggregator.rules.votes import Combined, Votes
 
 RULES: dict[str, Callable[[Votes], Combined]] = {
@@ -15,4 +15,5 @@ RULES: dict[str, Callable[[Votes], Combined]] = {
     "softmax": weighted.softmax,
     "entropy": weighted.entropy,
     "evidence": evidence.evidence,
+    "blend": blend.blend,
 }

@@ -1,9 +1,9 @@
 """The best rule that the clients who answered allow."""
 
+from coinfer_aggregator.rules.blend import blend
 from coinfer_aggregator.rules.evidence import evidence
 from coinfer_aggregator.rules.votes import Combined, Votes
-from coinfer_aggregator.rules.weighted import confidence
 
 
 def auto(votes: Votes) -> Combined:
-    return evidence(votes) if votes.gives_evidence.all() else confidence(votes)
+    return evidence(votes) if votes.gives_evidence.all() else blend(votes)

@@ -2,8 +2,27 @@
 
 import numpy as np
 
+from coinfer.arrays import Floats
 from coinfer.errors import InvalidInput
 from coinfer_aggregator.rules.votes import Combined, Votes
+
+
+def class_scores(evidence: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """The count-weighted mean of `evidence: [clients, images, classes]`, -inf for an unheld class.
+
+    Returns it as [images, classes], and each client's share of each class as [clients, classes].
+    """
+    totals = counts.sum(0)
+    shares = counts / np.where(totals > 0, totals, 1)
+    return np.where(totals > 0, np.einsum("ck,cik->ik", shares, evidence), -np.inf), shares
+
+
+def pool_evidence(rule: str, evidence: Floats, counts: Floats) -> Combined:
+    """`evidence: [clients, images, classes]` and `counts: [clients, classes]`."""
+    scores, shares = class_scores(evidence, counts)
+    probabilities = np.exp(scores - scores.max(1, keepdims=True))
+    probabilities /= probabilities.sum(1, keepdims=True)
+    return Combined(rule, probabilities, shares @ probabilities.T)
 
 
 def evidence(votes: Votes) -> Combined:
@@ -13,10 +32,4 @@ def evidence(votes: Votes) -> Combined:
             "the rule 'evidence' needs a client whose recipe gives evidence, such as turns; "
             "use the rule auto"
         )
-    counts = votes.counts * votes.gives_evidence[:, None]
-    totals = counts.sum(0)
-    shares = counts / np.maximum(totals, 1)
-    scores = np.where(totals > 0, np.einsum("ck,cik->ik", shares, votes.evidence), -np.inf)
-    probabilities = np.exp(scores - scores.max(1, keepdims=True))
-    probabilities /= probabilities.sum(1, keepdims=True)
-    return Combined("evidence", probabilities, shares @ probabilities.T)
+    return pool_evidence("evidence", votes.evidence, votes.counts * votes.gives_evidence[:, None])

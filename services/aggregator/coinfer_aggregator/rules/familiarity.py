@@ -1,10 +1,15 @@
 """How well the network knows an image at all."""
 
+import numpy as np
+
 from coinfer.arrays import Floats
+from coinfer_aggregator.rules.blend import blended
+from coinfer_aggregator.rules.evidence import class_scores
 from coinfer_aggregator.rules.votes import Votes
 
 
 def familiarity(votes: Votes) -> Floats:
-    """[images], in [0, 1]. A low score means that nobody here knows this."""
-    scores: Floats = votes.confidence.max(0)
-    return scores
+    """[images], in [0, 1]: the best class's pooled evidence. Low means nobody here knows this."""
+    scores, _ = class_scores(*blended(votes))
+    familiar: Floats = np.exp(scores.max(1)).clip(0, 1)
+    return familiar
