@@ -1,6 +1,7 @@
 """The default recipe's training loop. The lab's tuned FedAvg and pooled ceiling run it too."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
 
 import torch
 from torch import nn
@@ -14,6 +15,11 @@ BATCH = 128
 _WARM_UP = 0.05
 _COOL_DOWN = 0.8
 _SMOOTHING = 0.1
+
+
+class Optimiser(Protocol):
+    def step(self, rate: float) -> None:
+        """Apply the gradients, and clear them."""
 
 
 def schedule(steps: int, peak: float = RATE) -> list[float]:
@@ -30,11 +36,12 @@ def fit(
     rates: Sequence[float],
     device: torch.device,
     progress: Callable[[float], None] = lambda done: None,
+    make_optimiser: Callable[[nn.Module, torch.dtype], Optimiser] = Muon,
 ) -> None:
-    """One step of Muon on the cross-entropy for each rate."""
+    """One step on the cross-entropy for each rate."""
     network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     precision = fast_precision(device)
-    optimiser = Muon(network, precision)
+    optimiser = make_optimiser(network, precision)
     for step, (rate, (images, targets)) in enumerate(zip(rates, batches, strict=False), 1):
         with torch.autocast(device.type, torch.bfloat16, enabled=precision == torch.bfloat16):
             logits = network(images)

@@ -18,8 +18,9 @@ from coinfer.learning.augmentation import TURNS, augmented_batches
 from coinfer.learning.classifier import Classifier, one_class_warnings
 from coinfer.learning.job import Job, Trained
 from coinfer.learning.networks import build_network
+from coinfer.learning.settings import Training
 
-EPOCHS = {"standard": 28, "high": 100}
+_EPOCHS = {"standard": 28, "high": 100}
 _LEAST_STEPS = {"standard": 300, "high": 1000}
 _LEAST_BATCH = 32
 
@@ -65,17 +66,20 @@ class Turns(nn.Module):
         }
 
 
+def batch_and_steps(images: int, settings: Training) -> tuple[int, int]:
+    # A few hundred images learn more from many small steps than from a few large ones.
+    batch = int(np.clip(images // 64 * TURNS, _LEAST_BATCH, fitting.BATCH))
+    steps = math.ceil((settings.epochs or _EPOCHS[settings.quality]) * images / batch)
+    return batch, steps if settings.epochs else max(steps, _LEAST_STEPS[settings.quality])
+
+
 def fit(job: Job) -> nn.Module:
     """A network with outputs only for the classes that the client holds."""
     settings = job.settings
     held, targets = np.unique(job.train.targets, return_inverse=True)
     outputs = len(held) * (TURNS if settings.turns else 1)
     network = build_network(settings.network_name, outputs, settings.size)
-    # A few hundred images learn more from many small steps than from a few large ones.
-    batch = int(np.clip(len(job.train) // 64 * TURNS, _LEAST_BATCH, fitting.BATCH))
-    steps = math.ceil((settings.epochs or EPOCHS[settings.quality]) * len(job.train) / batch)
-    if settings.epochs is None:
-        steps = max(steps, _LEAST_STEPS[settings.quality])
+    batch, steps = batch_and_steps(len(job.train), settings)
     data = replace(job.train, targets=targets)
     flips = bool(settings.flips)
     batches = augmented_batches(data, batch, job.device, flips=flips, turns=settings.turns)
