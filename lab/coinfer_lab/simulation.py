@@ -65,13 +65,17 @@ class Simulation:
     def shards(self) -> list[Shard]:
         return self.partition.divide(self.source.targets("train"))
 
+    def folder(self, slot: int) -> Path:
+        """Where one client's model is or will be."""
+        models = self.state / "lab" / "models" / stored_name(self.training.recipe, self.key)
+        return models / f"client-{slot:02}"
+
     def model(self, slot: int, progress: Progress = lambda done: None) -> Path:
         """One client's model folder, trained now unless it is there."""
-        models = self.state / "lab" / "models" / stored_name(self.training.recipe, self.key)
-        folder = models / f"client-{slot:02}"
+        folder = self.folder(slot)
         if folder.exists():
             return folder
-        with locked(models / ".locks" / folder.name):
+        with locked(folder.parent / ".locks" / folder.name):
             if not folder.exists():
                 from coinfer.learning.training import make_job, train_model
 

@@ -1,6 +1,7 @@
 """What one run of the experiment covers."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,7 +31,7 @@ class Plan:
 
 
 def quick_plan(state: Path) -> Plan:
-    return Plan(state, "digits", (2, 5), seeds=1, clients=6, epochs=50, members=2, rounds=10)
+    return Plan(state, "digits", (2, 5), seeds=1, clients=4, epochs=30, members=2, rounds=8)
 
 
 def _items(text: str) -> list[str]:
@@ -43,8 +44,7 @@ def parse_shards(text: str) -> tuple[int, ...]:
     return tuple(sorted({int(item) for item in _items(text)}))
 
 
-def parse_methods(text: str) -> tuple[str, ...]:
-    known = [*RECIPES, FEDAVG]
+def parse_methods(text: str, known: Sequence[str] = (*RECIPES, FEDAVG)) -> tuple[str, ...]:
     for name in _items(text):
         if name not in known:
             raise unknown_name("method", name, known)
