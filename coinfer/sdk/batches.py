@@ -11,7 +11,9 @@ from coinfer.sdk.inputs import name_of, to_file
 from coinfer.sdk.results import Prediction, Vote
 from coinfer.sdk.transport import Transport
 
-_MOST_IMAGES = 128
+_FIRST_IMAGES, _MOST_IMAGES = 8, 128
+_QUICK_SECONDS = 1.0
+"""Requests grow while they are this quick, which keeps slow models well inside the deadline."""
 _MOST_BYTES = 16_000_000
 _BUSY_RETRIES = 30
 _BLAME = re.compile(r"'(\d+)': (.*)", re.DOTALL)
@@ -34,7 +36,7 @@ class Batches:
     def __init__(self, transport: Transport, parameters: dict[str, Any]) -> None:
         self._transport = transport
         self._parameters = parameters
-        self._most_images = _MOST_IMAGES
+        self._size, self._ceiling = _FIRST_IMAGES, _MOST_IMAGES
 
     def predict(self, images: Iterable[object]) -> Iterator[Prediction | CoinferError]:
         batch: list[_Item] = []
@@ -55,23 +57,26 @@ class Batches:
     def _settle(self, batch: list[_Item]) -> Iterator[Prediction | CoinferError]:
         for item in batch:
             while item.result is None:
-                self._try([other for other in batch if other.result is None][: self._most_images])
+                self._try([other for other in batch if other.result is None][: self._size])
             yield item.result
 
     def _try(self, items: list[_Item]) -> None:
         """Settle at least one of `items`, or make the next try smaller."""
+        started = time.monotonic()
         try:
             reply = self._send(items)
         except (BadImage, TooLarge, DeadlineExceeded) as error:
             if blamed := _BLAME.fullmatch(str(error)):
                 items[int(blamed[1])].fail(type(error), blamed[2])
             elif len(items) > 1:
-                self._most_images = len(items) // 2
+                self._size = self._ceiling = len(items) // 2
             elif isinstance(error, DeadlineExceeded):
                 raise
             else:
                 items[0].fail(type(error), str(error))
             return
+        if time.monotonic() - started < _QUICK_SECONDS:
+            self._size = min(2 * self._size, self._ceiling)
         for item, given in zip(items, reply["predictions"], strict=True):
             votes = [Vote.from_json(vote) for vote in given.get("votes", ())]
             item.result = Prediction.from_json(reply | given | {"votes": votes})

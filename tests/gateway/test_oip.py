@@ -120,7 +120,8 @@ def request(data, shape, datatype="UINT8", **more):
     ],
 )
 def test_plain_json_may_be_nested_grey_or_transparent(colours, body, colour):
-    outputs = colours.http.post(INFER, json=body).json()["outputs"]
+    as_from_windows = json.dumps(body).encode("utf-8-sig")
+    outputs = colours.http.post(INFER, content=as_from_windows).json()["outputs"]
     (native,) = colours.predict(png(colour)).json()["predictions"]
     assert outputs[1]["data"] == [pytest.approx(native["probability"])]
 
@@ -151,6 +152,12 @@ def test_the_size_limit_holds_after_inflating():
         read_inference(
             gzip.compress(bytes(2_000_000)), {"content-encoding": "gzip"}, Limits(max_megabytes=1)
         )
+
+
+def test_json_is_bounded_before_it_is_parsed():
+    for filler in [b"[]," * 300_000, b"0," * 4_000_000]:
+        with pytest.raises(TooLarge):
+            read_inference(b"[" + filler + b"0]", {}, Limits())
 
 
 @given(

@@ -1,5 +1,6 @@
 """An inference request: its JSON, the binary tensor after it, and the images in either."""
 
+import codecs
 import math
 import zlib
 from collections.abc import Mapping
@@ -73,7 +74,7 @@ def read_inference(
         raise TooLarge("the JSON nests too many lists; send the data flat, or in binary")
     check_json_size(text, _MOST_VALUES)
     try:
-        inference = Inference.model_validate(orjson.loads(text))
+        inference = Inference.model_validate(orjson.loads(text.removeprefix(codecs.BOM_UTF8)))
     except orjson.JSONDecodeError as error:
         raise InvalidInput(f"the body is not valid JSON ({error.msg}); {_FORMS}") from error
     except ValidationError as error:

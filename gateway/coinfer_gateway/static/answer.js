@@ -2,13 +2,16 @@
 
 import { $, bar, clip, count, empty, h, labelKey, number, percent, table } from "./dom.js";
 
-const NO_VOTES = "Each client's own answer is private here. The operator can show it with `--allow-votes`.";
+const NO_VOTES =
+  "Each client's own answer is private here. The operator can show it with `--allow-votes`.";
 
 /** `message` takes the answer's place; with null, what is there stays. */
 export function showNoAnswer(message, votesAllowed) {
   $("#answer").ariaBusy = "false";
   if (message) $("#answer").replaceChildren(message);
-  const hint = votesAllowed ? "Each client's vote, confidence and weight will show here." : NO_VOTES;
+  const hint = votesAllowed
+    ? "Each client's vote, confidence and weight will show here."
+    : NO_VOTES;
   if ($("#votes").textContent !== empty(hint).textContent) $("#votes").replaceChildren(empty(hint));
 }
 
@@ -52,5 +55,8 @@ function votes({ votes, label }) {
         number(percent(vote.weight)),
       ),
     );
-  return table(["Client", "Vote", number("Confidence", "th"), h("th", { colspan: 2 }, "Weight")], rows);
+  return table(
+    ["Client", "Vote", number("Confidence", "th"), h("th", { colspan: 2 }, "Weight")],
+    rows,
+  );
 }

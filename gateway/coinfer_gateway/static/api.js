@@ -20,7 +20,9 @@ export async function call(path, options = {}) {
   try {
     response = await fetch(path, { ...options, headers: { ...headers(), ...options.headers } });
   } catch {
-    throw new Error("the gateway does not answer; check that it runs, or start it with `coinfer up`");
+    throw new Error(
+      "the gateway does not answer; check that it runs, or start it with `coinfer up`",
+    );
   }
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));

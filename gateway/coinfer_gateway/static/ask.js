@@ -116,5 +116,6 @@ addEventListener("drop", (event) => {
   document.body.classList.remove("dragging");
   const [file] = event.dataTransfer.files;
   if (file) choose(file);
-  else showNoAnswer(notice("warn", "that was no file; save the image, then drop it"), gateway.votes);
+  else
+    showNoAnswer(notice("warn", "that was no file; save the image, then drop it"), gateway.votes);
 });

@@ -34,9 +34,12 @@ async function show() {
   const audit = audits.find(({ id }) => id === chosen) ?? audits[0];
   chosen = audit?.id;
   draw($("#audit-list"), [audits, chosen], () => audits.map(entry));
-  if (!audit) return instead(empty, "No audit yet. Choose a client or the whole network, and start one.");
-  if (isRunning(audit)) return instead(empty, `${audit.stage || audit.state}… ${percent(audit.progress, 0)}`);
-  if (audit.error) return instead((text) => notice("bad", text), `the audit failed: ${audit.error}`);
+  if (!audit)
+    return instead(empty, "No audit yet. Choose a client or the whole network, and start one.");
+  if (isRunning(audit))
+    return instead(empty, `${audit.stage || audit.state}… ${percent(audit.progress, 0)}`);
+  if (audit.error)
+    return instead((text) => notice("bad", text), `the audit failed: ${audit.error}`);
   try {
     if (whole?.id !== audit.id) whole = await get(`v1/audits/${encodeURIComponent(audit.id)}`);
     if (whole.id === chosen) draw($("#report"), whole.id, () => report(whole));
@@ -59,7 +62,11 @@ async function read() {
 
 export function showAudits(allowed, clients) {
   $("#audit-form").hidden = !allowed;
-  if (!allowed) return instead(empty, "Audits are off here. The operator can allow them with `--allow-audits`.");
+  if (!allowed)
+    return instead(
+      empty,
+      "Audits are off here. The operator can allow them with `--allow-audits`.",
+    );
   const select = $("#audit-client");
   const names = clients.map((client) => client.name).sort();
   const { value } = select;

@@ -51,7 +51,8 @@ export const clip = (text) => h("bdi", { class: "clip", title: text }, text);
 export const bar = (share) => h("span", { class: "bar" }, h("span", { "--share": share }));
 export const number = (text, tag = "td") => h(tag, { class: "number" }, text);
 export const percent = (share, digits = 1) => `${(100 * share).toFixed(digits)}%`;
-export const count = (n, one, many = `${one}s`) => `${n.toLocaleString("en")} ${n === 1 ? one : many}`;
+export const count = (n, one, many = `${one}s`) =>
+  `${n.toLocaleString("en")} ${n === 1 ? one : many}`;
 
 export function table(headers, rows) {
   const cells = headers.map((header) => (header instanceof Node ? header : h("th", {}, header)));

@@ -1,6 +1,19 @@
 // The members: their states, who holds which classes, and what has happened to them.
 
-import { $, badge, bar, clip, count, draw, empty, h, labelKey, notice, number, percent, table } from "./dom.js";
+import {
+  $,
+  badge,
+  clip,
+  count,
+  draw,
+  empty,
+  h,
+  labelKey,
+  notice,
+  number,
+  percent,
+  table,
+} from "./dom.js";
 import { showTile } from "./tiles.js";
 
 const TONES = { ready: "good", training: "warn", leaving: "warn", suspended: "bad", gone: "bad" };
@@ -28,7 +41,10 @@ function record(tone, ...text) {
 function follow(clients) {
   const names = new Set(clients.map((client) => client.name));
   const gone = [...known.values()].filter((client) => !names.has(client.name));
-  for (const client of [...clients, ...gone.map((c) => ({ since: Date.now(), ...c, state: "gone" }))]) {
+  for (const client of [
+    ...clients,
+    ...gone.map((c) => ({ since: Date.now(), ...c, state: "gone" })),
+  ]) {
     const before = known.get(client.name);
     const tell = (what) => record(TONES[client.state], h("bdi", {}, client.name), ` ${what}`);
     if (!before || (before.state === "gone" && client.state !== "gone")) {
@@ -56,7 +72,9 @@ function classesOf(clients) {
 }
 
 function row(client, keys, most) {
-  const held = new Map(client.labels.map((label, index) => [labelKey(label), client.counts[index]]));
+  const held = new Map(
+    client.labels.map((label, index) => [labelKey(label), client.counts[index]]),
+  );
   const busy = client.state === "training" || (client.state === "ready" && client.progress < 1);
   const doing = client.state === "ready" ? "ready, retraining" : "training";
   const state = busy ? `${doing} ${percent(client.progress, 0)}` : client.state;
@@ -65,7 +83,7 @@ function row(client, keys, most) {
     "tr",
     { class: client.state },
     h("th", {}, clip(client.name)),
-    h("td", {}, badge(TONES[client.state], state), busy && bar(client.progress)),
+    h("td", { "--share": busy ? client.progress : 0 }, badge(TONES[client.state], state)),
     h("td", { class: "muted" }, clip(client.recipe)),
     number(client.held_out_accuracy === null ? "–" : percent(client.held_out_accuracy, 0)),
     keys.map((key) => h("td", { class: "held" }, cell(held.get(key) ?? 0))),
@@ -84,9 +102,14 @@ function map(clients) {
   const columns = keys.map((key) => h("th", { class: "held" }, clip(classes.get(key).label)));
   const cut = `These are the ${keys.length} largest of ${count(classes.size, "class", "classes")}.`;
   return [
-    table(["Client", "State", "Recipe", accuracy, ...columns], clients.map((c) => row(c, keys, most))),
+    table(
+      ["Client", "State", "Recipe", accuracy, ...columns],
+      clients.map((c) => row(c, keys, most)),
+    ),
     classes.size > keys.length && h("p", { class: "muted small" }, cut),
-    ...clients.flatMap(({ name, warnings }) => warnings.map((text) => notice("warn", `client ${name}: ${text}`))),
+    ...clients.flatMap(({ name, warnings }) =>
+      warnings.map((text) => notice("warn", `client ${name}: ${text}`)),
+    ),
   ];
 }
 
@@ -94,12 +117,14 @@ function map(clients) {
 export function showNetwork(clients, quorum) {
   if (!clients) {
     for (const tile of ["clients", "classes"]) showTile(tile, "–", "", "Unknown while offline");
-    return draw($("#clients"), null, () => empty("The clients will show when the network answers."));
+    return draw($("#clients"), null, () =>
+      empty("The clients will show when the network answers."),
+    );
   }
   follow(clients);
   const ready = clients.filter((client) => client.state === "ready");
   const training = clients.filter((client) => client.state === "training").length;
-  const note = `${training ? `${training} training. ` : ""}An answer needs ${quorum}`;
+  const note = `${training ? `${training} training · ` : ""}Quorum of ${quorum}`;
   showTile("clients", String(ready.length), `of ${clients.length}`, note);
   const classes = [...classesOf(ready).values()];
   const images = classes.reduce((sum, entry) => sum + entry.images, 0);

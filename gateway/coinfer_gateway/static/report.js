@@ -56,7 +56,8 @@ function section(title, findings) {
   if (!findings?.strongest) return [];
   const { strongest, members, non_members: others } = findings;
   const note = `${count(members, "training image")} against ${others} others. An AUC of 0.5, the dashed line, is guessing.`;
-  const figures = h("div", { class: "scroll" }, h("h3", {}, title), h("p", { class: "muted small" }, note), attacks(findings));
+  const heading = [h("h3", {}, title), h("p", { class: "muted small" }, note)];
+  const figures = h("div", { class: "scroll" }, heading, attacks(findings));
   return [h("div", { class: "findings" }, figures, roc(strongest, findings.attacks[strongest]))];
 }
 

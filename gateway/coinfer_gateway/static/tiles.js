@@ -10,8 +10,9 @@ export function showTile(name, value, unit, note) {
 /** The newest value is at the right. */
 export function showSpark(name, values) {
   draw($(`#tile-${name} .spark`), values, () => {
+    if (values.length < 2) return null;
     const highest = Math.max(...values) || 1;
-    const step = 1 / Math.max(values.length - 1, 1);
+    const step = 1 / (values.length - 1);
     const points = values.map((value, index) => `${index * step},${1 - value / highest}`);
     return svg(
       "svg",

@@ -21,9 +21,19 @@ export function showTraffic(now) {
   const steps = history.slice(1).map((to, index) => [history[index], to]);
 
   const failed = now.errors - first.errors;
-  const note = failed ? `${count(failed, "request")} failed lately` : `${count(now.images, "image")} so far`;
-  showTile("throughput", short(rate(history.at(-1 - RECENT_STEPS) ?? first, now)), "images/s", note);
-  showSpark("throughput", steps.map((step) => rate(...step)));
+  const note = failed
+    ? `${count(failed, "request")} failed lately`
+    : `${count(now.images, "image")} so far`;
+  showTile(
+    "throughput",
+    short(rate(history.at(-1 - RECENT_STEPS) ?? first, now)),
+    "images/s",
+    note,
+  );
+  showSpark(
+    "throughput",
+    steps.map((step) => rate(...step)),
+  );
 
   const requests = now.requests - first.requests;
   showSpark("latency", steps.map((step) => meanMs(...step)).filter(Number.isFinite));
