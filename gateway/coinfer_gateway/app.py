@@ -1,5 +1,7 @@
 """The FastAPI application."""
 
+from typing import Any
+
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
@@ -30,6 +32,8 @@ def create_app(gateway: Gateway) -> FastAPI:
     for routes in (predict, network, health, audits, oip, dashboard):
         app.include_router(routes.router)
     app.add_middleware(Guard, gateway=gateway)
+    if gateway.settings.api_key:
+        _declare_key(app)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
@@ -50,3 +54,15 @@ def create_app(gateway: Gateway) -> FastAPI:
         return Response(status_code=_CALLER_LEFT)
 
     return app
+
+
+def _declare_key(app: FastAPI) -> None:
+    """For the Authorize button of /docs. As a dependency it would cost every request."""
+    describe = app.openapi
+
+    def with_key() -> dict[str, Any]:
+        document = describe()
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        return document | {"security": [{"key": []}]}
+
+    app.openapi = with_key  # type: ignore[method-assign]

@@ -17,6 +17,8 @@ _SMALL_BODY = 64 * 1024
 """The limit on other routes. A body this small is never shed to make room for large ones."""
 _LARGEST_BODIES = 4
 """How many bodies of the largest size the gateway holds at one time."""
+_MOST_INFLATION = 1032
+"""Deflate's best ratio. A compressed body takes room for what it may become."""
 
 
 class Guard:
@@ -32,15 +34,19 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, status, received = time.perf_counter(), 500, 0
+        started, status, received, held = time.perf_counter(), 500, 0, 0
+        headers = dict(scope["headers"])
+        inflation = _MOST_INFLATION if b"content-encoding" in headers else 1
 
         async def limited_receive() -> Message:
-            nonlocal received
+            nonlocal received, held
             message = await receive()
-            size = len(message.get("body", b""))
-            self._check_size(scope, received + size, size)
-            received += size
-            self._held += size
+            received += len(message.get("body", b""))
+            room = min(received * inflation, self._max_bytes)
+            if received > self._surely_fits or room > _SMALL_BODY:
+                self._check_size(scope["path"], received, room - held)
+            self._held += room - held
+            held = room
             return message
 
         async def observed_send(message: Message) -> None:
@@ -49,18 +55,17 @@ class Guard:
             await send(message)
 
         try:
-            self._check_headers(scope)
+            self._check_headers(scope["path"], headers)
             await self._app(scope, limited_receive, observed_send)
         except CoinferError as error:
             await error_response(error)(scope, receive, observed_send)
         finally:
-            self._held -= received
+            self._held -= held
             # The route's template, so that a caller's text never becomes a label.
             route = getattr(scope.get("route"), "path", "other")
             self._metrics.record(route, status, time.perf_counter() - started)
 
-    def _check_headers(self, scope: Scope) -> None:
-        headers, path = dict(scope["headers"]), scope["path"]
+    def _check_headers(self, path: str, headers: dict[bytes, bytes]) -> None:
         if path.startswith(_GUARDED) and not path.startswith(_PROBES):
             if not self._key:
                 self._check_origin(headers.get(b"host", b""), headers.get(b"origin"))
@@ -71,18 +76,17 @@ class Guard:
                 )
         # A length may have thousands of leading zeros, which int() refuses.
         declared = int(headers.get(b"content-length", b"").lstrip(b"0") or 0)
-        self._check_size(scope, declared, declared)
+        if declared > self._surely_fits:
+            self._check_size(path, declared, declared)
 
-    def _check_size(self, scope: Scope, size: int, more: int) -> None:
+    def _check_size(self, path: str, size: int, more: int) -> None:
         """Only bytes that have arrived are held, so an idle caller takes no room from others."""
-        if size <= self._surely_fits:
-            return
         if size > self._max_bytes:
             raise TooLarge(
                 f"the request is over the limit of {self._max_bytes / 1e6:g} MB; "
                 "send fewer or smaller images"
             )
-        if not scope["path"].startswith(_TAKE_LARGE_BODIES):
+        if size > _SMALL_BODY and not path.startswith(_TAKE_LARGE_BODIES):
             raise TooLarge(f"this route takes at most {_SMALL_BODY} bytes; see /docs")
         if self._held + more > _LARGEST_BODIES * self._max_bytes:
             raise Overloaded("the gateway is busy with other large requests; try again in a second")

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Protocol
 
 import grpc
+from google.protobuf.message import DecodeError
 from pydantic import SecretStr
 
 from coinfer.answers import Answer
@@ -11,9 +12,10 @@ from coinfer.errors import InvalidInput, Unavailable
 from coinfer.rpc.channels import credentials, open_channel
 from coinfer.rpc.status import from_rpc
 from coinfer.rpc.tensors import unpack_answer
-from coinfer.v1.client_pb2 import PredictRequest
-from coinfer.v1.client_pb2_grpc import ClientStub
+from coinfer.v1.client_pb2 import PredictRequest, PredictResponse
 from coinfer.v1.common_pb2 import Tensor
+
+_PREDICT = "/coinfer.v1.Client/Predict"
 
 
 class Link(Protocol):
@@ -33,21 +35,23 @@ class GrpcLink:
         self._channel = open_channel(address, tls, name)
         # Connecting now spares the first query the handshake.
         self._channel.get_state(try_to_connect=True)
-        self._stub = ClientStub(self._channel)
+        # Not the stub, which would log a traceback for each reply that does not parse.
+        self._predict: grpc.aio.UnaryUnaryMultiCallable[PredictRequest, bytes] = (
+            self._channel.unary_unary(_PREDICT, PredictRequest.SerializeToString)
+        )
         self._metadata = credentials(SecretStr(token))
 
     async def predict(self, pixels: Tensor, model_id: str) -> Answer:
         request = PredictRequest(pixels=pixels, model_id=model_id)
         try:
-            response = await self._stub.Predict(request, metadata=self._metadata)
+            reply = await self._predict(request, metadata=self._metadata)
+            return unpack_answer(PredictResponse.FromString(reply))
         except grpc.aio.AioRpcError as error:
             raise from_rpc(error, self.address) from error
         except grpc.aio.UsageError as error:
             raise Unavailable(f"{self.address} has left") from error
-        # gRPC hands over None for bytes that it cannot parse.
-        if response is None:
-            raise InvalidInput(f"{self.address} sent no PredictResponse")
-        return unpack_answer(response)
+        except DecodeError as error:
+            raise InvalidInput(f"{self.address} sent no PredictResponse") from error
 
     async def close(self) -> None:
         await self._channel.close()

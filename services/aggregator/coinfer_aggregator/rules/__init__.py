@@ -5,7 +5,7 @@
 
 from collections.abc import Callable
 
-from coinfer_aggregator.rules import auto, blend, evidence, weighted
+from coinfer_aggregator.rules import auto, blend, evidence, robust, weighted
 from coinfer_aggregator.rules.votes import Combined, Votes
 
 RULES: dict[str, Callable[[Votes], Combined]] = {
@@ -16,4 +16,5 @@ RULES: dict[str, Callable[[Votes], Combined]] = {
     "entropy": weighted.entropy,
     "evidence": evidence.evidence,
     "blend": blend.blend,
+    "robust": robust.robust,
 }

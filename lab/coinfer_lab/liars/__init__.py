@@ -1,0 +1,1 @@
+"""What clients that lie can do to each rule."""
