@@ -1,6 +1,7 @@
 """How a service logs, runs and stops."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -39,6 +40,9 @@ def run_service(serve: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> 
             loop.add_reader(sys.stdin, orphaned)
         await serve(stop)
 
+    # What has been imported lives for ever, and a busy service makes little cyclic garbage.
+    gc.freeze()
+    gc.set_threshold(20_000)
     uvloop.run(main())
 
 

@@ -22,8 +22,8 @@ Guards = Mapping[str, tuple[str, SecretStr | None]]
 class Gate(grpc.aio.ServerInterceptor):
     """Tokens are checked on a call's headers, so that no message is read from a stranger.
 
-    Under TLS a call with one request is for services alone. A stream of requests is for any holder
-    of a certificate, and its handler asks `caller` who that is.
+    Under TLS a method that `guards` names is for any holder of a certificate, and its handler asks
+    `caller` who that is. All others are for services alone, checked again at each message.
     """
 
     def __init__(self, service: str, guards: Guards, tls: Path | None, metrics: Metrics) -> None:
@@ -54,11 +54,12 @@ class Gate(grpc.aio.ServerInterceptor):
         path = handler_call_details.method
         if not path.startswith(self._prefix):
             return await continuation(handler_call_details)
-        name, token = self._guards.get(path.removeprefix(self._prefix), self._guards["*"])
+        method = path.removeprefix(self._prefix)
+        name, token = self._guards.get(method, self._guards["*"])
         header = dict(handler_call_details.invocation_metadata or ()).get("authorization")
         if token is None or presents(header, token):
             handler = await continuation(handler_call_details)
-            if self._revoked is None or handler is None or handler.request_streaming:
+            if self._revoked is None or handler is None or method in self._guards:
                 return handler
             return self._for_services(handler)
 
@@ -78,6 +79,22 @@ class Gate(grpc.aio.ServerInterceptor):
                 await self._require_service(context)
                 yield reply
 
+        async def checked(
+            requests: AsyncIterator[object], context: Context
+        ) -> AsyncIterator[object]:
+            await self._require_service(context)
+            async for request in requests:
+                await self._require_service(context)
+                yield request
+
+        async def exchanges(
+            requests: AsyncIterator[object], context: Context
+        ) -> AsyncIterator[object]:
+            async for reply in handler.stream_stream(checked(requests, context), context):
+                yield reply
+
+        if handler.request_streaming:
+            return handler._replace(stream_stream=exchanges)
         if handler.response_streaming:
             return handler._replace(unary_stream=replies)
         return handler._replace(unary_unary=one_reply)

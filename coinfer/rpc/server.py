@@ -25,7 +25,7 @@ class Server:
         self._service = service
         self._settings = settings
         self._metrics = metrics
-        self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._health = health.aio.HealthServicer()
         self.gate = Gate(service, guards, settings.tls, metrics)
         self.grpc = grpc.aio.server(
             interceptors=[] if self.gate.is_open else [self.gate],

@@ -28,6 +28,7 @@ class JoinRequest(_message.Message):
     PORT_FIELD_NUMBER: _builtins.int
     HOST_FIELD_NUMBER: _builtins.int
     PREDICT_TOKEN_FIELD_NUMBER: _builtins.int
+    STREAMS_FIELD_NUMBER: _builtins.int
     port: _builtins.int
     """The rest is read from the first message alone.
     The port of Predict, on the host that this stream comes from.
@@ -36,6 +37,8 @@ class JoinRequest(_message.Message):
     """Another host, if the aggregator's operator allows that."""
     predict_token: _builtins.str
     """A secret of this process, which callers of its Predict present."""
+    streams: _builtins.bool
+    """It also serves PredictStream."""
     @_builtins.property
     def client(self) -> _common_pb2.ClientInfo:
         """Unset in a heartbeat. An unset model means the same model as before."""
@@ -47,10 +50,11 @@ class JoinRequest(_message.Message):
         port: _builtins.int = ...,
         host: _builtins.str = ...,
         predict_token: _builtins.str = ...,
+        streams: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["client", b"client"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["client", b"client", "host", b"host", "port", b"port", "predict_token", b"predict_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["client", b"client", "host", b"host", "port", b"port", "predict_token", b"predict_token", "streams", b"streams"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -40,6 +40,11 @@ class ClientStub:
                 request_serializer=coinfer_dot_v1_dot_client__pb2.PredictRequest.SerializeToString,
                 response_deserializer=coinfer_dot_v1_dot_client__pb2.PredictResponse.FromString,
                 _registered_method=True)
+        self.PredictStream = channel.stream_stream(
+                '/coinfer.v1.Client/PredictStream',
+                request_serializer=coinfer_dot_v1_dot_client__pb2.PredictRequest.SerializeToString,
+                response_deserializer=coinfer_dot_v1_dot_client__pb2.PredictResponse.FromString,
+                _registered_method=True)
 
 
 class ClientServicer:
@@ -52,11 +57,24 @@ class ClientServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PredictStream(self, request_iterator, context):
+        """Predict again and again: each request gets its response before the next is read, and an error
+        ends the stream. An open stream costs a third of the processor time of a new call. Optional.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ClientServicer_to_server(servicer, server):
     rpc_method_handlers = {
             'Predict': grpc.unary_unary_rpc_method_handler(
                     servicer.Predict,
+                    request_deserializer=coinfer_dot_v1_dot_client__pb2.PredictRequest.FromString,
+                    response_serializer=coinfer_dot_v1_dot_client__pb2.PredictResponse.SerializeToString,
+            ),
+            'PredictStream': grpc.stream_stream_rpc_method_handler(
+                    servicer.PredictStream,
                     request_deserializer=coinfer_dot_v1_dot_client__pb2.PredictRequest.FromString,
                     response_serializer=coinfer_dot_v1_dot_client__pb2.PredictResponse.SerializeToString,
             ),
@@ -87,6 +105,33 @@ class Client:
             request,
             target,
             '/coinfer.v1.Client/Predict',
+            coinfer_dot_v1_dot_client__pb2.PredictRequest.SerializeToString,
+            coinfer_dot_v1_dot_client__pb2.PredictResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PredictStream(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/coinfer.v1.Client/PredictStream',
             coinfer_dot_v1_dot_client__pb2.PredictRequest.SerializeToString,
             coinfer_dot_v1_dot_client__pb2.PredictResponse.FromString,
             options,

@@ -5,7 +5,6 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
 import coinfer
 from coinfer.errors import CoinferError, InvalidInput
@@ -14,8 +13,6 @@ from coinfer_gateway.gateway import Gateway
 from coinfer_gateway.guard import Guard
 from coinfer_gateway.responses import error_response
 from coinfer_gateway.routes import audits, dashboard, health, network, oip, predict
-
-_CALLER_LEFT = 499
 
 
 def create_app(gateway: Gateway) -> FastAPI:
@@ -31,6 +28,7 @@ def create_app(gateway: Gateway) -> FastAPI:
     app.state.gateway = gateway
     for routes in (predict, network, health, audits, oip, dashboard):
         app.include_router(routes.router)
+    app.add_middleware(predict.Shortcut)
     app.add_middleware(Guard, gateway=gateway)
     if gateway.settings.api_key:
         _declare_key(app)
@@ -48,10 +46,6 @@ def create_app(gateway: Gateway) -> FastAPI:
         response = error_response(InvalidInput(f"{error.detail}; see /docs"), error.status_code)
         response.headers.update(error.headers or {})
         return response
-
-    @app.exception_handler(ClientDisconnect)
-    async def abandoned(request: Request, error: ClientDisconnect) -> Response:
-        return Response(status_code=_CALLER_LEFT)
 
     return app
 

@@ -69,7 +69,7 @@ class Batcher:
         self, pixels: Pixels, rules: tuple[str, ...], explain: bool = False
     ) -> list[Outcome | CoinferError]:
         """Several rules on the same answers. Only the first carries the votes."""
-        future = asyncio.get_running_loop().create_future()
+        future: asyncio.Future[list[Outcome | CoinferError]] = asyncio.Future()
         self._queue.append(_Entry(pixels, rules, explain, time.monotonic(), future))
         self._dispatch()
         return await future

@@ -2,6 +2,7 @@
 
 import time
 
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from coinfer.access import presents
@@ -10,6 +11,7 @@ from coinfer_gateway.gateway import Gateway
 from coinfer_gateway.origins import origin_check
 from coinfer_gateway.responses import error_response
 
+_CALLER_LEFT = 499
 _GUARDED = ("/v1/", "/v2")
 _PROBES = ("/v2/health/",)
 _TAKE_LARGE_BODIES = ("/v1/predict", "/v1/compare", "/v1/rules/", "/v2/")
@@ -59,6 +61,8 @@ class Guard:
             await self._app(scope, limited_receive, observed_send)
         except CoinferError as error:
             await error_response(error)(scope, receive, observed_send)
+        except ClientDisconnect:
+            status = _CALLER_LEFT
         finally:
             self._held -= held
             # The route's template, so that a caller's text never becomes a label.

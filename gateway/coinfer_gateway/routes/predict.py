@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from coinfer.errors import CoinferError
 from coinfer.rpc.tensors import unpack_answer, unpack_floats
@@ -14,9 +15,10 @@ from coinfer_gateway.responses import Json
 from coinfer_gateway.uploads import read_uploads
 
 router = APIRouter(tags=["predict"])
+_PREDICT = "/v1/predict"
 
 
-@router.post("/v1/predict", response_model=schemas.Predictions, openapi_extra=schemas.IMAGES_BODY)
+@router.post(_PREDICT, response_model=schemas.Predictions, openapi_extra=schemas.IMAGES_BODY)
 async def predict(
     request: Request,
     rule: Annotated[str, Query(description="By default the aggregator's.")] = "",
@@ -39,6 +41,24 @@ async def predict(
             "answered": outcome.answered,
         }
     )
+
+
+class Shortcut:
+    """Calls `predict` directly for a request with no options, which has nothing to validate.
+
+    FastAPI's routing and parameter handling would take as long as all the rest of such a request.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._route = router.routes[0]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("path") != _PREDICT or scope["method"] != "POST" or scope["query_string"]:
+            return await self._app(scope, receive, send)
+        scope["route"] = self._route
+        response = await predict(Request(scope, receive))
+        await response(scope, receive, send)
 
 
 @router.post("/v1/compare", response_model=schemas.Comparison, openapi_extra=schemas.IMAGES_BODY)

@@ -13,7 +13,7 @@ from coinfer.rpc.status import Context
 from coinfer.tls.identity import Identity
 from coinfer.v1.aggregator_pb2 import JoinRequest, JoinResponse
 from coinfer.v1.common_pb2 import STATE_LEAVING
-from coinfer_aggregator.links import GrpcLink
+from coinfer_aggregator.links import GrpcLink, StreamLink
 from coinfer_aggregator.members import Member, Membership
 from coinfer_aggregator.settings import AggregatorSettings
 
@@ -70,7 +70,8 @@ async def hold_member(
     if not re.fullmatch(r"[!-~]{1,200}", hello.predict_token):
         raise InvalidInput("a client must give a predict token of printable ASCII")
     address = callback_address(hello, context.peer(), settings.allow_advertised_hosts)
-    member = Member(GrpcLink(address, hello.predict_token, name, settings.tls))
+    link = StreamLink if hello.streams else GrpcLink
+    member = Member(link(address, hello.predict_token, name, settings.tls))
     why = "its stream closed"
     try:
         membership.admit(member, hello.client)
@@ -82,6 +83,8 @@ async def hold_member(
             started = time.thread_time()
             if request.HasField("client"):
                 membership.update(member, request.client)
+                if member.info.state == STATE_LEAVING:
+                    member.link.release()
             work = time.thread_time() - started
             await asyncio.sleep(min(_LEAST_REST + _REST_FOR_WORK * work, _LONGEST_REST))
     except TimeoutError:

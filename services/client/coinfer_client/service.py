@@ -99,7 +99,7 @@ async def _run(
     add_ClientServicer_to_server(Predictor(standing, metrics, defence, budget), server.grpc)
     host, port = _advertised(settings.advertise)
     own_port = await server.start()
-    hello = JoinRequest(host=host, port=port or own_port, predict_token=predict_token)
+    hello = JoinRequest(host=host, port=port or own_port, predict_token=predict_token, streams=True)
     joiner = Joiner(standing, hello, settings)
     _add_gauges(metrics, standing, joiner)
     async with alongside(stop, for_each_replica(settings.aggregator, joiner.join)):

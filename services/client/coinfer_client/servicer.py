@@ -1,7 +1,8 @@
-"""`Predict`, the one call that a client answers."""
+"""`Predict`, the one question that a client answers."""
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 
 from coinfer.answers import Answer
@@ -9,7 +10,7 @@ from coinfer.arrays import Pixels
 from coinfer.metrics import Metrics
 from coinfer.models.defences import Defence, defend
 from coinfer.models.runtime import Model
-from coinfer.rpc.status import unary
+from coinfer.rpc.status import Context, unary
 from coinfer.rpc.tensors import pack_answer, unpack_pixels
 from coinfer.v1.client_pb2 import PredictRequest, PredictResponse
 from coinfer.v1.client_pb2_grpc import ClientServicer
@@ -44,6 +45,12 @@ class Predictor(ClientServicer):
             loop = asyncio.get_running_loop()
             answer = await loop.run_in_executor(self._worker, self._answer, model, pixels)
         return pack_answer(answer, model.model_id)
+
+    async def PredictStream(
+        self, request_iterator: AsyncIterator[PredictRequest], context: Context
+    ) -> AsyncIterator[PredictResponse]:
+        async for request in request_iterator:
+            yield await self.Predict(request, context)
 
     def _answer(self, model: Model, pixels: Pixels) -> Answer:
         started = time.thread_time()
