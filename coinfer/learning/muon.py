@@ -58,7 +58,7 @@ class Muon:
                 self._muon(weight, weight.grad.lerp(mean, _MOMENTUM), rate)
             weight.grad = None
 
-    def _adam(self, weight: Tensor, gradient: Tensor, rate: float) -> None:
+    def _adam(self, weight: nn.Parameter, gradient: Tensor, rate: float) -> None:
         square = self._squares[weight].lerp_(gradient.square(), 1 - _SQUARE_MOMENTUM)
         deviation = (square / (1 - _SQUARE_MOMENTUM**self._steps)).sqrt_().add_(1e-8)
         weight.mul_(1 - rate * _ADAM_DECAY)

@@ -11,6 +11,10 @@ from coinfer.learning.recipes import RECIPES
 from coinfer.models.manifest import MAX_INPUT_SIZE
 from coinfer.settings import Settings
 
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+"""For the environment of a process that trains. glibc would hand each step's buffers back to the
+kernel, and mapping them again takes up to a third of the step."""
+
 
 class Training(Settings):
     recipe: str = Field("turns", description=f"How a client trains: {', '.join(RECIPES)}.")

@@ -14,6 +14,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from coinfer.errors import Unavailable
+from coinfer.learning.settings import KEEP_FREED_MEMORY
 from coinfer_lab.meter import Meter
 
 Progress = Callable[[float], None]
@@ -47,6 +48,7 @@ def run_tasks(tasks: Sequence[Task], workers: int | None = None) -> None:
 
 
 def _run_in_pool(tasks: Sequence[Task], processes: int, threads: int, meter: Meter) -> None:
+    os.environ.update(KEEP_FREED_MEMORY | os.environ.copy())
     context = multiprocessing.get_context("spawn")
     shares = context.RawArray("d", len(tasks))
     lifeline, held = context.Pipe(duplex=False)

@@ -1,14 +1,15 @@
 // Plain SGD for the LeNet of lenet.py on 32×32 images, in float32.
 //
-// A batch is 16 images and a vector has 16 lanes, so lane b of every value belongs to image b and
-// the network reads as if it ran on one image. Weights come in torch's order and shapes.
+// A vector has 8 lanes, and lane b of every value belongs to image b, so the network reads as if it
+// ran on one image. A batch is two such groups. Weights come in torch's order and shapes.
 
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define LANES 16
+#define BATCH 16
+#define LANES 8
 #define KERNEL 5
 #define EACH(i, n) for (int i = 0; i < (n); i++)
 // With sizes known and loops unrolled, the small arrays of sums below stay in registers.
@@ -34,7 +35,7 @@ INLINE void convolve(const float *weights, const vec *in, vec *out, mask *winner
     const int half = (side - KERNEL + 1) / 2, taps = inputs * KERNEL * KERNEL;
     const float *bias = weights + outputs * taps;
     EACH(y, half) EACH(x, half) for (int first = 0; first < outputs; first += block) {
-        vec sums[6][4];
+        vec sums[3][4];
         UNROLLED(o, block) UNROLLED(k, 4) sums[o][k] = (vec){0} + bias[first + o];
         EACH(c, inputs) EACH(dy, KERNEL) _Pragma("GCC unroll 1") EACH(dx, KERNEL) {
             const vec *window = in + (c * side + 2 * y + dy) * side + 2 * x + dx;
@@ -56,43 +57,56 @@ INLINE void convolve(const float *weights, const vec *in, vec *out, mask *winner
     }
 }
 
-// pooled: [rows, half] to error: [2 rows, 2 half].
-INLINE void unpool(const vec *pooled, const mask *winner, vec *error, int rows, int half) {
-    EACH(y, rows) EACH(x, half) UNROLLED(k, 4)
-        error[(2 * y + k / 2) * 2 * half + 2 * x + k % 2] =
-            WHERE(winner[y * half + x] == k, pooled[y * half + x]);
-}
+// Pooling and ReLU leave an error at about one place in eight. So a convolution goes back over
+// those places alone, for one image at a time, with a pixel's channels side by side: `width` floats.
+#define ROW_VECTORS(width) ((KERNEL * (width) + LANES - 1) / LANES)
+typedef union {
+    vec vectors[KERNEL][ROW_VECTORS(LANES)];
+    float values[KERNEL][ROW_VECTORS(LANES) * LANES];
+} Filter;
 
-// The second convolution's error, [16, 10, 10], taken back to its input, [6, 14, 14].
-INLINE void convolve_back(const float *weights, const vec *error, vec *earlier) {
-    EACH(y, 14) EACH(c, 6) {
-        vec row[14];
-        UNROLLED(x, 14) row[x] = (vec){0};
-        EACH(dy, KERNEL) if (y >= dy && y - dy < 10) EACH(o, 16) {
-            const float *tap = weights + ((o * 6 + c) * KERNEL + dy) * KERNEL;
-            UNROLLED(x, 10) UNROLLED(dx, KERNEL)
-                row[x + dx] += tap[dx] * error[(o * 10 + y - dy) * 10 + x];
-        }
-        UNROLLED(x, 14) earlier[(c * 14 + y) * 14 + x] = row[x];
-    }
-}
+#define EACH_TAP(inputs) EACH(c, inputs) EACH(dy, KERNEL) EACH(dx, KERNEL)
+#define EACH_VECTOR(width) UNROLLED(dy, KERNEL) UNROLLED(n, ROW_VECTORS(width))
 
-INLINE void convolve_update(float *weights, const vec *in, const vec *error,
-                            int inputs, int outputs, int side, int block) {
-    const int full = side - KERNEL + 1, taps = inputs * KERNEL * KERNEL;
-    for (int first = 0; first < outputs; first += block) EACH(c, inputs) EACH(dy, KERNEL) {
-        vec sums[4][KERNEL];
-        UNROLLED(o, block) UNROLLED(dx, KERNEL) sums[o][dx] = (vec){0};
-        EACH(y, full) _Pragma("GCC unroll 1") EACH(x, full) UNROLLED(o, block) UNROLLED(dx, KERNEL)
-            sums[o][dx] += error[((first + o) * full + y) * full + x]
-                * in[(c * side + y + dy) * side + x + dx];
-        UNROLLED(o, block) UNROLLED(dx, KERNEL)
-            weights[(first + o) * taps + (c * KERNEL + dy) * KERNEL + dx] -= total(&sums[o][dx]);
-    }
+// in: [LANES, side, side, width]; error and winner: [outputs, half, half]. Subtracts the gradient
+// from `next`, and adds the input's error, shaped like `in`, to `earlier` unless that is null.
+INLINE void convolve_back(const float *weights, float *next, const float *in, float *earlier,
+                          const vec *error, const mask *winner,
+                          int inputs, int outputs, int side, int width) {
+    const int half = (side - KERNEL + 1) / 2, taps = inputs * KERNEL * KERNEL;
     EACH(o, outputs) {
-        vec sum = {0};
-        EACH(i, full * full) sum += error[o * full * full + i];
-        weights[outputs * taps + o] -= total(&sum);
+        int places[LANES * 14 * 14], found = 0;
+        float errors[LANES * 14 * 14];
+        EACH(y, half) EACH(x, half) {
+            const int at = (o * half + y) * half + x;
+            const mask image = {0, 1, 2, 3, 4, 5, 6, 7}, k = winner[at];
+            const mask place = ((image * side + 2 * y + (k >> 1)) * side + 2 * x + (k & 1)) * width;
+            UNROLLED(b, LANES) {
+                places[found] = place[b];
+                errors[found] = error[at][b];
+                found += k[b] >= 0;
+            }
+        }
+        Filter sums = {0}, filter = {0};
+        float sum = 0;
+        EACH(i, found) {
+            const float *window = in + places[i];
+            sum += errors[i];
+            EACH_VECTOR(width)
+                sums.vectors[dy][n] += errors[i] * ((loose_vec *)(window + dy * side * width))[n];
+        }
+        next[outputs * taps + o] -= sum;
+        EACH_TAP(inputs) {
+            const int tap = o * taps + (c * KERNEL + dy) * KERNEL + dx;
+            next[tap] -= sums.values[dy][dx * width + c];
+            filter.values[dy][dx * width + c] = weights[tap];
+        }
+        if (earlier) EACH(i, found) {
+            float *window = earlier + places[i];
+            const float scale = errors[i];
+            EACH_VECTOR(width)
+                ((loose_vec *)(window + dy * side * width))[n] += scale * filter.vectors[dy][n];
+        }
     }
 }
 
@@ -106,19 +120,19 @@ INLINE void linear(const float *weights, const vec *in, vec *out,
     }
 }
 
-// Updates the layer, and replaces its input, which came out of a ReLU, by that input's error.
-INLINE void linear_back(float *weights, vec *in, const vec *error,
+// Subtracts the gradient from `next`, and replaces the input, a ReLU's output, by its error.
+INLINE void linear_back(const float *weights, float *next, vec *in, const vec *error,
                         int inputs, int outputs, int block) {
     float by_image[LANES][400] __attribute__((aligned(64)));
     EACH(i, inputs) EACH(b, LANES) by_image[b][i] = in[i][b];
     for (int first = 0; first < inputs; first += block) {
-        vec sums[16];
+        vec sums[12];
         UNROLLED(i, block) sums[i] = (vec){0};
         EACH(o, outputs) UNROLLED(i, block) sums[i] += weights[o * inputs + first + i] * error[o];
         UNROLLED(i, block) in[first + i] = WHERE(in[first + i] > 0, sums[i]);
     }
     EACH(o, outputs) {
-        float *row = weights + o * inputs;
+        float *row = next + o * inputs;
         const float *errors = (const float *)&error[o];
         int i = 0;
         for (; i + LANES <= inputs; i += LANES) {
@@ -127,7 +141,7 @@ INLINE void linear_back(float *weights, vec *in, const vec *error,
             *(loose_vec *)&row[i] -= sum;
         }
         for (; i < inputs; i++) EACH(b, LANES) row[i] -= errors[b] * by_image[b][i];
-        weights[outputs * inputs + o] -= total(&error[o]);
+        next[outputs * inputs + o] -= total(&error[o]);
     }
 }
 
@@ -141,51 +155,69 @@ static void cross_entropy(vec *logits, int classes, int b, int64_t target, float
 
 typedef struct {
     vec image[3 * 32 * 32], pooled1[6 * 14 * 14], pooled2[400], hidden1[120], hidden2[84];
-    vec error[6 * 28 * 28], pooled1_error[6 * 14 * 14];
     mask winner1[6 * 14 * 14], winner2[400];
+    // The same image by image, for `convolve_back`. It reads one float past the last picture.
+    float pictures[LANES * 32 * 32 * 3 + LANES];
+    float maps[LANES][14 * 14][LANES], map_errors[LANES][14 * 14][LANES];
     vec logits[];
 } Values;
 
-// One step for each 16 of `rows`. pixels: [images, 32, 32, 3]. Returns 0 if memory ran out.
-int descend(float *conv1, int classes, const uint8_t *pixels, const int64_t *targets,
-            const int64_t *rows, int count, float rate) {
-    float *conv2 = conv1 + 6 * 76, *linear1 = conv2 + 16 * 151;
-    float *linear2 = linear1 + 120 * 401, *linear3 = linear2 + 84 * 121;
-    Values *v = aligned_alloc(sizeof(vec), sizeof(Values) + classes * sizeof(vec));
-    if (!v) return 0;
-    for (; count > 0; count -= LANES, rows += LANES) {
-        // The spare lanes of a short batch repeat its images, and their error is scaled to zero.
-        const int batch = count < LANES ? count : LANES;
-        const uint8_t *images[LANES];
-        EACH(b, LANES) images[b] = pixels + rows[b % batch] * 3 * 32 * 32;
-        EACH(i, 32 * 32) {
-            // Three bytes as one word, read so that the last pixel stays inside its image.
-            int32_t words[LANES];
-            const int back = i > 0;
-            UNROLLED(b, LANES) memcpy(&words[b], images[b] + 3 * i - back, 4);
-            mask packed;
-            memcpy(&packed, words, sizeof packed);
-            UNROLLED(c, 3) v->image[c * 32 * 32 + i] =
-                (__builtin_convertvector(packed >> 8 * (c + back) & 255, vec) / 255 - 0.5f) * 4;
-        }
-        convolve(conv1, v->image, v->pooled1, v->winner1, 3, 6, 32, 6);
-        convolve(conv2, v->pooled1, v->pooled2, v->winner2, 6, 16, 14, 4);
-        linear(linear1, v->pooled2, v->hidden1, 400, 120, 12, 1);
-        linear(linear2, v->hidden1, v->hidden2, 120, 84, 12, 1);
-        linear(linear3, v->hidden2, v->logits, 84, classes, 1, 0);
+enum {
+    CONV2 = 6 * 76,
+    LINEAR1 = CONV2 + 16 * 151,
+    LINEAR2 = LINEAR1 + 120 * 401,
+    LINEAR3 = LINEAR2 + 84 * 121,
+};
 
-        // The rate goes in here, so that each layer only subtracts what reaches it.
-        EACH(b, LANES) cross_entropy(
-            v->logits, classes, b, targets[rows[b % batch]], b < batch ? rate / batch : 0);
-        linear_back(linear3, v->hidden2, v->logits, 84, classes, 12);
-        linear_back(linear2, v->hidden1, v->hidden2, 120, 84, 12);
-        linear_back(linear1, v->pooled2, v->hidden1, 400, 120, 16);
-        unpool(v->pooled2, v->winner2, v->error, 16 * 5, 5);
-        convolve_back(conv2, v->error, v->pooled1_error);
-        convolve_update(conv2, v->pooled1, v->error, 6, 16, 14, 4);
-        unpool(v->pooled1_error, v->winner1, v->error, 6 * 14, 14);
-        convolve_update(conv1, v->image, v->error, 3, 6, 32, 3);
+// Subtracts `scale` times the summed gradient of up to 8 images from `next`.
+static void learn(Values *v, const float *weights, float *next, int classes, const uint8_t *pixels,
+                  const int64_t *targets, const int64_t *rows, int count, float scale) {
+    // Spare lanes repeat the images, and their error is scaled to zero.
+    EACH(b, LANES) {
+        const uint8_t *restrict bytes = pixels + rows[b % count] * 3072;
+        float *restrict picture = v->pictures + b * 3072;
+        EACH(i, 3072) picture[i] = bytes[i] * (4 / 255.0f) - 2;
+    }
+    EACH(i, 32 * 32) UNROLLED(c, 3) UNROLLED(b, LANES)
+        v->image[c * 32 * 32 + i][b] = v->pictures[b * 3072 + 3 * i + c];
+    convolve(weights, v->image, v->pooled1, v->winner1, 3, 6, 32, 3);
+    convolve(weights + CONV2, v->pooled1, v->pooled2, v->winner2, 6, 16, 14, 2);
+    linear(weights + LINEAR1, v->pooled2, v->hidden1, 400, 120, 12, 1);
+    linear(weights + LINEAR2, v->hidden1, v->hidden2, 120, 84, 12, 1);
+    linear(weights + LINEAR3, v->hidden2, v->logits, 84, classes, 1, 0);
+
+    EACH(b, LANES)
+        cross_entropy(v->logits, classes, b, targets[rows[b % count]], b < count ? scale : 0);
+    linear_back(weights + LINEAR3, next + LINEAR3, v->hidden2, v->logits, 84, classes, 12);
+    linear_back(weights + LINEAR2, next + LINEAR2, v->hidden1, v->hidden2, 120, 84, 12);
+    linear_back(weights + LINEAR1, next + LINEAR1, v->pooled2, v->hidden1, 400, 120, 10);
+    memset(v->map_errors, 0, sizeof v->map_errors);
+    EACH(i, 14 * 14) UNROLLED(c, 6) UNROLLED(b, LANES)
+        v->maps[b][i][c] = v->pooled1[c * 14 * 14 + i][b];
+    convolve_back(weights + CONV2, next + CONV2, (float *)v->maps, (float *)v->map_errors,
+                  v->pooled2, v->winner2, 6, 16, 14, LANES);
+    EACH(i, 14 * 14) UNROLLED(c, 6) UNROLLED(b, LANES)
+        v->pooled1[c * 14 * 14 + i][b] = v->map_errors[b][i][c];
+    convolve_back(weights, next, v->pictures, NULL, v->pooled1, v->winner1, 3, 6, 32, 3);
+}
+
+// One step for each 16 of `rows`. pixels: [images, 32, 32, 3]. Returns 0 if memory ran out.
+int descend(float *weights, int classes, const uint8_t *pixels, const int64_t *targets,
+            const int64_t *rows, int count, float rate) {
+    const size_t size = sizeof(Values) + classes * sizeof(vec);
+    const size_t weight_bytes = (LINEAR3 + 85 * classes) * sizeof(float);
+    Values *v = aligned_alloc(sizeof(vec), size);
+    float *before = malloc(weight_bytes);
+    const int allocated = v && before;
+    if (allocated) memset(v, 0, size);
+    for (; allocated && count > 0; count -= BATCH, rows += BATCH) {
+        const int batch = count < BATCH ? count : BATCH;
+        memcpy(before, weights, weight_bytes);
+        for (int first = 0; first < batch; first += LANES)
+            learn(v, before, weights, classes, pixels, targets, rows + first,
+                  batch - first < LANES ? batch - first : LANES, rate / batch);
     }
     free(v);
-    return 1;
+    free(before);
+    return allocated;
 }

@@ -1,8 +1,8 @@
 """LeNet's training step as compiled code.
 
 At a batch of 16, torch spends most of a step on dispatch and on padding six channels to its vector
-width. `lenet_step.c` makes the same updates, up to rounding, in about a tenth of the time. It needs
-AVX-512 and a C compiler; without them torch trains.
+width. `lenet_step.c` makes the same updates, up to rounding, several times as fast. It needs AVX2
+and a C compiler; without them torch trains.
 """
 
 import ctypes
@@ -25,12 +25,12 @@ from coinfer.storage import locked, publish_folder
 log = logging.getLogger(__name__)
 
 _SOURCE = Path(__file__).with_suffix(".c")
-_FLAGS = ("-O2", "-mavx512f", "-mfma", "-ffp-contract=fast", "-shared", "-fPIC")
+_FLAGS = ("-O2", "-mavx2", "-mfma", "-ffp-contract=fast", "-shared", "-fPIC")
 
 
 @cache
 def _compiled() -> Callable[..., int] | None:
-    if torch.backends.cpu.get_cpu_capability() != "AVX512":
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         return None
     digest = hashlib.sha256(_SOURCE.read_bytes() + " ".join(_FLAGS).encode()).hexdigest()[:16]
     try:

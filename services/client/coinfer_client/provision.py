@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 
 from coinfer.errors import CoinferError, Unavailable, error_for_status
+from coinfer.learning.settings import KEEP_FREED_MEMORY
 from coinfer.storage import remove_partials
 from coinfer_client.order import Order
 from coinfer_client.slots import cores, default_trainers, hold_one
@@ -36,7 +37,7 @@ async def _run_trainer(order: Order, threads: int, progress: Callable[[float], N
         *(sys.executable, "-P", "-m", "coinfer_client.trainer"),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
-        env={"OMP_NUM_THREADS": str(threads), **os.environ},
+        env={"OMP_NUM_THREADS": str(threads), **KEEP_FREED_MEMORY, **os.environ},
         # Ctrl-C goes to the client alone, which ends the trainer without a traceback.
         start_new_session=True,
     )

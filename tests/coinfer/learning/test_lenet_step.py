@@ -42,7 +42,7 @@ def assert_an_epoch_matches_torchs_sgd(data):
 def test_the_compiled_step_makes_torchs_updates(images, classes):
     data = noise(images, classes)
     if not lenet_step.supports(build_network("lenet", classes, 32), data):
-        pytest.skip("the compiled step needs AVX-512 and a C compiler")
+        pytest.skip("the compiled step needs AVX2 and a C compiler")
     assert_an_epoch_matches_torchs_sgd(data)
 
 
