@@ -91,7 +91,7 @@ def _plot(
         ]
         floor = "guessing" if measure == "auc" else "noise floor"
         for name, style in [*_VARIANTS.values(), (floor, ":")]:
-            keys.append(Line2D([], [], color="gray", linestyle=style, label=name))
+            keys.append(Line2D([], [], color="gray", ls=style, label=name))
         drawing.legend(handles=keys, loc="outside upper center", ncols=4 if columns < 3 else 8)
 
 

@@ -1,0 +1,130 @@
+"""Clients as they really come: of mixed recipes, of one class, and of very different sizes."""
+
+import statistics
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from coinfer.answers import Answer
+from coinfer.arrays import Integers, Mask
+from coinfer.data.partitions import Partition
+from coinfer.data.source import Dataset
+from coinfer.learning.training import make_job, train_model
+from coinfer.models.manifest import read_manifest
+from coinfer.storage import locked
+from coinfer_aggregator.rules import RULES
+from coinfer_aggregator.rules.familiarity import familiarity
+from coinfer_aggregator.rules.votes import Roster, Voter, Votes
+from coinfer_auditor.metrics import auc
+from coinfer_lab.cells import Result, stored_name
+from coinfer_lab.pool import Progress
+from coinfer_lab.simulation import Simulation, cached_answer, targets_in
+
+Client = tuple[Voter, Answer]
+
+NEWCOMER_IMAGES = 2000
+LARGE_IMAGES = 4000
+SMALL_IMAGES = 20
+_SMALL_CLIENTS = 5
+
+
+def _client(folder: Path, test: Dataset, network: Simulation) -> Client:
+    model = read_manifest(folder)
+    voter = Voter(folder.name, model.labels, model.counts, model.model_id, model.recipe)
+    return voter, cached_answer(folder, test.pixels, network.state)
+
+
+def members(network: Simulation, test: Dataset) -> list[Client]:
+    return [_client(network.model(slot), test, network) for slot in network.slots]
+
+
+def outsider(network: Simulation, indices: Integers, test: Dataset) -> Client:
+    """A further client with the network's recipe, trained on the images at `indices`."""
+    source, settings = network.source, network.training
+    key = network.key | {"partition": None, "images": indices.tolist()}
+    folder = network.state / "lab" / "models" / stored_name("outsider", key)
+    with locked(folder.parent / ".locks" / folder.name):
+        if not folder.exists():
+            job = make_job(source, settings, Partition(hold_out=0))
+            train_model(replace(job, train=source.load("train", settings.size, indices)), folder)
+    return _client(folder, test, network)
+
+
+def _votes(clients: list[Client]) -> Votes:
+    return Roster([voter for voter, _ in clients]).votes([answer for _, answer in clients])
+
+
+def hits(clients: list[Client], test: Dataset, rule: str = "auto") -> Mask:
+    """[images]; whether a network of these clients is right."""
+    votes = _votes(clients)
+    right: Mask = RULES[rule](votes).probabilities.argmax(1) == targets_in(votes, test)
+    return right
+
+
+def _without(clients: list[Client], label: int, test: Dataset) -> tuple[list[Client], Mask]:
+    """The clients that lack a class, and which test images are of classes that they hold."""
+    rest = [(voter, answer) for voter, answer in clients if not voter.counts[label]]
+    held = np.reshape([voter.counts for voter, _ in rest], (-1, len(test.labels))).any(0)
+    return rest, held[test.targets]
+
+
+def mixed(network: Simulation, progress: Progress) -> Result:
+    """Every other client trains `plain`; then the two halves swap recipes."""
+    test = network.test()
+    turns, plain = members(network, test), members(network.with_recipe("plain"), test)
+    runs = [
+        {
+            "turns half": hits(ours, test).mean(),
+            "plain half": hits(theirs, test).mean(),
+            "both": hits(ours + theirs, test).mean(),
+        }
+        for ours, theirs in ((turns[::2], plain[1::2]), (turns[1::2], plain[::2]))
+    ]
+    return {"runs": runs}
+
+
+def familiarity_auc(clients: list[Client], test: Dataset) -> float | None:
+    """The mean over classes, each made unknown in turn by taking away the clients that hold it."""
+    areas = []
+    for label in np.unique(test.targets):
+        rest, known = _without(clients, label, test)
+        if known.any():
+            scores = familiarity(_votes(rest))
+            areas.append(auc(scores[known], scores[test.targets == label]))
+    return statistics.mean(areas) if areas else None
+
+
+def newcomers(network: Simulation, progress: Progress) -> Result:
+    """For each class: its holders leave, and then a client joins that has only this class."""
+    test, targets = network.test(), network.source.targets("train")
+    old = members(network, test)
+    joiners, rows = [], []
+    labels = np.intersect1d(targets, test.targets)
+    for label in labels:
+        joiners.append(outsider(network, np.flatnonzero(targets == label)[:NEWCOMER_IMAGES], test))
+        rest, known = _without(old, label, test)
+        if known.any():
+            after = hits([*rest, joiners[-1]], test)
+            row = {"class": test.labels[label], "recognised": after[test.targets == label].mean()}
+            rows.append(row | {"cost": hits(rest, test)[known].mean() - after[known].mean()})
+        progress(len(joiners) / (len(labels) + 1))
+    return {"newcomers": rows, "one_class_network": hits(joiners, test).mean()}
+
+
+def sizes(network: Simulation, progress: Progress) -> Result:
+    """One large client and tiny ones, each with a random sample of all classes."""
+    test = network.test()
+    order = np.random.default_rng(0).permutation(len(network.source.targets("train")))
+    *samples, rest = np.split(order, SMALL_IMAGES * np.arange(1, _SMALL_CLIENTS + 1))
+    if not len(rest):
+        return {"sizes": []}
+    large = outsider(network, rest[:LARGE_IMAGES], test)
+    progress(0.5)
+    small = [outsider(network, sample, test) for sample in samples]
+    rows = [
+        {"small_clients": count}
+        | {rule: hits([large, *small[:count]], test, rule).mean() for rule in ("auto", "average")}
+        for count in (0, 1, _SMALL_CLIENTS)
+    ]
+    return {"sizes": rows, "large_images": sum(large[0].counts)}
