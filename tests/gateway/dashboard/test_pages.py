@@ -61,12 +61,15 @@ def test_an_image_is_picked_dropped_or_pasted(visit, colours):
 
 
 def test_the_keyboard_switches_the_rule_and_the_answer_follows(visit, colours):
-    page, image = ready(visit(colours.url)), png((200, 120, 0))
-    page.locator("#theme").focus()
+    page, image = visit(colours.url), png((200, 120, 0))
+    # Listening takes effect late, so it starts well before the key that opens the chooser.
+    file = {"name": "a.png", "mimeType": "image/png", "buffer": image}
+    page.on("filechooser", lambda chooser: chooser.set_files(file))
+    ready(page).locator("#theme").focus()
     page.keyboard.press("Tab")
-    with page.expect_file_chooser() as chooser:
-        page.keyboard.press("Enter")
-    chooser.value.set_files({"name": "a.png", "mimeType": "image/png", "buffer": image})
+    expect(page.locator("#drop")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator(".verdict")).to_be_visible()
     page.keyboard.press("Tab")
     for rule in ["auto", "average", "confidence"]:
         (answer,) = colours.predict(image, rule=rule, explain=True).json()["predictions"]
@@ -121,7 +124,7 @@ def test_a_locked_network_is_watched_from_empty_to_offline(visit, network, tmp_p
     expect(page.locator("#audits")).to_contain_text("--allow-audits")
     expect(page.locator("#samples button")).to_have_text(["<i>sky blue"])
     page.locator("#samples button").press("Enter")
-    expect(page.locator("#answer .notice")).to_contain_text("quorum")
+    expect(page.locator("#answer .notice")).to_contain_text("No client is ready")
 
     model = colour_model(tmp_path / "model", ["red", MARKUP])
     client = network.client("--model", model, "--name", "<script>")

@@ -1,0 +1,85 @@
+"""What an earlier release stored still opens. A sample is never regenerated: add the next one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from coinfer import audits
+from coinfer.errors import BadFormat
+from coinfer.models import manifest
+from coinfer.models.runtime import Model
+from coinfer_aggregator import fitting
+from coinfer_auditor.store import Store
+from coinfer_lab import cells
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+def samples(kind):
+    return pytest.mark.parametrize(
+        "sample", sorted(SAMPLES.glob(f"{kind}-*")), ids=lambda p: p.name
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "module"),
+    [("model", manifest), ("rule", fitting), ("audit", audits), ("result", cells)],
+)
+def test_every_format_version_has_a_sample(kind, module):
+    versions = {int(path.stem.partition("-")[2]) for path in SAMPLES.glob(f"{kind}-*")}
+    assert versions == set(range(1, module.FORMAT_VERSION + 1))
+
+
+@samples("model")
+def test_a_model_answers_and_keeps_its_id(sample):
+    model = Model(sample)
+    answer = model.answer(np.full((1, 32, 32, 3), (255, 0, 0), np.uint8))
+    assert model.manifest.labels == ("red", "green")
+    np.testing.assert_allclose(answer.evidence, [[0, -8]], atol=1e-4)
+    # A fitted rule knows its clients by this.
+    assert model.model_id == "4fc21f5b5d56cee0"
+
+
+@samples("rule")
+def test_a_fitted_rule_answers(sample):
+    loaded = fitting.from_bytes(sample.read_bytes())
+    votes, targets = loaded.examples.lined_up()
+    assert (loaded.rule(votes).probabilities.argmax(1) == targets).all()
+
+
+@samples("audit")
+def test_an_audit_opens(sample, tmp_path):
+    stored = json.loads(sample.read_text())
+    shutil.copy(sample, tmp_path / f"{stored['id']}.json")
+    report = Store(tmp_path, keep=1).get(stored["id"]).report
+    assert report.verdict == stored["report"]["verdict"]
+    assert report.attacks["loss"].auc == stored["report"]["attacks"]["loss"]["auc"]
+
+
+@samples("result")
+def test_an_experiments_result_is_found_again(sample, tmp_path):
+    shutil.copy(sample, tmp_path / "a-sample-0667fa4036b5.json")
+    cell = cells.Cell("A sample", {"seed": 0, "shards": 5}, compute=None)
+    assert cell.result(tmp_path) == {"accuracy": [0.5, 0.75]}
+
+
+def test_a_newer_format_is_refused_and_left_as_it_is(tmp_path, caplog):
+    def newer(content):
+        return json.dumps(json.loads(content) | {"format_version": 99}).encode()
+
+    arrays = safetensors.numpy.load_file(SAMPLES / "rule-1.safetensors")
+    arrays["description"] = np.frombuffer(newer(arrays["description"].tobytes()), np.uint8)
+    with pytest.raises(BadFormat, match="upgrade coinfer"):
+        fitting.from_bytes(safetensors.numpy.save(arrays))
+    file = tmp_path / "newer.json"
+    file.write_bytes(newer((SAMPLES / "result-1.json").read_bytes()))
+    with pytest.raises(BadFormat, match="upgrade coinfer"):
+        cells.read_json(file)
+    file.write_bytes(content := newer((SAMPLES / "audit-1.json").read_bytes()))
+    assert not Store(tmp_path, keep=1).audits
+    assert "upgrade coinfer" in caplog.text
+    assert file.read_bytes() == content

@@ -1,0 +1,59 @@
+import math
+
+import grpc
+import pytest
+
+from tests.colours import png
+from tests.network import wait_for
+from tests.safety.conftest import JOIN
+from tests.safety.peers import FakeClient, answer, declared
+
+NAN = math.nan
+
+
+def _odd_status(images, context):
+    context.set_trailing_metadata([("coinfer-status", "4" * 5000)])
+    context.abort(grpc.StatusCode.INTERNAL, "no")
+
+
+@pytest.mark.parametrize(
+    ("reason", "reply"),
+    [
+        ("probabilities", answer(probabilities=(NAN, 1))),
+        ("probabilities", answer(probabilities=(-0.5, 1.5))),
+        ("probabilities", answer(probabilities=(0.9, 0.9))),
+        ("confidence", answer(confidence=1.5)),
+        ("confidence", answer(confidence=NAN)),
+        ("evidence", answer(evidence=(5, -1))),
+        ("evidence", answer(evidence=(-math.inf, -1))),
+        ("shape", answer(images=2)),
+        ("shape", answer(probabilities=(0.5, 0.25, 0.25))),
+        ("shape", answer(evidence=(-1,))),
+        ("shape", b""),
+        ("shape", b"\xff\xff no message"),
+        ("error", _odd_status),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_answer_is_dropped_and_counted(alone, reason, reply):
+    honest = alone.predict(png("red")).json()["predictions"]
+    with FakeClient() as client:
+        client.reply = reply if callable(reply) else lambda images, context: reply
+        client.join(alone.address, declared("bad"), JOIN)
+        result = alone.predict(png("red")).json()
+        assert (result["asked"], result["answered"], result["predictions"]) == (2, 1, honest)
+        failures = "coinfer_aggregator_client_failures_total"
+        assert alone.services[0].metrics[failures, "bad", reason] == 1
+    assert "Traceback" not in alone.services[0].log
+
+
+def test_a_client_that_keeps_failing_is_set_aside_and_tried_without_users(alone):
+    with FakeClient() as client:
+        client.reply = lambda images, context: answer(images, confidence=2)
+        client.join(alone.address, declared("bad"), JOIN)
+        assert [alone.predict(png("red")).json()["asked"] for _ in range(4)] == [2, 2, 2, 1]
+        wait_for(lambda: alone.clients()["bad"]["state"] == "suspended")
+        client.reply = lambda images, context: answer(images)
+        alone.wait_until_ready(2)
+        assert client.calls >= 4
+        assert alone.predict(png("red")).json()["answered"] == 2
