@@ -36,14 +36,14 @@ FROM serving AS aggregator
 COPY --from=source /package /source/deploy/probe.py /opt/coinfer/
 USER 10001:10001
 ENV COINFER_PORT=50051
-HEALTHCHECK --interval=20s --timeout=15s --start-period=1m CMD ["python", "-m", "probe", "grpc"]
+HEALTHCHECK --interval=30s --timeout=15s --start-period=1m CMD ["python", "-m", "probe", "grpc"]
 CMD ["aggregator"]
 
 FROM serving AS gateway
 COPY --from=source /package /source/deploy/probe.py /opt/coinfer/
 USER 10001:10001
 ENV COINFER_PORT=8000
-HEALTHCHECK --interval=20s --timeout=15s --start-period=1m CMD ["python", "-m", "probe", "http"]
+HEALTHCHECK --interval=30s --timeout=15s --start-period=1m CMD ["python", "-m", "probe", "http"]
 CMD ["gateway"]
 
 FROM serving AS training
@@ -64,7 +64,7 @@ ARG EXTRA=""
 RUN pip install --constraint /lists/pins --requirement /lists/all ${EXTRA:+--requirement /lists/$EXTRA}
 COPY --from=source /package /source/deploy/probe.py /opt/coinfer/
 USER 10001:10001
-HEALTHCHECK --interval=20s --timeout=15s --start-period=1m CMD ["python", "-m", "probe", "grpc"]
+HEALTHCHECK --interval=30s --timeout=15s --start-period=1m CMD ["python", "-m", "probe", "grpc"]
 
 # The auditor trains reference models, so it needs torch too.
 FROM training AS auditor

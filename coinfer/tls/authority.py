@@ -10,6 +10,7 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from coinfer.errors import BadFormat, InvalidInput, NotFound
 from coinfer.storage import locked, publish_folder, write_file
@@ -85,7 +86,7 @@ class Authority:
             raise InvalidInput("a client's certificate names no host; add --service")
         roles = [identity.SERVICE_HOST, identity.ANY_CLIENT_HOST, *_LOOPBACK, *hosts]
         entries = [host_entry(h) for h in (roles if service else [identity.client_host(name)])]
-        uses = [x509.ExtendedKeyUsageOID.SERVER_AUTH, x509.ExtendedKeyUsageOID.CLIENT_AUTH]
+        uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
         signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         key = ec.generate_private_key(ec.SECP256R1())
         certificate = (

@@ -94,7 +94,8 @@ class Asker:
             result = response.results[0]
             if result.HasField("failure"):
                 raise error_for_status(result.failure.status, result.failure.message)
-            answers.append(Answer(*map(unpack_floats, (result.probabilities, result.familiarity))))
+            familiarity = unpack_floats(result.familiarity)
+            answers.append(Answer(unpack_floats(result.probabilities), familiarity))
             asked.append(rows)
             labels.add(tuple(response.labels))
         if len(labels) > 1:

@@ -59,4 +59,5 @@ def roc_plot(
 def _resampled(points: Sequence[tuple[float, float]], decades: int) -> list[tuple[float, float]]:
     """Between two thresholds an attacker mixes both: a straight line, which log axes bend."""
     rates = np.geomspace(10.0**-decades, 1, 60)
-    return list(zip(rates, np.interp(rates, *zip(*points, strict=True)), strict=True))
+    false_positives, true_positives = np.array(points).T
+    return list(zip(rates, np.interp(rates, false_positives, true_positives), strict=True))
