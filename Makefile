@@ -23,10 +23,13 @@ demo: install ## Run 12 clients on the embedded digits
 	exec $(BIN)/coinfer up $(ARGS)
 
 test: install ## Run the tests
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 test-compose: install ## Run the network in Docker Compose, scale it and kill parts of it
 	$(BIN)/pytest --exitfirst deploy/checks/test_compose.py $(ARGS)
+
+chaos: install ## Kill, freeze and cut off services under load (Linux, iproute2)
+	$(BIN)/coinfer experiment chaos $(ARGS)
 
 # Ray listens on every interface, so the benchmark gets a network namespace that has only loopback.
 # The short run before it fetches the data and trains the models, while there is a network.

@@ -36,4 +36,9 @@ def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
 def free_port(host: str = "127.0.0.1", port: int = 0, flag: str = "--port") -> int:
     """`port` if it is free, or any free one for 0."""
     with listen(host, port, flag) as probe:
+        if not port:
+            # Closed from this side, the port lingers. For a minute the kernel then gives it only to
+            # a server that names it, and not to another process that wants any free one.
+            with socket.create_connection(probe.getsockname()[:2]):
+                probe.accept()[0].close()
         return int(probe.getsockname()[1])

@@ -3,7 +3,7 @@
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 
-from coinfer.addresses import free_port, join_address
+from coinfer.addresses import join_address, listen
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 
@@ -44,6 +44,6 @@ class Metrics:
 
     def serve(self, host: str, port: int) -> str:
         """Serve the series from a thread of their own, and return the URL."""
-        free_port(host, port, "--metrics-port")
+        listen(host, port, "--metrics-port").close()
         server, _ = prometheus_client.start_http_server(port, host, self.registry)
         return f"http://{join_address(host, server.server_port)}/metrics"

@@ -7,7 +7,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from coinfer.access import GrpcListener
-from coinfer.addresses import free_port, join_address
+from coinfer.addresses import join_address, listen
 from coinfer.metrics import Metrics
 from coinfer.rpc.channels import MAX_MESSAGE_BYTES
 from coinfer.rpc.gate import Gate, Guards
@@ -42,7 +42,7 @@ class Server:
     async def start(self) -> int:
         """Listen, and return the port. Add the servicer to `grpc` first."""
         host, port = self._settings.host, self._settings.port
-        free_port(host, port)
+        listen(host, port).close()
         metrics_url = self._metrics.serve(host, self._settings.metrics_port)
         port = self._bind(join_address(host, port))
         await self.set_ready(False)

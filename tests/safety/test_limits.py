@@ -65,13 +65,19 @@ def test_large_bodies_share_a_budget_that_small_ones_pass(guarded):
     def large():
         return guarded.http.post("/v1/predict", content=bytes(900_000))
 
+    def would_be_shed():
+        # It sends no body, which could take the room of one that is still being read.
+        with connect(guarded) as probe:
+            probe.sendall(head("content-length: 900000\r\nexpect: 100-continue"))
+            return probe.recv(12) == b"HTTP/1.1 429"
+
     with contextlib.ExitStack() as stack:
         for _ in range(4):
             unfinished = stack.enter_context(connect(guarded))
             unfinished.sendall(head("content-length: 770001") + bytes(770_000))
         unfinished = stack.enter_context(connect(guarded))
         unfinished.sendall(head("content-length: 100001") + bytes(100_000))
-        wait_for(lambda: large().status_code == 429)
+        wait_for(would_be_shed)
         assert large().headers["retry-after"] == "1"
         assert guarded.predict(png("red")).status_code == 200
         unfinished.sendall(b"\0")

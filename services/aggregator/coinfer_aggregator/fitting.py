@@ -8,7 +8,7 @@ import safetensors.numpy
 from pydantic import BaseModel
 from safetensors import SafetensorError
 
-from coinfer.answers import Answer
+from coinfer.answers import Answer, fault
 from coinfer.arrays import Integers
 from coinfer.errors import BadFormat, InvalidInput
 from coinfer.labels import label_key
@@ -128,12 +128,11 @@ def from_bytes(content: bytes, what: str = "the fitted rule") -> Fitting:
         units = len(rule.output) - 1
         shapes = [(rule.hidden.shape, (len(answers) * len(labels) + 1, units))]
         shapes += [(rule.output.shape, (units + 1, len(labels)))]
-        shapes += [
-            (answer.probabilities.shape, (len(described.truths), len(voter.labels)))
-            for voter, answer in zip(described.voters, answers, strict=True)
-        ]
         if not labels or any(found != expected for found, expected in shapes):
             raise ValueError("shapes")
+        for voter, answer in zip(described.voters, answers, strict=True):
+            if reason := fault(answer, len(described.truths), len(voter.labels)):
+                raise ValueError(reason)
         if not all(a.dtype == np.float32 and (abs(a) < 1e6).all() for a in arrays.values()):
             raise ValueError("values")
     except (

@@ -86,7 +86,7 @@ def test_loose_images_serve_as_unseen_but_copies_of_its_own_do_not(tmp_path, hea
 def test_a_client_without_negatives_is_told_the_way_out(tmp_path):
     with pytest.raises(InvalidInput, match="--unseen DIR"):
         run_recipe(real_client(tmp_path, "attack-sample", None))
-    with pytest.raises(InvalidInput, match="holds no images"):
+    with pytest.raises(InvalidInput, match="no data folder"):
         real_client(tmp_path, "attack-sample", tmp_path / "missing")
     with pytest.raises(InvalidInput, match="no readable image that is not this client's"):
         run_recipe(real_client(tmp_path, "attack-sample", tmp_path / "own"))
