@@ -21,6 +21,12 @@ MAX_MESSAGE_BYTES = 256 * 2**20
 _MAX_ANSWER_BYTES = 64 * 2**20
 """What a client may send back: over three times an answer for 256 images and 10,000 classes."""
 
+FIXED_WINDOW: list[tuple[str, int | str]] = [
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 2**20),
+]
+"""gRPC would size its window by pings, each of which wakes both ends."""
+
 Metadata = tuple[tuple[str, str], ...]
 
 
@@ -35,6 +41,7 @@ def open_channel(
         ("grpc.use_local_subchannel_pool", 1),
         ("grpc.enable_http_proxy", 0),
         ("grpc.enable_retries", 0),
+        *FIXED_WINDOW,
     ]
     if not tls:
         return grpc.aio.insecure_channel(address, options)

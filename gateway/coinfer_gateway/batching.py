@@ -1,7 +1,8 @@
 """Concurrent requests share one fan-out, and a lone request waits for nothing.
 
 A request goes out at once if a lane is free. Those that arrive while every lane is busy form the
-next batch, so batches grow with the load and there is no timer to tune.
+next batch, so batches grow with the load and there is no timer to tune. A batch costs each client
+as much as ten images do, so a second one waits until it has as many requests as the one that is out.
 """
 
 import asyncio
@@ -55,7 +56,8 @@ class Batcher:
         self._send = send
         self._on_batch = on_batch
         self._queue: deque[_Entry] = deque()
-        self._lanes: set[asyncio.Task[None]] = set()
+        self._lanes: dict[asyncio.Task[None], int] = {}
+        """The batches that are out, and the requests in each."""
         self._running: set[asyncio.Task[None]] = set()
 
     async def ask(self, pixels: Pixels, rule: str = "", explain: bool = False) -> Outcome:
@@ -71,15 +73,19 @@ class Batcher:
         """Several rules on the same answers. Only the first carries the votes."""
         future: asyncio.Future[list[Outcome | CoinferError]] = asyncio.Future()
         self._queue.append(_Entry(pixels, rules, explain, time.monotonic(), future))
-        self._dispatch()
+        # Every request that has been read by now gets into the queue first.
+        future.get_loop().call_soon(self._dispatch)
         return await future
 
     def _dispatch(self) -> None:
-        while len(self._lanes) < _LANES and (batch := self._take()):
+        while self._has_turn() and (batch := self._take()):
             task = asyncio.create_task(self._run(batch))
-            self._lanes.add(task)
+            self._lanes[task] = len(batch)
             self._running.add(task)
             task.add_done_callback(self._running.discard)
+
+    def _has_turn(self) -> bool:
+        return len(self._lanes) < _LANES and len(self._queue) >= sum(self._lanes.values())
 
     def _take(self) -> list[_Entry]:
         batch: list[_Entry] = []
@@ -98,7 +104,7 @@ class Batcher:
         return batch
 
     def _free_lane(self, task: asyncio.Task[None]) -> None:
-        self._lanes.discard(task)
+        self._lanes.pop(task, None)
         self._dispatch()
 
     async def _run(self, batch: list[_Entry]) -> None:

@@ -34,11 +34,26 @@ def test_a_lone_request_goes_out_at_once():
     async def scenario():
         echo = Echo()
         asking = asyncio.create_task(Batcher(echo).ask(image(7)))
-        for _ in range(3):
+        for _ in range(4):
             await asyncio.sleep(0)
         assert echo.batches == [1]
         echo.released.set()
         assert (await asking).probabilities.item() == 7
+
+    asyncio.run(scenario())
+
+
+def test_a_few_requests_wait_for_a_large_batch_to_return_and_then_go_together():
+    async def scenario():
+        echo = Echo()
+        batcher, tasks = Batcher(echo), []
+        for burst in (5, 1, 1):
+            tasks += [asyncio.create_task(batcher.ask(image(1))) for _ in range(burst)]
+            for _ in range(4):
+                await asyncio.sleep(0)
+        echo.released.set()
+        await asyncio.gather(*tasks)
+        assert echo.batches == [5, 2]
 
     asyncio.run(scenario())
 
@@ -52,7 +67,8 @@ def test_waiting_requests_share_a_batch_that_survives_a_caller_who_leaves():
             asyncio.create_task(batcher.ask(image(number, size), "ab"[number % 2]))
             for number, size in enumerate(sizes)
         ]
-        await asyncio.sleep(0)
+        while not echo.batches:
+            await asyncio.sleep(0)
         tasks[0].cancel()
         tasks[9].cancel()
         echo.released.set()
