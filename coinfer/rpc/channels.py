@@ -20,12 +20,11 @@ MAX_MESSAGE_BYTES = 256 * 2**20
 """Room for 256 images at the largest input size."""
 _MAX_ANSWER_BYTES = 64 * 2**20
 """What a client may send back: over three times an answer for 256 images and 10,000 classes."""
+MAX_PARTS = 1024
+"""In one query to an aggregator."""
 
-FIXED_WINDOW: list[tuple[str, int | str]] = [
-    ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", 2**20),
-]
-"""gRPC would size its window by pings, each of which wakes both ends."""
+PING_MS = 10_000
+"""Pings keep an idle connection known to a NAT or a firewall, and replace one that it dropped."""
 
 Metadata = tuple[tuple[str, str], ...]
 
@@ -41,7 +40,11 @@ def open_channel(
         ("grpc.use_local_subchannel_pool", 1),
         ("grpc.enable_http_proxy", 0),
         ("grpc.enable_retries", 0),
-        *FIXED_WINDOW,
+        ("grpc.keepalive_time_ms", PING_MS),
+        ("grpc.keepalive_permit_without_calls", 1),
+        ("grpc.http2.max_pings_without_data", 0),
+        # Not keepalive_timeout_ms, which alone leaves a dead connection in use for a minute.
+        ("grpc.http2.ping_timeout_ms", PING_MS),
     ]
     if not tls:
         return grpc.aio.insecure_channel(address, options)

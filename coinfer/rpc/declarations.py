@@ -1,6 +1,7 @@
 """What a client may declare about itself. Names and labels reach logs, terminals and metrics."""
 
 import unicodedata
+from collections import Counter
 
 from coinfer.errors import InvalidInput
 from coinfer.labels import label_key
@@ -45,9 +46,10 @@ def check_model(
         raise InvalidInput(f"a client needs 1 to {max_classes} classes, not {len(model.labels)}")
     if model.ByteSize() > (most := _BYTES_FOR_A_CLASS * max(max_classes, MAX_CLASSES)):
         raise InvalidInput(f"a model's description is over {most} bytes; shorten its labels")
-    keys = {label_key(check_text("label", label, 255)) for label in model.labels}
+    keys = Counter(label_key(check_text("label", label, 255)) for label in model.labels)
     if len(keys) != len(model.labels):
-        raise InvalidInput("two labels differ only in case or spacing; merge them")
+        ((twice, _),) = keys.most_common(1)
+        raise InvalidInput(f"two labels are {twice!r}, but for case or spacing; rename one")
     if len(model.counts) != len(model.labels) or not any(model.counts):
         raise InvalidInput("a client needs one count for each label, and one above zero")
     if not 1 <= model.input_size <= max_input_size:

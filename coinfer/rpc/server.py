@@ -9,7 +9,7 @@ from grpc_reflection.v1alpha import reflection
 from coinfer.access import GrpcListener
 from coinfer.addresses import join_address, listen
 from coinfer.metrics import Metrics
-from coinfer.rpc.channels import FIXED_WINDOW, MAX_MESSAGE_BYTES
+from coinfer.rpc.channels import MAX_MESSAGE_BYTES, PING_MS
 from coinfer.rpc.gate import Gate, Guards
 from coinfer.tls.identity import read_bundle
 
@@ -33,7 +33,8 @@ class Server:
                 ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
                 # Otherwise a second server binds a port in use without an error.
                 ("grpc.so_reuseport", 0),
-                *FIXED_WINDOW,
+                ("grpc.keepalive_permit_without_calls", 1),
+                ("grpc.http2.min_ping_interval_without_data_ms", PING_MS // 2),
             ],
         )
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.grpc)

@@ -2,7 +2,7 @@
 
 A request goes out at once if a lane is free. Those that arrive while every lane is busy form the
 next batch, so batches grow with the load and there is no timer to tune. A batch costs each client
-as much as ten images do, so a second one waits until it has as many requests as the one that is out.
+as much as ten images do, so a second one waits until it has as many requests as the first.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ import numpy as np
 
 from coinfer.arrays import Floats, Pixels
 from coinfer.errors import CoinferError, error_for_status
+from coinfer.rpc.channels import MAX_PARTS
 from coinfer.rpc.tensors import pack, unpack_floats
 from coinfer.v1.aggregator_pb2 import Part, QueryRequest, QueryResponse, Vote
 
@@ -89,11 +90,12 @@ class Batcher:
 
     def _take(self) -> list[_Entry]:
         batch: list[_Entry] = []
-        images = 0
+        images = parts = 0
         while self._queue:
             entry = self._queue[0]
             if batch and (
                 images + len(entry.pixels) > _BATCH_IMAGES
+                or parts + len(entry.rules) > MAX_PARTS
                 or entry.pixels.shape[1:] != batch[0].pixels.shape[1:]
             ):
                 break
@@ -101,6 +103,7 @@ class Batcher:
             if not entry.future.done():
                 batch.append(entry)
                 images += len(entry.pixels)
+                parts += len(entry.rules)
         return batch
 
     def _free_lane(self, task: asyncio.Task[None]) -> None:

@@ -54,6 +54,8 @@ async def _from_form(request: Request, max_images: int) -> list[Upload]:
     try:
         async with request.form(max_files=max_images) as form:
             files = [file for _, file in form.multi_items() if isinstance(file, UploadFile)]
+            if any(isinstance(value, str) and "\0" in value for _, value in form.multi_items()):
+                raise InvalidInput(f"a part of the form is binary but has no file name; {_FORMS}")
             check_count(len(files), max_images)
             return [Upload(repr((file.filename or "")[:100]), await file.read()) for file in files]
     except HTTPException as error:

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coinfer.answers import Answer
-from coinfer.errors import InvalidInput
+from coinfer.errors import Unavailable
 from coinfer_aggregator.rules import RULES
 from coinfer_aggregator.rules.votes import Roster, Voter
 
@@ -36,7 +36,7 @@ def test_evidence_gives_the_worked_example():
 
 
 def test_evidence_says_so_when_no_client_gives_any():
-    with pytest.raises(InvalidInput, match="gives evidence"):
+    with pytest.raises(Unavailable, match="gives evidence"):
         RULES["evidence"](votes_of(("ab", (5, 5), (0.9, 0.1), 0.8)))
 
 

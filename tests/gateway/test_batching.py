@@ -80,3 +80,14 @@ def test_waiting_requests_share_a_batch_that_survives_a_caller_who_leaves():
         assert len(echo.batches) <= 4
 
     asyncio.run(scenario())
+
+
+def test_a_batch_keeps_to_the_parts_that_an_aggregator_takes():
+    async def scenario():
+        echo = Echo()
+        echo.released.set()
+        batcher, rules = Batcher(echo), tuple("abcdefghij")
+        await asyncio.gather(*(batcher.compare(image(1), rules, explain=True) for _ in range(150)))
+        assert echo.batches == [102, 48]
+
+    asyncio.run(scenario())

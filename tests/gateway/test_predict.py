@@ -136,3 +136,8 @@ def test_the_gateway_describes_the_network_and_itself(colours):
     assert "/v1/predict" in colours.http.get("/openapi.json").json()["paths"]
     assert "error" in colours.http.get("/v1/nothing").json()
     assert series(f"{colours.url}/metrics")["coinfer_gateway_requests_total", "/v1/rules"] >= 1
+
+
+def test_an_image_in_a_part_with_no_file_name_is_not_dropped_in_silence(colours):
+    files = [("a", ("a.png", png("red"))), ("b", (None, png("blue")))]
+    assert "no file name" in colours.http.post("/v1/predict", files=files).json()["error"]

@@ -1,10 +1,11 @@
 import math
+import threading
 
 import grpc
 import pytest
 
 from tests.colours import png
-from tests.network import wait_for
+from tests.network import PATIENCE, wait_for
 from tests.safety.conftest import JOIN
 from tests.safety.peers import FakeClient, answer, declared
 
@@ -57,3 +58,17 @@ def test_a_client_that_keeps_failing_is_set_aside_and_tried_without_users(alone)
         alone.wait_until_ready(2)
         assert client.calls >= 4
         assert alone.predict(png("red")).json()["answered"] == 2
+
+
+def test_a_sole_client_that_never_answers_is_set_aside(network):
+    network.aggregator("--deadline", 0.3).wait_for_log("listens")
+    network.gateway()
+    release = threading.Event()
+    with FakeClient() as mute:
+        mute.reply = lambda images, context: release.wait(PATIENCE) and answer(images)
+        assert mute.join(network.address, declared("mute")) is None
+        network.wait_until_ready(1)
+        wait_for(lambda: network.predict(png("red")).status_code == 503)
+        assert network.clients()["mute"]["state"] == "suspended"
+        release.set()
+        wait_for(lambda: network.predict(png("red")).is_success)

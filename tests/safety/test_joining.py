@@ -78,3 +78,10 @@ def test_unknown_fields_are_not_passed_on_and_series_leave_with_their_client(alo
         assert b"hidden" not in place.SerializeToString()
         assert any("south" in key for key in aggregator.metrics)
     wait_for(lambda: not any("south" in key for key in aggregator.metrics))
+
+
+def test_a_client_that_joins_by_two_addresses_does_not_evict_itself(alone):
+    with FakeClient() as client:
+        assert client.join(alone.address, declared("south"), JOIN) is None
+        assert "member already" in client.join(alone.address, declared("south"), JOIN).details()
+        wait_for(lambda: "south" in alone.ready())

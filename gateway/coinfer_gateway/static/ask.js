@@ -12,6 +12,7 @@ const MEANINGS = {
   entropy: "a client counts as far as its answer is decisive",
   evidence: "a client is heard on each class as far as it knows that class",
   blend: "like evidence, with a stand-in for clients that give none",
+  robust: "like blend, with a bound on what a lying client can do",
   learned: "a small network, fitted on labelled images, combines the answers",
 };
 const COARSE_PIXELS = 96;

@@ -80,6 +80,7 @@ async def hold_member(
             if not membership.holds(member):
                 break
             caller(context)
+            member.heard_at = time.monotonic()
             started = time.thread_time()
             if request.HasField("client"):
                 membership.update(member, request.client)

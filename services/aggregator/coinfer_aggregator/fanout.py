@@ -39,13 +39,15 @@ class Fanout:
         for member, outcome in zip(panel.members, outcomes, strict=True):
             reason = "deadline" if late and outcome is None else outcome
             if isinstance(outcome, Answer):
-                member.strikes = 0
+                member.strikes = member.excused = 0
             elif isinstance(reason, str):
                 self._metrics.failed(member.info.name, reason)
                 # When most are late, or had little time, the load is to blame and not the client.
                 excused = 2 * answered < asked or 2 * waited > deadline
+                if reason == "deadline" and excused:
+                    member.excused += 1
                 # Keeping to a query cap is no fault, or large queries could set a client aside.
-                if reason != "refused" and not (reason == "deadline" and excused):
+                elif reason != "refused":
                     self._membership.strike(member, reason)
         if answered >= quorum:
             return answers
@@ -59,7 +61,7 @@ class Fanout:
         raise Unavailable(f"{count}; see `coinfer clients` and the aggregator's log")
 
     def try_suspended(self) -> None:
-        """Send a blank image to each client whose pause is over, so that no user waits for it."""
+        """Send a blank image to each client that is due a trial, so that no user waits for it."""
         for member in self._membership.due_for_trial():
             trial = asyncio.create_task(self._trial(member))
             member.calls.add(trial)
@@ -121,7 +123,8 @@ class Fanout:
             return "shape"
         except Overloaded:
             return "refused"
-        except CoinferError:
+        except CoinferError as error:
+            panel.members[row].trouble = str(error)
             return "error"
         if reason := fault(answer, pixels.shape[0], len(voter.labels)):
             return reason

@@ -1,6 +1,7 @@
 """The one way in which the aggregator reaches a client."""
 
 import asyncio
+import math
 from pathlib import Path
 from typing import Protocol
 
@@ -19,6 +20,8 @@ from coinfer.v1.common_pb2 import Tensor
 _PREDICT = "/coinfer.v1.Client/Predict"
 _PREDICT_STREAM = "/coinfer.v1.Client/PredictStream"
 _IDLE_STREAMS = 8
+_KEPT_BYTES = 2**20
+"""An idle stream holds its last request in the client's memory, so a large one ends its stream."""
 
 
 class Link(Protocol):
@@ -94,7 +97,8 @@ class StreamLink(GrpcLink):
             await stream.write(request)
             if not isinstance(reply := await stream.read(), bytes):
                 raise Unavailable(f"{self.address} ended its stream with no answer")
-            if kept := len(self._idle) < self._most_idle:
+            small = math.prod(request.pixels.shape) <= _KEPT_BYTES
+            if kept := small and len(self._idle) < self._most_idle:
                 self._idle.append(stream)
             return reply
         finally:

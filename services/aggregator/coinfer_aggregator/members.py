@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from coinfer.changes import Changes
-from coinfer.errors import Forbidden, InvalidInput, NotFound, Overloaded
+from coinfer.errors import Forbidden, InvalidInput, NotFound, Overloaded, Unavailable
 from coinfer.labels import label_key
+from coinfer.rpc.channels import SILENCE_SECONDS
 from coinfer.rpc.declarations import check_model, check_text, name_key
 from coinfer.v1.common_pb2 import (
     STATE_LEAVING,
@@ -39,7 +40,12 @@ class Member:
     classes: frozenset[str] = frozenset()
     calls: set[asyncio.Task[Any]] = field(default_factory=set)
     strikes: int = 0
+    excused: int = 0
+    """Deadlines in a row that it missed when the load may have been to blame."""
     suspended_until: float = 0.0
+    trouble: str = ""
+    """The cause of its last failed call, for the log."""
+    heard_at: float = field(default_factory=time.monotonic)
 
     def shown(self) -> ClientInfo:
         info = ClientInfo()
@@ -99,6 +105,8 @@ class Membership:
                 raise Forbidden(
                     f"the name {holder.info.name!r} belongs to a live client; pass another --name"
                 )
+            if time.monotonic() - holder.heard_at < SILENCE_SECONDS / 2:
+                raise Unavailable("this client is a member already, by another address")
             self.remove(holder, "reconnected")
         if len(self._members) >= self._limits.max_clients:
             raise Overloaded(f"the network is full at {self._limits.max_clients} clients")
@@ -139,17 +147,23 @@ class Membership:
             self._changed()
 
     def due_for_trial(self) -> list[Member]:
-        """Those whose pause is over. Each stays aside until `end_trial`."""
-        due = [m for m in self._members.values() if 0 < m.suspended_until <= time.monotonic()]
-        for member in due:
-            member.suspended_until = math.inf
+        """Those whose pause is over, who stay aside until `end_trial`, and those often excused."""
+        due = []
+        for member in self._members.values():
+            if 0 < member.suspended_until <= time.monotonic():
+                member.suspended_until = math.inf
+            elif member.suspended_until or member.excused < _STRIKES:
+                continue
+            member.excused = 0
+            due.append(member)
         return due
 
     def end_trial(self, member: Member, failure: str | None) -> None:
         """Strikes stay until it answers a real query, so one more failure sets it aside again."""
-        if member.suspended_until and failure:
-            member.strikes += 1
+        if failure:
+            member.strikes = max(member.strikes + 1, _STRIKES)
             self._suspend(member, failure)
+            self._changed()
         elif member.suspended_until:
             member.suspended_until = 0.0
             log.info("%r is back", member.info.name)
@@ -158,9 +172,10 @@ class Membership:
     def _suspend(self, member: Member, reason: str) -> None:
         pause = min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** min(member.strikes - _STRIKES, 10))
         member.suspended_until = time.monotonic() + pause
+        cause = f"error: {member.trouble[:300]!r}" if reason == "error" else reason
         log.warning(
             "%r at %s keeps failing (%s); set aside for %g s",
-            *(member.info.name, member.link.address, reason, pause),
+            *(member.info.name, member.link.address, cause, pause),
         )
 
     def _classes(self, member: Member, model: ModelInfo) -> frozenset[str]:

@@ -4,18 +4,17 @@ from collections.abc import Sequence
 
 from coinfer.answers import Answer
 from coinfer.errors import CoinferError, InvalidInput
+from coinfer.rpc.channels import MAX_PARTS
 from coinfer.rpc.tensors import pack, pack_answer
 from coinfer.v1.aggregator_pb2 import Failure, Part, QueryResponse, Result, Vote
 from coinfer_aggregator.members import Panel
 from coinfer_aggregator.rulebook import Rulebook
 from coinfer_aggregator.rules.familiarity import familiarity
 
-_MAX_PARTS = 1024
-
 
 def check_parts(parts: Sequence[Part], images: int) -> Sequence[Part]:
-    if len(parts) > _MAX_PARTS or not all(part.start < part.stop <= images for part in parts):
-        raise InvalidInput(f"send at most {_MAX_PARTS} parts, each with start < stop <= {images}")
+    if len(parts) > MAX_PARTS or not all(part.start < part.stop <= images for part in parts):
+        raise InvalidInput(f"send at most {MAX_PARTS} parts, each with start < stop <= {images}")
     return parts or [Part(stop=images)]
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from coinfer.arrays import Floats
-from coinfer.errors import InvalidInput
+from coinfer.errors import Unavailable
 from coinfer_aggregator.rules.votes import Combined, Votes
 
 
@@ -28,7 +28,7 @@ def pool_evidence(rule: str, evidence: Floats, counts: Floats) -> Combined:
 def evidence(votes: Votes) -> Combined:
     """softmax over c of Σᵢ (nᵢc / n_c) · evidenceᵢ(c), among the clients that give evidence."""
     if not votes.gives_evidence.any():
-        raise InvalidInput(
+        raise Unavailable(
             "the rule 'evidence' needs a client whose recipe gives evidence, such as turns; "
             "use the rule auto"
         )
