@@ -7,6 +7,7 @@ from coinfer_auditor.attacks import calibrated, logistic, run_attacks
 from coinfer_auditor.attacks.observed import Observed, References, split_true
 from coinfer_auditor.sampling import matched
 from coinfer_auditor.verdicts import judge
+from coinfer_auditor.wording import summarise
 
 LABELS = list("abcd")
 
@@ -122,7 +123,9 @@ def test_false_alarms_stay_within_the_level_over_200_audits(images):
 
 
 def test_a_few_images_that_are_sure_to_be_found_are_a_leak():
-    lira = judge(simulated(0, 2000, boost=10, boosted=25), LABELS, 0.01).attacks["lira"]
+    findings = judge(simulated(0, 2000, boost=10, boosted=25), LABELS, 0.01)
+    assert "a few training images" in summarise(findings, "Its answers")
+    lira = findings.attacks["lira"]
     assert lira.auc < 0.53
     assert lira.significant
 

@@ -1,5 +1,6 @@
 """The experiment's tables and plots."""
 
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,9 +30,10 @@ def _tables(cells: Sequence[Result]) -> str:
     for cell in cells:
         name, shared = [cell["network"], cell["regime"]], cell["at_shared_accuracy"]
         plain, exits = (cell["rounds"][variant][-1] for variant in _VARIANTS)
-        equal.append(
-            [*name, f"{cell['shared_accuracy']:.1%}", *_aucs(shared["plain"], shared["exits"])]
-        )
+        # The 95% interval of an AUC near one half, with as many non-members as members.
+        margin = f"±{1.96 / math.sqrt(6 * cell['members']):.3f}"
+        aucs = _aucs(shared["plain"], shared["exits"])
+        equal.append([*name, f"{cell['shared_accuracy']:.1%}", *aucs, margin])
         accuracies = _pair(plain["accuracy"], exits["accuracy"], ".1%")
         last.append([*name, accuracies, *_aucs(plain["auc"], exits["auc"])])
         serving += [
@@ -48,7 +50,9 @@ def _tables(cells: Sequence[Result]) -> str:
     header = ["Network", "Training", "Accuracy", *TRIED]
     times = ["Time saved, batch", "Time saved, one image"]
     sections = {
-        "AUC at equal accuracy, without exits → with exits": markdown_table(header, equal),
+        "AUC at equal accuracy, without exits → with exits": markdown_table(
+            [*header, "95% margin"], equal
+        ),
         "AUC after the last round, without exits → with exits": markdown_table(header, last),
         "Serving the centralised networks": markdown_table(
             ["Network", "Threshold", "Accuracy", "Share at each exit", *times, "loss", "rmia"],

@@ -10,6 +10,7 @@ from coinfer_lab.privacy.scores import score
 from coinfer_lab.simulation import Simulation
 from coinfer_lab.tables import markdown_table
 
+_CALIBRATED = ("lira", "rmia")
 _UNDEFENDED = {"none": Defence()}
 _DEFENCES = _UNDEFENDED | {
     "--answer-decimals 2": Defence(answer_decimals=2),
@@ -43,8 +44,8 @@ def run_experiment(
     ]
 
 
-def _strongest(means: Result) -> str:
-    attacks = means["attacks"]
+def _strongest(means: Result, skipped: Sequence[str] = ()) -> str:
+    attacks = {name: each for name, each in means["attacks"].items() if name not in skipped}
     if not attacks:
         return "–"
     name = max(attacks, key=lambda name: attacks[name]["auc"])
@@ -58,7 +59,8 @@ def _surest(means: Result) -> str:
 
 def table(rows: Sequence[Result]) -> str:
     header = ["Recipe", "Defence", "Accuracy", "Clients that leak", "Client AUC"]
-    header += ["With references: AUC", "TPR at 1% FPR", "Combined answer: AUC"]
+    header += ["Some clients: AUC without → with references", "TPR at 1% FPR"]
+    header += ["Combined answer: AUC"]
     lines = [
         [
             row["recipe"],
@@ -66,7 +68,9 @@ def table(rows: Sequence[Result]) -> str:
             f"{row['accuracy']:.1%}",
             f"{row['clients']['verdicts'].count('leaks')} of {len(row['clients']['verdicts'])}",
             _strongest(row["clients"]),
-            _strongest(row["with_references"]),
+            " → ".join(
+                _strongest(row["with_references"], skipped) for skipped in (_CALIBRATED, ())
+            ),
             _surest(row["with_references"]),
             f"{_strongest(row['network'])}, {row['network']['verdicts'][0]}",
         ]

@@ -15,7 +15,13 @@ from coinfer.models.manifest import Manifest
 from coinfer.rpc.channels import credentials, open_channel
 from coinfer.rpc.status import from_rpc
 from coinfer.rpc.tensors import pack, unpack_answer, unpack_floats
-from coinfer.v1.aggregator_pb2 import LocateRequest, LocateResponse, QueryRequest, QueryResponse
+from coinfer.v1.aggregator_pb2 import (
+    LocateRequest,
+    LocateResponse,
+    Part,
+    QueryRequest,
+    QueryResponse,
+)
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from coinfer.v1.client_pb2 import PredictRequest
 from coinfer.v1.client_pb2_grpc import ClientStub
@@ -42,6 +48,7 @@ class Heard:
     answer: Answer
     labels: tuple[str, ...]
     seconds: Floats | None = None
+    avoided_learned: bool = False
 
 
 def _in_order(answers: list[Answer], rows: list[Integers]) -> Answer:
@@ -88,9 +95,13 @@ class Asker:
 
     async def network(self, models: Mapping[str, str], pixels: Pixels, progress: Progress) -> Heard:
         """The combined answers, to each of which every client in `models` must have contributed."""
-        answers, asked, labels = [], [], set()
+        answers, asked, labels, rule = [], [], set(), ""
         for rows in _batches(len(pixels), _BATCH, progress):
-            response = await self._query(pixels[rows], models)
+            response = await self._query(pixels[rows], models, rule)
+            if response.results[0].rule == "learned":
+                # It may be fitted on the held-out images, and then knows them as members are known.
+                rule = "blend"
+                response = await self._query(pixels[rows], models, rule)
             result = response.results[0]
             if result.HasField("failure"):
                 raise error_for_status(result.failure.status, result.failure.message)
@@ -102,10 +113,10 @@ class Asker:
             raise Unavailable("the network's classes changed in mid-audit; audit again")
         for name, model_id in models.items():
             await self._locate(name, model_id)
-        return Heard(_in_order(answers, asked), labels.pop())
+        return Heard(_in_order(answers, asked), labels.pop(), avoided_learned=bool(rule))
 
-    async def _query(self, pixels: Pixels, models: Mapping[str, str]) -> QueryResponse:
-        request = QueryRequest(pixels=pack(pixels))
+    async def _query(self, pixels: Pixels, models: Mapping[str, str], rule: str) -> QueryResponse:
+        request = QueryRequest(pixels=pack(pixels), parts=[Part(stop=len(pixels), rule=rule)])
         for _ in range(_TRIES):
             try:
                 response = await self._stub.Query(

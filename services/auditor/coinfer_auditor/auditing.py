@@ -108,7 +108,7 @@ class Auditing:
         if len(foreign) < LEAST_TO_ATTACK:
             self._notes.append(
                 "Which classes it holds: its data has no images of other classes to try. "
-                "It declares its classes when it joins, so they are no secret."
+                "Every user of the gateway can list its classes, so they are no secret."
             )
             return None
         heard = await self._asker.client(owner.name, owner.manifest, foreign.pixels, lambda _: None)
@@ -141,6 +141,11 @@ class Auditing:
             return _too_few(len(pixels))
         models = {owner.name: owner.manifest.model_id for owner in owners}
         heard = await self._asker.network(models, pixels, progress)
+        if heard.avoided_learned:
+            self._notes.append(
+                "The rule `learned`, which may be fitted on the held-out images. "
+                "The combined answer was judged under `blend`."
+            )
         targets = np.concatenate([columns(p.labels, heard.labels)[p.targets] for p in parts])
         is_member = [o.is_member(part.indices) for o, part in zip(owners, parts, strict=True)]
         if references and among is not None:

@@ -23,6 +23,12 @@ def summarise(findings: Findings, subject: str) -> str:
             f"{len(findings.attacks)} attacks did better than chance explains. That is no proof of "
             f"safety: a leak up to AUC {reach:.2f}, or a stronger attack, may have been missed."
         )
+    if best.auc_interval[0] <= 0.5 <= best.auc_interval[1]:
+        return (
+            f"{subject} give away a few training images. On most images the attack "
+            f"'{findings.strongest}' does no better than guessing, but its surest guesses are "
+            "right far more often than chance explains."
+        )
     right = max(best.auc, 1 - best.auc)
     degree = "much" if right >= 0.75 else "something" if right >= 0.6 else "a little"
     return (
@@ -51,7 +57,10 @@ def advise(
             "The label alone leaks, so no defence on the answers can close this. Train for fewer "
             "--epochs or on more images, so that training images are not answered better."
         )
-    if leaking - {"label", "timing"}:
+    by_label = findings.attacks.get("label")
+    # Under --label-only, every attack is the label's in another form.
+    beyond_label = by_label and by_label.auc != findings.attacks["loss"].auc
+    if leaking - {"label", "timing"} and beyond_label:
         advice.append(
             "Say less: start the client with --label-only, and audit again. --answer-top-k and "
             "--answer-decimals keep more of the answer, and hide less."
@@ -78,7 +87,7 @@ def advise(
         )
     if exposure and exposure.auc_interval[0] > _CLEAR_CLASS_AUC:
         advice.append(
-            "Treat the list of this client's classes as public. Its answers give it away, and it "
-            "declares its classes when it joins."
+            "Treat the list of this client's classes as public. Its answers give it away, and "
+            "every user of the gateway can list its classes and counts."
         )
     return advice or ["Audit again whenever the model changes: see --audit-on-change."]
