@@ -1,21 +1,14 @@
 """The options that say where a service listens and who may call it."""
 
 import hmac
-import ipaddress
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field, SecretStr, model_validator
 
+from coinfer.addresses import is_loopback
 from coinfer.errors import InvalidInput
 from coinfer.settings import Settings
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def bearer(secret: SecretStr) -> str:

@@ -1,9 +1,17 @@
 """HOST:PORT addresses and the sockets behind them."""
 
 import errno
+import ipaddress
 import socket
 
 from coinfer.errors import InvalidInput
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def join_address(host: str, port: int) -> str:

@@ -81,6 +81,8 @@ def survey(
     progress: Callable[[float, str], None],
 ) -> Survey:
     """No `rules` means all of them. A file that is no image is skipped with a warning."""
+    for remark in source.remarks(split):
+        log.warning("%s", remark)
     targets = source.targets(split)[indices]
     images = (
         _Image(name, data, source.labels[target])

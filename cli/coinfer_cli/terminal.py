@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -18,7 +19,12 @@ _PIPE_WIDTH = 10_000
 
 def printable(text: str) -> str:
     """Control characters spelled out, so that no name can drive the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or _is_harmless(c) else ascii(c)[1:-1] for c in text)
+
+
+def _is_harmless(character: str) -> bool:
+    """Other spaces, as in the name of a macOS screenshot, joiners, and the newest emoji."""
+    return unicodedata.category(character) in ("Zs", "Cn") or character in "\u200c\u200d"
 
 
 def print_json(content: object) -> None:

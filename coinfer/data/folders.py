@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from coinfer.arrays import Integers
-from coinfer.data.files import is_image, loose_images, read_image_file
-from coinfer.data.files import visible_files as visible_files
+from coinfer.data.files import is_image, loose_images, read_image_file, visible_files
 from coinfer.data.layout import class_folders
 from coinfer.data.source import Source, Split, digest_files, merge_labels
 from coinfer.errors import BadImage

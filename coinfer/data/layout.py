@@ -3,17 +3,20 @@
 from pathlib import Path
 
 from coinfer.data.files import is_image, loose_images, subfolders, walk
-from coinfer.data.source import SPLIT_NAMES, Split
+from coinfer.data.source import SPLIT_NAMES, Split, split_named_in
 from coinfer.errors import InvalidInput
 from coinfer.labels import label_key
+
+_WRAPPERS = ("images", "imgs", "img", "data")
 
 
 def class_folders(folder: Path) -> dict[Split, list[Path]]:
     """Raises where two readings are plausible, as a wrong guess would train on the wrong labels."""
     top = _with_images(folder)
-    named = [path for path in top if _kind(path)]
-    others = [path for path in top if not _kind(path)]
-    splits = {_kind(path): path for path in reversed(named) if _with_images(path)}
+    kinds = {path: _kind(path) for path in top} | _longer_split_names(top)
+    named = [path for path in top if kinds[path]]
+    others = [path for path in top if not kinds[path]]
+    splits = {kinds[path]: _unwrapped(path) for path in reversed(named) if _with_images(path)}
     test = splits.get("test") or splits.get("validation")
     test_classes = subfolders(test) if test else []
     if train := splits.get("train"):
@@ -31,7 +34,7 @@ def class_folders(folder: Path) -> dict[Split, list[Path]]:
     elif len(top) == 1 and not loose_images(top[0]):
         # An unpacked archive often adds a folder around the data.
         inner = _with_images(top[0])
-        if "train" in map(_kind, inner):
+        if "train" in map(_kind, inner) or _longer_split_names(inner):
             return class_folders(top[0])
         if len(inner) > 1:
             raise _ambiguous(top[0])
@@ -40,6 +43,23 @@ def class_folders(folder: Path) -> dict[Split, list[Path]]:
 
 def _kind(folder: Path) -> str | None:
     return SPLIT_NAMES.get(label_key(folder.name))
+
+
+def _longer_split_names(folders: list[Path]) -> dict[Path, str]:
+    """`training_set` and `seg_test` are splits if they hold folders of the same classes."""
+    kinds = {path: kind for path in folders if (kind := split_named_in(path.name))}
+    classes = {path: _names(_with_images(_unwrapped(path))) for path in kinds}
+    trained = {name for path in kinds if kinds[path] == "train" for name in classes[path]}
+    alike = {path: kind for path, kind in kinds.items() if classes[path] & trained}
+    return alike if len(set(alike.values())) > 1 else {}
+
+
+def _unwrapped(split: Path) -> Path:
+    """Past a lone folder that names no class, as in `train/train/cat` or `train/images/cat`."""
+    inner = _with_images(split)
+    if len(inner) == 1 and label_key(inner[0].name) in (label_key(split.name), *_WRAPPERS):
+        return inner[0] if _with_images(inner[0]) else split
+    return split
 
 
 def _names(folders: list[Path]) -> set[str]:

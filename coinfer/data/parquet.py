@@ -1,7 +1,6 @@
 """Parquet files in the Hugging Face layout: a column of encoded images and a column of labels."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from coinfer.arrays import Integers
-from coinfer.data.source import SPLIT_NAMES, Source, Split, digest_files, merge_labels
+from coinfer.data.source import Source, Split, digest_files, merge_labels, split_named_in
 from coinfer.errors import InvalidInput
 from coinfer.labels import label_key
 
@@ -75,14 +74,14 @@ class ParquetFiles(Source):
 
 
 def _kind_of(path: Path) -> str:
-    """The last word that names a split decides, so `test_run/train-0.parquet` is for training."""
-    words = reversed(re.split(r"[^a-z]+", str(path).lower()))
-    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "train")
+    return split_named_in(str(path)) or "train"
 
 
 def holds_images(path: Path) -> bool:
+    """A column of text holds the names of image files, not images."""
     with _reading(path) as file:
-        return any(name.lower() in _IMAGE_COLUMNS for name in file.schema_arrow.names)
+        columns = (c for c in file.schema_arrow if c.name.lower() in _IMAGE_COLUMNS)
+        return any("binary" in str(column.type) for column in columns)
 
 
 @contextmanager

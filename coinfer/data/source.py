@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -106,6 +107,12 @@ class Source(ABC):
             log.warning("skipped %d of %d images", len(indices) - len(kept), len(indices))
         indices = indices[kept]
         return Dataset(pixels[: len(kept)], targets[indices], self.labels, indices)
+
+
+def split_named_in(text: str) -> str | None:
+    """The last word that names a split decides, so `test_run/train-0.parquet` is for training."""
+    words = reversed(re.split(r"[^a-z]+", text.lower()))
+    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
 
 
 def merge_labels(spellings: Iterable[str], place: str) -> tuple[str, ...]:

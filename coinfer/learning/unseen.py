@@ -7,7 +7,7 @@ import numpy as np
 
 from coinfer.arrays import Integers
 from coinfer.data.catalog import open_source
-from coinfer.data.folders import visible_files
+from coinfer.data.files import is_image, visible_files
 from coinfer.data.source import Source, Split, digest_files
 from coinfer.errors import InvalidInput
 
@@ -38,9 +38,12 @@ class _Loose(Source):
 
 def open_unseen(folder: Path) -> Source:
     folder = folder.expanduser().resolve()
-    paths = visible_files(folder)
-    if not paths:
+    files = visible_files(folder) if folder.is_dir() else []
+    images = list(filter(is_image, files))
+    # A cover picture may lie beside class folders, and a small folder among loose images.
+    mostly_loose = 2 * sum(path.parent == folder for path in images) > len(images)
+    if any(path.suffix.lower() == ".parquet" for path in files) or (images and not mostly_loose):
+        return open_source(str(folder))
+    if not images:
         raise InvalidInput(f"--unseen {folder} holds no images; give a folder of public images")
-    if all(path.parent == folder and path.suffix.lower() != ".parquet" for path in paths):
-        return _Loose(folder, paths)
-    return open_source(str(folder))
+    return _Loose(folder, images)

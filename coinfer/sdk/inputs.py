@@ -20,6 +20,8 @@ ImageLike: TypeAlias = (
 )
 
 _BYTES = (bytes, bytearray, memoryview)
+_MOST_BYTES = 40_000_000
+"""A larger file, such as an uncompressed scan, is sent as a smaller picture."""
 _MOST_PIXELS = 8_000_000
 """Past this, a lossless file could break the request limit, and no model would see the detail."""
 
@@ -40,6 +42,15 @@ def name_of(image: object, position: int) -> str:
 
 
 def to_file(image: Any) -> bytes:
+    data = _as_given(image)
+    if len(data) <= _MOST_BYTES:
+        return data
+    from coinfer.data.images import open_image
+
+    return _from_picture(open_image(data))
+
+
+def _as_given(image: Any) -> bytes:
     if isinstance(image, str | os.PathLike):
         return read_image_file(Path(image).expanduser())
     if isinstance(image, _BYTES):

@@ -6,6 +6,7 @@ from typing import Any
 
 import httpx
 
+from coinfer.addresses import is_loopback
 from coinfer.errors import InvalidInput, Unavailable, error_for_status
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -18,6 +19,7 @@ class Transport:
         api_key: str | None = None,
         timeout: float = 120,
         ca: str | Path | None = None,
+        by_proxy: bool = True,
     ) -> None:
         """`ca` is the certificate of a private authority that signed the gateway's."""
         self.url = url if "://" in url else f"{'https' if ca else 'http'}://{url}"
@@ -27,11 +29,22 @@ class Transport:
             verify = ssl.create_default_context(cafile=ca) if ca else True
         except OSError as error:
             raise InvalidInput(f"{ca} is no PEM certificate; give --ca a ca.crt") from error
+        api_key = (api_key or "").strip()
+        if not all("!" <= character <= "~" for character in api_key):
+            raise InvalidInput("the API key must be printable ASCII with no spaces")
         headers = {"authorization": f"Bearer {api_key}"} if api_key else {}
         try:
+            # A proxy that the environment names cannot reach this machine's loopback.
+            by_proxy = by_proxy and not is_loopback(httpx.URL(self.url).host)
             self._http = httpx.Client(
-                base_url=self.url, headers=headers, timeout=timeout, verify=verify
+                base_url=self.url,
+                headers=headers,
+                timeout=timeout,
+                verify=verify,
+                trust_env=by_proxy,
             )
+        except ImportError as error:
+            raise InvalidInput("a SOCKS proxy needs more; run: pip install socksio") from error
         except httpx.InvalidURL as error:
             raise InvalidInput(f"{url!r} is not a URL; write it like {DEFAULT_URL}") from error
 

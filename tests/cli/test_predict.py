@@ -27,6 +27,17 @@ def test_a_folder_is_reported_past_a_bad_file(colours, tmp_path):
     assert [row["file"] for row in reply["errors"]] == ["b.png"]
 
 
+def test_other_files_in_a_folder_are_counted_and_not_sent(colours, tmp_path):
+    name = "Screenshot at 10.00.00\u202fAM.png"
+    (tmp_path / name).write_bytes(png("red"))
+    for other in ("a.txt", "b.pdf"):
+        (tmp_path / other).write_text("private")
+    result = run("predict", ".", "--csv", "--url", colours.url, cwd=tmp_path)
+    assert result.returncode == 0
+    assert "'a.txt' and 1 more: not an image" in result.stderr
+    assert result.stdout.splitlines()[1].startswith(f'"{name}","red"')
+
+
 def test_names_stay_text_in_the_table_and_the_csv(colours, tmp_path):
     for name in ["=1+1.png", "[bold]é\x1b.png"]:
         (tmp_path / name).write_bytes(png("yellow"))

@@ -41,6 +41,7 @@ def command(
     check_model(ModelInfo(model_id="new", labels=names, counts=images, input_size=1))
     scaling = Scaling(_numbers("--mean", mean), _numbers("--std", std))
     wrap(classifier, out, names, images, scaling, input_size)
+    print(f"Its {len(names)} classes start with {', '.join(map(repr, names[:3]))}.")
     print(f"Serve it with: coinfer client --model {out} --aggregator HOST:PORT")
 
 
@@ -54,6 +55,8 @@ def _read_labels(value: str) -> list[str]:
         raise InvalidInput(f"there is no file {value}; give one, or labels with commas") from error
     except ValueError as error:
         raise InvalidInput(f"{value} is not UTF-8 text or a JSON list; save it as one") from error
+    if any(isinstance(name, list | dict) for name in names):
+        raise InvalidInput(f"{value} is a nested list; give one name for each output")
     return [tidy_label(str(name)) for name in names]
 
 

@@ -31,7 +31,7 @@ class Launch:
         self._names = [slot_name(slot) for slot in range(partition.clients)]
         key = plan.gateway.api_key
         self._gateway = Transport(
-            plan.url, key.get_secret_value() if key else None, timeout=5, ca=plan.ca
+            plan.url, key.get_secret_value() if key else None, timeout=5, ca=plan.ca, by_proxy=False
         )
         self._logs = plan.client.state / "logs" / str(plan.gateway.port)
         self._children = Children(self._logs)
@@ -57,14 +57,14 @@ class Launch:
         print(f"ready: {plan.url}")
         print(f"aggregator: {plan.client.aggregator}")
         print(f"metrics: {plan.metrics_url}", flush=True)
-        self._print_hints(min(samples.iterdir()))
+        self._print_hints(min(samples.rglob("*.png")))
         await self._keep()
 
     async def _samples(self) -> Path:
         data, state = self._plan.client.data or "", self._plan.client.state
         samples = self._plan.gateway.samples
         assert samples
-        if not any(samples.glob("*.png")):
+        if not any(samples.rglob("*.png")):
             child = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "coinfer_cli.launcher.sample"),
                 *(data, str(state), str(samples)),

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from pydantic import Field, SecretStr
 
-from coinfer.access import ApiKey, JoinToken, Listener, ServiceToken, is_loopback
-from coinfer.addresses import free_port, join_address
+from coinfer.access import ApiKey, JoinToken, Listener, ServiceToken
+from coinfer.addresses import free_port, is_loopback, join_address
 from coinfer.data.catalog import open_source
 from coinfer.settings import Settings
 from coinfer.tls.identity import AUTHORITY, require_service

@@ -36,9 +36,12 @@ def write_samples(source: Source, folder: Path) -> None:
     if not samples:
         raise InvalidInput(f"{source.spec} has no readable {split} image; check its files")
     with publish_folder(folder) as staged:
+        # Training images serve the printed command alone: the dashboard skips a hidden folder.
+        place = staged if split == "test" else staged / ".private"
+        place.mkdir(exist_ok=True)
         for number, (target, content) in enumerate(sorted(samples.items())):
             label = re.sub(r"\W+", "_", source.labels[target])[:40]
-            (staged / f"{number:02d}-{label}.png").write_bytes(content)
+            (place / f"{number:02d}-{label}.png").write_bytes(content)
 
 
 def main(data: str, state: str, folder: str) -> int:

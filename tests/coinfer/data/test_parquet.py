@@ -63,3 +63,10 @@ def test_cifar10_has_its_published_shape(shared_data):
     assert (source.labels[0], source.labels[-1]) == ("airplane", "truck")
     assert np.bincount(source.targets("train")).tolist() == [5000] * 10
     assert np.bincount(source.targets("test")).tolist() == [1000] * 10
+
+
+def test_a_table_of_file_names_beside_class_folders_is_not_the_data(tmp_path):
+    colour_folder(tmp_path, ["red"], 2)
+    table = pyarrow.table({"image": ["red/0.png"], "label": ["other"]})
+    pyarrow.parquet.write_table(table, tmp_path / "metadata.parquet")
+    assert open_source(str(tmp_path)).labels == ("red",)

@@ -14,8 +14,9 @@ from coinfer.learning.networks import attack_head
 from coinfer.learning.recipes import attack
 from coinfer.learning.settings import Training
 from coinfer.learning.training import make_job, run_recipe, train_model
+from coinfer.learning.unseen import open_unseen
 from coinfer.models.runtime import Model
-from tests.colours import colour_folder
+from tests.colours import colour_folder, png
 
 DIGITS = Digits()
 
@@ -86,7 +87,7 @@ def test_loose_images_serve_as_unseen_but_copies_of_its_own_do_not(tmp_path, hea
 def test_a_client_without_negatives_is_told_the_way_out(tmp_path):
     with pytest.raises(InvalidInput, match="--unseen DIR"):
         run_recipe(real_client(tmp_path, "attack-sample", None))
-    with pytest.raises(InvalidInput, match="no data folder"):
+    with pytest.raises(InvalidInput, match="holds no images"):
         real_client(tmp_path, "attack-sample", tmp_path / "missing")
     with pytest.raises(InvalidInput, match="no readable image that is not this client's"):
         run_recipe(real_client(tmp_path, "attack-sample", tmp_path / "own"))
@@ -100,3 +101,10 @@ def test_a_simulated_client_with_every_class_uses_the_sample_variant(head_inputs
     (warning,) = run_recipe(job).warnings
     assert "attack-sample" in warning
     assert head_inputs == [(len(job.train), len(job.train))]
+
+
+def test_loose_images_count_also_beside_a_folder(tmp_path):
+    colour_folder(tmp_path, ["red"], 1)
+    for number in range(3):
+        (tmp_path / f"{number}.png").write_bytes(png("blue"))
+    assert len(open_unseen(tmp_path).targets("train")) == 4

@@ -130,3 +130,22 @@ def test_a_long_list_keeps_its_order_within_limits_that_the_operator_lowered(
 def test_a_missing_gateway_is_named():
     with pytest.raises(Unavailable, match="no gateway answers"):
         coinfer.connect(f"127.0.0.1:{free_port()}").predict(png("red"))
+
+
+def test_loopback_is_reached_without_the_environments_proxy(colours, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    assert len(coinfer.connect(colours.url, "a-pasted-key\n").clients()) == 3
+
+
+def test_a_key_that_cannot_be_sent_is_refused_and_not_shown():
+    with pytest.raises(InvalidInput, match=r"^the API key must be printable ASCII with no spaces$"):
+        coinfer.connect("127.0.0.1:1", "sésame")
+
+
+def test_an_uncompressed_scan_past_the_request_limit_is_answered(connection):
+    file = io.BytesIO()
+    Image.new("RGB", (5000, 3500), COLOURS["blue"]).save(file, "TIFF")
+    assert file.tell() > 50e6
+    assert connection.predict(file.getvalue()).label == "blue"
