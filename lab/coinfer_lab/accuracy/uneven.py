@@ -65,8 +65,8 @@ def hits(clients: list[Client], test: Dataset, rule: str = "auto") -> Mask:
 def _without(clients: list[Client], label: int, test: Dataset) -> tuple[list[Client], Mask]:
     """The clients that lack a class, and which test images are of classes that they hold."""
     rest = [(voter, answer) for voter, answer in clients if not voter.counts[label]]
-    held = np.reshape([voter.counts for voter, _ in rest], (-1, len(test.labels))).any(0)
-    return rest, held[test.targets]
+    held = np.reshape([voter.counts for voter, _ in rest], (-1, len(test.labels))).sum(0)
+    return rest, held[test.targets] > 0
 
 
 def mixed(network: Simulation, progress: Progress) -> Result:
