@@ -68,7 +68,7 @@ def test_other_layouts_answer_as_the_classifier_does(tmp_path, options, inputs):
     ("shape", "labels", "words"),
     [
         ("n, 3, 8, 8", "a,b,c", "one label for each output"),
-        ("n, 3, 8, 8", "cat,Cat", "differ only in case"),
+        ("n, 3, 8, 8", "cat,Cat", "two labels are 'cat'"),
         ("n, 3, h, w", "a,b", "--input-size"),
         ("n, 192", "a,b", "channels"),
     ],

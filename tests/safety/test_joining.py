@@ -48,7 +48,7 @@ def test_an_allowed_host_is_only_ever_a_host():
     ("model", "complaint"),
     [
         ({"labels": list("abcd"), "counts": [1] * 4}, "1 to 3 classes"),
-        ({"labels": ["red", " RED"]}, "differ only in case"),
+        ({"labels": ["red", " RED"]}, "two labels are 'red'"),
         ({"labels": ["red", "\x1b[2J"]}, "control character"),
         ({"counts": [1]}, "one count for each label"),
         ({"input_size": 100_000}, "input sizes from 1 to 512"),
