@@ -31,6 +31,8 @@ class Training(Settings):
     """Recipe turns: mirror images. On by default except for digits; switch off for text."""
     quality: Literal["standard", "high"] = "standard"
     """Recipe turns: `high` trains for longer."""
+    int8: bool = False
+    """Recipe turns: serve with eight-bit convolutions, which is faster."""
     unseen: Path | None = None
     """Attack recipes: a folder of public images that the client did not train on."""
     members: int = Field(10, ge=1, le=100)

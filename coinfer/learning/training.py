@@ -90,6 +90,10 @@ def train_model(job: Job, folder: Path, data: str = "", fingerprint: str = "") -
             training_seconds=round(seconds, 2),
             warnings=trained.warnings,
         )
+        if manifest.settings.get("int8"):
+            from coinfer.learning.int8 import quantise
+
+            quantise(staged / manifest.graphs[0], job.train.pixels)
         seal(staged, manifest)
         return seal(staged, _scored(manifest, Model(staged), job))
 

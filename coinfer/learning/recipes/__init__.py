@@ -22,7 +22,7 @@ _HERE = "coinfer.learning.recipes"
 _ENSEMBLE = ("members", "engine")
 
 RECIPES = {
-    "turns": Recipe(f"{_HERE}.turns:train", "convnet", ("turns", "flips", "quality")),
+    "turns": Recipe(f"{_HERE}.turns:train", "convnet", ("turns", "flips", "quality", "int8")),
     "plain": Recipe(f"{_HERE}.plain:train", "lenet"),
     "attack-class": Recipe(f"{_HERE}.attack:train_class", "lenet", ("unseen",), base="plain"),
     "attack-sample": Recipe(f"{_HERE}.attack:train_sample", "lenet", ("unseen",), base="plain"),

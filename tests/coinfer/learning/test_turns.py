@@ -34,6 +34,16 @@ def trained(data, folder, **options):
     return Model(folder / "model")
 
 
+def test_int8_answers_nearly_as_floats_do_from_a_smaller_graph(digits, tmp_path):
+    data = of_classes(digits, 1, 4, 7)
+    floats, eight = (trained(data, tmp_path / str(int8), int8=int8) for int8 in (False, True))
+    exact, rough = floats.answer(data.pixels), eight.answer(data.pixels)
+    assert fault(rough, len(data), 10) is None
+    assert np.abs(rough.probabilities - exact.probabilities).mean() < 0.005
+    sizes = [(model.folder / "model.onnx").stat().st_size for model in (floats, eight)]
+    assert sizes[1] < sizes[0] / 2
+
+
 def test_a_client_with_one_class_tells_its_own_images_from_strangers(digits, tmp_path):
     fours = of_classes(digits, 4)
     model = trained(fours.take(np.arange(100)), tmp_path, epochs=10)
