@@ -40,9 +40,8 @@ def run_service(serve: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> 
             loop.add_reader(sys.stdin, orphaned)
         await serve(stop)
 
-    # What has been imported lives for ever, and a busy service makes little cyclic garbage.
+    # What has been imported lives for ever, so the collector need not walk it again.
     gc.freeze()
-    gc.set_threshold(20_000)
     uvloop.run(main())
 
 
