@@ -96,9 +96,10 @@ class Load:
             writer.write(request)
             head = await reader.readuntil(b"\r\n\r\n")
             length = re.search(rb"(?i)content-length: *(\d+)", head)
-            if not head.startswith(b"HTTP/1.1 200") or not length:
+            if not head.startswith(b"HTTP/1.1 200"):
                 raise Unavailable(f"a request failed: {head[:40]!r}; run on a quiet machine")
-            await reader.readexactly(int(length[1]))
+            # Ray's replies are chunked.
+            await (reader.readexactly(int(length[1])) if length else reader.readuntil(b"0\r\n\r\n"))
             idle.append((reader, writer))
             return time.perf_counter() - due
 

@@ -1,6 +1,7 @@
 """The same network on Ray Serve: one deployment for each model, and a combiner that batches.
 
-Batching at the combiner sends each model one call for a whole batch, which is Ray's best case.
+Batching at the combiner sends each model one call for a whole batch. Neither a wait of 5 ms nor
+two batches at once made it faster.
 Run as `python -m coinfer_lab.bench.ray_peer PORT MODEL...`; it ends when standard input closes.
 """
 

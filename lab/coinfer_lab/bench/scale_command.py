@@ -24,7 +24,7 @@ from coinfer_lab.tables import markdown_table
 
 log = logging.getLogger(__name__)
 
-_RATE = 100
+_RATE = 30
 _SLOWNESS = 10
 _HEALTHY = "healthy"
 
@@ -100,23 +100,26 @@ def _disturbed(
     with (
         closing(SlowLink(ports[0])) as link,
         closing(SlowLink(ports[1])) as other_link,
+        Coinfer(folder) as healthy,
         Coinfer(folder) as patient,
         Coinfer(folder, "--enough", enough) as hasty,
     ):
+        healthy.add(models)
         for server, port, relay in [(patient, ports[0], link), (hasty, ports[1], other_link)]:
             server.add(models[1:])
             server.add(models[:1], "--port", port, "--advertise", relay.address)
+        for server in (healthy, patient, hasty):
             server.wait_for_clients()
+        for server in (healthy, patient, hasty):
             load.saturate(server.port, 8, 1)
         for number in range(workload.runs):
             log.info("round %d of %d: a slow client, and photos", number + 1, workload.runs)
-            measure(_HEALTHY, patient)
+            measure(_HEALTHY, healthy)
             link.delay = other_link.delay = _SLOWNESS * results[_HEALTHY][-1]["p50"] / 1000
             measure("one slow client", patient)
             measure(f"one slow client, --enough {enough}", hasty)
-            link.delay = 0
-            with repeating(lambda: patient.predict(photo).raise_for_status()):
-                measure("beside a stream of 12-megapixel JPEGs", patient)
+            with repeating(lambda: healthy.predict(photo).raise_for_status()):
+                measure("beside a stream of 12-megapixel JPEGs", healthy)
     return results
 
 

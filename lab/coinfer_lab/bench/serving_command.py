@@ -27,7 +27,7 @@ def command(
         str, typer.Option(help="With commas between, or `none`.")
     ] = "ray,ray-optimised,obvious",
     clients: Annotated[int, typer.Option(min=1, help="Models in the network.")] = 12,
-    rate: Annotated[float, typer.Option(min=1, help="The fixed arrival rate, a second.")] = 50,
+    rate: Annotated[float, typer.Option(min=1, help="The fixed arrival rate, a second.")] = 25,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON alone.")] = False,
 ) -> None:
     """Serve the same models through coinfer and its peers, one small image a request."""

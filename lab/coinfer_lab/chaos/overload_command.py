@@ -63,7 +63,8 @@ class _Trial:
             self.violations.append(f"{case.name} took the gateway too long")
 
     async def flood(self) -> None:
-        case = Case("a full request", lambda: json_of(blank_png(32, 32), 256))
+        # Images that are slow to decode keep ten times the capacity within this process's reach.
+        case = Case("a full request", lambda: json_of(blank_png(400, 400), 256))
         body = case.body()
 
         async def keep_full(until: float) -> None:
@@ -86,6 +87,8 @@ class _Trial:
                     offered = count / (time.monotonic() - started)
         if not self._statuses[429]:
             self.violations.append("the gateway shed no load")
+        if offered < 9 * capacity:
+            self.violations.append("too little load was offered; run on a quiet machine")
         if self.rows[-1]["peak MB"] > self.rows[-2]["peak MB"] + _FLAT_MB:
             self.violations.append("the gateway's memory grew under overload")
         with self._measured("one request right after", (200,)):

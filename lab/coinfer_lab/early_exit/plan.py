@@ -24,7 +24,7 @@ class Scale:
 SCALES = {
     "cnn": Scale(images=None, probed=5000, epochs=15, rounds=15),
     "alexnet": Scale(images=2000, probed=1000, epochs=20, rounds=10),
-    "resnet18": Scale(images=2000, probed=1000, epochs=10, rounds=8),
+    "resnet18": Scale(images=1000, probed=1000, epochs=10, rounds=8),
 }
 QUICK = Scale(images=600, probed=300, epochs=6, rounds=3)
 
