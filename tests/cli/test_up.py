@@ -33,6 +33,7 @@ def demo(tmp_path_factory):
         COINFER_CLIENTS=str(CLIENTS),
         COINFER_EPOCHS="8",
         MAKEFLAGS="",
+        ARGS="",
     )
     assert ["make", "demo"] in quick_start()
     with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
