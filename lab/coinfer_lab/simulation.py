@@ -59,6 +59,10 @@ class Simulation:
             "partition": self.partition.resolved().model_dump(),
         }
 
+    def scoring_key(self) -> dict[str, Any]:
+        """What a score on the test split depends on."""
+        return self.key | {"test": self.source.test_fingerprint}
+
     def with_recipe(self, recipe: str) -> "Simulation":
         return replace(self, training=self.training.model_copy(update={"recipe": recipe}))
 

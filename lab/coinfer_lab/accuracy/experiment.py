@@ -7,7 +7,7 @@ from coinfer.errors import InvalidInput
 from coinfer.storage import write_file
 from coinfer_lab.accuracy.chart import plot
 from coinfer_lab.accuracy.methods import cells
-from coinfer_lab.accuracy.plan import Plan, scoring_key
+from coinfer_lab.accuracy.plan import Plan
 from coinfer_lab.accuracy.report import report
 from coinfer_lab.accuracy.tuned_fedavg import Tuning
 from coinfer_lab.accuracy.tuning import search
@@ -18,7 +18,7 @@ def run(plan: Plan, out: Path, workers: int | None = None, compute: bool = True)
     """Compute the missing cells, and write `accuracy.md`, `.png` and `.json` into `out`."""
     # Bad data, a bad partition or a bad folder must fail before hours of training.
     for partition in plan.partitions(0).values():
-        scoring_key(plan.network(partition))
+        plan.network(partition).scoring_key()
         plan.network(partition).shards()
     make_folders(plan.cells, out)
 

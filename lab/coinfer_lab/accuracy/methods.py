@@ -8,7 +8,7 @@ from coinfer.data.partitions import Partition
 from coinfer.learning.settings import Training
 from coinfer_aggregator.rules import RULES
 from coinfer_lab.accuracy import backbone, tuned_fedavg, uneven
-from coinfer_lab.accuracy.plan import POOLED, Plan, scoring_key
+from coinfer_lab.accuracy.plan import POOLED, Plan
 from coinfer_lab.accuracy.tuned_fedavg import Tuning
 from coinfer_lab.cells import Cell, Result
 from coinfer_lab.pool import Progress
@@ -31,17 +31,17 @@ def cells(plan: Plan, tuning: Tuning) -> Iterator[tuple[Result, Cell]]:
         network = plan.network(partition)
         for measure in (uneven.newcomers, uneven.sizes):
             name, prepare = measure.__name__, network.tasks(f"turns {column} seed 0")
-            cell = Cell(name, scoring_key(network), partial(measure, network), 4, prepare)
+            cell = Cell(name, network.scoring_key(), partial(measure, network), 4, prepare)
             yield {"method": name, "column": column, "seed": 0}, cell
 
 
 def _cell(plan: Plan, tuning: Tuning, method: str, name: str, partition: Partition) -> Cell | None:
     pooled = partition.resolved().clients == 1
     network = plan.network(partition, turns=not pooled)
-    key = scoring_key(network)
+    key = network.scoring_key()
     if method == "backbone":
         network = replace(network, training=Training(recipe="backbone"))
-        return Cell(name, scoring_key(network), partial(backbone.run, network))
+        return Cell(name, network.scoring_key(), partial(backbone.run, network))
     if pooled != (method == "pooled"):
         return None
     if method == "pooled":

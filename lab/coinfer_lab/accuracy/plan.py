@@ -5,7 +5,6 @@ from pathlib import Path
 
 from coinfer.data.partitions import Partition
 from coinfer.learning.settings import Training
-from coinfer_lab.cells import Result
 from coinfer_lab.simulation import Simulation
 
 METHODS = ("turns", "fedavg", "tuned-fedavg", "pooled", "backbone", "uneven")
@@ -41,8 +40,3 @@ class Plan:
     def network(self, partition: Partition, turns: bool = True) -> Simulation:
         training = Training(epochs=self.epochs, turns=turns)
         return Simulation(self.data, training, partition, self.state)
-
-
-def scoring_key(network: Simulation) -> Result:
-    """What a score on the test split depends on."""
-    return network.key | {"test": network.source.test_fingerprint}

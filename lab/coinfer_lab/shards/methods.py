@@ -39,19 +39,18 @@ def make_cell(plan: Plan, method: str, shards: int, seed: int) -> Cell:
     costs = {"ensemble": plan.members, "adversarial": 10 * plan.members}
     cost = 0.2 if method.startswith("attack") else costs.get(method, 1)
     return Cell(
-        name, _key(network), partial(_collaborate, network), prepare=network.tasks(name, cost)
+        name,
+        network.scoring_key(),
+        partial(_collaborate, network),
+        prepare=network.tasks(name, cost),
     )
 
 
 def fedavg_cell(name: str, split: Simulation, rounds: int) -> Cell:
     """FedAvg at the paper's settings, on the same shards as `split`."""
-    key = _key(split) | {"rounds": rounds}
+    key = split.scoring_key() | {"rounds": rounds}
     checkpoint = split.state / "lab" / "checkpoints" / stored_name(name, key)
     return Cell(name, key, partial(_fedavg, split, rounds, checkpoint), 2 * len(split.slots))
-
-
-def _key(network: Simulation) -> Result:
-    return network.key | {"test": network.source.test_fingerprint}
 
 
 def _collaborate(network: Simulation, progress: Progress) -> Result:
