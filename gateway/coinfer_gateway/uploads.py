@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 import orjson
+from python_multipart.multipart import parse_options_header
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -51,6 +52,10 @@ async def read_uploads(request: Request, max_images: int) -> list[Upload]:
 
 
 async def _from_form(request: Request, max_images: int) -> list[Upload]:
+    boundary = parse_options_header(request.headers["content-type"])[1].get(b"boundary")
+    # The parser would drop an unfinished last part without a word.
+    if boundary and (await request.body()).rfind(b"--%b--" % boundary) < 0:
+        raise InvalidInput("the form is cut short: it has no closing boundary; send it again")
     try:
         async with request.form(max_files=max_images) as form:
             files = [file for _, file in form.multi_items() if isinstance(file, UploadFile)]

@@ -43,6 +43,16 @@ def test_the_three_body_forms_give_the_same_reply(colours):
         assert colours.http.post("/v1/predict", **options).json() == expected
 
 
+def test_a_form_that_is_cut_short_is_refused_rather_than_answered_in_part(colours):
+    part = b'--e\r\ncontent-disposition: form-data; name="a"; filename="b"\r\n\r\n%b\r\n'
+    body = part % png("red") + part % png("blue")
+    headers = {"content-type": 'multipart/form-data; boundary="e"'}
+    whole = colours.http.post("/v1/predict", content=body + b"--e--", headers=headers)
+    assert labels(whole) == ["red", "blue"]
+    cut = colours.http.post("/v1/predict", content=body, headers=headers)
+    assert (cut.status_code, "cut short" in cut.json()["error"]) == (400, True)
+
+
 @pytest.mark.parametrize("rule", ["average", "confidence", "softmax", "entropy", "evidence"])
 def test_a_query_chooses_its_rule(colours, rule):
     response = colours.predict(png("red"), rule=rule)
