@@ -13,6 +13,8 @@ from coinfer.settings import Settings
 
 # Far enough below a kept label to count against it, but no veto on the other clients' votes.
 _HIDDEN_EVIDENCE = -5.0
+# A bare label is given to strangers too, so it ranks below an image that another client recognises.
+_LABEL_EVIDENCE = -1.0
 
 
 class Defence(Settings):
@@ -44,7 +46,8 @@ def _ranks(values: Floats) -> Floats:
 
 def _label_only(answer: Answer) -> Answer:
     chosen = (_ranks(answer.probabilities) == 0).astype(np.float32)
-    evidence = None if answer.evidence is None else (1 - chosen) * _HIDDEN_EVIDENCE
+    claimed = _LABEL_EVIDENCE + (1 - chosen) * _HIDDEN_EVIDENCE
+    evidence = None if answer.evidence is None else claimed
     return Answer(chosen, np.ones(len(chosen), np.float32), evidence)
 
 

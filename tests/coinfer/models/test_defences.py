@@ -67,3 +67,11 @@ def test_one_defended_client_cannot_veto_two_others(defence):
     right, wrong = answer_from([[-0.1, -6, -7, -8]]), answer_from([[-4, -1, -2, -3]])
     votes = roster.votes([defend(answer, defence) for answer in (right, right, wrong)])
     assert RULES["evidence"](votes).probabilities.argmax() == 0
+
+
+@pytest.mark.parametrize("rule", ["auto", "evidence"])
+def test_a_bare_label_wins_only_where_no_other_client_recognises_the_image(rule):
+    roster = Roster([Voter("x", ("a", "b"), (500, 500)), Voter("y", ("c",), (500,))])
+    bare = defend(answer_from([[-3], [-3]]), Defence(label_only=True))
+    votes = roster.votes([answer_from([[-0.3, -4], [-3, -4]]), bare])
+    assert RULES[rule](votes).probabilities.argmax(1).tolist() == [0, 2]
