@@ -15,12 +15,15 @@ from coinfer_lab.simulation import Simulation
 _SHARE = 1 / 7
 _CHANGES: tuple[Callable[[Tuning], Tuning], ...] = (
     lambda best: best,
-    lambda best: replace(best, rounds=112),
+    lambda best: replace(best, rounds=2 * best.rounds),
     lambda best: replace(best, own_classes=True),
     lambda best: replace(best, optimiser="sgd", rate=0.03),
     lambda best: replace(best, server_momentum=0.6),
     lambda best: replace(best, frozen_norm=0.5),
     lambda best: replace(best, rate=best.rate / 2),
+    lambda best: replace(best, rate=best.rate * 2),
+    lambda best: replace(best, rounds=2 * best.rounds),
+    lambda best: replace(best, server_momentum=0.8),
     lambda best: replace(best, rate=best.rate * 2),
 )
 
