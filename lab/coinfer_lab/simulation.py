@@ -25,6 +25,7 @@ from coinfer.learning.unseen import open_unseen
 from coinfer.models.manifest import Manifest, read_manifest
 from coinfer.models.runtime import Model
 from coinfer.storage import locked, remove_partials, write_file
+from coinfer_aggregator import rules
 from coinfer_aggregator.rules.votes import Combined, Roster, Voter, Votes
 from coinfer_lab.cells import FORMAT_VERSION, stored_name
 from coinfer_lab.data import LabData, open_data
@@ -62,6 +63,10 @@ class Simulation:
     def scoring_key(self) -> dict[str, Any]:
         """What a score on the test split depends on."""
         return self.key | {"test": self.source.test_fingerprint}
+
+    def voting_key(self) -> dict[str, Any]:
+        """What such a score depends on if a rule combined the answers."""
+        return self.scoring_key() | {"rules": rules.REVISION}
 
     def with_recipe(self, recipe: str) -> "Simulation":
         return replace(self, training=self.training.model_copy(update={"recipe": recipe}))
@@ -108,11 +113,13 @@ class Simulation:
     def votes(self, pixels: Pixels) -> Votes:
         """What the aggregator would hold after a query of `pixels: [images, size, size, 3]`."""
         folders = [self.model(slot) for slot in self.slots]
-        voters = [
-            Voter(folder.name, model.labels, model.counts, model.model_id, model.recipe)
-            for folder, model in zip(folders, self.manifests(), strict=True)
-        ]
+        voters = [voter_of(folder.name, read_manifest(folder)) for folder in folders]
         return Roster(voters).votes([cached_answer(path, pixels, self.state) for path in folders])
+
+
+def voter_of(name: str, model: Manifest) -> Voter:
+    """What a client with this model would declare."""
+    return Voter(name, model.labels, model.counts, model.model_id, model.recipe)
 
 
 def cached_answer(folder: Path, pixels: Pixels, state: Path) -> Answer:

@@ -1,5 +1,9 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import least_squares
+from scipy.special import softmax
 
 from coinfer.answers import Answer
 from coinfer_aggregator.rules import RULES
@@ -7,15 +11,15 @@ from coinfer_aggregator.rules.familiarity import familiarity
 from coinfer_aggregator.rules.votes import Roster, Voter
 
 
-def turns(counts, evidence):
+def turns(counts, evidence, recipe="turns"):
     odds = np.exp([evidence])
     answer = Answer(odds / odds.sum(), odds.sum(1), np.array([evidence], float))
-    return Voter("turns", tuple(counts), tuple(counts.values())), answer
+    return Voter("", tuple(counts), tuple(counts.values()), recipe=recipe), answer
 
 
-def plain(counts, probabilities):
+def plain(counts, probabilities, recipe="plain"):
     answer = Answer(np.array([probabilities], float), np.array([max(probabilities)], float))
-    return Voter("plain", tuple(counts), tuple(counts.values())), answer
+    return Voter("", tuple(counts), tuple(counts.values()), recipe=recipe), answer
 
 
 def votes(*clients):
@@ -49,9 +53,73 @@ def test_twenty_images_do_not_outvote_four_thousand(large, small):
 
 
 def test_auto_names_the_rule_that_it_used():
-    ours, theirs = turns({"cat": 5}, [-1]), plain({"cat": 5, "dog": 5}, [0.5, 0.5])
-    assert RULES["auto"](votes(ours, ours)).rule == "evidence"
-    assert RULES["auto"](votes(ours, theirs)).rule == "blend"
+    level, own = turns({"cat": 5}, [-1], "backbone"), turns({"cat": 5}, [-1])
+    assert RULES["auto"](votes(level, level)).rule == "evidence"
+    assert RULES["auto"](votes(level, own)).rule == "blend"
+    assert RULES["auto"](votes(own, own)).rule == "blend"
+
+
+def test_a_shared_class_ranks_the_classes_of_two_clients():
+    # The first finds cat likelier than dog, and the second dog likelier than ship.
+    modest, bold = (
+        turns({"cat": 9, "dog": 9}, [-2.5, -4]),
+        turns({"dog": 9, "ship": 9}, [-0.5, -1.5]),
+    )
+    assert RULES["evidence"](votes(modest, bold)).probabilities.argmax() == 2
+    assert winner(modest, bold) == "cat"
+
+
+@pytest.mark.parametrize("copies", [1, 3, 150])
+def test_clients_that_agree_are_taken_at_their_word_however_rare_a_class(copies):
+    client = turns({"sound": 990, "flawed": 10}, [-0.5, -1])
+    lined_up = votes(*[client] * copies)
+    assert RULES["blend"](lined_up).probabilities == pytest.approx(lined_up.probabilities[0])
+
+
+def test_copies_of_every_client_change_nothing():
+    clients = turns({"cat": 9, "dog": 4}, [-2, -4]), turns({"dog": 9, "ship": 9}, [-0.5, -1.5])
+    few, many = (RULES["blend"](votes(*clients * n)).probabilities for n in (1, 100))
+    assert many == pytest.approx(few)
+
+
+@given(seed=st.integers(0, 10**6))
+def test_the_scores_are_those_of_the_least_squares_problem_written_out(seed):
+    random = np.random.default_rng(seed)
+    counts, evidence = random.integers(100, 999, (4, 3)), -6 * random.random((4, 3))
+    clients = [
+        turns(dict(zip("abc", n.tolist(), strict=True)), e)
+        for n, e in zip(counts, evidence, strict=True)
+    ]
+    mixes, overall = counts / counts.sum(1)[:, None], counts.sum(0) / counts.sum()
+    distance = np.average(abs(mixes - overall).sum(1) / 2, weights=counts.sum(1))
+    unbiased, shares = evidence - distance * np.log(mixes), counts / counts.sum(0)
+
+    def residuals(unknowns):
+        scores, levels = unknowns[:3], unknowns[3:, None]
+        parts = unbiased - scores - levels, 0.2**0.5 * levels
+        return np.concatenate([shares**0.5 * part for part in parts], axis=None)
+
+    expected = softmax(least_squares(residuals, np.zeros(7)).x[:3])
+    assert RULES["blend"](votes(*clients)).probabilities[0] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("stray", [0, 3])
+@pytest.mark.parametrize("new", [{"zebra": 900}, {"zebra": 900, "yak": 900}])
+@pytest.mark.parametrize(("old", "own", "expected"), [(-1, -0.2, "zebra"), (-0.4, -0.6, "cat")])
+def test_between_a_newcomer_and_the_rest_the_better_recognition_wins(
+    stray, new, old, own, expected
+):
+    first = turns({"cat": 900, "dog": 900, "zebra": stray}, [old, -3, -5])
+    second = turns({"dog": 900, "ship": 900}, [-2, -4])
+    assert winner(first, second, turns(new, [own, -4][: len(new)])) == expected
+
+
+def test_the_stronger_kind_of_model_is_believed():
+    counts = {"cat": 1000, "dog": 1000}
+    for_cat = turns(counts, [-1, -1.5])
+    assert winner(for_cat, *[plain(counts, [0.1, 0.9])] * 3) == "cat"
+    assert winner(for_cat, plain(counts, [0.1, 0.9], "wrapped")) == "dog"
+    assert winner(*[for_cat] * 3, turns(counts, [-1.5, -1], "backbone")) == "dog"
 
 
 def test_one_small_or_plain_client_cannot_make_a_stranger_familiar():

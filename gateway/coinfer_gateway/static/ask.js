@@ -11,8 +11,8 @@ const MEANINGS = {
   softmax: "like confidence, with the differences softened",
   entropy: "a client counts as far as its answer is decisive",
   evidence: "a client is heard on each class as far as it knows that class",
-  blend: "like evidence, with a stand-in for clients that give none",
-  robust: "like blend, with a bound on what a lying client can do",
+  blend: "each client ranks its own classes, and shared classes join the rankings",
+  robust: "like evidence, with a bound on what a lying client can do",
   learned: "a small network, fitted on labelled images, combines the answers",
 };
 const COARSE_PIXELS = 96;

@@ -18,10 +18,10 @@ from coinfer.learning.recipes.backbone import Head
 from coinfer.models.manifest import Manifest
 from coinfer.storage import locked, write_file
 from coinfer_aggregator.rules import RULES
-from coinfer_aggregator.rules.votes import Roster, Voter
+from coinfer_aggregator.rules.votes import Roster
 from coinfer_lab.cells import FORMAT_VERSION, Result, stored_name
 from coinfer_lab.pool import Progress
-from coinfer_lab.simulation import Simulation, accuracy
+from coinfer_lab.simulation import Simulation, accuracy, voter_of
 from coinfer_lab.traffic import query_bytes
 
 IMAGES: dict[Split, int] = {"train": 4800, "test": 2000}
@@ -70,7 +70,7 @@ def run(network: Simulation, progress: Progress) -> Result:
         counts = np.bincount(targets[shard.train], minlength=len(labels)).tolist()
         models.append(Manifest(labels=labels, counts=counts, input_size=size, recipe="backbone"))
     seconds = train.seconds + time.process_time() - started
-    votes = Roster([Voter("", labels, model.counts) for model in models]).votes(answers)
+    votes = Roster([voter_of("", model) for model in models]).votes(answers)
     data = network.source.load("test", size, test.indices)
     pooled = {"training_bytes": len(targets) * size * size * 3}
     return {

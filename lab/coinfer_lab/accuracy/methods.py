@@ -31,7 +31,7 @@ def cells(plan: Plan, tuning: Tuning) -> Iterator[tuple[Result, Cell]]:
         network = plan.network(partition)
         for measure in (uneven.newcomers, uneven.sizes):
             name, prepare = measure.__name__, network.tasks(f"turns {column} seed 0")
-            cell = Cell(name, network.scoring_key(), partial(measure, network), 4, prepare)
+            cell = Cell(name, network.voting_key(), partial(measure, network), 4, prepare)
             yield {"method": name, "column": column, "seed": 0}, cell
 
 
@@ -41,25 +41,26 @@ def _cell(plan: Plan, tuning: Tuning, method: str, name: str, partition: Partiti
     key = network.scoring_key()
     if method == "backbone":
         network = replace(network, training=Training(recipe="backbone"))
-        return Cell(name, network.scoring_key(), partial(backbone.run, network))
+        return Cell(name, network.voting_key(), partial(backbone.run, network))
     if pooled != (method == "pooled"):
         return None
     if method == "pooled":
         return Cell(name, key, partial(_pooled, network), prepare=network.tasks(name, plan.clients))
     if method == "turns":
-        return Cell(name, key, partial(_turns, network), 2, network.tasks(name))
+        return Cell(name, network.voting_key(), partial(_turns, network), 2, network.tasks(name))
     if method == "fedavg":
         return fedavg_cell(name, replace(network, training=Training(recipe="plain")), plan.rounds)
     if method == "tuned-fedavg":
         return Cell(name, key | asdict(tuning), partial(_tuned, network, tuning), plan.clients)
     prepare = network.tasks(name) + network.with_recipe("plain").tasks(name, 0.2)
-    return Cell(name, key, partial(uneven.mixed, network), prepare=prepare)
+    return Cell(name, network.voting_key(), partial(uneven.mixed, network), prepare=prepare)
 
 
 def _turns(network: Simulation, progress: Progress) -> Result:
     test, models = network.test(), network.manifests()
     votes = network.votes(test.pixels)
-    scores = {rule: accuracy(RULES[rule](votes), votes, test) for rule in ("auto", "average")}
+    rules = ("auto", "evidence", "average")
+    scores = {rule: accuracy(RULES[rule](votes), votes, test) for rule in rules}
     alone = votes.probabilities.argmax(2) == targets_in(votes, test)
     return {
         "accuracy": scores | {"alone": alone.mean(1).max()},

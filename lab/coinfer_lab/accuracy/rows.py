@@ -31,6 +31,7 @@ BACKBONE = Row("`backbone`, `auto`", "backbone")
 BACKBONE_CEILING = Row("`backbone`, pooled data", "backbone", pooled=True)
 ROWS = (
     DEFAULT,
+    Row("`turns`, `evidence`", "turns", "evidence"),
     Row("`turns`, `average`", "turns", "average"),
     Row("`turns`, the best client alone", "turns", "alone"),
     PAPER_FEDAVG,

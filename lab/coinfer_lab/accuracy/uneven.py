@@ -19,7 +19,7 @@ from coinfer_aggregator.rules.votes import Roster, Voter, Votes
 from coinfer_auditor.metrics import auc
 from coinfer_lab.cells import Result, stored_name
 from coinfer_lab.pool import Progress
-from coinfer_lab.simulation import Simulation, cached_answer, targets_in
+from coinfer_lab.simulation import Simulation, cached_answer, targets_in, voter_of
 
 Client = tuple[Voter, Answer]
 
@@ -30,8 +30,7 @@ _SMALL_CLIENTS = 5
 
 
 def _client(folder: Path, test: Dataset, network: Simulation) -> Client:
-    model = read_manifest(folder)
-    voter = Voter(folder.name, model.labels, model.counts, model.model_id, model.recipe)
+    voter = voter_of(folder.name, read_manifest(folder))
     return voter, cached_answer(folder, test.pixels, network.state)
 
 

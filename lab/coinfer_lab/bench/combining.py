@@ -7,14 +7,13 @@ from typing import Any
 from coinfer.answers import Answer
 from coinfer.models.manifest import read_manifest
 from coinfer_aggregator.rules.auto import auto
-from coinfer_aggregator.rules.votes import Roster, Voter
+from coinfer_aggregator.rules.votes import Roster
+from coinfer_lab.simulation import voter_of
 
 
 def roster_of(models: Sequence[Path]) -> Roster:
     manifests = [read_manifest(model) for model in models]
-    return Roster(
-        [Voter(str(row), m.labels, m.counts, recipe=m.recipe) for row, m in enumerate(manifests)]
-    )
+    return Roster([voter_of(str(row), model) for row, model in enumerate(manifests)])
 
 
 def replies(roster: Roster, answers: Sequence[Answer]) -> list[dict[str, Any]]:

@@ -13,7 +13,8 @@ from coinfer.data.images import encode_png
 from coinfer.models.manifest import Manifest, seal
 from coinfer.models.runtime import Model
 from coinfer_aggregator.rules import RULES
-from coinfer_aggregator.rules.votes import Roster, Voter
+from coinfer_aggregator.rules.votes import Roster
+from coinfer_lab.simulation import voter_of
 
 _SIZE, _CLASSES, _IMAGES = 32, 6, 16
 _GRAPH = f"""
@@ -51,7 +52,7 @@ class Oracle:
         names = [f"client-{number}" for number in range(clients)]
         self.images = [encode_png(image) for image in pixels]
         self.models = {name: _write_model(folder / name, random) for name in names}
-        voters = [Voter(n, m.manifest.labels, m.manifest.counts) for n, m in self.models.items()]
+        voters = [voter_of(name, model.manifest) for name, model in self.models.items()]
         self._votes = Roster(voters).votes([m.answer(pixels) for m in self.models.values()])
 
     def agrees(self, image: int, reply: dict[str, Any]) -> bool:

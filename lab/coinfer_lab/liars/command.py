@@ -36,7 +36,7 @@ def command(
     if liars >= len(network.slots):
         raise InvalidInput("one client at least must be honest; lower --liars or raise --clients")
     make_folders(state, out)
-    key = network.scoring_key()
+    key = network.voting_key()
     run_tasks(network.tasks("training"), workers)
     path = out / "liars.json"
     # Not a kept cell: scoring takes seconds, and must follow any change to a rule.

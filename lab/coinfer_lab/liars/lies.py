@@ -10,8 +10,8 @@ import numpy as np
 
 from coinfer.answers import EVIDENCE_FLOOR, Answer
 from coinfer.arrays import Floats, Integers
-from coinfer_aggregator.rules.blend import blended
 from coinfer_aggregator.rules.evidence import class_scores
+from coinfer_aggregator.rules.stand_in import discounted_counts, everyones_evidence
 from coinfer_aggregator.rules.votes import Roster, Voter, Votes
 
 _HUGE = 2**32 - 1
@@ -68,7 +68,7 @@ LIES: dict[str, Lie] = {
 
 
 def with_liars(honest: Votes, targets: Integers, lie: Lie, liars: int) -> Votes:
-    consensus, _ = class_scores(*blended(honest))
+    consensus, _ = class_scores(everyones_evidence(honest), discounted_counts(honest))
     labels, evidence = lie(Scene(honest.labels, consensus.clip(EVIDENCE_FLOOR, 0), targets))
     evidence = evidence.clip(EVIDENCE_FLOOR, 0)
     odds = np.exp(evidence)

@@ -28,9 +28,7 @@ def run_experiment(
     for recipe in recipes:
         network = simulation.with_recipe(recipe)
         defences = _DEFENCES if recipe == Training().recipe else _UNDEFENDED
-        key = {
-            "models": network.key,
-            "test": network.source.test_fingerprint,
+        key = network.voting_key() | {
             "defences": list(defences),
             "with_references": with_references,
         }

@@ -15,14 +15,14 @@ from coinfer.data.source import Dataset
 from coinfer.models.defences import Defence, defend
 from coinfer_aggregator.rules import RULES
 from coinfer_aggregator.rules.familiarity import familiarity
-from coinfer_aggregator.rules.votes import Roster, Voter, Votes
+from coinfer_aggregator.rules.votes import Roster, Votes
 from coinfer_auditor.attacks.observed import Observed, References
 from coinfer_auditor.owners import Owner
 from coinfer_auditor.settings import AuditorSettings
 from coinfer_auditor.verdicts import LEAST_TO_ATTACK, judge
 from coinfer_lab.cells import Result
 from coinfer_lab.pool import Progress
-from coinfer_lab.simulation import Simulation, accuracy, cached_answer, targets_in
+from coinfer_lab.simulation import Simulation, accuracy, cached_answer, targets_in, voter_of
 
 _AUDITOR = AuditorSettings()
 _REFERENCES = 2
@@ -83,7 +83,7 @@ def score(
     folders = [simulation.model(slot) for slot in simulation.slots]
     manifests = simulation.manifests()
     owners = [Owner(f.name, m, simulation.source) for f, m in zip(folders, manifests, strict=True)]
-    roster = Roster([Voter(o.name, o.manifest.labels, o.manifest.counts) for o in owners])
+    roster = Roster([voter_of(owner.name, owner.manifest) for owner in owners])
 
     def answer(folder: Path, images: Dataset, defence: Defence) -> Answer:
         return defend(cached_answer(folder, images.pixels, simulation.state), defence)

@@ -40,7 +40,7 @@ def make_cell(plan: Plan, method: str, shards: int, seed: int) -> Cell:
     cost = 0.2 if method.startswith("attack") else costs.get(method, 1)
     return Cell(
         name,
-        network.scoring_key(),
+        network.voting_key(),
         partial(_collaborate, network),
         prepare=network.tasks(name, cost),
     )

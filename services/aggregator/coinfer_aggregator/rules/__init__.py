@@ -8,6 +8,9 @@ from collections.abc import Callable
 from coinfer_aggregator.rules import auto, blend, evidence, robust, weighted
 from coinfer_aggregator.rules.votes import Combined, Votes
 
+REVISION = 2
+"""Raise this when a rule changes its result, so that the lab scores its kept answers again."""
+
 RULES: dict[str, Callable[[Votes], Combined]] = {
     "auto": auto.auto,
     "average": weighted.average,

@@ -17,9 +17,8 @@ def class_scores(evidence: Floats, counts: Floats) -> tuple[Floats, Floats]:
     return np.where(totals > 0, np.einsum("ck,cik->ik", shares, evidence), -np.inf), shares
 
 
-def pool_evidence(rule: str, evidence: Floats, counts: Floats) -> Combined:
-    """`evidence: [clients, images, classes]` and `counts: [clients, classes]`."""
-    scores, shares = class_scores(evidence, counts)
+def combined(rule: str, scores: Floats, shares: Floats) -> Combined:
+    """From `scores: [images, classes]` and the clients' `shares: [clients, classes]`."""
     probabilities = np.exp(scores - scores.max(1, keepdims=True))
     probabilities /= probabilities.sum(1, keepdims=True)
     return Combined(rule, probabilities, shares @ probabilities.T)
@@ -32,4 +31,5 @@ def evidence(votes: Votes) -> Combined:
             "the rule 'evidence' needs a client whose recipe gives evidence, such as turns; "
             "use the rule auto"
         )
-    return pool_evidence("evidence", votes.evidence, votes.counts * votes.gives_evidence[:, None])
+    counts = votes.counts * votes.gives_evidence[:, None]
+    return combined("evidence", *class_scores(votes.evidence, counts))

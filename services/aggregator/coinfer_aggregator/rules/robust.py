@@ -6,7 +6,7 @@ The constants were chosen on CIFAR-10 clients' held-out images.
 import numpy as np
 
 from coinfer.arrays import Floats
-from coinfer_aggregator.rules.blend import blended
+from coinfer_aggregator.rules.stand_in import discounted_counts, everyones_evidence
 from coinfer_aggregator.rules.votes import Combined, Votes
 
 _COUNT_CAP = 0.5
@@ -42,7 +42,7 @@ def robust(votes: Votes) -> Combined:
 
     A client that is far from the medians on an image is hardly heard on that image.
     """
-    evidence, counts = blended(votes)
+    evidence, counts = everyones_evidence(votes), discounted_counts(votes)
     weights = _bounded(counts).astype(np.float32)[:, None]
     medians = _weighted_median(evidence, weights)
     offsets = evidence - medians

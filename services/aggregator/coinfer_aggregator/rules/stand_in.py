@@ -1,0 +1,27 @@
+"""Evidence for a network in which some clients, or all, give only probabilities."""
+
+import numpy as np
+
+from coinfer.arrays import Floats
+from coinfer_aggregator.rules.votes import Votes
+
+# A client without evidence is as sure of strangers as of its own images. So its best answer ranks
+# below an image that another client recognises, and says less about what is familiar.
+_HANDICAP = 1.5
+_DISCOUNT = 0.1
+# Rounded or label-only answers hold zeros, and one client's zero must not veto a class.
+_LEAST_PROBABILITY = 0.003
+
+
+def everyones_evidence(votes: Votes) -> Floats:
+    """[clients, images, classes]; log(confidence × probability) stands in where there is none."""
+    if votes.gives_evidence.all():
+        return votes.evidence
+    claimed = votes.probabilities * votes.confidence[:, :, None]
+    guessed = np.log(claimed + _LEAST_PROBABILITY) - _HANDICAP
+    return np.where(votes.gives_evidence[:, None, None], votes.evidence, guessed)
+
+
+def discounted_counts(votes: Votes) -> Floats:
+    """[clients, classes]; for pooling `everyones_evidence` at the level at which it is given."""
+    return votes.counts * np.where(votes.gives_evidence, 1, _DISCOUNT)[:, None]
