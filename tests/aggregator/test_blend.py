@@ -46,7 +46,12 @@ def test_a_class_that_only_a_plain_client_holds_wins_when_nobody_recognises_the_
     [turns({"cat": 2000, "dog": 2000}, [-1, -2]), plain({"cat": 2000, "dog": 2000}, [0.7, 0.3])],
 )
 @pytest.mark.parametrize(
-    "small", [turns({"cat": 10, "dog": 10}, [-8, 0]), plain({"cat": 10, "dog": 10}, [0, 1])]
+    "small",
+    [
+        turns({"cat": 10, "dog": 10}, [-8, 0]),
+        turns({"cat": 10, "dog": 10}, [-4, -0.1], "backbone"),
+        plain({"cat": 10, "dog": 10}, [0, 1]),
+    ],
 )
 def test_twenty_images_do_not_outvote_four_thousand(large, small):
     assert winner(large, small) == "cat"
@@ -92,7 +97,8 @@ def test_the_scores_are_those_of_the_least_squares_problem_written_out(seed):
     ]
     mixes, overall = counts / counts.sum(1)[:, None], counts.sum(0) / counts.sum()
     distance = np.average(abs(mixes - overall).sum(1) / 2, weights=counts.sum(1))
-    unbiased, shares = evidence - distance * np.log(mixes), counts / counts.sum(0)
+    bias = distance * (np.log(mixes) - (mixes * np.log(mixes)).sum(1)[:, None])
+    unbiased, shares = evidence - bias, counts / counts.sum(0)
 
     def residuals(unknowns):
         scores, levels = unknowns[:3], unknowns[3:, None]
@@ -127,3 +133,35 @@ def test_one_small_or_plain_client_cannot_make_a_stranger_familiar():
     boasters = turns({"cat": 20}, [0]), plain({"car": 1000, "ship": 1000}, [1, 0])
     assert familiarity(votes(puzzled, *boasters))[0] < 0.3
     assert familiarity(votes(turns({"cat": 2000, "dog": 2000}, [-0.1, -4]), *boasters))[0] > 0.8
+
+
+def test_a_rare_class_is_not_lifted_from_a_defences_floor_to_the_top():
+    rounded = turns({"cat": 2000, "dog": 2000, "lynx": 2}, [-0.7, -3.7, -3.7])
+    others = [turns({"dog": 2000, name: 2000}, [-3.7, -3.7]) for name in "wxyz"]
+    assert winner(rounded, *others) == "cat"
+
+
+def test_a_tiny_client_does_not_tie_a_newcomer_to_the_rest():
+    old = turns({"cat": 900, "dog": 900}, [-1, -3]), turns({"dog": 900, "ship": 900}, [-2, -4])
+    tiny = turns({"zebra": 10, "dog": 10}, [-2, -2])
+    assert winner(*old, turns({"zebra": 400}, [-0.2]), tiny) == "zebra"
+
+
+def test_a_newcomer_with_new_classes_leaves_the_odds_among_the_old_ones():
+    old = [turns({"flawed": 50, "sound": 950}, [-1.5, -0.4])] * 2
+    before = RULES["blend"](votes(*old)).probabilities[0]
+    after = RULES["blend"](votes(*old, turns({"zebra": 2000}, [-1]))).probabilities[0, :2]
+    assert after / after.sum() == pytest.approx(before)
+
+
+def test_holding_many_classes_earns_no_bonus():
+    many = dict.fromkeys(["cat", *map(str, range(49))], 100)
+    knows = turns({"cat": 2000, "dog": 2000}, [-4, -0.3])
+    assert winner(knows, knows, turns(many, [-5, -1.5, *[-5] * 48])) == "dog"
+
+
+@pytest.mark.parametrize("labels", [10, 1000])
+def test_a_lone_wrapped_model_stays_as_sure_as_it_is(labels):
+    rest = [0.01 / (labels - 1)] * (labels - 1)
+    model = plain(dict.fromkeys(map(str, range(labels)), 100), [0.99, *rest], "wrapped")
+    assert RULES["auto"](votes(model)).probabilities.max() > 0.95

@@ -1,7 +1,8 @@
 """The best rule that the clients who answered allow."""
 
-from coinfer_aggregator.rules.blend import blend, calibrated
+from coinfer_aggregator.rules.blend import blend
 from coinfer_aggregator.rules.evidence import evidence
+from coinfer_aggregator.rules.hearing import calibrated
 from coinfer_aggregator.rules.votes import Combined, Votes
 
 

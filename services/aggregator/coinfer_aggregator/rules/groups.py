@@ -8,26 +8,17 @@ from coinfer.arrays import Floats, Integers
 _LEAST_HOLDING = 0.02
 
 
-def class_groups(counts: Floats) -> Integers:
-    """[classes], from `counts: [clients, classes]`; the same number for classes of one group."""
+def client_groups(counts: Floats) -> Integers:
+    """[clients], from `counts: [clients, classes]`; the same number for clients of one group."""
     holds = (counts > _LEAST_HOLDING * counts.max(0)).astype(np.float32)
     tied = (holds @ holds.T > 0) | np.eye(len(counts), dtype=bool)
     groups = np.arange(len(counts))
     while ((lowest := np.where(tied, groups, len(counts)).min(1)) < groups).any():
         groups = lowest
-    holders: Integers = groups[counts.argmax(0)]
-    return holders
+    return groups
 
 
-def regrouped(scores: Floats, familiar: Floats, counts: Floats) -> Floats:
-    """Move each group's scores together until its best equals its best of `familiar`.
-
-    Both are [images, classes]. Scores compare classes only within a group, so between groups the
-    one that recognises the image better must win.
-    """
-    groups = np.where(counts.any(0), class_groups(counts), -1)
-    scores = scores.copy()
-    for group in set(groups.tolist()) - {-1}:
-        own = groups == group
-        scores[:, own] += (familiar[:, own].max(1) - scores[:, own].max(1))[:, None]
-    return scores
+def class_groups(counts: Floats, groups: Integers) -> list[Integers]:
+    """The classes of each group. A class goes with its largest holder."""
+    holders = np.where(counts.any(0), groups[counts.argmax(0)], -1)
+    return [np.flatnonzero(holders == group) for group in sorted(set(holders.tolist()) - {-1})]

@@ -9,8 +9,10 @@ from coinfer_aggregator.rules.votes import Votes
 # below an image that another client recognises, and says less about what is familiar.
 _HANDICAP = 1.5
 _DISCOUNT = 0.1
-# Rounded or label-only answers hold zeros, and one client's zero must not veto a class.
+# Rounded or label-only answers hold zeros, and one client's zero must not veto a class. Over many
+# classes the floor is lower, or it would add up to most of the probability.
 _LEAST_PROBABILITY = 0.003
+_ALL_FLOORS = 0.03
 
 
 def everyones_evidence(votes: Votes) -> Floats:
@@ -18,7 +20,8 @@ def everyones_evidence(votes: Votes) -> Floats:
     if votes.gives_evidence.all():
         return votes.evidence
     claimed = votes.probabilities * votes.confidence[:, :, None]
-    guessed = np.log(claimed + _LEAST_PROBABILITY) - _HANDICAP
+    floor = min(_LEAST_PROBABILITY, _ALL_FLOORS / len(votes.labels))
+    guessed = np.log(claimed + floor) - _HANDICAP
     return np.where(votes.gives_evidence[:, None, None], votes.evidence, guessed)
 
 
