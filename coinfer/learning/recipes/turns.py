@@ -20,7 +20,7 @@ from coinfer.learning.job import Job, Trained
 from coinfer.learning.networks import build_network
 from coinfer.learning.settings import Training
 
-_EPOCHS = {"standard": 28, "high": 100}
+_EPOCHS = {"standard": 40, "high": 100}
 _LEAST_STEPS = {"standard": 300, "high": 1000}
 _LEAST_BATCH = 32
 

@@ -26,7 +26,7 @@ from coinfer_lab.traffic import fedavg_bytes
 
 @dataclass(frozen=True)
 class Tuning:
-    rounds: int = 56
+    rounds: int = 80
     optimiser: str = "muon"
     rate: float = fitting.RATE
     own_classes: bool = False

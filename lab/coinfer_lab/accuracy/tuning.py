@@ -12,7 +12,7 @@ from coinfer_lab.cells import Cell, Result
 from coinfer_lab.pool import Progress
 from coinfer_lab.simulation import Simulation
 
-_SHARE = 1 / 7
+_SHARE = 1 / 10
 _CHANGES: tuple[Callable[[Tuning], Tuning], ...] = (
     lambda best: best,
     lambda best: replace(best, rounds=2 * best.rounds),
