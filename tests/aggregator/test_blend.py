@@ -125,7 +125,8 @@ def test_the_stronger_kind_of_model_is_believed():
     for_cat = turns(counts, [-1, -1.5])
     assert winner(for_cat, *[plain(counts, [0.1, 0.9])] * 3) == "cat"
     assert winner(for_cat, plain(counts, [0.1, 0.9], "wrapped")) == "dog"
-    assert winner(*[for_cat] * 3, turns(counts, [-1.5, -1], "backbone")) == "dog"
+    few = {"cat": 100, "dog": 100}
+    assert winner(*[for_cat] * 6, turns(few, [-1.5, -1], "backbone")) == "dog"
 
 
 def test_one_small_or_plain_client_cannot_make_a_stranger_familiar():

@@ -28,7 +28,9 @@ _ENSEMBLE = ("members", "engine")
 _papers = partial(Recipe, trust=0.02)
 
 RECIPES = {
-    "turns": Recipe(f"{_HERE}.turns:train", "convnet", ("turns", "flips", "quality", "int8")),
+    "turns": Recipe(
+        f"{_HERE}.turns:train", "convnet", ("turns", "flips", "quality", "int8"), revision=2
+    ),
     "plain": _papers(f"{_HERE}.plain:train", "lenet"),
     "attack-class": _papers(f"{_HERE}.attack:train_class", "lenet", ("unseen",), base="plain"),
     "attack-sample": _papers(f"{_HERE}.attack:train_sample", "lenet", ("unseen",), base="plain"),
@@ -41,7 +43,7 @@ RECIPES = {
         "",
         ("backbone",),
         input_size=140,
-        trust=20,
+        trust=100,
         calibrated=True,
     ),
 }

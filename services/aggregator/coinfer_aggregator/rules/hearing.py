@@ -56,8 +56,10 @@ def hearing_of(votes: Votes) -> Hearing:
 def _hearing(table: bytes, clients: int) -> Hearing:
     columns = np.frombuffer(table).reshape(clients, -1)
     trust, (gives_evidence, as_given), counts = columns[:, :1], columns.T[1:3] > 0, columns[:, 3:]
-    counts = counts * np.minimum(1, counts.sum(1, keepdims=True) / _FEW_IMAGES) ** 2
-    groups, trusted = client_groups(counts), counts * trust
+    enough = np.minimum(1, counts.sum(1, keepdims=True) / _FEW_IMAGES)
+    counts = counts * enough**2
+    # A strong recipe on a handful of images is not yet a strong model.
+    groups, trusted = client_groups(counts), counts * np.minimum(trust, trust**enough)
     one_class = gives_evidence & ~as_given & (np.count_nonzero(counts, axis=1) == 1)
     return Hearing(
         shares=trusted / np.where(counts.any(0), trusted.sum(0), 1),
