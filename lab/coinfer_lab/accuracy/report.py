@@ -9,10 +9,10 @@ from coinfer_lab.tables import markdown_table, percent
 
 
 def report(summary: Result) -> str:
-    return "\n".join(f"## {title}\n\n{text}\n" for title, text in _sections(summary))
+    return "\n".join(f"## {title}\n\n{text}\n" for title, text in sections(summary))
 
 
-def _sections(summary: Result) -> Iterator[tuple[str, str]]:
+def sections(summary: Result) -> Iterator[tuple[str, str]]:
     columns, cells = summary["columns"], summary["cells"]
     if rows := [_line(row, summary) for row in ROWS if row.cells(summary)]:
         header = ["Method", *columns, "Core-minutes", "MB to train", "kB a query"]
