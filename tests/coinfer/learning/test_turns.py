@@ -115,5 +115,5 @@ def test_orthogonalising_evens_out_the_singular_values(shape):
 def test_little_data_gets_a_least_number_of_steps_unless_epochs_are_given():
     assert batch_and_steps(100, Training()) == (32, 300)
     assert batch_and_steps(100, Training(epochs=2)) == (32, 7)
-    assert batch_and_steps(3200, Training()) == (128, 700)
-    assert batch_and_steps(3200, Training(quality="high"))[1] > 700
+    assert batch_and_steps(3200, Training()) == (128, 1000)
+    assert batch_and_steps(3200, Training(quality="high"))[1] > 1000
