@@ -10,7 +10,7 @@ from coinfer_lab.accuracy.methods import cells
 from coinfer_lab.accuracy.plan import Plan
 from coinfer_lab.accuracy.report import report
 from coinfer_lab.accuracy.tuned_fedavg import Tuning
-from coinfer_lab.accuracy.tuning import search
+from coinfer_lab.accuracy.tuning import search, search_uneven
 from coinfer_lab.cells import Cell, Result, make_folders, read_json, run_cells, write_json
 
 
@@ -26,7 +26,10 @@ def run(plan: Plan, out: Path, workers: int | None = None, compute: bool = True)
         return run_cells([cell], plan.cells, workers)[0] if compute else cell.result(plan.cells)
 
     tuning, trials = search(plan, find) if "tuned-fedavg" in plan.methods else (Tuning(), [])
-    planned = list(cells(plan, tuning))
+    dirichlet_tuning, further = (
+        search_uneven(plan, find, tuning) if trials and plan.alpha else (None, [])
+    )
+    planned = list(cells(plan, tuning, dirichlet_tuning))
     if compute:
         run_cells([cell for _, cell in planned], plan.cells, workers)
     finished = [
@@ -44,8 +47,9 @@ def run(plan: Plan, out: Path, workers: int | None = None, compute: bool = True)
         "options": {name: getattr(plan, name) for name in ("clients", "epochs", "rounds")},
         "columns": list(plan.partitions(0)),
         "cells": finished,
-        "fedavg_trials": trials,
+        "fedavg_trials": trials + further,
         "fedavg_tuning": asdict(tuning) if trials else None,
+        "fedavg_dirichlet_tuning": asdict(dirichlet_tuning) if dirichlet_tuning else None,
     }
     write_json(out / "accuracy.json", summary)
     write_file(out / "accuracy.md", report(summary).encode())

@@ -17,14 +17,17 @@ from coinfer_lab.simulation import Simulation, accuracy, targets_in
 from coinfer_lab.traffic import query_bytes
 
 
-def cells(plan: Plan, tuning: Tuning) -> Iterator[tuple[Result, Cell]]:
+def cells(
+    plan: Plan, tuning: Tuning, dirichlet_tuning: Tuning | None = None
+) -> Iterator[tuple[Result, Cell]]:
     """Each cell with its method, column and seed. Seed by seed, so a short run is a whole table."""
     for seed in range(plan.seeds):
         columns = plan.partitions(seed) | ({} if seed else {POOLED: Partition()})
         for method in plan.methods:
             for column, partition in columns.items():
                 name = f"{method} {column} seed {seed}"
-                if cell := _cell(plan, tuning, method, name, partition):
+                chosen = dirichlet_tuning if partition.alpha and dirichlet_tuning else tuning
+                if cell := _cell(plan, chosen, method, name, partition):
                     yield {"method": method, "column": column, "seed": seed}, cell
     if "uneven" in plan.methods:
         column, partition = next(iter(plan.partitions(0).items()))

@@ -35,6 +35,8 @@ class Tuning:
     """FedAvgM (Hsu et al.)."""
     frozen_norm: float = 0.0
     """The last share of the rounds, in which batch norm keeps the shared statistics (FixBN)."""
+    equal_weights: bool = False
+    """A large client takes more steps, so a weight by size counts it twice (see FedNova)."""
 
 
 class _Sgd:
@@ -100,7 +102,7 @@ def run(
         progress(done / (rounds + 1))
 
     started = time.process_time()
-    sizes = [len(client) for client in clients]
+    sizes = [1 if tuning.equal_weights else len(client) for client in clients]
     seed = split.partition.seed
     fedavg(network, clients, rounds, train_locally, server_step, weights=sizes, seed=seed)
     return {
