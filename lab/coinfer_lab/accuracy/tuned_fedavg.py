@@ -102,9 +102,9 @@ def run(
         progress(done / (rounds + 1))
 
     started = time.process_time()
-    sizes = [1 if tuning.equal_weights else len(client) for client in clients]
+    weights = None if tuning.equal_weights else [len(client) for client in clients]
     seed = split.partition.seed
-    fedavg(network, clients, rounds, train_locally, server_step, weights=sizes, seed=seed)
+    fedavg(network, clients, rounds, train_locally, server_step, weights=weights, seed=seed)
     return {
         "training_seconds": round(time.process_time() - started, 1),
         "accuracy": {"": network_accuracy(network, score_on)},
