@@ -3,10 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from coinfer.telemetry import opt_out
+
 if TYPE_CHECKING:
     from coinfer.errors import CoinferError
     from coinfer.sdk.connection import Connection, connect
     from coinfer.sdk.results import Client, Prediction, Rule, Vote
+
+opt_out()
 
 __version__ = "0.1.0"
 __all__ = ["Client", "CoinferError", "Connection", "Prediction", "Rule", "Vote", "connect"]

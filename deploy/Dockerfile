@@ -29,6 +29,7 @@ RUN pip install --constraint /lists/pins --requirement /lists/serving
 RUN useradd --uid 10001 --user-group --home-dir /tmp coinfer \
  && install -d -o coinfer -g coinfer /state /reports /samples /tokens/join /tokens/service
 ENV PATH=/opt/coinfer/bin:$PATH PYTHONPATH=/opt/coinfer HOME=/tmp HF_HOME=/state/huggingface \
+    ORT_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_TELEMETRY=1 \
     OPENBLAS_NUM_THREADS=1 COINFER_HOST=0.0.0.0 COINFER_STATE=/state COINFER_METRICS_PORT=9100
 ENTRYPOINT ["coinfer"]
 
