@@ -6,7 +6,7 @@ STUBS ?= .
 # Flags for the command that a target runs, as in: make demo ARGS="--port 9000"
 ARGS ?=
 
-.PHONY: help install demo test test-compose chaos lint format proto check-proto pin bench
+.PHONY: help install demo test test-slow test-compose chaos lint format proto check-proto pin bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -23,7 +23,12 @@ demo: install ## Run 12 clients on the embedded digits
 	exec $(BIN)/coinfer up $(ARGS)
 
 test: install ## Run the tests
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile \
+		-m 'not slow' $(ARGS)
+
+test-slow: install ## Run the long tests: namespaces, proxies, real models, the released main
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile \
+		-m slow $(ARGS)
 
 test-compose: install ## Run the network in Docker Compose, scale it and kill parts of it
 	$(BIN)/pytest --exitfirst deploy/checks/test_compose.py $(ARGS)

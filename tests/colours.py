@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper, parser
 
+from coinfer.core.labels import label_key
 from coinfer.data.images import encode_png
-from coinfer.labels import label_key
 from coinfer.models.manifest import Manifest, seal
 
 COLOURS = {

@@ -13,8 +13,8 @@ from pathlib import Path
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from coinfer.addresses import free_port
-from coinfer.lifecycle import SUPERVISED
+from coinfer.core.lifecycle import SUPERVISED
+from coinfer.transport.addresses import free_port
 
 COINFER = [sys.executable, "-m", "coinfer_cli"]
 PATIENCE = 240

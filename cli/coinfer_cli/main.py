@@ -9,8 +9,8 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import coinfer
+from coinfer.core.lifecycle import configure_logging
 from coinfer.errors import CoinferError
-from coinfer.lifecycle import configure_logging
 from coinfer_cli.options import expand, variable_of
 from coinfer_cli.table import COMMANDS, GROUPS
 

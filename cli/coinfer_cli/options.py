@@ -9,8 +9,8 @@ import typer
 from pydantic import SecretStr, ValidationError
 from pydantic.fields import FieldInfo
 
+from coinfer.core.settings import Settings
 from coinfer.errors import InvalidInput
-from coinfer.settings import Settings
 
 
 def flag_of(name: str) -> str:

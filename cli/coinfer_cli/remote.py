@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from coinfer.access import ApiKey
 from coinfer.sdk.transport import DEFAULT_URL, Transport
+from coinfer.transport.access import ApiKey
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
 

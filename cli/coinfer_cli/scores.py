@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from coinfer.arrays import Mask
-from coinfer.labels import label_key
-from coinfer_aggregator.fitting import Examples
-from coinfer_aggregator.rules import RULES
-from coinfer_aggregator.rules.votes import Roster, Votes
+from coinfer.aggregation import RULES
+from coinfer.aggregation.fitting import Examples
+from coinfer.aggregation.votes import LabelSpace, Votes
+from coinfer.core.arrays import Mask
+from coinfer.core.labels import label_key
 
 
 def hits(guesses: Sequence[str], truths: Sequence[str]) -> Mask:
@@ -33,7 +33,7 @@ def by_class(guesses: Sequence[str], truths: Sequence[str]) -> dict[str, dict[st
 
 def by_client(examples: Examples, rule: str) -> dict[str, dict[str, Any]]:
     """Each client's accuracy `alone`, and what it `adds`: the network's, less that without it."""
-    votes = Roster(examples.voters).votes(examples.answers)
+    votes = LabelSpace(examples.voters).votes(examples.answers)
 
     def accuracy(some: Votes, rule: str) -> float:
         if rule not in RULES or (rule == "evidence" and not some.gives_evidence.any()):

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from coinfer.answers import Answer, concatenate
-from coinfer.arrays import Integers
+from coinfer.aggregation.fitting import Examples
+from coinfer.aggregation.votes import Voter
+from coinfer.core.answers import Answer, concatenate
+from coinfer.core.arrays import Integers
 from coinfer.data.source import Source, Split
 from coinfer.errors import BadImage, DeadlineExceeded, InvalidInput, Overloaded, TooLarge
 from coinfer.sdk.transport import Transport
-from coinfer_aggregator.fitting import Examples
-from coinfer_aggregator.rules.votes import Voter
 
 log = logging.getLogger(__name__)
 

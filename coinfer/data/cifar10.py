@@ -8,12 +8,12 @@ from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 
-from coinfer.arrays import Integers
+from coinfer.core.arrays import Integers
+from coinfer.core.storage import locked, publish_folder
 from coinfer.data.images import encode_png
 from coinfer.data.parquet import ParquetFiles
 from coinfer.data.source import Source, Split
 from coinfer.errors import Unavailable
-from coinfer.storage import locked, publish_folder
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from coinfer.arrays import Integers, Pixels
+from coinfer.core.arrays import Integers, Pixels
 from coinfer.data.images import encode_png
 from coinfer.data.source import Source, Split
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.arrays import Integers
+from coinfer.core.arrays import Integers
+from coinfer.core.labels import label_key, tidy_label
 from coinfer.data.files import is_image, loose_images, read_image_file, visible_files
 from coinfer.data.layout import class_folders
 from coinfer.data.source import Source, Split, digest_files, merge_labels
 from coinfer.errors import BadImage
-from coinfer.labels import label_key, tidy_label
 
 
 class ClassFolders(Source):

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
-from coinfer.arrays import Pixels
+from coinfer.core.arrays import Pixels
 from coinfer.data.tones import to_srgb
 from coinfer.errors import BadImage, TooLarge
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from coinfer.core.labels import label_key
 from coinfer.data.files import is_image, loose_images, subfolders, walk
 from coinfer.data.source import SPLIT_NAMES, Split, split_named_in
 from coinfer.errors import InvalidInput
-from coinfer.labels import label_key
 
 _WRAPPERS = ("images", "imgs", "img", "data")
 

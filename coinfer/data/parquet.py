@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from coinfer.arrays import Integers
+from coinfer.core.arrays import Integers
+from coinfer.core.labels import label_key
 from coinfer.data.source import Source, Split, digest_files, merge_labels, split_named_in
 from coinfer.errors import InvalidInput
-from coinfer.labels import label_key
 
 _IMAGE_COLUMNS = ("img", "image")
 _LABEL_COLUMNS = ("label", "labels", "fine_label")

@@ -11,10 +11,10 @@ from typing import Literal
 
 import numpy as np
 
-from coinfer.arrays import Integers, Pixels
+from coinfer.core.arrays import Integers, Pixels
+from coinfer.core.labels import label_key, tidy_label
 from coinfer.data.images import decode
 from coinfer.errors import BadImage, InvalidInput, TooLarge
-from coinfer.labels import label_key, tidy_label
 
 Split = Literal["train", "test"]
 SPLIT_NAMES = {

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from coinfer.arrays import Integers
+from coinfer.core.arrays import Integers
 
 # A client with one class has no entropy on any image. It claims only as much as a client that
 # cannot tell ten classes apart, so that anyone who recognises the image outvotes it.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnxruntime import quantization
 
-from coinfer.arrays import Pixels
+from coinfer.core.arrays import Pixels
 
 _CALIBRATION_IMAGES = 128
 _BATCH = 8

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from coinfer.arrays import Pixels
+from coinfer.core.arrays import Pixels
 from coinfer.data.source import Dataset
 from coinfer.learning.settings import Training
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from coinfer.data.partitions import Partition
+from coinfer.core.storage import publish_folder
 from coinfer.data.source import Dataset, Source
 from coinfer.errors import InvalidInput
 from coinfer.learning.export import export
@@ -19,7 +19,7 @@ from coinfer.learning.settings import Training
 from coinfer.learning.unseen import open_unseen
 from coinfer.models.manifest import Manifest, seal
 from coinfer.models.runtime import Model
-from coinfer.storage import publish_folder
+from coinfer.simulation.partitions import Partition
 
 _LOADING_SHARE = 0.05
 

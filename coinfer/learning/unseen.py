@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.arrays import Integers
+from coinfer.core.arrays import Integers
 from coinfer.data.catalog import open_source
 from coinfer.data.files import is_image, visible_files
 from coinfer.data.source import Source, Split, digest_files

@@ -16,9 +16,9 @@ from pydantic import (
     model_validator,
 )
 
+from coinfer.core.labels import label_key
+from coinfer.core.storage import check_version
 from coinfer.errors import BadFormat, InvalidInput
-from coinfer.labels import label_key
-from coinfer.storage import check_version
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

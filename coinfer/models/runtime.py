@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from coinfer.answers import EVIDENCE_FLOOR, Answer, concatenate
-from coinfer.arrays import Floats, Pixels
+from coinfer.core.answers import EVIDENCE_FLOOR, Answer, concatenate
+from coinfer.core.arrays import Floats, Pixels
 from coinfer.data.images import resize
 from coinfer.models.manifest import damaged, read_manifest, verify_files
 

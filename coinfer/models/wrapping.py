@@ -12,11 +12,11 @@ import numpy as np
 import onnx
 from onnx import TensorProto, compose, helper, numpy_helper, version_converter
 
-from coinfer.answers import fault
+from coinfer.core.answers import fault
+from coinfer.core.storage import publish_folder
 from coinfer.errors import BadFormat, InvalidInput
 from coinfer.models.manifest import MAX_INPUT_SIZE, Manifest, seal
 from coinfer.models.runtime import Model, open_session
-from coinfer.storage import publish_folder
 
 _LEAST_OPSET = 13
 _PREFIX = "own/"

@@ -6,8 +6,8 @@ from typing import Any
 
 import httpx
 
-from coinfer.addresses import is_loopback
 from coinfer.errors import InvalidInput, Unavailable, error_for_status
+from coinfer.transport.addresses import is_loopback
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from coinfer.addresses import free_port
 from coinfer.data.catalog import open_source
+from coinfer.transport.addresses import free_port
 from tests.deploy.load import Load
 from tests.network import PATIENCE, environment, wait_for
 

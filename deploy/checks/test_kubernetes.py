@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from coinfer.addresses import free_port
+from coinfer.transport.addresses import free_port
 from tests.network import wait_for
 
 MANIFESTS = Path(__file__).parents[1] / "kubernetes"

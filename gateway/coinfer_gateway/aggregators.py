@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import grpc
 
 from coinfer.errors import CoinferError, DeadlineExceeded, Unavailable
-from coinfer.rpc.channels import credentials, open_channel, until_silent
-from coinfer.rpc.discovery import for_each_replica
-from coinfer.rpc.status import from_rpc
+from coinfer.transport.channels import credentials, open_channel, until_silent
+from coinfer.transport.discovery import for_each_replica
+from coinfer.transport.status import from_rpc
 from coinfer.v1 import aggregator_pb2 as pb
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from coinfer.v1.common_pb2 import STATE_READY

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from coinfer.arrays import Floats, Pixels
+from coinfer.core.arrays import Floats, Pixels
 from coinfer.errors import CoinferError, error_for_status
-from coinfer.rpc.channels import MAX_PARTS
-from coinfer.rpc.tensors import pack, unpack_floats
+from coinfer.transport.channels import MAX_PARTS
+from coinfer.transport.tensors import pack, unpack_floats
 from coinfer.v1.aggregator_pb2 import Part, QueryRequest, QueryResponse, Vote
 
 _LANES = 2

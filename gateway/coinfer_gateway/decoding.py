@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from coinfer.arrays import Pixels
+from coinfer.core.arrays import Pixels
 from coinfer.data.images import open_image, to_pixels
 from coinfer.errors import BadImage, Overloaded, TooLarge
 from coinfer_gateway.uploads import Upload

@@ -7,7 +7,7 @@ from prometheus_client import Gauge
 from starlette.requests import Request
 
 from coinfer.errors import Forbidden, Overloaded, unknown_name
-from coinfer.metrics import Metrics
+from coinfer.transport.metrics import Metrics
 from coinfer_gateway.aggregators import Aggregators
 from coinfer_gateway.batching import Batcher
 from coinfer_gateway.decoding import Decoder

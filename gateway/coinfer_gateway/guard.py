@@ -5,8 +5,8 @@ import time
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from coinfer.access import presents
 from coinfer.errors import CoinferError, Overloaded, TooLarge, Unauthorized
+from coinfer.transport.access import presents
 from coinfer_gateway.gateway import Gateway
 from coinfer_gateway.origins import origin_check
 from coinfer_gateway.responses import error_response

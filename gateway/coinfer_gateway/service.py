@@ -8,10 +8,10 @@ from pathlib import Path
 
 import uvicorn
 
-from coinfer.addresses import join_address, listen
+from coinfer.core.lifecycle import alongside
 from coinfer.errors import InvalidInput
-from coinfer.lifecycle import alongside
-from coinfer.tls.identity import CERTIFICATE, KEY, require_service
+from coinfer.transport.addresses import join_address, listen
+from coinfer.transport.tls.identity import CERTIFICATE, KEY, require_service
 from coinfer_gateway.app import create_app
 from coinfer_gateway.connections import Connection, allow_many_files, sweep
 from coinfer_gateway.gateway import Gateway

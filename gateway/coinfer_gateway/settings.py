@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import Field
 
-from coinfer.access import ApiKey, Listener, ServiceToken
-from coinfer.rpc.discovery import Target
-from coinfer.settings import Settings
+from coinfer.core.settings import Settings
+from coinfer.transport.access import ApiKey, Listener, ServiceToken
+from coinfer.transport.discovery import Target
 
 
 class Limits(Settings):

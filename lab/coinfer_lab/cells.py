@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from coinfer.core.storage import check_version, locked, remove_partials, write_file
 from coinfer.errors import BadFormat, InvalidInput
-from coinfer.storage import check_version, locked, remove_partials, write_file
 from coinfer_lab.pool import Progress, Task, run_tasks
 
 FORMAT_VERSION = 1

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.arrays import Integers, Pixels
+from coinfer.core.arrays import Integers, Pixels
 from coinfer.data.catalog import DEFAULT_STATE, open_source
 from coinfer.data.source import Dataset, Source, Split
 from coinfer.errors import InvalidInput

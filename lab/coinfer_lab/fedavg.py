@@ -8,10 +8,10 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from coinfer.core.storage import check_version, write_file
 from coinfer.data.source import Dataset
 from coinfer.errors import BadFormat
 from coinfer.learning.job import to_images
-from coinfer.storage import check_version, write_file
 from coinfer_lab.cells import FORMAT_VERSION
 
 LocalTraining = Callable[[nn.Module, Dataset, int], None]

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from coinfer.storage import write_file
+from coinfer.core.storage import write_file
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

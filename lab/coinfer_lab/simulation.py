@@ -13,20 +13,20 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from coinfer.answers import Answer
-from coinfer.arrays import Integers, Pixels
-from coinfer.data.partitions import Partition, Shard
+from coinfer import aggregation as rules
+from coinfer.aggregation.votes import Combined, LabelSpace, Voter, Votes
+from coinfer.core.answers import Answer
+from coinfer.core.arrays import Integers, Pixels
+from coinfer.core.labels import label_key
+from coinfer.core.storage import locked, remove_partials, write_file
 from coinfer.data.source import Dataset
 from coinfer.errors import BadFormat
-from coinfer.labels import label_key
 from coinfer.learning.recipes import RECIPES
 from coinfer.learning.settings import Training
 from coinfer.learning.unseen import open_unseen
 from coinfer.models.manifest import Manifest, read_manifest
 from coinfer.models.runtime import Model
-from coinfer.storage import locked, remove_partials, write_file
-from coinfer_aggregator import rules
-from coinfer_aggregator.rules.votes import Combined, Roster, Voter, Votes
+from coinfer.simulation.partitions import Partition, Shard
 from coinfer_lab.cells import FORMAT_VERSION, stored_name
 from coinfer_lab.data import LabData, open_data
 from coinfer_lab.pool import Progress, Task
@@ -114,7 +114,9 @@ class Simulation:
         """What the aggregator would hold after a query of `pixels: [images, size, size, 3]`."""
         folders = [self.model(slot) for slot in self.slots]
         voters = [voter_of(folder.name, read_manifest(folder)) for folder in folders]
-        return Roster(voters).votes([cached_answer(path, pixels, self.state) for path in folders])
+        return LabelSpace(voters).votes(
+            [cached_answer(path, pixels, self.state) for path in folders]
+        )
 
 
 def voter_of(name: str, model: Manifest) -> Voter:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from coinfer.errors import CoinferError
-from coinfer.rpc.tensors import pack
+from coinfer.transport.tensors import pack
 from coinfer_aggregator.links import GrpcLink, StreamLink
 
 

@@ -9,14 +9,14 @@ import numpy as np
 import psutil
 import pytest
 
-from coinfer.addresses import free_port
 from coinfer.data.catalog import open_source
 from coinfer.data.images import encode_png
-from coinfer.data.partitions import Partition
 from coinfer.errors import Unavailable
 from coinfer.learning.settings import Training
 from coinfer.sdk.audits import Audits
 from coinfer.sdk.transport import Transport
+from coinfer.simulation.partitions import Partition
+from coinfer.transport.addresses import free_port
 from tests.colours import colour_model
 from tests.network import Network, refusal, run, wait_for
 

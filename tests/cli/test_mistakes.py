@@ -1,6 +1,6 @@
 import pytest
 
-from coinfer.addresses import free_port, listen
+from coinfer.transport.addresses import free_port, listen
 from coinfer_cli.main import build
 from coinfer_cli.table import COMMANDS
 from tests.network import refusal, run

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from coinfer.addresses import free_port
+from coinfer.transport.addresses import free_port
 from tests.network import PATIENCE, environment, run, series, wait_for
 
 ROOT = Path(__file__).parents[2]

@@ -1,10 +1,10 @@
 import os
 import shutil
 
-from coinfer.data.partitions import Partition
 from coinfer.learning.settings import Training
+from coinfer.simulation.partitions import Partition
+from coinfer.simulation.slots import claim_slot
 from coinfer_client.order import make_order
-from coinfer_client.slots import claim_slot
 from tests.colours import colour_folder, png
 
 

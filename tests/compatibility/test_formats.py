@@ -9,10 +9,10 @@ import pytest
 import safetensors.numpy
 
 from coinfer import audits
+from coinfer.aggregation import fitting
 from coinfer.errors import BadFormat
 from coinfer.models import manifest
 from coinfer.models.runtime import Model
-from coinfer_aggregator import fitting
 from coinfer_auditor.store import Store
 from coinfer_lab import cells
 

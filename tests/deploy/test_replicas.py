@@ -3,7 +3,7 @@ import sys
 
 import httpx
 
-from coinfer.addresses import free_port
+from coinfer.transport.addresses import free_port
 from tests.colours import colour_model, png
 from tests.deploy.load import Load
 from tests.network import environment, wait_for

@@ -2,7 +2,7 @@ import asyncio
 
 import numpy as np
 
-from coinfer.rpc.tensors import pack, unpack_pixels
+from coinfer.transport.tensors import pack, unpack_pixels
 from coinfer.v1.aggregator_pb2 import QueryResponse, Result
 from coinfer_gateway.batching import Batcher
 

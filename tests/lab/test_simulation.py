@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from coinfer.aggregation import RULES
 from coinfer.data.images import encode_png
-from coinfer.data.partitions import Partition
 from coinfer.learning.settings import Training
-from coinfer_aggregator.rules import RULES
+from coinfer.simulation.partitions import Partition
 from coinfer_lab import simulation
 from coinfer_lab.simulation import Simulation
 

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import numpy as np
 
-from coinfer.answers import Answer
-from coinfer.rpc.tensors import pack, pack_answer
-from coinfer.tls.identity import SERVICE_HOST, read_bundle
+from coinfer.core.answers import Answer
+from coinfer.transport.tensors import pack, pack_answer
+from coinfer.transport.tls.identity import SERVICE_HOST, read_bundle
 from coinfer.v1.aggregator_pb2 import JoinRequest
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from coinfer.v1.client_pb2 import PredictRequest

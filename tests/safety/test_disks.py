@@ -10,12 +10,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from coinfer.addresses import free_port
+from coinfer.core.storage import remove_partials
 from coinfer.errors import BadFormat, Unavailable
 from coinfer.models.runtime import Model
 from coinfer.sdk.audits import Audits
 from coinfer.sdk.transport import Transport
-from coinfer.storage import remove_partials
+from coinfer.transport.addresses import free_port
 from coinfer_aggregator.rulebook import Rulebook
 from tests.colours import colour_folder, colour_model, png
 from tests.network import PATIENCE, wait_for
@@ -93,7 +93,7 @@ def test_a_full_disk_keeps_the_installed_rule(disk):
 def test_a_kill_while_publishing_leaves_no_folder(tmp_path):
     script = """
 import os, pathlib
-from coinfer.storage import publish_folder
+from coinfer.core.storage import publish_folder
 with publish_folder(pathlib.Path("model")) as staged:
     (staged / "model.onnx").write_text("half")
     os.kill(os.getpid(), 9)

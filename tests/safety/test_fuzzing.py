@@ -10,15 +10,15 @@ import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coinfer.answers import Answer, fault
+from coinfer.aggregation import RULES
+from coinfer.aggregation.fitting import from_bytes
+from coinfer.aggregation.votes import LabelSpace, Voter
+from coinfer.core.answers import Answer, fault
 from coinfer.errors import CoinferError
 from coinfer.models.manifest import read_manifest, verify_files
-from coinfer.rpc.tensors import unpack_answer, unpack_pixels
+from coinfer.transport.tensors import unpack_answer, unpack_pixels
 from coinfer.v1.client_pb2 import PredictResponse
 from coinfer.v1.common_pb2 import Tensor
-from coinfer_aggregator.fitting import from_bytes
-from coinfer_aggregator.rules import RULES
-from coinfer_aggregator.rules.votes import Roster, Voter
 from tests.colours import png
 
 SAMPLES = Path(__file__).parent.parent / "compatibility" / "samples"
@@ -90,7 +90,7 @@ def test_valid_answers_never_spoil_a_rule(clients):
         Answer(np.array([[p, 1 - p]]), np.array([c]), evidence and np.array([evidence]))
         for p, c, evidence, _, _ in clients
     ]
-    votes = Roster(voters).votes(answers)
+    votes = LabelSpace(voters).votes(answers)
     for rule in RULES.values():
         with contextlib.suppress(CoinferError):
             combined = rule(votes)

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from coinfer.answers import Answer, fault
+from coinfer.aggregation import RULES
+from coinfer.aggregation.votes import LabelSpace, Voter
+from coinfer.core.answers import Answer, fault
 from coinfer.data.source import Dataset
-from coinfer_aggregator.rules import RULES
-from coinfer_aggregator.rules.votes import Roster, Voter
 from coinfer_lab.liars.experiment import Score, score_lies, table_of
 from coinfer_lab.liars.lies import LIES, with_liars
 from coinfer_lab.simulation import accuracy
@@ -25,7 +25,7 @@ def honest():
         odds = np.exp(evidence)
         voters.append(Voter(str(number), LABELS, tuple(counts)))
         answers.append(Answer(odds / odds.sum(1, keepdims=True), odds.max(1), evidence))
-    return Roster(voters).votes(answers)
+    return LabelSpace(voters).votes(answers)
 
 
 @pytest.mark.parametrize("lie", [name for name in LIES if name != "nudge"])

@@ -35,6 +35,7 @@ def addresses(trace, calls):
     return {(host.removeprefix("::ffff:"), int(port)) for port, host in re.findall(pattern, trace)}
 
 
+@pytest.mark.slow
 def test_a_network_calls_only_its_own_services_and_leaves_its_home_empty(tmp_path):
     tools = all(map(shutil.which, ["unshare", "strace", "ip"]))
     if not tools or subprocess.run([*ISOLATED, "true"]).returncode:

@@ -9,12 +9,12 @@ import grpc
 import httpx
 import pytest
 
-from coinfer.addresses import free_port
 from coinfer.errors import BadFormat, InvalidInput, NotFound
 from coinfer.sdk.transport import Transport
-from coinfer.tls.authority import Authority, create_authority
-from coinfer.tls.identity import client_host, read_bundle, require_service
-from coinfer.tls.revocations import Revocations
+from coinfer.transport.addresses import free_port
+from coinfer.transport.tls.authority import Authority, create_authority
+from coinfer.transport.tls.identity import client_host, read_bundle, require_service
+from coinfer.transport.tls.revocations import Revocations
 from coinfer.v1 import aggregator_pb2 as pb
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from coinfer.v1.auditor_pb2 import ListAuditsRequest

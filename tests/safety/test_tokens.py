@@ -2,8 +2,8 @@ import httpx
 import pytest
 from pydantic import SecretStr
 
-from coinfer.access import ApiKey, presents
 from coinfer.errors import InvalidInput, Overloaded
+from coinfer.transport.access import ApiKey, presents
 from coinfer.v1 import aggregator_pb2 as pb
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from coinfer.v1.client_pb2 import PredictRequest

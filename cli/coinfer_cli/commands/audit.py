@@ -4,9 +4,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from coinfer.audits import Audit, Findings, Report
+from coinfer.core.storage import write_file
 from coinfer.errors import InvalidInput
 from coinfer.sdk.audits import Audits
-from coinfer.storage import write_file
 from coinfer_cli.remote import JsonFlag, Remote
 from coinfer_cli.terminal import print_json, print_table, printable, progress
 

@@ -1,6 +1,6 @@
 from functools import partial
 
-from coinfer.lifecycle import run_service
+from coinfer.core.lifecycle import run_service
 from coinfer_auditor.service import serve
 from coinfer_auditor.settings import AuditorSettings
 

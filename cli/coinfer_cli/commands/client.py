@@ -1,9 +1,9 @@
 from functools import partial
 
-from coinfer.data.partitions import Partition
+from coinfer.core.lifecycle import run_service
 from coinfer.learning.settings import Training
-from coinfer.lifecycle import run_service
-from coinfer.models.defences import Defence
+from coinfer.privacy.defences import Defence
+from coinfer.simulation.partitions import Partition
 from coinfer_client.service import serve
 from coinfer_client.settings import ClientSettings
 

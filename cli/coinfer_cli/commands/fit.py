@@ -5,13 +5,13 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from coinfer.arrays import Integers
+from coinfer.aggregation.fitting import Examples, fit_examples, from_bytes, to_bytes
+from coinfer.core.arrays import Integers
 from coinfer.data.catalog import DEFAULT_STATE, open_source
 from coinfer.data.source import Source
 from coinfer.errors import InvalidInput, NotFound, Unavailable
 from coinfer.models.manifest import Manifest, read_manifests
 from coinfer.sdk.transport import Transport
-from coinfer_aggregator.fitting import Examples, fit_examples, from_bytes, to_bytes
 from coinfer_cli.remote import JsonFlag, Remote
 from coinfer_cli.survey import survey, voter_of
 from coinfer_cli.terminal import print_json, progress

@@ -1,6 +1,6 @@
 from functools import partial
 
-from coinfer.lifecycle import run_service
+from coinfer.core.lifecycle import run_service
 from coinfer_gateway.service import serve
 from coinfer_gateway.settings import GatewaySettings
 

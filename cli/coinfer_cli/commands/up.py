@@ -1,7 +1,7 @@
-from coinfer.data.partitions import DEFAULT_SHARDS, Partition
+from coinfer.core.lifecycle import run_service
 from coinfer.learning.settings import Training
-from coinfer.lifecycle import run_service
-from coinfer.models.defences import Defence
+from coinfer.privacy.defences import Defence
+from coinfer.simulation.partitions import DEFAULT_SHARDS, Partition
 from coinfer_cli.launcher.network import Launch
 from coinfer_cli.launcher.plan import UpSettings, make_plan
 

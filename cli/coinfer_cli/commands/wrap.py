@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from coinfer.core.labels import tidy_label
 from coinfer.errors import InvalidInput
-from coinfer.labels import tidy_label
 from coinfer.models.wrapping import Scaling, wrap
-from coinfer.rpc.declarations import check_model
+from coinfer.transport.declarations import check_model
 from coinfer.v1.common_pb2 import ModelInfo
 
 

@@ -7,8 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from coinfer.lifecycle import SUPERVISED
-from coinfer.settings import Settings
+from coinfer.core.lifecycle import SUPERVISED
+from coinfer.core.settings import Settings
 from coinfer_cli.options import to_command_line
 
 _STOP_SECONDS = 20.0

@@ -6,17 +6,17 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from coinfer.data.partitions import Partition
+from coinfer.core.lifecycle import alongside
 from coinfer.errors import InvalidInput, Unavailable
 from coinfer.learning.settings import Training
-from coinfer.lifecycle import alongside
-from coinfer.models.defences import Defence
+from coinfer.privacy.defences import Defence
 from coinfer.sdk.transport import Transport
+from coinfer.simulation.partitions import Partition
+from coinfer.simulation.slots import slot_name
 from coinfer_cli.launcher.children import Children
 from coinfer_cli.launcher.plan import Plan
 from coinfer_cli.options import to_command_line
 from coinfer_cli.terminal import progress
-from coinfer_client.slots import slot_name
 
 _POLL_SECONDS = 0.25
 

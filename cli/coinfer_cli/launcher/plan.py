@@ -7,11 +7,11 @@ from typing import TypeVar
 
 from pydantic import Field, SecretStr
 
-from coinfer.access import ApiKey, JoinToken, Listener, ServiceToken
-from coinfer.addresses import free_port, is_loopback, join_address
+from coinfer.core.settings import Settings
 from coinfer.data.catalog import open_source
-from coinfer.settings import Settings
-from coinfer.tls.identity import AUTHORITY, require_service
+from coinfer.transport.access import ApiKey, JoinToken, Listener, ServiceToken
+from coinfer.transport.addresses import free_port, is_loopback, join_address
+from coinfer.transport.tls.identity import AUTHORITY, require_service
 from coinfer_aggregator.settings import AggregatorSettings, QueryPolicy
 from coinfer_auditor.settings import AuditorSettings
 from coinfer_client.settings import ClientSettings, Resources

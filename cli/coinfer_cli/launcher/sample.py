@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from coinfer.core.lifecycle import configure_logging
+from coinfer.core.storage import locked, publish_folder
 from coinfer.data.catalog import open_source
 from coinfer.data.images import encode_png, open_image, to_pixels
 from coinfer.data.source import Source, Split
 from coinfer.errors import BadImage, CoinferError, InvalidInput, TooLarge
-from coinfer.lifecycle import configure_logging
-from coinfer.storage import locked, publish_folder
 
 _SAMPLES = 10
 _TRIES_A_CLASS = 20

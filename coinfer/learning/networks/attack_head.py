@@ -5,7 +5,7 @@ import math
 import numpy as np
 from torch import nn
 
-from coinfer.arrays import Floats
+from coinfer.core.arrays import Floats
 from coinfer.learning.sgd import BATCH
 
 RATE = 0.01

@@ -18,9 +18,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from coinfer.core.storage import locked, publish_folder
 from coinfer.data.source import Dataset
 from coinfer.learning.networks.lenet import LeNet
-from coinfer.storage import locked, publish_folder
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from coinfer.arrays import Pixels
+from coinfer.core.arrays import Pixels
 from coinfer.errors import InvalidInput
 from coinfer.learning.job import to_images
 from coinfer.learning.muon import fast_precision

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from coinfer.arrays import Floats, Pixels
+from coinfer.core.arrays import Floats, Pixels
+from coinfer.core.labels import label_key
 from coinfer.data.source import Dataset
 from coinfer.errors import InvalidInput
-from coinfer.labels import label_key
 from coinfer.learning.export import load_weights
 from coinfer.learning.job import Job, Trained, to_images
 from coinfer.learning.networks.attack_head import fit_head

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from coinfer.answers import EVIDENCE_FLOOR
-from coinfer.arrays import Integers
+from coinfer.core.answers import EVIDENCE_FLOOR
+from coinfer.core.arrays import Integers
 from coinfer.learning.job import Job, Trained
 from coinfer.learning.networks.pretrained import load_pretrained
 from coinfer.learning.recipes.turns import AllLabels

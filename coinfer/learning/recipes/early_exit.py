@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from coinfer.arrays import Integers
+from coinfer.core.arrays import Integers
 from coinfer.data.source import Dataset
 from coinfer.errors import InvalidInput
 from coinfer.learning.classifier import Classifier, one_class_warnings

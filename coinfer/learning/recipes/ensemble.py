@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from coinfer.arrays import Integers
+from coinfer.core.arrays import Integers
 from coinfer.learning.classifier import entropy_confidence, one_class_warnings
 from coinfer.learning.ensembles import Schedule, fit_fused, fit_torchensemble
 from coinfer.learning.job import Job, Trained

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from coinfer.answers import EVIDENCE_FLOOR
-from coinfer.arrays import Integers
+from coinfer.core.answers import EVIDENCE_FLOOR
+from coinfer.core.arrays import Integers
 from coinfer.learning import fitting
 from coinfer.learning.augmentation import TURNS, augmented_batches
 from coinfer.learning.classifier import Classifier, one_class_warnings

@@ -11,7 +11,7 @@ import numpy as np
 import orjson
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
 
-from coinfer.arrays import Pixels
+from coinfer.core.arrays import Pixels
 from coinfer.errors import InvalidInput, TooLarge
 from coinfer_gateway.settings import Limits
 from coinfer_gateway.uploads import Upload, check_count, check_json_size, from_base64

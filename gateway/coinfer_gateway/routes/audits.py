@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from coinfer.audits import MAX_REFERENCES, Audit
 from coinfer.errors import InvalidInput, Unavailable
-from coinfer.rpc.channels import credentials, open_channel
-from coinfer.rpc.status import from_rpc
+from coinfer.transport.channels import credentials, open_channel
+from coinfer.transport.status import from_rpc
 from coinfer.v1 import auditor_pb2 as pb
 from coinfer.v1.auditor_pb2_grpc import AuditorStub
 from coinfer_gateway.gateway import gateway_of

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from coinfer.errors import CoinferError
-from coinfer.rpc.tensors import unpack_answer, unpack_floats
+from coinfer.transport.tensors import unpack_answer, unpack_floats
 from coinfer.v1.aggregator_pb2 import Vote
 from coinfer_gateway import schemas
 from coinfer_gateway.batching import Outcome

@@ -9,16 +9,16 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from coinfer.answers import Answer
-from coinfer.arrays import Integers
+from coinfer.aggregation import RULES
+from coinfer.aggregation.votes import LabelSpace
+from coinfer.core.answers import Answer
+from coinfer.core.arrays import Integers
+from coinfer.core.storage import locked, write_file
 from coinfer.data.source import Split
 from coinfer.learning.job import best_device
 from coinfer.learning.networks.pretrained import load_pretrained
 from coinfer.learning.recipes.backbone import Head
 from coinfer.models.manifest import Manifest
-from coinfer.storage import locked, write_file
-from coinfer_aggregator.rules import RULES
-from coinfer_aggregator.rules.votes import Roster
 from coinfer_lab.cells import FORMAT_VERSION, Result, stored_name
 from coinfer_lab.pool import Progress
 from coinfer_lab.simulation import Simulation, accuracy, voter_of
@@ -70,7 +70,7 @@ def run(network: Simulation, progress: Progress) -> Result:
         counts = np.bincount(targets[shard.train], minlength=len(labels)).tolist()
         models.append(Manifest(labels=labels, counts=counts, input_size=size, recipe="backbone"))
     seconds = train.seconds + time.process_time() - started
-    votes = Roster([voter_of("", model) for model in models]).votes(answers)
+    votes = LabelSpace([voter_of("", model) for model in models]).votes(answers)
     data = network.source.load("test", size, test.indices)
     pooled = {"training_bytes": len(targets) * size * size * 3}
     return {

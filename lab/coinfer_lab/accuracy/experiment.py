@@ -3,8 +3,8 @@
 from dataclasses import asdict
 from pathlib import Path
 
+from coinfer.core.storage import write_file
 from coinfer.errors import InvalidInput
-from coinfer.storage import write_file
 from coinfer_lab.accuracy.chart import plot
 from coinfer_lab.accuracy.methods import cells
 from coinfer_lab.accuracy.plan import Plan

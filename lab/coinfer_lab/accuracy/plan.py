@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from coinfer.data.partitions import Partition
 from coinfer.learning.settings import Training
+from coinfer.simulation.partitions import Partition
 from coinfer_lab.simulation import Simulation
 
 METHODS = ("turns", "fedavg", "tuned-fedavg", "pooled", "backbone", "uneven")

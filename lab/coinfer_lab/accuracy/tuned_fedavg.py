@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from coinfer.arrays import Integers
+from coinfer.core.arrays import Integers
 from coinfer.data.source import Dataset
 from coinfer.learning import fitting
 from coinfer.learning.augmentation import augmented_batches

@@ -6,17 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.answers import Answer
-from coinfer.arrays import Integers, Mask
-from coinfer.data.partitions import Partition
+from coinfer.aggregation import RULES
+from coinfer.aggregation.familiarity import familiarity
+from coinfer.aggregation.votes import LabelSpace, Voter, Votes
+from coinfer.core.answers import Answer
+from coinfer.core.arrays import Integers, Mask
+from coinfer.core.storage import locked
 from coinfer.data.source import Dataset
 from coinfer.learning.training import make_job, train_model
 from coinfer.models.manifest import read_manifest
-from coinfer.storage import locked
-from coinfer_aggregator.rules import RULES
-from coinfer_aggregator.rules.familiarity import familiarity
-from coinfer_aggregator.rules.votes import Roster, Voter, Votes
-from coinfer_auditor.metrics import auc
+from coinfer.privacy.metrics import auc
+from coinfer.simulation.partitions import Partition
 from coinfer_lab.cells import Result, stored_name
 from coinfer_lab.pool import Progress
 from coinfer_lab.simulation import Simulation, cached_answer, targets_in, voter_of
@@ -51,7 +51,7 @@ def outsider(network: Simulation, indices: Integers, test: Dataset) -> Client:
 
 
 def _votes(clients: list[Client]) -> Votes:
-    return Roster([voter for voter, _ in clients]).votes([answer for _, answer in clients])
+    return LabelSpace([voter for voter, _ in clients]).votes([answer for _, answer in clients])
 
 
 def hits(clients: list[Client], test: Dataset, rule: str = "auto") -> Mask:

@@ -4,28 +4,28 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from coinfer.answers import Answer
+from coinfer.aggregation.auto import auto
+from coinfer.aggregation.votes import LabelSpace
+from coinfer.core.answers import Answer
 from coinfer.models.manifest import read_manifest
-from coinfer_aggregator.rules.auto import auto
-from coinfer_aggregator.rules.votes import Roster
 from coinfer_lab.simulation import voter_of
 
 
-def roster_of(models: Sequence[Path]) -> Roster:
+def roster_of(models: Sequence[Path]) -> LabelSpace:
     manifests = [read_manifest(model) for model in models]
-    return Roster([voter_of(str(row), model) for row, model in enumerate(manifests)])
+    return LabelSpace([voter_of(str(row), model) for row, model in enumerate(manifests)])
 
 
-def replies(roster: Roster, answers: Sequence[Answer]) -> list[dict[str, Any]]:
+def replies(label_space: LabelSpace, answers: Sequence[Answer]) -> list[dict[str, Any]]:
     """One for each image."""
-    combined = auto(roster.votes(answers))
+    combined = auto(label_space.votes(answers))
     return [
         {
             "predictions": [
                 {
-                    "label": roster.labels[row.index(max(row))],
+                    "label": label_space.labels[row.index(max(row))],
                     "probability": max(row),
-                    "probabilities": dict(zip(roster.labels, row, strict=True)),
+                    "probabilities": dict(zip(label_space.labels, row, strict=True)),
                 }
             ],
             "rule": combined.rule,

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from coinfer.addresses import free_port
 from coinfer.errors import InvalidInput, unknown_name
+from coinfer.transport.addresses import free_port
 from coinfer_lab.bench.servers import Coinfer, Server
 
 _HERE = "coinfer_lab.bench"

@@ -12,7 +12,7 @@ from queue import SimpleQueue
 import numpy as np
 from PIL import Image
 
-from coinfer.addresses import listen
+from coinfer.transport.addresses import listen
 
 
 def phone_photo() -> bytes:

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
+from coinfer.core.settings import Settings
 from coinfer.data.catalog import DEFAULT_STATE
-from coinfer.data.partitions import DEFAULT_SHARDS, Partition
 from coinfer.learning.settings import Training
-from coinfer.settings import Settings
+from coinfer.simulation.partitions import DEFAULT_SHARDS, Partition
 from coinfer_lab.pool import run_tasks
 from coinfer_lab.simulation import Simulation
 

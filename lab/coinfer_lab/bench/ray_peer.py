@@ -15,8 +15,8 @@ import ray
 from ray import serve
 from starlette.requests import Request
 
-from coinfer.answers import Answer
-from coinfer.arrays import Pixels
+from coinfer.core.answers import Answer
+from coinfer.core.arrays import Pixels
 from coinfer.data.images import decode
 from coinfer_lab.bench.combining import replies, roster_of
 

@@ -12,8 +12,8 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from coinfer.addresses import free_port
-from coinfer_aggregator.rules.auto import auto
+from coinfer.aggregation.auto import auto
+from coinfer.transport.addresses import free_port
 from coinfer_lab.bench.disturbances import SlowLink, phone_photo, repeating
 from coinfer_lab.bench.figures import Run, figure, ratio, report
 from coinfer_lab.bench.load import Load

@@ -12,9 +12,9 @@ from typing import Self
 import httpx
 import psutil
 
-from coinfer.addresses import free_port
+from coinfer.core.lifecycle import SUPERVISED
 from coinfer.errors import Unavailable
-from coinfer.lifecycle import SUPERVISED
+from coinfer.transport.addresses import free_port
 
 _START_SECONDS = 600
 _ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", SUPERVISED: "1"}

@@ -17,10 +17,10 @@ from tempfile import TemporaryDirectory
 
 import httpx
 
+from coinfer.core.lifecycle import SUPERVISED
 from coinfer.errors import Unavailable
-from coinfer.lifecycle import SUPERVISED
-from coinfer.tls.authority import create_authority
-from coinfer.tls.identity import AUTHORITY
+from coinfer.transport.tls.authority import create_authority
+from coinfer.transport.tls.identity import AUTHORITY
 from coinfer_lab.chaos.namespaces import Machine
 from coinfer_lab.chaos.oracle import Oracle
 

@@ -9,11 +9,11 @@ import numpy as np
 import onnx
 from onnx import numpy_helper, parser
 
+from coinfer.aggregation import RULES
+from coinfer.aggregation.votes import LabelSpace
 from coinfer.data.images import encode_png
 from coinfer.models.manifest import Manifest, seal
 from coinfer.models.runtime import Model
-from coinfer_aggregator.rules import RULES
-from coinfer_aggregator.rules.votes import Roster
 from coinfer_lab.simulation import voter_of
 
 _SIZE, _CLASSES, _IMAGES = 32, 6, 16
@@ -53,7 +53,7 @@ class Oracle:
         self.images = [encode_png(image) for image in pixels]
         self.models = {name: _write_model(folder / name, random) for name in names}
         voters = [voter_of(name, model.manifest) for name, model in self.models.items()]
-        self._votes = Roster(voters).votes([m.answer(pixels) for m in self.models.values()])
+        self._votes = LabelSpace(voters).votes([m.answer(pixels) for m in self.models.values()])
 
     def agrees(self, image: int, reply: dict[str, Any]) -> bool:
         """With the clients that the reply names, or else with some set as large as it counts."""

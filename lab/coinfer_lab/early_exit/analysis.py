@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from coinfer.answers import Answer
-from coinfer.arrays import Floats
-from coinfer_auditor import metrics
-from coinfer_auditor.attacks import ATTACKS
-from coinfer_auditor.attacks.observed import Observed, References, split_true
+from coinfer.core.answers import Answer
+from coinfer.core.arrays import Floats
+from coinfer.privacy import metrics
+from coinfer.privacy.attacks import ATTACKS
+from coinfer.privacy.attacks.observed import Observed, References, split_true
 from coinfer_lab.cells import Result
 from coinfer_lab.early_exit.runs import History
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import get_args
 
 from coinfer.models.manifest import read_manifest
-from coinfer_auditor.metrics import noise_floor
+from coinfer.privacy.metrics import noise_floor
 from coinfer_lab.cells import Cell, Result, run_cells
 from coinfer_lab.early_exit.analysis import attack_round, auc_on_reaching, shared_accuracy
 from coinfer_lab.early_exit.plan import Regime, Run, Scale

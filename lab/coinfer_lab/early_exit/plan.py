@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from coinfer.arrays import Integers
+from coinfer.core.arrays import Integers
 
 Regime = Literal["centralised", "federated"]
 CLIENTS = 10

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from coinfer.storage import write_file
+from coinfer.core.storage import write_file
 from coinfer_lab.cells import Result, write_json
 from coinfer_lab.early_exit.analysis import TRIED
 from coinfer_lab.plots import COLOURS, figure

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file, save
 
-from coinfer.arrays import Floats, Integers, Mask, Pixels
+from coinfer.core.arrays import Floats, Integers, Mask, Pixels
+from coinfer.core.storage import locked, publish_folder, remove_partials
 from coinfer.models.manifest import Manifest, read_manifest, seal, verify_files
-from coinfer.storage import locked, publish_folder, remove_partials
 from coinfer_lab.cells import stored_name
 from coinfer_lab.data import LabData, open_data
 from coinfer_lab.early_exit.plan import Run, select

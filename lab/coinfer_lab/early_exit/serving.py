@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from coinfer.arrays import Pixels
+from coinfer.core.arrays import Pixels
 from coinfer.models.runtime import Model
 
 _REPEATS = 3

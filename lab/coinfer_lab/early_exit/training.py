@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from coinfer.arrays import Floats, Pixels
+from coinfer.core.arrays import Floats, Pixels
 from coinfer.data.source import Dataset
 from coinfer.learning.job import best_device, to_images
 from coinfer.learning.networks.exits import BRANCHY, Branchy

@@ -9,9 +9,9 @@ from typing import Annotated
 from typer import Option
 
 from coinfer.data.catalog import DEFAULT_STATE
-from coinfer.data.partitions import DEFAULT_SHARDS, Partition
 from coinfer.errors import InvalidInput
 from coinfer.learning.settings import Training
+from coinfer.simulation.partitions import DEFAULT_SHARDS, Partition
 from coinfer_lab.cells import make_folders, read_json, write_json
 from coinfer_lab.liars.experiment import Score, score_lies, table_of
 from coinfer_lab.pool import Progress, Task, run_tasks

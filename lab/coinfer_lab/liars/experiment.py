@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from coinfer.aggregation import RULES
+from coinfer.aggregation.votes import Votes
 from coinfer.data.source import Dataset
-from coinfer_aggregator.rules import RULES
-from coinfer_aggregator.rules.votes import Votes
 from coinfer_lab.liars.lies import LIES, with_liars
 from coinfer_lab.pool import Progress
 from coinfer_lab.simulation import accuracy, targets_in

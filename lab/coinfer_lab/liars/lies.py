@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from coinfer.answers import EVIDENCE_FLOOR, Answer
-from coinfer.arrays import Floats, Integers
-from coinfer_aggregator.rules.evidence import class_scores
-from coinfer_aggregator.rules.stand_in import discounted_counts, everyones_evidence
-from coinfer_aggregator.rules.votes import Roster, Voter, Votes
+from coinfer.aggregation.evidence import class_scores
+from coinfer.aggregation.stand_in import discounted_counts, everyones_evidence
+from coinfer.aggregation.votes import LabelSpace, Voter, Votes
+from coinfer.core.answers import EVIDENCE_FLOOR, Answer
+from coinfer.core.arrays import Floats, Integers
 
 _HUGE = 2**32 - 1
 _NUDGE = 1.0
@@ -86,4 +86,4 @@ def with_liars(honest: Votes, targets: Integers, lie: Lie, liars: int) -> Votes:
         )
         for row, gives in enumerate(honest.gives_evidence)
     ]
-    return Roster(voters).votes(answers + [lying] * liars)
+    return LabelSpace(voters).votes(answers + [lying] * liars)

@@ -7,10 +7,10 @@ from typing import Annotated
 
 from typer import Option
 
+from coinfer.core.storage import write_file
 from coinfer.data.catalog import DEFAULT_STATE
-from coinfer.data.partitions import DEFAULT_SHARDS, Partition
 from coinfer.learning.settings import Training
-from coinfer.storage import write_file
+from coinfer.simulation.partitions import DEFAULT_SHARDS, Partition
 
 
 def command(

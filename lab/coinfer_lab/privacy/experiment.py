@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from coinfer.learning.settings import Training
-from coinfer.models.defences import Defence
+from coinfer.privacy.defences import Defence
 from coinfer_lab.cells import Cell, Result, run_cells
 from coinfer_lab.privacy.scores import score
 from coinfer_lab.simulation import Simulation

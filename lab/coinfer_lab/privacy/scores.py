@@ -8,18 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.answers import Answer
-from coinfer.arrays import Mask
+from coinfer.aggregation import RULES
+from coinfer.aggregation.familiarity import familiarity
+from coinfer.aggregation.votes import LabelSpace, Votes
 from coinfer.audits import Findings
+from coinfer.core.answers import Answer
+from coinfer.core.arrays import Mask
 from coinfer.data.source import Dataset
-from coinfer.models.defences import Defence, defend
-from coinfer_aggregator.rules import RULES
-from coinfer_aggregator.rules.familiarity import familiarity
-from coinfer_aggregator.rules.votes import Roster, Votes
-from coinfer_auditor.attacks.observed import Observed, References
-from coinfer_auditor.owners import Owner
+from coinfer.privacy.attacks.observed import Observed, References
+from coinfer.privacy.defences import Defence, defend
+from coinfer.privacy.owners import Owner
+from coinfer.privacy.verdicts import LEAST_TO_ATTACK, judge
 from coinfer_auditor.settings import AuditorSettings
-from coinfer_auditor.verdicts import LEAST_TO_ATTACK, judge
 from coinfer_lab.cells import Result
 from coinfer_lab.pool import Progress
 from coinfer_lab.simulation import Simulation, accuracy, cached_answer, targets_in, voter_of
@@ -48,7 +48,7 @@ def _pooled(owners: Sequence[Owner]) -> _Sample:
 
 
 def _references(owner: Owner, sample: _Sample) -> References:
-    from coinfer_auditor.references import train_references
+    from coinfer.privacy.references import train_references
 
     pool = owner.load(owner.indices)
     with tempfile.TemporaryDirectory() as scratch:
@@ -83,13 +83,13 @@ def score(
     folders = [simulation.model(slot) for slot in simulation.slots]
     manifests = simulation.manifests()
     owners = [Owner(f.name, m, simulation.source) for f, m in zip(folders, manifests, strict=True)]
-    roster = Roster([voter_of(owner.name, owner.manifest) for owner in owners])
+    label_space = LabelSpace([voter_of(owner.name, owner.manifest) for owner in owners])
 
     def answer(folder: Path, images: Dataset, defence: Defence) -> Answer:
         return defend(cached_answer(folder, images.pixels, simulation.state), defence)
 
     def votes(images: Dataset, defence: Defence) -> Votes:
-        return roster.votes([answer(folder, images, defence) for folder in folders])
+        return label_space.votes([answer(folder, images, defence) for folder in folders])
 
     direct: dict[str, list[Findings]] = {name: [] for name in defences}
     calibrated: dict[str, list[Findings]] = {name: [] for name in defences}

@@ -4,8 +4,8 @@ from dataclasses import asdict
 from itertools import product
 from pathlib import Path
 
+from coinfer.core.storage import write_file
 from coinfer.errors import InvalidInput
-from coinfer.storage import write_file
 from coinfer_lab.cells import Result, make_folders, read_json, run_cells, write_json
 from coinfer_lab.data import open_data
 from coinfer_lab.shards.charts import plot_accuracy, plot_classes

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from coinfer.aggregation import RULES, learned
 from coinfer.learning.settings import Training
-from coinfer_aggregator.rules import RULES, learned
 from coinfer_lab.cells import Cell, Result, stored_name
 from coinfer_lab.data import open_data
 from coinfer_lab.pool import Progress

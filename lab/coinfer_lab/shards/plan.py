@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from coinfer.data.partitions import Partition
 from coinfer.errors import InvalidInput, unknown_name
 from coinfer.learning.recipes import RECIPES
+from coinfer.simulation.partitions import Partition
 
 FEDAVG = "fedavg"
 

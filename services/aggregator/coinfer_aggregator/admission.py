@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable
 from urllib.parse import unquote
 
-from coinfer.addresses import join_address, split_address
 from coinfer.errors import CoinferError, Forbidden, InvalidInput
-from coinfer.rpc.channels import SILENCE_SECONDS, until_silent
-from coinfer.rpc.status import Context
-from coinfer.tls.identity import Identity
+from coinfer.transport.addresses import join_address, split_address
+from coinfer.transport.channels import SILENCE_SECONDS, until_silent
+from coinfer.transport.status import Context
+from coinfer.transport.tls.identity import Identity
 from coinfer.v1.aggregator_pb2 import JoinRequest, JoinResponse
 from coinfer.v1.common_pb2 import STATE_LEAVING
 from coinfer_aggregator.links import GrpcLink, StreamLink

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from coinfer.answers import Answer, fault
+from coinfer.core.answers import Answer, fault
 from coinfer.errors import CoinferError, DeadlineExceeded, InvalidInput, Overloaded, Unavailable
-from coinfer.rpc.tensors import pack
+from coinfer.transport.tensors import pack
 from coinfer.v1.common_pb2 import STATE_TRAINING, Tensor
 from coinfer_aggregator.members import Member, Membership, Panel
 from coinfer_aggregator.metrics import AggregatorMetrics
@@ -115,7 +115,7 @@ class Fanout:
         return list(outcomes), False
 
     async def _ask_one(self, panel: Panel, row: int, pixels: Tensor) -> Answer | str:
-        voter = panel.roster.voters[row]
+        voter = panel.label_space.voters[row]
         started = time.perf_counter()
         try:
             answer = await panel.members[row].link.predict(pixels, voter.model_id)

@@ -9,11 +9,11 @@ import grpc
 from google.protobuf.message import DecodeError
 from pydantic import SecretStr
 
-from coinfer.answers import Answer
+from coinfer.core.answers import Answer
 from coinfer.errors import InvalidInput, Unavailable
-from coinfer.rpc.channels import credentials, open_channel
-from coinfer.rpc.status import from_rpc
-from coinfer.rpc.tensors import unpack_answer
+from coinfer.transport.channels import credentials, open_channel
+from coinfer.transport.status import from_rpc
+from coinfer.transport.tensors import unpack_answer
 from coinfer.v1.client_pb2 import PredictRequest, PredictResponse
 from coinfer.v1.common_pb2 import Tensor
 

@@ -8,11 +8,12 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from coinfer.changes import Changes
+from coinfer.aggregation.votes import LabelSpace, Voter
+from coinfer.core.changes import Changes
+from coinfer.core.labels import label_key
 from coinfer.errors import Forbidden, InvalidInput, NotFound, Overloaded, Unavailable
-from coinfer.labels import label_key
-from coinfer.rpc.channels import SILENCE_SECONDS
-from coinfer.rpc.declarations import check_model, check_text, name_key
+from coinfer.transport.channels import SILENCE_SECONDS
+from coinfer.transport.declarations import check_model, check_text, name_key
 from coinfer.v1.common_pb2 import (
     STATE_LEAVING,
     STATE_READY,
@@ -23,7 +24,6 @@ from coinfer.v1.common_pb2 import (
 )
 from coinfer_aggregator.links import Link
 from coinfer_aggregator.metrics import AggregatorMetrics
-from coinfer_aggregator.rules.votes import Roster, Voter
 from coinfer_aggregator.settings import AggregatorSettings
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class Panel:
     def __init__(self, members: list[Member]) -> None:
         self.members = members
         self.infos = [member.info for member in members]
-        self.roster = Roster([voter_of(info) for info in self.infos])
+        self.label_space = LabelSpace([voter_of(info) for info in self.infos])
 
 
 def voter_of(info: ClientInfo) -> Voter:

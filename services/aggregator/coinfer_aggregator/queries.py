@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from coinfer.answers import Answer
+from coinfer.aggregation.familiarity import familiarity
+from coinfer.core.answers import Answer
 from coinfer.errors import CoinferError, InvalidInput
-from coinfer.rpc.channels import MAX_PARTS
-from coinfer.rpc.tensors import pack, pack_answer
+from coinfer.transport.channels import MAX_PARTS
+from coinfer.transport.tensors import pack, pack_answer
 from coinfer.v1.aggregator_pb2 import Failure, Part, QueryResponse, Result, Vote
 from coinfer_aggregator.members import Panel
 from coinfer_aggregator.rulebook import Rulebook
-from coinfer_aggregator.rules.familiarity import familiarity
 
 
 def check_parts(parts: Sequence[Part], images: int) -> Sequence[Part]:
@@ -26,7 +26,7 @@ def combine_parts(
     default_rule: str,
 ) -> QueryResponse:
     """A rule that cannot be used fails its own part, and no other."""
-    votes = panel.roster.votes(answers)
+    votes = panel.label_space.votes(answers)
     response = QueryResponse(
         labels=votes.labels, asked=len(answers), answered=[voter.name for voter in votes.voters]
     )

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from coinfer.aggregation import RULES
+from coinfer.aggregation.fitting import Fitting, from_bytes
+from coinfer.aggregation.votes import Combined, Voter, Votes
+from coinfer.core.storage import write_file
 from coinfer.errors import BadFormat, NotFound, Unavailable, unknown_name
-from coinfer.storage import write_file
-from coinfer_aggregator.fitting import Fitting, from_bytes
-from coinfer_aggregator.rules import RULES
-from coinfer_aggregator.rules.votes import Combined, Voter, Votes
 
 RULE_NAMES = (*RULES, "learned")
 _NOT_FITTED = "the rule 'learned' is not fitted; run `coinfer fit --data` with labelled images"

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from coinfer.lifecycle import alongside
-from coinfer.rpc.channels import HEARTBEAT_SECONDS
-from coinfer.rpc.server import Server
-from coinfer.tls.identity import require_service
+from coinfer.core.lifecycle import alongside
+from coinfer.transport.channels import HEARTBEAT_SECONDS
+from coinfer.transport.server import Server
+from coinfer.transport.tls.identity import require_service
 from coinfer.v1.aggregator_pb2_grpc import add_AggregatorServicer_to_server
 from coinfer_aggregator.metrics import AggregatorMetrics
 from coinfer_aggregator.servicer import Aggregator

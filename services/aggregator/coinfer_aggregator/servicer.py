@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from coinfer.errors import CoinferError, Unavailable
-from coinfer.metrics import Metrics
-from coinfer.rpc.channels import HEARTBEAT_SECONDS
-from coinfer.rpc.status import Context, abort, unary
-from coinfer.rpc.tensors import unpack_pixels
+from coinfer.transport.channels import HEARTBEAT_SECONDS
+from coinfer.transport.metrics import Metrics
+from coinfer.transport.status import Context, abort, unary
+from coinfer.transport.tensors import unpack_pixels
 from coinfer.v1 import aggregator_pb2 as pb
 from coinfer.v1.aggregator_pb2_grpc import AggregatorServicer
 from coinfer_aggregator.admission import Caller, hold_member
@@ -100,7 +100,7 @@ class Aggregator(AggregatorServicer):
         panel = self.membership.panel()
         any_evidence = any(info.model.gives_evidence for info in panel.infos)
         obstacles = {
-            rule: self.rulebook.obstacle(rule, panel.roster.voters, any_evidence)
+            rule: self.rulebook.obstacle(rule, panel.label_space.voters, any_evidence)
             for rule in RULE_NAMES
         }
         return pb.Network(

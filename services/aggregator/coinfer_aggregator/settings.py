@@ -5,12 +5,12 @@ from typing import Self
 
 from pydantic import Field, field_validator, model_validator
 
-from coinfer.access import GrpcListener, JoinToken, ServiceToken
+from coinfer.core.settings import Settings
 from coinfer.data.catalog import DEFAULT_STATE
 from coinfer.errors import InvalidInput, unknown_name
 from coinfer.models.manifest import MAX_INPUT_SIZE
-from coinfer.rpc.declarations import MAX_CLASSES
-from coinfer.settings import Settings
+from coinfer.transport.access import GrpcListener, JoinToken, ServiceToken
+from coinfer.transport.declarations import MAX_CLASSES
 from coinfer_aggregator.rulebook import RULE_NAMES
 
 

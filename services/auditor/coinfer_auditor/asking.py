@@ -8,13 +8,13 @@ import grpc
 import numpy as np
 from pydantic import SecretStr
 
-from coinfer.answers import Answer, concatenate, fault
-from coinfer.arrays import Floats, Integers, Pixels
+from coinfer.core.answers import Answer, concatenate, fault
+from coinfer.core.arrays import Floats, Integers, Pixels
 from coinfer.errors import Unavailable, error_for_status
 from coinfer.models.manifest import Manifest
-from coinfer.rpc.channels import credentials, open_channel
-from coinfer.rpc.status import from_rpc
-from coinfer.rpc.tensors import pack, unpack_answer, unpack_floats
+from coinfer.transport.channels import credentials, open_channel
+from coinfer.transport.status import from_rpc
+from coinfer.transport.tensors import pack, unpack_answer, unpack_floats
 from coinfer.v1.aggregator_pb2 import (
     LocateRequest,
     LocateResponse,

@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from coinfer.arrays import Integers
 from coinfer.audits import ClassExposure, Findings, Report
+from coinfer.core.arrays import Integers
 from coinfer.data.source import Dataset
 from coinfer.errors import CoinferError
 from coinfer.models.manifest import read_manifest
+from coinfer.privacy.attacks.observed import Observed, References
+from coinfer.privacy.owners import Owner, columns
+from coinfer.privacy.verdicts import LEAST_TO_ATTACK, class_exposure, judge
+from coinfer.privacy.wording import advise, summarise
 from coinfer_auditor.asking import Asker, Progress
-from coinfer_auditor.attacks.observed import Observed, References
 from coinfer_auditor.consent import data_of
 from coinfer_auditor.order import Order
-from coinfer_auditor.owners import Owner, columns
-from coinfer_auditor.verdicts import LEAST_TO_ATTACK, class_exposure, judge
-from coinfer_auditor.wording import advise, summarise
 
 
 def _too_few(images: int) -> Findings:
@@ -98,7 +98,7 @@ class Auditing:
         if not (count := self._order.references):
             return None
         stage = self._stage(start, 0.9, f"training {count} reference models")
-        from coinfer_auditor.references import train_references
+        from coinfer.privacy.references import train_references
 
         pool = owner.load(owner.indices)
         return train_references(owner.manifest, pool, judged, count, self._order.scratch, stage)

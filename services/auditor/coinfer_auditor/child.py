@@ -13,8 +13,8 @@ from contextlib import redirect_stdout
 from pydantic import SecretStr
 
 from coinfer.audits import Report
+from coinfer.core.lifecycle import configure_logging
 from coinfer.errors import CoinferError
-from coinfer.lifecycle import configure_logging
 from coinfer_auditor.auditing import Auditing
 from coinfer_auditor.order import Order
 

@@ -2,11 +2,11 @@
 
 import asyncio
 
-from coinfer.lifecycle import alongside
-from coinfer.metrics import Metrics
-from coinfer.rpc.channels import HEARTBEAT_SECONDS
-from coinfer.rpc.server import Server
-from coinfer.tls.identity import require_service
+from coinfer.core.lifecycle import alongside
+from coinfer.transport.channels import HEARTBEAT_SECONDS
+from coinfer.transport.metrics import Metrics
+from coinfer.transport.server import Server
+from coinfer.transport.tls.identity import require_service
 from coinfer.v1.auditor_pb2_grpc import add_AuditorServicer_to_server
 from coinfer_auditor.consent import check_folders
 from coinfer_auditor.desk import Desk

@@ -2,12 +2,12 @@
 
 from coinfer.audits import Audit
 from coinfer.errors import NotFound
-from coinfer.metrics import Metrics
-from coinfer.rpc.status import unary
+from coinfer.privacy.page import render
+from coinfer.transport.metrics import Metrics
+from coinfer.transport.status import unary
 from coinfer.v1 import auditor_pb2 as pb
 from coinfer.v1.auditor_pb2_grpc import AuditorServicer
 from coinfer_auditor.desk import Desk
-from coinfer_auditor.page import render
 from coinfer_auditor.store import Store
 
 

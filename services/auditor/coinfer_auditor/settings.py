@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import Field
 
-from coinfer.access import GrpcListener, ServiceToken
 from coinfer.data.catalog import DEFAULT_STATE
-from coinfer.rpc.discovery import Target
+from coinfer.transport.access import GrpcListener, ServiceToken
+from coinfer.transport.discovery import Target
 
 
 class AuditorSettings(GrpcListener, ServiceToken):

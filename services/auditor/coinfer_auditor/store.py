@@ -6,8 +6,8 @@ import logging
 from pathlib import Path
 
 from coinfer.audits import FORMAT_VERSION, Audit
+from coinfer.core.storage import check_version, write_file
 from coinfer.errors import BadFormat, CoinferError, InvalidInput, NotFound, Unavailable
-from coinfer.storage import check_version, write_file
 
 log = logging.getLogger(__name__)
 

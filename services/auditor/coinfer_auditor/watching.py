@@ -6,9 +6,9 @@ import logging
 import grpc
 
 from coinfer.errors import Unavailable
-from coinfer.rpc.channels import SILENCE_SECONDS, credentials, open_channel
-from coinfer.rpc.discovery import for_each_replica
-from coinfer.rpc.status import from_rpc
+from coinfer.transport.channels import SILENCE_SECONDS, credentials, open_channel
+from coinfer.transport.discovery import for_each_replica
+from coinfer.transport.status import from_rpc
 from coinfer.v1.aggregator_pb2 import Network, WatchRequest, WatchResponse
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from coinfer.v1.common_pb2 import STATE_READY, ModelInfo

@@ -9,14 +9,14 @@ from collections.abc import AsyncIterator
 import grpc
 
 from coinfer.errors import CoinferError, Forbidden, Unavailable
-from coinfer.rpc.channels import (
+from coinfer.transport.channels import (
     HEARTBEAT_SECONDS,
     SILENCE_SECONDS,
     credentials,
     open_channel,
     until_silent,
 )
-from coinfer.rpc.status import from_rpc
+from coinfer.transport.status import from_rpc
 from coinfer.v1.aggregator_pb2 import JoinRequest, JoinResponse
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from coinfer_client.settings import ClientSettings

@@ -7,11 +7,11 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from coinfer.data.catalog import open_source
-from coinfer.data.partitions import Partition
 from coinfer.learning.recipes import RECIPES
 from coinfer.learning.settings import Training
 from coinfer.learning.unseen import open_unseen
-from coinfer_client.slots import slot_name
+from coinfer.simulation.partitions import Partition
+from coinfer.simulation.slots import slot_name
 
 
 class Order(BaseModel):

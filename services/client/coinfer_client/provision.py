@@ -7,11 +7,11 @@ import os
 import sys
 from collections.abc import Callable
 
+from coinfer.core.storage import remove_partials
 from coinfer.errors import CoinferError, Unavailable, error_for_status
 from coinfer.learning.settings import KEEP_FREED_MEMORY
-from coinfer.storage import remove_partials
+from coinfer.simulation.slots import cores, default_trainers, hold_one
 from coinfer_client.order import Order
-from coinfer_client.slots import cores, default_trainers, hold_one
 
 log = logging.getLogger(__name__)
 

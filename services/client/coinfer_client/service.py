@@ -10,26 +10,26 @@ from pathlib import Path
 from prometheus_client import Gauge
 from pydantic import SecretStr
 
-from coinfer.addresses import split_address
+from coinfer.core.lifecycle import alongside
 from coinfer.data.catalog import open_source
-from coinfer.data.partitions import Partition
 from coinfer.errors import InvalidInput
 from coinfer.learning.settings import Training
-from coinfer.lifecycle import alongside
-from coinfer.metrics import Metrics
-from coinfer.models.defences import Defence
 from coinfer.models.manifest import read_manifest
-from coinfer.rpc.declarations import check_text
-from coinfer.rpc.discovery import for_each_replica
-from coinfer.rpc.server import Server
-from coinfer.tls.identity import read_bundle
+from coinfer.privacy.defences import Defence
+from coinfer.simulation.partitions import Partition
+from coinfer.simulation.slots import claim_slot, slot_name
+from coinfer.transport.addresses import split_address
+from coinfer.transport.declarations import check_text
+from coinfer.transport.discovery import for_each_replica
+from coinfer.transport.metrics import Metrics
+from coinfer.transport.server import Server
+from coinfer.transport.tls.identity import read_bundle
 from coinfer.v1.aggregator_pb2 import JoinRequest
 from coinfer.v1.client_pb2_grpc import add_ClientServicer_to_server
 from coinfer_client.budget import Budget
 from coinfer_client.joining import Joiner
 from coinfer_client.servicer import Predictor
 from coinfer_client.settings import ClientSettings
-from coinfer_client.slots import claim_slot, slot_name
 from coinfer_client.standing import Standing
 from coinfer_client.upkeep import Upkeep
 

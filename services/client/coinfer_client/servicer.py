@@ -5,13 +5,13 @@ import time
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 
-from coinfer.answers import Answer
-from coinfer.arrays import Pixels
-from coinfer.metrics import Metrics
-from coinfer.models.defences import Defence, defend
+from coinfer.core.answers import Answer
+from coinfer.core.arrays import Pixels
 from coinfer.models.runtime import Model
-from coinfer.rpc.status import Context, unary
-from coinfer.rpc.tensors import pack_answer, unpack_pixels
+from coinfer.privacy.defences import Defence, defend
+from coinfer.transport.metrics import Metrics
+from coinfer.transport.status import Context, unary
+from coinfer.transport.tensors import pack_answer, unpack_pixels
 from coinfer.v1.client_pb2 import PredictRequest, PredictResponse
 from coinfer.v1.client_pb2_grpc import ClientServicer
 from coinfer_client.budget import Budget

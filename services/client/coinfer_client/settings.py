@@ -4,10 +4,10 @@ from pathlib import Path
 
 from pydantic import Field
 
-from coinfer.access import GrpcListener, JoinToken
+from coinfer.core.settings import Settings
 from coinfer.data.catalog import DEFAULT_STATE
-from coinfer.rpc.discovery import Target
-from coinfer.settings import Settings
+from coinfer.transport.access import GrpcListener, JoinToken
+from coinfer.transport.discovery import Target
 
 
 class Resources(Settings):

@@ -2,10 +2,10 @@
 
 import time
 
-from coinfer.changes import Changes
+from coinfer.core.changes import Changes
 from coinfer.errors import Unavailable
 from coinfer.models.runtime import Model
-from coinfer.rpc.declarations import check_model
+from coinfer.transport.declarations import check_model
 from coinfer.v1.common_pb2 import STATE_LEAVING, STATE_READY, STATE_TRAINING, ClientInfo, ModelInfo
 
 _OVERLAP_SECONDS = 60.0

@@ -9,9 +9,9 @@ import sys
 import threading
 from contextlib import redirect_stdout
 
+from coinfer.core.lifecycle import configure_logging
 from coinfer.data.catalog import open_source
 from coinfer.errors import CoinferError
-from coinfer.lifecycle import configure_logging
 from coinfer_client.order import Order
 
 

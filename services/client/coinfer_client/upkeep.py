@@ -8,10 +8,10 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from coinfer.data.catalog import open_source
-from coinfer.data.partitions import Partition
 from coinfer.errors import CoinferError
 from coinfer.learning.settings import Training
 from coinfer.models.runtime import Model
+from coinfer.simulation.partitions import Partition
 from coinfer_client.order import make_order
 from coinfer_client.provision import provide
 from coinfer_client.settings import ClientSettings

@@ -8,7 +8,6 @@ import torch
 
 from coinfer.data.catalog import open_source
 from coinfer.data.digits import Digits
-from coinfer.data.partitions import Partition
 from coinfer.errors import InvalidInput
 from coinfer.learning.networks import attack_head
 from coinfer.learning.recipes import attack
@@ -16,6 +15,7 @@ from coinfer.learning.settings import Training
 from coinfer.learning.training import make_job, run_recipe, train_model
 from coinfer.learning.unseen import open_unseen
 from coinfer.models.runtime import Model
+from coinfer.simulation.partitions import Partition
 from tests.colours import colour_folder, png
 
 DIGITS = Digits()

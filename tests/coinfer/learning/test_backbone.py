@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from coinfer.answers import fault
+from coinfer.core.answers import fault
 from coinfer.data.catalog import open_source
 from coinfer.errors import InvalidInput
 from coinfer.learning.job import Job

@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 import torch
 
-from coinfer.answers import fault
+from coinfer.core.answers import fault
 from coinfer.data.catalog import open_source
-from coinfer.data.partitions import Partition
 from coinfer.errors import InvalidInput
 from coinfer.learning.networks.exits import BRANCHY
 from coinfer.learning.recipes.early_exit import joint_loss
 from coinfer.learning.settings import Training
 from coinfer.learning.training import make_job, run_recipe, train_model
 from coinfer.models.runtime import Model
+from coinfer.simulation.partitions import Partition
 
 
 @pytest.mark.parametrize(("name", "exits"), [("cnn", 2), ("alexnet", 3), ("resnet18", 2)])

@@ -6,13 +6,13 @@ import torch
 from torch.nn.utils import parameters_to_vector
 
 from coinfer.data.digits import Digits
-from coinfer.data.partitions import Partition
 from coinfer.learning import ensembles
 from coinfer.learning.job import to_images
 from coinfer.learning.recipes import ensemble, plain
 from coinfer.learning.settings import Training
 from coinfer.learning.training import make_job, train_model
 from coinfer.models.runtime import Model
+from coinfer.simulation.partitions import Partition
 
 
 @pytest.fixture(scope="module")

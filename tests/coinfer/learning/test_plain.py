@@ -3,15 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from coinfer.answers import fault
+from coinfer.core.answers import fault
 from coinfer.data.catalog import open_source
 from coinfer.data.digits import Digits
-from coinfer.data.partitions import Partition
 from coinfer.data.source import Dataset
 from coinfer.learning.recipes import plain
 from coinfer.learning.settings import Training
 from coinfer.learning.training import make_job, train_model
 from coinfer.models.runtime import Model
+from coinfer.simulation.partitions import Partition
 from tests.colours import colour_folder
 
 DIGITS = Digits()

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch import nn
 
-from coinfer.answers import EVIDENCE_FLOOR, fault
+from coinfer.core.answers import EVIDENCE_FLOOR, fault
 from coinfer.data.catalog import open_source
 from coinfer.data.source import Dataset
 from coinfer.learning import fitting

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import coinfer
-from coinfer.addresses import free_port
 from coinfer.errors import BadImage, InvalidInput, TooLarge, Unauthorized, Unavailable
+from coinfer.transport.addresses import free_port
 from tests.colours import COLOURS, png
 from tests.network import Network, wait_for
 

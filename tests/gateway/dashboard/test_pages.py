@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from coinfer.addresses import free_port
 from coinfer.data.catalog import open_source
 from coinfer.models.manifest import Manifest, seal
+from coinfer.transport.addresses import free_port
 from tests.colours import colour_folder, colour_model, png
 from tests.network import Network, wait_for
 

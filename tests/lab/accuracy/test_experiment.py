@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from coinfer.data.partitions import Partition
 from coinfer.errors import InvalidInput
 from coinfer.learning.settings import Training
+from coinfer.simulation.partitions import Partition
 from coinfer_lab.accuracy import tuned_fedavg
 from coinfer_lab.accuracy.experiment import run
 from coinfer_lab.accuracy.methods import cells

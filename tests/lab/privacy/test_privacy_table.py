@@ -1,6 +1,6 @@
 import json
 
-from coinfer.data.partitions import Partition
+from coinfer.simulation.partitions import Partition
 from coinfer_lab.privacy.command import command
 
 

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from coinfer.errors import InvalidInput
-from coinfer.tls.authority import check_holder, create_authority, host_entry
+from coinfer.transport.tls.authority import check_holder, create_authority, host_entry
 from coinfer_cli.commands.certs import DEFAULT_DAYS, DEFAULT_FOLDER, Days, Folder, Hosts
 
 _SERVICES = "services"

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from coinfer.tls.authority import Authority
+from coinfer.transport.tls.authority import Authority
 from coinfer_cli.commands.certs import DEFAULT_FOLDER, Folder
 
 

@@ -1,0 +1,1 @@
+"""What every part speaks: answers, labels, client descriptions, settings and storage."""

@@ -1,0 +1,1 @@
+"""Attacks, audit statistics, reports and defences."""

@@ -1,0 +1,55 @@
+"""What an attack has to go on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from coinfer.core.answers import Answer
+from coinfer.core.arrays import Floats, Integers, Mask
+
+TINY = 1e-30
+
+
+def split_true(probabilities: Floats, targets: Integers) -> tuple[Floats, Floats]:
+    """From [..., images, labels], the true label's probability and the rest: [..., images] each.
+
+    The rest is summed, not subtracted: in float32 a sure answer is exactly 1, and the small
+    probabilities beside it still tell sure from surer.
+    """
+    is_true = np.arange(probabilities.shape[-1]) == targets[:, None]
+    true = probabilities.sum(-1, np.float64, where=is_true)
+    return np.maximum(true, TINY), np.maximum(
+        probabilities.sum(-1, np.float64, where=~is_true), TINY
+    )
+
+
+@dataclass(frozen=True)
+class References:
+    """Models trained like the audited one. Each image is unseen by at least one of them."""
+
+    true: Floats
+    """[references, images]; the probability of the true label."""
+    rest: Floats
+    """[references, images]; that of all other labels, as `split_true` gives it."""
+    saw: Mask
+    """[references, images]; true where the reference trained on the image."""
+
+    def of_images(self, rows: Integers) -> "References":
+        return References(self.true[:, rows], self.rest[:, rows], self.saw[:, rows])
+
+
+@dataclass(frozen=True)
+class Observed:
+    answer: Answer
+    targets: Integers
+    """[images]; each image's true label, as a column of the answer."""
+    is_member: Mask
+    """[images]. Only an attack that is scored out of fold may read it."""
+    seconds: Floats | None = None
+    """[images]; how long each image took when it was asked alone."""
+    references: References | None = None
+
+    @cached_property
+    def true_and_rest(self) -> tuple[Floats, Floats]:
+        return split_true(self.answer.probabilities, self.targets)

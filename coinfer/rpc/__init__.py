@@ -1,1 +1,0 @@
-"""What the gRPC services share: access, servers, channels and wire formats."""

@@ -1,0 +1,1 @@
+"""Partitions and slots: what only a simulated network needs."""

@@ -1,0 +1,1 @@
+"""gRPC channels and servers, credentials, TLS, and plain types as wire messages."""

@@ -1,0 +1,114 @@
+"""Who may call a gRPC service: a token in the headers, and under TLS a certificate's role."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import grpc
+from pydantic import SecretStr
+
+from coinfer.errors import CoinferError, Forbidden, Unauthorized
+from coinfer.transport.access import presents
+from coinfer.transport.metrics import Metrics
+from coinfer.transport.status import Context, abort
+from coinfer.transport.tls.identity import Identity, identity_of
+from coinfer.transport.tls.revocations import Revocations
+
+RequiredTokens = Mapping[str, tuple[str, SecretStr | None]]
+"""For a method's name, or "*" for all others: the name and value of the token that it wants."""
+
+
+class AuthInterceptor(grpc.aio.ServerInterceptor):
+    """Tokens are checked on a call's headers, so that no message is read from a stranger.
+
+    Under TLS a method that `guards` names is for any holder of a certificate, and its handler asks
+    `caller` who that is. All others are for services alone, checked again at each message.
+    """
+
+    def __init__(
+        self, service: str, guards: RequiredTokens, tls: Path | None, metrics: Metrics
+    ) -> None:
+        self.is_open = not tls and not any(token for _, token in guards.values())
+        self._prefix = f"/{service}/"
+        self._guards = guards
+        self._revoked = Revocations(tls) if tls else None
+        self._metrics = metrics
+
+    def caller(self, context: Context) -> Identity | None:
+        """None without TLS. Raises once the certificate no longer holds, even in mid-stream."""
+        if self._revoked is None:
+            return None
+        (certificate,) = context.auth_context()["x509_pem_cert"]
+        caller = identity_of(certificate)
+        if caller.serial in self._revoked or caller.expires < datetime.now(UTC):
+            raise Unauthorized(
+                f"the certificate of {caller.name!r} is revoked or has expired; "
+                "ask the operator for a new one"
+            )
+        return caller
+
+    async def intercept_service(
+        self,
+        continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
+        handler_call_details: grpc.HandlerCallDetails,
+    ) -> Any:
+        path = handler_call_details.method
+        if not path.startswith(self._prefix):
+            return await continuation(handler_call_details)
+        method = path.removeprefix(self._prefix)
+        name, token = self._guards.get(method, self._guards["*"])
+        header = dict(handler_call_details.invocation_metadata or ()).get("authorization")
+        if token is None or presents(header, token):
+            handler = await continuation(handler_call_details)
+            if self._revoked is None or handler is None or method in self._guards:
+                return handler
+            return self._for_services(handler)
+
+        async def refuse(requests: object, context: Context) -> None:
+            error = Unauthorized(f"the {name} is missing or wrong; ask the operator")
+            await self._refuse(context, error)
+
+        return grpc.stream_stream_rpc_method_handler(refuse)
+
+    def _for_services(self, handler: Any) -> Any:
+        async def one_reply(request: object, context: Context) -> object:
+            await self._require_service(context)
+            return await handler.unary_unary(request, context)
+
+        async def replies(request: object, context: Context) -> AsyncIterator[object]:
+            async for reply in handler.unary_stream(request, context):
+                await self._require_service(context)
+                yield reply
+
+        async def checked(
+            requests: AsyncIterator[object], context: Context
+        ) -> AsyncIterator[object]:
+            await self._require_service(context)
+            async for request in requests:
+                await self._require_service(context)
+                yield request
+
+        async def exchanges(
+            requests: AsyncIterator[object], context: Context
+        ) -> AsyncIterator[object]:
+            async for reply in handler.stream_stream(checked(requests, context), context):
+                yield reply
+
+        if handler.request_streaming:
+            return handler._replace(stream_stream=exchanges)
+        if handler.response_streaming:
+            return handler._replace(unary_stream=replies)
+        return handler._replace(unary_unary=one_reply)
+
+    async def _require_service(self, context: Context) -> None:
+        try:
+            caller = self.caller(context)
+            if not (caller and caller.is_service):
+                raise Forbidden("this call needs a service's certificate; ask through the gateway")
+        except CoinferError as error:
+            await self._refuse(context, error)
+
+    async def _refuse(self, context: Context, error: CoinferError) -> None:
+        self._metrics.record("refused", error.status, 0)
+        await abort(context, error)

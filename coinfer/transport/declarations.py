@@ -1,0 +1,63 @@
+"""What a client may declare about itself. Names and labels reach logs, terminals and metrics."""
+
+import unicodedata
+from collections import Counter
+
+from coinfer.core.labels import label_key
+from coinfer.errors import InvalidInput
+from coinfer.models.manifest import MAX_INPUT_SIZE
+from coinfer.v1.common_pb2 import (
+    STATE_LEAVING,
+    STATE_READY,
+    STATE_SUSPENDED,
+    STATE_TRAINING,
+    ModelInfo,
+)
+
+STATE_NAMES = {
+    STATE_TRAINING: "training",
+    STATE_READY: "ready",
+    STATE_LEAVING: "leaving",
+    STATE_SUSPENDED: "suspended",
+}
+MAX_CLASSES = 10_000
+_MAX_WARNINGS = 10
+_BYTES_FOR_A_CLASS = 100
+"""A description reaches every gateway at each change, so its size is bounded as a whole too."""
+
+
+def check_text(what: str, text: str, longest: int = 100) -> str:
+    if not text.strip() or len(text) > longest:
+        raise InvalidInput(f"the {what} {text[:60]!r} must have 1 to {longest} characters")
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
+        raise InvalidInput(f"the {what} {text[:60]!r} has a control character; rename it")
+    return text
+
+
+def name_key(name: str) -> str:
+    """Equal for two names that differ only in case, spacing or invisible characters."""
+    return "".join(c for c in label_key(name) if unicodedata.category(c)[0] not in "CZ")
+
+
+def check_model(
+    model: ModelInfo, max_classes: int = MAX_CLASSES, max_input_size: int = MAX_INPUT_SIZE
+) -> None:
+    if not 1 <= len(model.labels) <= max_classes:
+        raise InvalidInput(f"a client needs 1 to {max_classes} classes, not {len(model.labels)}")
+    if model.ByteSize() > (most := _BYTES_FOR_A_CLASS * max(max_classes, MAX_CLASSES)):
+        raise InvalidInput(f"a model's description is over {most} bytes; shorten its labels")
+    keys = Counter(label_key(check_text("label", label, 255)) for label in model.labels)
+    if len(keys) != len(model.labels):
+        ((twice, _),) = keys.most_common(1)
+        raise InvalidInput(f"two labels are {twice!r}, but for case or spacing; rename one")
+    if len(model.counts) != len(model.labels) or not any(model.counts):
+        raise InvalidInput("a client needs one count for each label, and one above zero")
+    if not 1 <= model.input_size <= max_input_size:
+        raise InvalidInput(
+            f"the network takes input sizes from 1 to {max_input_size} pixels; lower --input-size"
+        )
+    if not 0 <= model.held_out_accuracy <= 1 or len(model.warnings) > _MAX_WARNINGS:
+        raise InvalidInput("the held-out accuracy or the number of warnings is out of range")
+    check_text("model id", model.model_id)
+    for text in filter(None, [model.network, *model.warnings]):
+        check_text("description", text, 1000)

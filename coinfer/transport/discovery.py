@@ -1,0 +1,56 @@
+"""Keeping a connection to every replica behind a name."""
+
+import asyncio
+import socket
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
+
+from coinfer.transport.addresses import join_address, split_address
+
+_RETRY_SECONDS = 1.0
+
+
+def _checked(target: str) -> str:
+    for address in target.split(","):
+        split_address(address)
+    return target
+
+
+Target = Annotated[str, AfterValidator(_checked)]
+"""HOST:PORT, or several with commas between."""
+
+
+async def resolve(target: str) -> set[str]:
+    """Every IP address and port that a target stands for now. An unknown name gives none."""
+    addresses: set[str] = set()
+    for host, port in map(split_address, target.split(",")):
+        try:
+            found = await asyncio.get_running_loop().getaddrinfo(
+                host, port, type=socket.SOCK_STREAM
+            )
+        except (OSError, UnicodeError):
+            continue
+        # A host with both kinds of address is one replica, not two.
+        found = [entry for entry in found if entry[0] == socket.AF_INET] or found
+        addresses |= {join_address(str(entry[4][0]), port) for entry in found}
+    return addresses
+
+
+async def for_each_replica(
+    target: str, connect: Callable[[str], Coroutine[Any, Any, None]]
+) -> None:
+    """Keep `connect(address)` running for every replica, until cancelled or one of them raises."""
+    tasks: dict[str, asyncio.Task[None]] = {}
+    try:
+        while True:
+            for address in [address for address, task in tasks.items() if task.done()]:
+                tasks.pop(address).result()
+            for address in await resolve(target) - tasks.keys():
+                tasks[address] = asyncio.create_task(connect(address))
+            await asyncio.sleep(_RETRY_SECONDS)
+    finally:
+        for task in tasks.values():
+            task.cancel()
+        await asyncio.gather(*tasks.values(), return_exceptions=True)

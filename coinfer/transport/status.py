@@ -1,0 +1,73 @@
+"""The one place where errors become gRPC statuses, and back."""
+
+import time
+from collections.abc import Awaitable, Callable
+from functools import wraps
+from typing import Any, NoReturn, Protocol, TypeVar
+
+import grpc
+from grpc import StatusCode
+
+from coinfer.errors import CoinferError, DeadlineExceeded, Unavailable, error_for_status
+from coinfer.transport.metrics import Metrics
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+_STATUS_KEY = "coinfer-status"
+_CODES = {
+    401: StatusCode.UNAUTHENTICATED,
+    403: StatusCode.PERMISSION_DENIED,
+    404: StatusCode.NOT_FOUND,
+    429: StatusCode.RESOURCE_EXHAUSTED,
+    503: StatusCode.UNAVAILABLE,
+    504: StatusCode.DEADLINE_EXCEEDED,
+}
+_CALLER_LEFT = 499
+
+
+async def abort(context: Context, error: CoinferError) -> NoReturn:
+    code = _CODES.get(error.status, StatusCode.INVALID_ARGUMENT)
+    await context.abort(code, str(error), ((_STATUS_KEY, str(error.status)),))
+
+
+def from_rpc(error: grpc.aio.AioRpcError, peer: str) -> CoinferError:
+    """The error that `peer` raised, or else the reason that it could not be heard."""
+    status = dict(tuple(error.trailing_metadata() or ())).get(_STATUS_KEY)
+    if isinstance(status, str) and len(status) == 3 and status.isdecimal():
+        return error_for_status(int(status), error.details() or "")
+    if error.code() == StatusCode.DEADLINE_EXCEEDED:
+        return DeadlineExceeded(f"{peer} did not answer in time; try again")
+    return Unavailable(f"cannot reach {peer}; check that it runs, and its address and TLS options")
+
+
+class _Measured(Protocol):
+    metrics: Metrics
+
+
+_Servicer = TypeVar("_Servicer", bound=_Measured)
+_Request = TypeVar("_Request")
+_Response = TypeVar("_Response")
+
+
+def unary(
+    method: Callable[[_Servicer, _Request], Awaitable[_Response]],
+) -> Callable[[_Servicer, _Request, Context], Awaitable[_Response]]:
+    """Make a servicer's method a handler that counts its calls and translates its errors."""
+
+    @wraps(method)
+    async def handler(servicer: _Servicer, request: _Request, context: Context) -> _Response:
+        started, status = time.perf_counter(), _CALLER_LEFT
+        try:
+            response = await method(servicer, request)
+            status = 200
+            return response
+        except CoinferError as error:
+            status = error.status
+            await abort(context, error)
+        except Exception:
+            status = 500
+            raise
+        finally:
+            servicer.metrics.record(method.__name__, status, time.perf_counter() - started)
+
+    return handler

@@ -1,0 +1,61 @@
+"""Arrays and answers on the wire."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coinfer.core.answers import Answer
+from coinfer.core.arrays import Floats, Pixels
+from coinfer.errors import InvalidInput
+from coinfer.v1.client_pb2 import PredictResponse
+from coinfer.v1.common_pb2 import Tensor
+
+_FLOAT = np.dtype("<f4")
+_BYTE = np.dtype("u1")
+_MAX_RANK = 4
+
+
+def pack(array: NDArray[Any]) -> Tensor:
+    """Bytes stay bytes, and everything else travels as float32."""
+    values = array if array.dtype == _BYTE else array.astype(_FLOAT, copy=False)
+    return Tensor(data=values.tobytes(), shape=array.shape)
+
+
+def _unpack(tensor: Tensor, dtype: np.dtype[Any]) -> NDArray[Any]:
+    shape, data = tensor.shape[: _MAX_RANK + 1], tensor.data
+    if len(shape) > _MAX_RANK or not data or math.prod(shape) * dtype.itemsize != len(data):
+        raise InvalidInput(f"a tensor of {len(data)} bytes is empty or does not fit shape {shape}")
+    return np.frombuffer(data, dtype).reshape(shape)
+
+
+def unpack_floats(tensor: Tensor) -> Floats:
+    return _unpack(tensor, _FLOAT)
+
+
+def unpack_pixels(tensor: Tensor) -> Pixels:
+    pixels = _unpack(tensor, _BYTE)
+    if pixels.ndim != 4 or pixels.shape[3] != 3:
+        raise InvalidInput(f"pixels have the shape {pixels.shape}; send [images, height, width, 3]")
+    return pixels
+
+
+def pack_answer(answer: Answer, model_id: str = "") -> PredictResponse:
+    return PredictResponse(
+        probabilities=pack(answer.probabilities),
+        confidence=pack(answer.confidence),
+        evidence=None if answer.evidence is None else pack(answer.evidence),
+        exits=None if answer.exits is None else pack(answer.exits.astype(_BYTE)),
+        model_id=model_id,
+    )
+
+
+def unpack_answer(response: PredictResponse) -> Answer:
+    """The arrays as they came. `coinfer.core.answers.fault` says whether they make sense."""
+    return Answer(
+        unpack_floats(response.probabilities),
+        unpack_floats(response.confidence),
+        unpack_floats(response.evidence) if response.HasField("evidence") else None,
+        _unpack(response.exits, _BYTE) if response.HasField("exits") else None,
+    )
