@@ -6,10 +6,10 @@ from typing import Literal
 from pydantic import Field, JsonValue, field_validator
 
 from coinfer.core.settings import Settings
+from coinfer.core.spec import MAX_INPUT_SIZE
 from coinfer.errors import unknown_name
 from coinfer.learning.networks import NETWORKS
 from coinfer.learning.recipes import RECIPES
-from coinfer.models.manifest import MAX_INPUT_SIZE
 
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 """For the environment of a process that trains. glibc would hand each step's buffers back to the

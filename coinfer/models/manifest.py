@@ -17,13 +17,13 @@ from pydantic import (
 )
 
 from coinfer.core.labels import label_key
+from coinfer.core.spec import MAX_INPUT_SIZE
 from coinfer.core.storage import check_version
 from coinfer.errors import BadFormat, InvalidInput
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
-MAX_INPUT_SIZE = 512
 
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=100)]
 

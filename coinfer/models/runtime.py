@@ -12,6 +12,7 @@ import onnxruntime
 
 from coinfer.core.answers import EVIDENCE_FLOOR, Answer, concatenate
 from coinfer.core.arrays import Floats, Pixels
+from coinfer.core.spec import ModelSpec, undeclared_scale
 from coinfer.data.images import resize
 from coinfer.models.manifest import damaged, read_manifest, verify_files
 
@@ -55,6 +56,21 @@ class Model:
         except Exception as error:  # ONNX Runtime's errors share no base class.
             raise damaged(folder, "ONNX Runtime cannot load its graph") from error
         self.gives_evidence = len(self._graphs) == 1 and "evidence" in self._graphs[0].outputs
+
+    @property
+    def spec(self) -> ModelSpec:
+        manifest = self.manifest
+        return ModelSpec(
+            labels=manifest.labels,
+            counts=manifest.counts,
+            model_id=self.model_id,
+            input_size=manifest.input_size,
+            score="evidence" if self.gives_evidence else "probabilities",
+            scale=undeclared_scale(manifest.recipe),
+            network=manifest.network,
+            held_out_accuracy=manifest.held_out_accuracy,
+            warnings=manifest.warnings,
+        )
 
     def answer(self, pixels: Pixels) -> Answer:
         """Answer for `pixels: [images, height, width, 3]`, at least one, of any size."""

@@ -13,9 +13,10 @@ import onnx
 from onnx import TensorProto, compose, helper, numpy_helper, version_converter
 
 from coinfer.core.answers import fault
+from coinfer.core.spec import MAX_INPUT_SIZE
 from coinfer.core.storage import publish_folder
 from coinfer.errors import BadFormat, InvalidInput
-from coinfer.models.manifest import MAX_INPUT_SIZE, Manifest, seal
+from coinfer.models.manifest import Manifest, seal
 from coinfer.models.runtime import Model, open_session
 
 _LEAST_OPSET = 13

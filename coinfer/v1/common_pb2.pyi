@@ -68,6 +68,32 @@ class Tensor(_message.Message):
 Global___Tensor: _TypeAlias = Tensor  # noqa: Y015
 
 @_typing.final
+class Scale(_message.Message):
+    """How a model's scores compare with those of other models."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Models that name the same scale give scores that compare as they come. Empty for none."""
+    weight: _builtins.float
+    """What one of its training images counts as."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        weight: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "weight", b"weight"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Scale: _TypeAlias = Scale  # noqa: Y015
+
+@_typing.final
 class ModelInfo(_message.Message):
     """What a client declares about the model that it serves."""
 
@@ -81,6 +107,7 @@ class ModelInfo(_message.Message):
     GIVES_EVIDENCE_FIELD_NUMBER: _builtins.int
     HELD_OUT_ACCURACY_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    SCALE_FIELD_NUMBER: _builtins.int
     model_id: _builtins.str
     input_size: _builtins.int
     network: _builtins.str
@@ -94,6 +121,10 @@ class ModelInfo(_message.Message):
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def scale(self) -> Global___Scale:
+        """Unset by the first release, whose clients are heard by the name of their recipe."""
+
     def __init__(
         self,
         *,
@@ -105,10 +136,11 @@ class ModelInfo(_message.Message):
         gives_evidence: _builtins.bool = ...,
         held_out_accuracy: _builtins.float | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        scale: Global___Scale | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "held_out_accuracy", b"held_out_accuracy"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "held_out_accuracy", b"held_out_accuracy", "scale", b"scale"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "counts", b"counts", "gives_evidence", b"gives_evidence", "held_out_accuracy", b"held_out_accuracy", "input_size", b"input_size", "labels", b"labels", "model_id", b"model_id", "network", b"network", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "counts", b"counts", "gives_evidence", b"gives_evidence", "held_out_accuracy", b"held_out_accuracy", "input_size", b"input_size", "labels", b"labels", "model_id", b"model_id", "network", b"network", "scale", b"scale", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__held_out_accuracy: _TypeAlias = _typing.Literal["held_out_accuracy"]  # noqa: Y015
     _WhichOneofArgType__held_out_accuracy: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy"]  # noqa: Y015

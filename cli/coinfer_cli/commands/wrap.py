@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from coinfer.core.declarations import check_model
 from coinfer.core.labels import tidy_label
+from coinfer.core.spec import ModelSpec
 from coinfer.errors import InvalidInput
 from coinfer.models.wrapping import Scaling, wrap
-from coinfer.transport.declarations import check_model
-from coinfer.v1.common_pb2 import ModelInfo
 
 
 def command(
@@ -38,7 +38,7 @@ def command(
     if not all(number.is_integer() and 0 <= number < 2**32 for number in numbers):
         raise InvalidInput("--counts takes whole numbers of images")
     images = [int(number) for number in numbers] * (len(names) if len(numbers) == 1 else 1)
-    check_model(ModelInfo(model_id="new", labels=names, counts=images, input_size=1))
+    check_model(ModelSpec(tuple(names), tuple(images), model_id="new"))
     scaling = Scaling(_numbers("--mean", mean), _numbers("--std", std))
     wrap(classifier, out, names, images, scaling, input_size)
     print(f"Its {len(names)} classes start with {', '.join(map(repr, names[:3]))}.")

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
-from coinfer.transport.declarations import STATE_NAMES
+from coinfer.transport.statuses import STATE_NAMES
 from coinfer.v1.common_pb2 import ClientInfo
 from coinfer_gateway import schemas
 from coinfer_gateway.gateway import gateway_of

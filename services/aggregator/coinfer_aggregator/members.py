@@ -10,10 +10,11 @@ from typing import Any
 
 from coinfer.aggregation.votes import LabelSpace, Voter
 from coinfer.core.changes import Changes
+from coinfer.core.declarations import check_model, check_text, name_key
 from coinfer.core.labels import label_key
 from coinfer.errors import Forbidden, InvalidInput, NotFound, Overloaded, Unavailable
 from coinfer.transport.channels import SILENCE_SECONDS
-from coinfer.transport.declarations import check_model, check_text, name_key
+from coinfer.transport.statuses import unpack_model
 from coinfer.v1.common_pb2 import (
     STATE_LEAVING,
     STATE_READY,
@@ -180,7 +181,7 @@ class Membership:
 
     def _classes(self, member: Member, model: ModelInfo) -> frozenset[str]:
         """Every answer is laid out on the union of the classes, so that is bounded too."""
-        check_model(model, self._limits.max_classes, self._limits.max_input_size)
+        check_model(unpack_model(model, ""), self._limits.max_classes, self._limits.max_input_size)
         own = frozenset(map(label_key, model.labels))
         others = (other.classes for other in self._members.values() if other is not member)
         if len(own.union(*others)) > (most := 2 * self._limits.max_classes):

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from coinfer.transport.declarations import STATE_NAMES
 from coinfer.transport.metrics import SECONDS, Metrics
+from coinfer.transport.statuses import STATE_NAMES
 from coinfer.v1.common_pb2 import State
 
 FAILURES = ("deadline", "error", "refused", "shape", "probabilities", "confidence", "evidence")

@@ -6,11 +6,10 @@ from typing import Self
 from pydantic import Field, field_validator, model_validator
 
 from coinfer.core.settings import Settings
+from coinfer.core.spec import MAX_CLASSES, MAX_INPUT_SIZE
 from coinfer.data.catalog import DEFAULT_STATE
 from coinfer.errors import InvalidInput, unknown_name
-from coinfer.models.manifest import MAX_INPUT_SIZE
 from coinfer.transport.access import GrpcListener, JoinToken, ServiceToken
-from coinfer.transport.declarations import MAX_CLASSES
 from coinfer_aggregator.rulebook import RULE_NAMES
 
 

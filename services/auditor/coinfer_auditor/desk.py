@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from coinfer.audits import MAX_REFERENCES, Audit, Report
 from coinfer.errors import CoinferError, InvalidInput, NotFound, Overloaded, Unavailable
-from coinfer.transport.declarations import STATE_NAMES
+from coinfer.transport.statuses import STATE_NAMES
 from coinfer_auditor.consent import consenting, no_consent
 from coinfer_auditor.order import Order
 from coinfer_auditor.settings import AuditorSettings

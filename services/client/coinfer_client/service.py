@@ -10,6 +10,7 @@ from pathlib import Path
 from prometheus_client import Gauge
 from pydantic import SecretStr
 
+from coinfer.core.declarations import check_text
 from coinfer.core.lifecycle import alongside
 from coinfer.data.catalog import open_source
 from coinfer.errors import InvalidInput
@@ -19,7 +20,6 @@ from coinfer.privacy.defences import Defence
 from coinfer.simulation.partitions import Partition
 from coinfer.simulation.slots import claim_slot, slot_name
 from coinfer.transport.addresses import split_address
-from coinfer.transport.declarations import check_text
 from coinfer.transport.discovery import for_each_replica
 from coinfer.transport.metrics import Metrics
 from coinfer.transport.server import Server

@@ -3,10 +3,11 @@
 import time
 
 from coinfer.core.changes import Changes
+from coinfer.core.declarations import check_model
 from coinfer.errors import Unavailable
 from coinfer.models.runtime import Model
-from coinfer.transport.declarations import check_model
-from coinfer.v1.common_pb2 import STATE_LEAVING, STATE_READY, STATE_TRAINING, ClientInfo, ModelInfo
+from coinfer.transport.statuses import pack_model
+from coinfer.v1.common_pb2 import STATE_LEAVING, STATE_READY, STATE_TRAINING, ClientInfo
 
 _OVERLAP_SECONDS = 60.0
 """How long a replaced model still answers the queries that were meant for it."""
@@ -26,19 +27,9 @@ class Standing:
 
     def serve(self, model: Model) -> None:
         manifest = model.manifest
-        description = ModelInfo(
-            model_id=model.model_id,
-            labels=manifest.labels,
-            counts=manifest.counts,
-            input_size=manifest.input_size,
-            network=manifest.network,
-            gives_evidence=model.gives_evidence,
-            held_out_accuracy=manifest.held_out_accuracy,
-            warnings=manifest.warnings,
-        )
-        check_model(description, max_classes=len(manifest.labels))
+        check_model(model.spec, max_classes=len(manifest.labels))
         self._previous, self.current, self._swapped_at = self.current, model, time.monotonic()
-        self.info.model.CopyFrom(description)
+        self.info.model.CopyFrom(pack_model(model.spec))
         self.info.recipe, self.info.state = manifest.recipe, STATE_READY
         self.report_progress(1)
 

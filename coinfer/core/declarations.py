@@ -4,32 +4,19 @@ import unicodedata
 from collections import Counter
 
 from coinfer.core.labels import label_key
+from coinfer.core.spec import MAX_CLASSES, MAX_INPUT_SIZE, ModelSpec
 from coinfer.errors import InvalidInput
-from coinfer.models.manifest import MAX_INPUT_SIZE
-from coinfer.v1.common_pb2 import (
-    STATE_LEAVING,
-    STATE_READY,
-    STATE_SUSPENDED,
-    STATE_TRAINING,
-    ModelInfo,
-)
 
-STATE_NAMES = {
-    STATE_TRAINING: "training",
-    STATE_READY: "ready",
-    STATE_LEAVING: "leaving",
-    STATE_SUSPENDED: "suspended",
-}
-MAX_CLASSES = 10_000
 _MAX_WARNINGS = 10
 _BYTES_FOR_A_CLASS = 100
-"""A description reaches every gateway at each change, so its size is bounded as a whole too."""
+"""A description reaches every gateway, so its size is bounded as a whole too."""
+_WEIGHTS = 1e-6, 1e6
 
 
 def check_text(what: str, text: str, longest: int = 100) -> str:
     if not text.strip() or len(text) > longest:
         raise InvalidInput(f"the {what} {text[:60]!r} must have 1 to {longest} characters")
-    if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
+    if not text.isprintable() and any(unicodedata.category(c) in ("Cc", "Cs") for c in text):
         raise InvalidInput(f"the {what} {text[:60]!r} has a control character; rename it")
     return text
 
@@ -40,11 +27,13 @@ def name_key(name: str) -> str:
 
 
 def check_model(
-    model: ModelInfo, max_classes: int = MAX_CLASSES, max_input_size: int = MAX_INPUT_SIZE
+    model: ModelSpec, max_classes: int = MAX_CLASSES, max_input_size: int = MAX_INPUT_SIZE
 ) -> None:
     if not 1 <= len(model.labels) <= max_classes:
         raise InvalidInput(f"a client needs 1 to {max_classes} classes, not {len(model.labels)}")
-    if model.ByteSize() > (most := _BYTES_FOR_A_CLASS * max(max_classes, MAX_CLASSES)):
+    descriptions = [text for text in (model.network, model.scale.name, *model.warnings) if text]
+    size = len("".join([*model.labels, *descriptions]).encode(errors="replace"))
+    if size > (most := _BYTES_FOR_A_CLASS * max(max_classes, MAX_CLASSES)):
         raise InvalidInput(f"a model's description is over {most} bytes; shorten its labels")
     keys = Counter(label_key(check_text("label", label, 255)) for label in model.labels)
     if len(keys) != len(model.labels):
@@ -56,8 +45,10 @@ def check_model(
         raise InvalidInput(
             f"the network takes input sizes from 1 to {max_input_size} pixels; lower --input-size"
         )
-    if not 0 <= model.held_out_accuracy <= 1 or len(model.warnings) > _MAX_WARNINGS:
+    if not 0 <= (model.held_out_accuracy or 0) <= 1 or len(model.warnings) > _MAX_WARNINGS:
         raise InvalidInput("the held-out accuracy or the number of warnings is out of range")
+    if not _WEIGHTS[0] <= model.scale.weight <= _WEIGHTS[1]:
+        raise InvalidInput("a model's weight must be from {:g} to {:g}".format(*_WEIGHTS))
     check_text("model id", model.model_id)
-    for text in filter(None, [model.network, *model.warnings]):
+    for text in descriptions:
         check_text("description", text, 1000)

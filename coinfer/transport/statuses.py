@@ -1,0 +1,60 @@
+"""Clients' descriptions on the wire."""
+
+from coinfer.core.spec import ClientStatus, ModelSpec, Scale, State, undeclared_scale
+from coinfer.errors import InvalidInput
+from coinfer.v1 import common_pb2 as pb
+
+STATE_NAMES: dict[pb.State.ValueType, State] = {
+    pb.STATE_TRAINING: "training",
+    pb.STATE_READY: "ready",
+    pb.STATE_LEAVING: "leaving",
+    pb.STATE_SUSPENDED: "suspended",
+}
+_STATE_NUMBERS = {name: number for number, name in STATE_NAMES.items()}
+
+
+def pack_model(model: ModelSpec) -> pb.ModelInfo:
+    return pb.ModelInfo(
+        model_id=model.model_id,
+        labels=model.labels,
+        counts=model.counts,
+        input_size=model.input_size,
+        network=model.network,
+        gives_evidence=model.score == "evidence",
+        held_out_accuracy=model.held_out_accuracy,
+        warnings=model.warnings,
+        scale=pb.Scale(name=model.scale.name, weight=model.scale.weight),
+    )
+
+
+def unpack_model(info: pb.ModelInfo, recipe: str) -> ModelSpec:
+    """`recipe` stands in for the scale of a client that declares none."""
+    declared = Scale(info.scale.name, info.scale.weight)
+    return ModelSpec(
+        model_id=info.model_id,
+        labels=tuple(info.labels),
+        counts=tuple(info.counts),
+        input_size=info.input_size,
+        network=info.network,
+        score="evidence" if info.gives_evidence else "probabilities",
+        scale=declared if info.HasField("scale") else undeclared_scale(recipe),
+        held_out_accuracy=info.held_out_accuracy if info.HasField("held_out_accuracy") else None,
+        warnings=tuple(info.warnings),
+    )
+
+
+def pack_client(client: ClientStatus) -> pb.ClientInfo:
+    return pb.ClientInfo(
+        name=client.name,
+        state=_STATE_NUMBERS[client.state],
+        progress=client.progress,
+        recipe=client.recipe,
+        model=client.model and pack_model(client.model),
+    )
+
+
+def unpack_client(info: pb.ClientInfo) -> ClientStatus:
+    if info.state not in STATE_NAMES:
+        raise InvalidInput("a client's state must be training, ready or leaving")
+    model = unpack_model(info.model, info.recipe) if info.HasField("model") else None
+    return ClientStatus(info.name, STATE_NAMES[info.state], info.progress, info.recipe, model)
