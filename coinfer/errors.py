@@ -9,6 +9,11 @@ class CoinferError(Exception):
 
     status: ClassVar[int] = 400
 
+    def __init__(self, *args: object, retry_after: float | None = None) -> None:
+        super().__init__(*args)
+        self.retry_after = retry_after
+        """Seconds until the same request may succeed, where that is known."""
+
 
 class InvalidInput(CoinferError):
     """An option, a folder or a request that cannot be used."""
@@ -66,11 +71,11 @@ class BadFormat(InvalidInput):
     """Stored data that is damaged, or was written by a newer release."""
 
 
-def error_for_status(status: int, message: str) -> CoinferError:
+def error_for_status(status: int, message: str, retry_after: float | None = None) -> CoinferError:
     """Rebuild an error that crossed the wire as an HTTP status and a message."""
     for kind in CoinferError.__subclasses__():
         if kind.status == status:
-            return kind(message)
+            return kind(message, retry_after=retry_after)
     return Unavailable(message) if status >= 500 else InvalidInput(message)
 
 

@@ -1,5 +1,6 @@
 """The one place where errors become gRPC statuses, and back."""
 
+import math
 import time
 from collections.abc import Awaitable, Callable
 from functools import wraps
@@ -13,7 +14,7 @@ from coinfer.transport.metrics import Metrics
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
-_STATUS_KEY = "coinfer-status"
+_STATUS_KEY, _RETRY_KEY = "coinfer-status", "coinfer-retry-after"
 _CODES = {
     401: StatusCode.UNAUTHENTICATED,
     403: StatusCode.PERMISSION_DENIED,
@@ -27,14 +28,19 @@ _CALLER_LEFT = 499
 
 async def abort(context: Context, error: CoinferError) -> NoReturn:
     code = _CODES.get(error.status, StatusCode.INVALID_ARGUMENT)
-    await context.abort(code, str(error), ((_STATUS_KEY, str(error.status)),))
+    trailers = {_STATUS_KEY: error.status, _RETRY_KEY: math.ceil(error.retry_after or 0)}
+    await context.abort(code, str(error), tuple((key, str(n)) for key, n in trailers.items()))
 
 
 def from_rpc(error: grpc.aio.AioRpcError, peer: str) -> CoinferError:
     """The error that `peer` raised, or else the reason that it could not be heard."""
-    status = dict(tuple(error.trailing_metadata() or ())).get(_STATUS_KEY)
-    if isinstance(status, str) and len(status) == 3 and status.isdecimal():
-        return error_for_status(int(status), error.details() or "")
+    numbers = {
+        key: int(text)
+        for key, text in tuple(error.trailing_metadata() or ())
+        if isinstance(text, str) and len(text) < 10 and text.isdecimal()
+    }
+    if status := numbers.get(_STATUS_KEY):
+        return error_for_status(status, error.details() or "", numbers.get(_RETRY_KEY) or None)
     if error.code() == StatusCode.DEADLINE_EXCEEDED:
         return DeadlineExceeded(f"{peer} did not answer in time; try again")
     return Unavailable(f"cannot reach {peer}; check that it runs, and its address and TLS options")

@@ -49,7 +49,7 @@ def pack_client(client: ClientStatus) -> pb.ClientInfo:
         state=_STATE_NUMBERS[client.state],
         progress=client.progress,
         recipe=client.recipe,
-        model=client.model and pack_model(client.model),
+        model=pack_model(client.model) if client.model else None,
     )
 
 

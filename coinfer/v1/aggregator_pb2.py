@@ -26,7 +26,7 @@ from coinfer.v1 import client_pb2 as coinfer_dot_v1_dot_client__pb2
 from coinfer.v1 import common_pb2 as coinfer_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x63oinfer/v1/aggregator.proto\x12\ncoinfer.v1\x1a\x17\x63oinfer/v1/client.proto\x1a\x17\x63oinfer/v1/common.proto\"y\n\x0bJoinRequest\x12&\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x16.coinfer.v1.ClientInfo\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\x15\n\rpredict_token\x18\x04 \x01(\t\x12\x0f\n\x07streams\x18\x05 \x01(\x08\"\x0e\n\x0cJoinResponse\"k\n\x0cQueryRequest\x12\"\n\x06pixels\x18\x01 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\x1f\n\x05parts\x18\x02 \x03(\x0b\x32\x10.coinfer.v1.Part\x12\x16\n\x0ewaited_seconds\x18\x03 \x01(\x02\"B\n\x04Part\x12\r\n\x05start\x18\x01 \x01(\r\x12\x0c\n\x04stop\x18\x02 \x01(\r\x12\x0c\n\x04rule\x18\x03 \x01(\t\x12\x0f\n\x07\x65xplain\x18\x04 \x01(\x08\"e\n\rQueryResponse\x12\x0e\n\x06labels\x18\x01 \x03(\t\x12\r\n\x05\x61sked\x18\x02 \x01(\r\x12\x10\n\x08\x61nswered\x18\x03 \x03(\t\x12#\n\x07results\x18\x04 \x03(\x0b\x32\x12.coinfer.v1.Result\"\xb1\x01\n\x06Result\x12$\n\x07\x66\x61ilure\x18\x01 \x01(\x0b\x32\x13.coinfer.v1.Failure\x12\x0c\n\x04rule\x18\x02 \x01(\t\x12)\n\rprobabilities\x18\x03 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\'\n\x0b\x66\x61miliarity\x18\x04 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\x1f\n\x05votes\x18\x05 \x03(\x0b\x32\x10.coinfer.v1.Vote\"*\n\x07\x46\x61ilure\x12\x0e\n\x06status\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x7f\n\x04Vote\x12&\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x16.coinfer.v1.ClientInfo\x12+\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x1b.coinfer.v1.PredictResponse\x12\"\n\x06weight\x18\x03 \x01(\x0b\x32\x12.coinfer.v1.Tensor\"\x0e\n\x0cWatchRequest\"5\n\rWatchResponse\x12$\n\x07network\x18\x01 \x01(\x0b\x32\x13.coinfer.v1.Network\"\x97\x01\n\x07Network\x12\'\n\x07\x63lients\x18\x01 \x03(\x0b\x32\x16.coinfer.v1.ClientInfo\x12#\n\x05rules\x18\x02 \x03(\x0b\x32\x14.coinfer.v1.RuleInfo\x12\x14\n\x0c\x64\x65\x66\x61ult_rule\x18\x03 \x01(\t\x12\x0e\n\x06quorum\x18\x04 \x01(\r\x12\x18\n\x10\x64\x65\x61\x64line_seconds\x18\x05 \x01(\x02\";\n\x08RuleInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tavailable\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\x1d\n\rLocateRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"`\n\x0eLocateResponse\x12&\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x16.coinfer.v1.ClientInfo\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x15\n\rpredict_token\x18\x03 \x01(\t\"%\n\x12InstallRuleRequest\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"\x15\n\x13InstallRuleResponse\"\x12\n\x10\x46\x65tchRuleRequest\"$\n\x11\x46\x65tchRuleResponse\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\x32\xa4\x03\n\nAggregator\x12=\n\x04Join\x12\x17.coinfer.v1.JoinRequest\x1a\x18.coinfer.v1.JoinResponse(\x01\x30\x01\x12<\n\x05Query\x12\x18.coinfer.v1.QueryRequest\x1a\x19.coinfer.v1.QueryResponse\x12>\n\x05Watch\x12\x18.coinfer.v1.WatchRequest\x1a\x19.coinfer.v1.WatchResponse0\x01\x12?\n\x06Locate\x12\x19.coinfer.v1.LocateRequest\x1a\x1a.coinfer.v1.LocateResponse\x12N\n\x0bInstallRule\x12\x1e.coinfer.v1.InstallRuleRequest\x1a\x1f.coinfer.v1.InstallRuleResponse\x12H\n\tFetchRule\x12\x1c.coinfer.v1.FetchRuleRequest\x1a\x1d.coinfer.v1.FetchRuleResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x63oinfer/v1/aggregator.proto\x12\ncoinfer.v1\x1a\x17\x63oinfer/v1/client.proto\x1a\x17\x63oinfer/v1/common.proto\"y\n\x0bJoinRequest\x12&\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x16.coinfer.v1.ClientInfo\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\x15\n\rpredict_token\x18\x04 \x01(\t\x12\x0f\n\x07streams\x18\x05 \x01(\x08\"\x0e\n\x0cJoinResponse\"k\n\x0cQueryRequest\x12\"\n\x06pixels\x18\x01 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\x1f\n\x05parts\x18\x02 \x03(\x0b\x32\x10.coinfer.v1.Part\x12\x16\n\x0ewaited_seconds\x18\x03 \x01(\x02\"B\n\x04Part\x12\r\n\x05start\x18\x01 \x01(\r\x12\x0c\n\x04stop\x18\x02 \x01(\r\x12\x0c\n\x04rule\x18\x03 \x01(\t\x12\x0f\n\x07\x65xplain\x18\x04 \x01(\x08\"e\n\rQueryResponse\x12\x0e\n\x06labels\x18\x01 \x03(\t\x12\r\n\x05\x61sked\x18\x02 \x01(\r\x12\x10\n\x08\x61nswered\x18\x03 \x03(\t\x12#\n\x07results\x18\x04 \x03(\x0b\x32\x12.coinfer.v1.Result\"\xc3\x01\n\x06Result\x12$\n\x07\x66\x61ilure\x18\x01 \x01(\x0b\x32\x13.coinfer.v1.Failure\x12\x0c\n\x04rule\x18\x02 \x01(\t\x12)\n\rprobabilities\x18\x03 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\'\n\x0b\x66\x61miliarity\x18\x04 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\x1f\n\x05votes\x18\x05 \x03(\x0b\x32\x10.coinfer.v1.Vote\x12\x10\n\x08\x64\x65\x63lined\x18\x06 \x03(\t\"G\n\x07\x46\x61ilure\x12\x0e\n\x06status\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x1b\n\x13retry_after_seconds\x18\x03 \x01(\x02\"\x7f\n\x04Vote\x12&\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x16.coinfer.v1.ClientInfo\x12+\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x1b.coinfer.v1.PredictResponse\x12\"\n\x06weight\x18\x03 \x01(\x0b\x32\x12.coinfer.v1.Tensor\"\x0e\n\x0cWatchRequest\"5\n\rWatchResponse\x12$\n\x07network\x18\x01 \x01(\x0b\x32\x13.coinfer.v1.Network\"\x97\x01\n\x07Network\x12\'\n\x07\x63lients\x18\x01 \x03(\x0b\x32\x16.coinfer.v1.ClientInfo\x12#\n\x05rules\x18\x02 \x03(\x0b\x32\x14.coinfer.v1.RuleInfo\x12\x14\n\x0c\x64\x65\x66\x61ult_rule\x18\x03 \x01(\t\x12\x0e\n\x06quorum\x18\x04 \x01(\r\x12\x18\n\x10\x64\x65\x61\x64line_seconds\x18\x05 \x01(\x02\";\n\x08RuleInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tavailable\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\x1d\n\rLocateRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"`\n\x0eLocateResponse\x12&\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x16.coinfer.v1.ClientInfo\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x15\n\rpredict_token\x18\x03 \x01(\t\"%\n\x12InstallRuleRequest\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"\x15\n\x13InstallRuleResponse\"\x12\n\x10\x46\x65tchRuleRequest\"$\n\x11\x46\x65tchRuleResponse\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\x32\xa4\x03\n\nAggregator\x12=\n\x04Join\x12\x17.coinfer.v1.JoinRequest\x1a\x18.coinfer.v1.JoinResponse(\x01\x30\x01\x12<\n\x05Query\x12\x18.coinfer.v1.QueryRequest\x1a\x19.coinfer.v1.QueryResponse\x12>\n\x05Watch\x12\x18.coinfer.v1.WatchRequest\x1a\x19.coinfer.v1.WatchResponse0\x01\x12?\n\x06Locate\x12\x19.coinfer.v1.LocateRequest\x1a\x1a.coinfer.v1.LocateResponse\x12N\n\x0bInstallRule\x12\x1e.coinfer.v1.InstallRuleRequest\x1a\x1f.coinfer.v1.InstallRuleResponse\x12H\n\tFetchRule\x12\x1c.coinfer.v1.FetchRuleRequest\x1a\x1d.coinfer.v1.FetchRuleResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,31 +44,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_QUERYRESPONSE']._serialized_start=409
   _globals['_QUERYRESPONSE']._serialized_end=510
   _globals['_RESULT']._serialized_start=513
-  _globals['_RESULT']._serialized_end=690
-  _globals['_FAILURE']._serialized_start=692
-  _globals['_FAILURE']._serialized_end=734
-  _globals['_VOTE']._serialized_start=736
-  _globals['_VOTE']._serialized_end=863
-  _globals['_WATCHREQUEST']._serialized_start=865
-  _globals['_WATCHREQUEST']._serialized_end=879
-  _globals['_WATCHRESPONSE']._serialized_start=881
-  _globals['_WATCHRESPONSE']._serialized_end=934
-  _globals['_NETWORK']._serialized_start=937
-  _globals['_NETWORK']._serialized_end=1088
-  _globals['_RULEINFO']._serialized_start=1090
-  _globals['_RULEINFO']._serialized_end=1149
-  _globals['_LOCATEREQUEST']._serialized_start=1151
-  _globals['_LOCATEREQUEST']._serialized_end=1180
-  _globals['_LOCATERESPONSE']._serialized_start=1182
-  _globals['_LOCATERESPONSE']._serialized_end=1278
-  _globals['_INSTALLRULEREQUEST']._serialized_start=1280
-  _globals['_INSTALLRULEREQUEST']._serialized_end=1317
-  _globals['_INSTALLRULERESPONSE']._serialized_start=1319
-  _globals['_INSTALLRULERESPONSE']._serialized_end=1340
-  _globals['_FETCHRULEREQUEST']._serialized_start=1342
-  _globals['_FETCHRULEREQUEST']._serialized_end=1360
-  _globals['_FETCHRULERESPONSE']._serialized_start=1362
-  _globals['_FETCHRULERESPONSE']._serialized_end=1398
-  _globals['_AGGREGATOR']._serialized_start=1401
-  _globals['_AGGREGATOR']._serialized_end=1821
+  _globals['_RESULT']._serialized_end=708
+  _globals['_FAILURE']._serialized_start=710
+  _globals['_FAILURE']._serialized_end=781
+  _globals['_VOTE']._serialized_start=783
+  _globals['_VOTE']._serialized_end=910
+  _globals['_WATCHREQUEST']._serialized_start=912
+  _globals['_WATCHREQUEST']._serialized_end=926
+  _globals['_WATCHRESPONSE']._serialized_start=928
+  _globals['_WATCHRESPONSE']._serialized_end=981
+  _globals['_NETWORK']._serialized_start=984
+  _globals['_NETWORK']._serialized_end=1135
+  _globals['_RULEINFO']._serialized_start=1137
+  _globals['_RULEINFO']._serialized_end=1196
+  _globals['_LOCATEREQUEST']._serialized_start=1198
+  _globals['_LOCATEREQUEST']._serialized_end=1227
+  _globals['_LOCATERESPONSE']._serialized_start=1229
+  _globals['_LOCATERESPONSE']._serialized_end=1325
+  _globals['_INSTALLRULEREQUEST']._serialized_start=1327
+  _globals['_INSTALLRULEREQUEST']._serialized_end=1364
+  _globals['_INSTALLRULERESPONSE']._serialized_start=1366
+  _globals['_INSTALLRULERESPONSE']._serialized_end=1387
+  _globals['_FETCHRULEREQUEST']._serialized_start=1389
+  _globals['_FETCHRULEREQUEST']._serialized_end=1407
+  _globals['_FETCHRULERESPONSE']._serialized_start=1409
+  _globals['_FETCHRULERESPONSE']._serialized_end=1445
+  _globals['_AGGREGATOR']._serialized_start=1448
+  _globals['_AGGREGATOR']._serialized_end=1868
 # @@protoc_insertion_point(module_scope)

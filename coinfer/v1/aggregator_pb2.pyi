@@ -92,7 +92,9 @@ class QueryRequest(_message.Message):
 
     @_builtins.property
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Part]:
-        """Runs of the images, which may overlap. None means all images, by the default rule."""
+        """Runs of the images, which may overlap. None means all images, by the default rule. Give each
+        user's request its own: a client whose query cap does not fit the whole is asked run by run.
+        """
 
     def __init__(
         self,
@@ -183,6 +185,7 @@ class Result(_message.Message):
     PROBABILITIES_FIELD_NUMBER: _builtins.int
     FAMILIARITY_FIELD_NUMBER: _builtins.int
     VOTES_FIELD_NUMBER: _builtins.int
+    DECLINED_FIELD_NUMBER: _builtins.int
     rule: _builtins.str
     @_builtins.property
     def failure(self) -> Global___Failure:
@@ -200,6 +203,10 @@ class Result(_message.Message):
     def votes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Vote]:
         """With explain: one for each client that answered."""
 
+    @_builtins.property
+    def declined(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of QueryResponse.answered whose query caps did not fit this part."""
+
     def __init__(
         self,
         *,
@@ -208,10 +215,11 @@ class Result(_message.Message):
         probabilities: _common_pb2.Tensor | None = ...,
         familiarity: _common_pb2.Tensor | None = ...,
         votes: _abc.Iterable[Global___Vote] | None = ...,
+        declined: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "familiarity", b"familiarity", "probabilities", b"probabilities"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "familiarity", b"familiarity", "probabilities", b"probabilities", "rule", b"rule", "votes", b"votes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["declined", b"declined", "failure", b"failure", "familiarity", b"familiarity", "probabilities", b"probabilities", "rule", b"rule", "votes", b"votes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -223,18 +231,22 @@ class Failure(_message.Message):
 
     STATUS_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    RETRY_AFTER_SECONDS_FIELD_NUMBER: _builtins.int
     status: _builtins.int
     """An HTTP status."""
     message: _builtins.str
+    retry_after_seconds: _builtins.float
+    """When the same part may succeed, if that is known."""
     def __init__(
         self,
         *,
         status: _builtins.int = ...,
         message: _builtins.str = ...,
+        retry_after_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "retry_after_seconds", b"retry_after_seconds", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
