@@ -1,0 +1,37 @@
+"""The lists of packages in pyproject.toml and constraints.txt, which are kept by hand."""
+
+import tomllib
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+ROOT = Path(__file__).parents[2]
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+GROUPS = PYPROJECT["dependency-groups"]
+
+
+def requirements_of(group):
+    return {
+        requirement
+        for entry in GROUPS[group]
+        for requirement in (
+            [entry] if isinstance(entry, str) else requirements_of(entry["include-group"])
+        )
+    }
+
+
+def test_a_plain_install_is_all_the_roles_together():
+    roles = [name for name in GROUPS if not name.startswith("part-")]
+    assert set(roles) == {"sdk", "aggregator", "gateway", "auditor", "site", "training"}
+    assert set().union(*map(requirements_of, roles)) == set(PYPROJECT["project"]["dependencies"])
+
+
+def test_every_dependency_is_pinned_to_a_version_that_it_allows():
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    pairs = (line.split("==") for line in lines if not line.startswith("#"))
+    pins = {canonicalize_name(name): version for name, version in pairs}
+    project = PYPROJECT["project"]
+    for texts in (project["dependencies"], *project["optional-dependencies"].values()):
+        for requirement in map(Requirement, texts):
+            assert pins[canonicalize_name(requirement.name)] in requirement.specifier, requirement
