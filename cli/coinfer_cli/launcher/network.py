@@ -3,11 +3,13 @@
 import asyncio
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from coinfer.core.child import run_in_child
 from coinfer.core.lifecycle import alongside
-from coinfer.errors import InvalidInput, Unavailable
+from coinfer.errors import Unavailable
 from coinfer.learning.settings import Training
 from coinfer.privacy.defences import Defence
 from coinfer.sdk.transport import Transport
@@ -15,6 +17,7 @@ from coinfer.simulation.partitions import Partition
 from coinfer.simulation.slots import slot_name
 from coinfer_cli.launcher.children import Children
 from coinfer_cli.launcher.plan import Plan
+from coinfer_cli.launcher.sample import ensure_samples
 from coinfer_cli.options import to_command_line
 from coinfer_cli.terminal import progress
 
@@ -65,18 +68,8 @@ class Launch:
         samples = self._plan.gateway.samples
         assert samples
         if not any(samples.rglob("*.png")):
-            child = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "coinfer_cli.launcher.sample"),
-                *(data, str(state), str(samples)),
-                stdout=asyncio.subprocess.PIPE,
-            )
-            try:
-                complaint, _ = await child.communicate()
-            finally:
-                if child.returncode is None:
-                    child.kill()
-            if child.returncode:
-                raise InvalidInput(complaint.decode() or f"cannot read {data}; see above")
+            job = partial(ensure_samples, data, state, samples)
+            await run_in_child(job, lambda done: None, name=f"reading {data}")
         return samples
 
     def _raise_if_any_ended(self) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -44,17 +45,17 @@ def write_samples(source: Source, folder: Path) -> None:
             (place / f"{number:02d}-{label}.png").write_bytes(content)
 
 
-def main(data: str, state: str, folder: str) -> int:
-    configure_logging()
-    try:
-        with locked(Path(state, "locks", "samples")):
-            if not Path(folder).is_dir() or not any(Path(folder).iterdir()):
-                write_samples(open_source(data, Path(state)), Path(folder))
-    except CoinferError as error:
-        print(error)
-        return 2
-    return 0
+def ensure_samples(data: str, state: Path, folder: Path, progress: Callable[[float], None]) -> None:
+    with locked(state / "locks" / "samples"):
+        if not folder.is_dir() or not any(folder.iterdir()):
+            write_samples(open_source(data, state), folder)
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    # Compose runs this once, before any client starts.
+    configure_logging()
+    try:
+        ensure_samples(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]), lambda done: None)
+    except CoinferError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
