@@ -1,25 +1,42 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PIP := $(BIN)/pip install --constraint constraints.txt
 PROTOS := $(wildcard protos/coinfer/v1/*.proto)
 STUBS ?= .
 # Flags for the command that a target runs, as in: make demo ARGS="--port 9000"
 ARGS ?=
 
-.PHONY: help install demo test test-slow test-compose chaos lint format proto check-proto pin bench
+.PHONY: help install install-group demo test test-slow test-compose chaos lint format proto check-proto pin bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-install: $(VENV)/.installed ## Make .venv and install the project at its tested versions
-
-$(VENV)/.installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "coinfer needs Python 3.11 or newer; run make with PYTHON=python3.11")'
+# The pinned packages have wheels for Python 3.11 to 3.14, on Linux and on macOS 14 or newer with
+# Apple silicon.
+$(VENV)/.made:
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 14) and "coinfer needs Python 3.11 to 3.14; run make with PYTHON=python3.11")'
+	@$(PYTHON) -c 'import platform, sys; release, _, cpu = platform.mac_ver(); sys.exit(bool(release) and (cpu != "arm64" or int(release.split(".")[0]) < 14) and "on a Mac, coinfer needs Apple silicon and macOS 14 or newer; here, use: docker compose up")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-demo: install ## Run 12 clients on the embedded digits
+$(VENV)/.runnable: pyproject.toml constraints.txt | $(VENV)/.made
+	$(PIP) --editable .
+	touch $@
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/.made
+	$(PIP) --editable '.[dev]'
+	touch $(VENV)/.runnable $@
+
+install: $(VENV)/.installed ## Make .venv with the project and its test tools, at the tested versions
+
+install-group: | $(VENV)/.made ## Install one role alone: GROUP=sdk, aggregator, gateway, auditor, site or training
+	@test -n "$(GROUP)" || { echo 'name a role, as in: make install-group GROUP=site' >&2; exit 2; }
+	$(PIP) --quiet 'pip>=25.1'
+	$(PIP) --group $(GROUP)
+	$(PIP) --no-deps .
+
+demo: $(VENV)/.runnable ## Run 12 clients on the embedded digits
 	exec $(BIN)/coinfer up $(ARGS)
 
 test: install ## Run the tests
@@ -39,7 +56,7 @@ chaos: install ## Kill, freeze and cut off services under load (Linux, iproute2)
 # Ray listens on every interface, so the benchmark gets a network namespace that has only loopback.
 # The short run before it fetches the data and trains the models, while there is a network.
 bench: install ## Compare serving with Ray Serve, the obvious build and the limit (Linux, wrk)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(PIP) --quiet --editable '.[bench]'
 	$(BIN)/coinfer bench serving --peers none --runs 1 --seconds 1 $(ARGS) >/dev/null
 	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/coinfer bench serving $(ARGS)'
 

@@ -10,6 +10,7 @@ import typer
 
 import coinfer
 from coinfer.core.lifecycle import configure_logging
+from coinfer.core.packages import missing_package
 from coinfer.errors import CoinferError
 from coinfer_cli.options import expand, variable_of
 from coinfer_cli.table import COMMANDS, GROUPS
@@ -75,6 +76,8 @@ def main() -> None:
         sys.exit(build(arguments)(arguments, prog_name="coinfer", standalone_mode=False))
     except CoinferError as error:
         _fail(str(error))
+    except ModuleNotFoundError as error:
+        _fail(str(missing_package(error, arguments[0])))
     except typer.TyperException as error:
         _fail(f"{error.format_message().rstrip('.')}; see --help")
     except OSError as error:
