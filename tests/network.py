@@ -26,6 +26,16 @@ def environment(**variables):
     return inherited | {"OPENBLAS_NUM_THREADS": "1"} | variables
 
 
+@contextlib.contextmanager
+def running(*program):
+    """What starts during the block runs another installation's `coinfer` command."""
+    ours, COINFER[:] = COINFER[:], map(str, program)
+    try:
+        yield
+    finally:
+        COINFER[:] = ours
+
+
 def run(*arguments, cwd=None, **variables):
     """Run a command to its end."""
     return subprocess.run(

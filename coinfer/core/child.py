@@ -16,6 +16,7 @@ from contextlib import suppress
 from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 from coinfer.core.lifecycle import configure_logging
+from coinfer.core.packages import missing_package
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
 
 _Detail = ParamSpec("_Detail")
@@ -81,7 +82,6 @@ def _work(channel: socket.socket) -> NoReturn:
     incoming, sending = channel.makefile("rb"), threading.Lock()
     name, nice = pickle.load(incoming)
     os.nice(nice)
-    job = pickle.load(incoming)
     reported = None
 
     def exit_with_parent() -> None:
@@ -100,11 +100,14 @@ def _work(channel: socket.socket) -> NoReturn:
             reported = now
             send("progress", ((done, *details), keywords))
 
-    threading.Thread(target=exit_with_parent, daemon=True).start()
     try:
+        job = pickle.load(incoming)
+        threading.Thread(target=exit_with_parent, daemon=True).start()
         outcome = "result", job(progress)
     except CoinferError as error:
         outcome = "error", error
+    except ModuleNotFoundError as error:
+        outcome = "error", missing_package(error)
     except OSError as error:
         fix = "check the free space and the permissions"
         outcome = "error", InvalidInput(f"{name} stopped: {error}; {fix}")

@@ -54,6 +54,8 @@ def test_a_failure_arrives_as_one_line():
     assert caught.value.retry_after == 3
     with pytest.raises(InvalidInput, match=r"the job stopped: .*No space.*free space"):
         uvloop.run(run(partial(fail, OSError(28, "No space left"))))
+    with pytest.raises(InvalidInput, match=r"needs torch, .*pip install --group training"):
+        uvloop.run(run(partial(fail, ModuleNotFoundError(name="torch.nn"))))
     with pytest.raises(Unavailable, match=r"the job ended with status -9; .*ask for less"):
         asyncio.run(run(die))
 
