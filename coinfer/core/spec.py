@@ -60,3 +60,5 @@ class ClientStatus:
     """For people to read. No rule depends on it."""
     model: ModelSpec | None = None
     """None until its first model is ready."""
+    reason: str = ""
+    """Why it is suspended."""

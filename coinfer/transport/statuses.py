@@ -50,6 +50,7 @@ def pack_client(client: ClientStatus) -> pb.ClientInfo:
         progress=client.progress,
         recipe=client.recipe,
         model=pack_model(client.model) if client.model else None,
+        reason=client.reason,
     )
 
 
@@ -57,4 +58,5 @@ def unpack_client(info: pb.ClientInfo) -> ClientStatus:
     if info.state not in STATE_NAMES:
         raise InvalidInput("a client's state must be training, ready or leaving")
     model = unpack_model(info.model, info.recipe) if info.HasField("model") else None
-    return ClientStatus(info.name, STATE_NAMES[info.state], info.progress, info.recipe, model)
+    state = STATE_NAMES[info.state]
+    return ClientStatus(info.name, state, info.progress, info.recipe, model, info.reason)

@@ -29,6 +29,8 @@ class JoinRequest(_message.Message):
     HOST_FIELD_NUMBER: _builtins.int
     PREDICT_TOKEN_FIELD_NUMBER: _builtins.int
     STREAMS_FIELD_NUMBER: _builtins.int
+    TICKET_FIELD_NUMBER: _builtins.int
+    PAUSED_SECONDS_FIELD_NUMBER: _builtins.int
     port: _builtins.int
     """The rest is read from the first message alone.
     The port of Predict, on the host that this stream comes from.
@@ -39,6 +41,10 @@ class JoinRequest(_message.Message):
     """A secret of this process, which callers of its Predict present."""
     streams: _builtins.bool
     """It also serves PredictStream."""
+    ticket: _builtins.str
+    """Of the Work stream that its queries go down. Empty means that it is called at its port."""
+    paused_seconds: _builtins.float
+    """In every message: its query cap is spent for this much longer."""
     @_builtins.property
     def client(self) -> _common_pb2.ClientInfo:
         """Unset in a heartbeat. An unset model means the same model as before."""
@@ -51,10 +57,12 @@ class JoinRequest(_message.Message):
         host: _builtins.str = ...,
         predict_token: _builtins.str = ...,
         streams: _builtins.bool = ...,
+        ticket: _builtins.str = ...,
+        paused_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["client", b"client"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["client", b"client", "host", b"host", "port", b"port", "predict_token", b"predict_token", "streams", b"streams"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["client", b"client", "host", b"host", "paused_seconds", b"paused_seconds", "port", b"port", "predict_token", b"predict_token", "streams", b"streams", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -66,16 +74,115 @@ class JoinResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    OFFERS_WORK_FIELD_NUMBER: _builtins.int
+    PATIENCE_SECONDS_FIELD_NUMBER: _builtins.int
+    ONE_CONNECTION_FIELD_NUMBER: _builtins.int
+    MODEL_REFUSAL_FIELD_NUMBER: _builtins.int
+    offers_work: _builtins.bool
+    """The first says whether this aggregator serves Work,"""
+    patience_seconds: _builtins.float
+    """for how long a silent link is worth holding, as queries may still be answered over it,"""
+    one_connection: _builtins.bool
+    """and that it has too few files for two connections a client, so Work must share this one."""
+    model_refusal: _builtins.str
+    """To a client with a ticket: why its new model is refused. It stays, with the model before."""
     def __init__(
         self,
+        *,
+        offers_work: _builtins.bool = ...,
+        patience_seconds: _builtins.float = ...,
+        one_connection: _builtins.bool = ...,
+        model_refusal: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_refusal", b"model_refusal", "offers_work", b"offers_work", "one_connection", b"one_connection", "patience_seconds", b"patience_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___JoinResponse: _TypeAlias = JoinResponse  # noqa: Y015
+
+@_typing.final
+class WorkRequest(_message.Message):
+    """From the client. One with no id and no window is a keep-alive, which the aggregator echoes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WINDOW_BYTES_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    BUSY_SECONDS_FIELD_NUMBER: _builtins.int
+    window_bytes: _builtins.int
+    """In the first message: the bytes of unanswered tasks that the client will hold. One task is
+    allowed whatever its size. Each task gets one reply, a cancelled one too, which frees its bytes.
+    """
+    id: _builtins.int
+    """The task that this replies to."""
+    busy_seconds: _builtins.float
+    """Time spent in the model, rounded down so far that it tells nothing about an image. It lets the
+    aggregator tell a large model from a slow link.
+    """
+    @_builtins.property
+    def answer(self) -> _client_pb2.PredictResponse: ...
+    @_builtins.property
+    def failure(self) -> Global___Failure: ...
+    def __init__(
+        self,
+        *,
+        window_bytes: _builtins.int = ...,
+        id: _builtins.int = ...,
+        answer: _client_pb2.PredictResponse | None = ...,
+        failure: Global___Failure | None = ...,
+        busy_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "failure", b"failure"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "busy_seconds", b"busy_seconds", "failure", b"failure", "id", b"id", "window_bytes", b"window_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorkRequest: _TypeAlias = WorkRequest  # noqa: Y015
+
+@_typing.final
+class WorkResponse(_message.Message):
+    """From the aggregator."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TICKET_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    PREDICT_FIELD_NUMBER: _builtins.int
+    IMAGES_AFTER_FIELD_NUMBER: _builtins.int
+    CANCEL_FIELD_NUMBER: _builtins.int
+    ticket: _builtins.str
+    """In the first message, for the client's JoinRequest."""
+    id: _builtins.int
+    """Counts from 1."""
+    images_after: _builtins.int
+    """A large query comes as several tasks. These are the images in the tasks after this one, and a
+    client whose cap does not fit them all refuses.
+    """
+    cancel: _builtins.bool
+    """Nobody waits for the task with this id any more."""
+    @_builtins.property
+    def predict(self) -> _client_pb2.PredictRequest: ...
+    def __init__(
+        self,
+        *,
+        ticket: _builtins.str = ...,
+        id: _builtins.int = ...,
+        predict: _client_pb2.PredictRequest | None = ...,
+        images_after: _builtins.int = ...,
+        cancel: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["predict", b"predict"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "id", b"id", "images_after", b"images_after", "predict", b"predict", "ticket", b"ticket"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorkResponse: _TypeAlias = WorkResponse  # noqa: Y015
 
 @_typing.final
 class QueryRequest(_message.Message):
@@ -288,12 +395,17 @@ Global___Vote: _TypeAlias = Vote  # noqa: Y015
 class WatchRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    DELTAS_FIELD_NUMBER: _builtins.int
+    deltas: _builtins.bool
+    """After the first message, send only what has changed."""
     def __init__(
         self,
+        *,
+        deltas: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deltas", b"deltas"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -304,18 +416,28 @@ class WatchResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NETWORK_FIELD_NUMBER: _builtins.int
+    IS_DELTA_FIELD_NUMBER: _builtins.int
+    REMOVED_FIELD_NUMBER: _builtins.int
+    is_delta: _builtins.bool
+    """Its clients are only those that have changed, and an unset model is the one before."""
     @_builtins.property
     def network(self) -> Global___Network:
         """Unset in a heartbeat."""
+
+    @_builtins.property
+    def removed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With is_delta: the clients that are gone."""
 
     def __init__(
         self,
         *,
         network: Global___Network | None = ...,
+        is_delta: _builtins.bool = ...,
+        removed: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["network", b"network"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["network", b"network"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_delta", b"is_delta", "network", b"network", "removed", b"removed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -406,9 +528,12 @@ class LocateResponse(_message.Message):
     CLIENT_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
     PREDICT_TOKEN_FIELD_NUMBER: _builtins.int
+    DIALS_OUT_FIELD_NUMBER: _builtins.int
     address: _builtins.str
     """HOST:PORT of its Predict."""
     predict_token: _builtins.str
+    dials_out: _builtins.bool
+    """Then its port may well be closed to the caller: use Relay."""
     @_builtins.property
     def client(self) -> _common_pb2.ClientInfo: ...
     def __init__(
@@ -417,14 +542,62 @@ class LocateResponse(_message.Message):
         client: _common_pb2.ClientInfo | None = ...,
         address: _builtins.str = ...,
         predict_token: _builtins.str = ...,
+        dials_out: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["client", b"client"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "client", b"client", "predict_token", b"predict_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "client", b"client", "dials_out", b"dials_out", "predict_token", b"predict_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LocateResponse: _TypeAlias = LocateResponse  # noqa: Y015
+
+@_typing.final
+class RelayRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    PREDICT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def predict(self) -> _client_pb2.PredictRequest: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        predict: _client_pb2.PredictRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["predict", b"predict"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "predict", b"predict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RelayRequest: _TypeAlias = RelayRequest  # noqa: Y015
+
+@_typing.final
+class RelayResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ANSWER_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    seconds: _builtins.float
+    """From sending the query to having its answer, as the aggregator saw it."""
+    @_builtins.property
+    def answer(self) -> _client_pb2.PredictResponse: ...
+    def __init__(
+        self,
+        *,
+        answer: _client_pb2.PredictResponse | None = ...,
+        seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "seconds", b"seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RelayResponse: _TypeAlias = RelayResponse  # noqa: Y015
 
 @_typing.final
 class InstallRuleRequest(_message.Message):

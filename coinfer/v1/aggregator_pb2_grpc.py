@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class AggregatorStub:
-    """Join wants the join token. Every other call wants the service token.
+    """Join and Work want the join token. Every other call wants the service token.
     """
 
     def __init__(self, channel):
@@ -39,6 +39,11 @@ class AggregatorStub:
                 '/coinfer.v1.Aggregator/Join',
                 request_serializer=coinfer_dot_v1_dot_aggregator__pb2.JoinRequest.SerializeToString,
                 response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.JoinResponse.FromString,
+                _registered_method=True)
+        self.Work = channel.stream_stream(
+                '/coinfer.v1.Aggregator/Work',
+                request_serializer=coinfer_dot_v1_dot_aggregator__pb2.WorkRequest.SerializeToString,
+                response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.WorkResponse.FromString,
                 _registered_method=True)
         self.Query = channel.unary_unary(
                 '/coinfer.v1.Aggregator/Query',
@@ -55,6 +60,11 @@ class AggregatorStub:
                 request_serializer=coinfer_dot_v1_dot_aggregator__pb2.LocateRequest.SerializeToString,
                 response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.LocateResponse.FromString,
                 _registered_method=True)
+        self.Relay = channel.unary_unary(
+                '/coinfer.v1.Aggregator/Relay',
+                request_serializer=coinfer_dot_v1_dot_aggregator__pb2.RelayRequest.SerializeToString,
+                response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.RelayResponse.FromString,
+                _registered_method=True)
         self.InstallRule = channel.unary_unary(
                 '/coinfer.v1.Aggregator/InstallRule',
                 request_serializer=coinfer_dot_v1_dot_aggregator__pb2.InstallRuleRequest.SerializeToString,
@@ -68,11 +78,19 @@ class AggregatorStub:
 
 
 class AggregatorServicer:
-    """Join wants the join token. Every other call wants the service token.
+    """Join and Work want the join token. Every other call wants the service token.
     """
 
     def Join(self, request_iterator, context):
         """A client is a member for as long as it holds this stream and sends on it every second.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Work(self, request_iterator, context):
+        """Queries for a client that dials out. It opens this on a connection of its own, so that no
+        heartbeat waits behind pixels, and then names it in its first JoinRequest.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -99,6 +117,13 @@ class AggregatorServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Relay(self, request, context):
+        """Asks one client, by whichever way the aggregator reaches it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def InstallRule(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -119,6 +144,11 @@ def add_AggregatorServicer_to_server(servicer, server):
                     request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.JoinRequest.FromString,
                     response_serializer=coinfer_dot_v1_dot_aggregator__pb2.JoinResponse.SerializeToString,
             ),
+            'Work': grpc.stream_stream_rpc_method_handler(
+                    servicer.Work,
+                    request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.WorkRequest.FromString,
+                    response_serializer=coinfer_dot_v1_dot_aggregator__pb2.WorkResponse.SerializeToString,
+            ),
             'Query': grpc.unary_unary_rpc_method_handler(
                     servicer.Query,
                     request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.QueryRequest.FromString,
@@ -133,6 +163,11 @@ def add_AggregatorServicer_to_server(servicer, server):
                     servicer.Locate,
                     request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.LocateRequest.FromString,
                     response_serializer=coinfer_dot_v1_dot_aggregator__pb2.LocateResponse.SerializeToString,
+            ),
+            'Relay': grpc.unary_unary_rpc_method_handler(
+                    servicer.Relay,
+                    request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.RelayRequest.FromString,
+                    response_serializer=coinfer_dot_v1_dot_aggregator__pb2.RelayResponse.SerializeToString,
             ),
             'InstallRule': grpc.unary_unary_rpc_method_handler(
                     servicer.InstallRule,
@@ -153,7 +188,7 @@ def add_AggregatorServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Aggregator:
-    """Join wants the join token. Every other call wants the service token.
+    """Join and Work want the join token. Every other call wants the service token.
     """
 
     @staticmethod
@@ -173,6 +208,33 @@ class Aggregator:
             '/coinfer.v1.Aggregator/Join',
             coinfer_dot_v1_dot_aggregator__pb2.JoinRequest.SerializeToString,
             coinfer_dot_v1_dot_aggregator__pb2.JoinResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Work(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/coinfer.v1.Aggregator/Work',
+            coinfer_dot_v1_dot_aggregator__pb2.WorkRequest.SerializeToString,
+            coinfer_dot_v1_dot_aggregator__pb2.WorkResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -254,6 +316,33 @@ class Aggregator:
             '/coinfer.v1.Aggregator/Locate',
             coinfer_dot_v1_dot_aggregator__pb2.LocateRequest.SerializeToString,
             coinfer_dot_v1_dot_aggregator__pb2.LocateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Relay(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/coinfer.v1.Aggregator/Relay',
+            coinfer_dot_v1_dot_aggregator__pb2.RelayRequest.SerializeToString,
+            coinfer_dot_v1_dot_aggregator__pb2.RelayResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AggregatorStub:
-    """Join wants the join token. Every other call wants the service token."""
+    """Join and Work want the join token. Every other call wants the service token."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -35,33 +35,45 @@ class AggregatorStub:
     def __new__(cls, channel: _aio.Channel) -> AggregatorAsyncStub: ...
     Join: _grpc.StreamStreamMultiCallable[_aggregator_pb2.JoinRequest, _aggregator_pb2.JoinResponse]
     """A client is a member for as long as it holds this stream and sends on it every second."""
+    Work: _grpc.StreamStreamMultiCallable[_aggregator_pb2.WorkRequest, _aggregator_pb2.WorkResponse]
+    """Queries for a client that dials out. It opens this on a connection of its own, so that no
+    heartbeat waits behind pixels, and then names it in its first JoinRequest.
+    """
     Query: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.QueryRequest, _aggregator_pb2.QueryResponse]
     """Asks every ready client once, and combines their answers."""
     Watch: _grpc.UnaryStreamMultiCallable[_aggregator_pb2.WatchRequest, _aggregator_pb2.WatchResponse]
     """The network now, then again at each change, with heartbeats between."""
     Locate: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.LocateRequest, _aggregator_pb2.LocateResponse]
     """Where and how the auditor reaches one client."""
+    Relay: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.RelayRequest, _aggregator_pb2.RelayResponse]
+    """Asks one client, by whichever way the aggregator reaches it."""
     InstallRule: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.InstallRuleRequest, _aggregator_pb2.InstallRuleResponse]
     FetchRule: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.FetchRuleRequest, _aggregator_pb2.FetchRuleResponse]
 
 @_typing.type_check_only
 class AggregatorAsyncStub(AggregatorStub):
-    """Join wants the join token. Every other call wants the service token."""
+    """Join and Work want the join token. Every other call wants the service token."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Join: _aio.StreamStreamMultiCallable[_aggregator_pb2.JoinRequest, _aggregator_pb2.JoinResponse]  # type: ignore[assignment]
     """A client is a member for as long as it holds this stream and sends on it every second."""
+    Work: _aio.StreamStreamMultiCallable[_aggregator_pb2.WorkRequest, _aggregator_pb2.WorkResponse]  # type: ignore[assignment]
+    """Queries for a client that dials out. It opens this on a connection of its own, so that no
+    heartbeat waits behind pixels, and then names it in its first JoinRequest.
+    """
     Query: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.QueryRequest, _aggregator_pb2.QueryResponse]  # type: ignore[assignment]
     """Asks every ready client once, and combines their answers."""
     Watch: _aio.UnaryStreamMultiCallable[_aggregator_pb2.WatchRequest, _aggregator_pb2.WatchResponse]  # type: ignore[assignment]
     """The network now, then again at each change, with heartbeats between."""
     Locate: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.LocateRequest, _aggregator_pb2.LocateResponse]  # type: ignore[assignment]
     """Where and how the auditor reaches one client."""
+    Relay: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.RelayRequest, _aggregator_pb2.RelayResponse]  # type: ignore[assignment]
+    """Asks one client, by whichever way the aggregator reaches it."""
     InstallRule: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.InstallRuleRequest, _aggregator_pb2.InstallRuleResponse]  # type: ignore[assignment]
     FetchRule: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.FetchRuleRequest, _aggregator_pb2.FetchRuleResponse]  # type: ignore[assignment]
 
 class AggregatorServicer(metaclass=_abc_1.ABCMeta):
-    """Join wants the join token. Every other call wants the service token."""
+    """Join and Work want the join token. Every other call wants the service token."""
 
     @_abc_1.abstractmethod
     def Join(
@@ -70,6 +82,16 @@ class AggregatorServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_aggregator_pb2.JoinResponse], _abc.AsyncIterator[_aggregator_pb2.JoinResponse]]:
         """A client is a member for as long as it holds this stream and sends on it every second."""
+
+    @_abc_1.abstractmethod
+    def Work(
+        self,
+        request_iterator: _MaybeAsyncIterator[_aggregator_pb2.WorkRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_aggregator_pb2.WorkResponse], _abc.AsyncIterator[_aggregator_pb2.WorkResponse]]:
+        """Queries for a client that dials out. It opens this on a connection of its own, so that no
+        heartbeat waits behind pixels, and then names it in its first JoinRequest.
+        """
 
     @_abc_1.abstractmethod
     def Query(
@@ -94,6 +116,14 @@ class AggregatorServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_aggregator_pb2.LocateResponse, _abc.Awaitable[_aggregator_pb2.LocateResponse]]:
         """Where and how the auditor reaches one client."""
+
+    @_abc_1.abstractmethod
+    def Relay(
+        self,
+        request: _aggregator_pb2.RelayRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_aggregator_pb2.RelayResponse, _abc.Awaitable[_aggregator_pb2.RelayResponse]]:
+        """Asks one client, by whichever way the aggregator reaches it."""
 
     @_abc_1.abstractmethod
     def InstallRule(

@@ -30,7 +30,7 @@ class _StateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_State.ValueType
     STATE_READY: _State.ValueType  # 2
     STATE_LEAVING: _State.ValueType  # 3
     STATE_SUSPENDED: _State.ValueType  # 4
-    """Set by an aggregator, for a client that keeps failing. It is tried again later."""
+    """Set by an aggregator, for a client that keeps failing or has spent its query cap. It is tried again later."""
 
 class State(_State, metaclass=_StateEnumTypeWrapper): ...
 
@@ -39,7 +39,7 @@ STATE_TRAINING: State.ValueType  # 1
 STATE_READY: State.ValueType  # 2
 STATE_LEAVING: State.ValueType  # 3
 STATE_SUSPENDED: State.ValueType  # 4
-"""Set by an aggregator, for a client that keeps failing. It is tried again later."""
+"""Set by an aggregator, for a client that keeps failing or has spent its query cap. It is tried again later."""
 Global___State: _TypeAlias = State  # noqa: Y015
 
 @_typing.final
@@ -157,11 +157,14 @@ class ClientInfo(_message.Message):
     PROGRESS_FIELD_NUMBER: _builtins.int
     RECIPE_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: Global___State.ValueType
     progress: _builtins.float
     """The share of its training that is done. A ready client below 1 is training its next model."""
     recipe: _builtins.str
+    reason: _builtins.str
+    """Why it is suspended."""
     @_builtins.property
     def model(self) -> Global___ModelInfo:
         """Unset until the first model is ready."""
@@ -174,10 +177,11 @@ class ClientInfo(_message.Message):
         progress: _builtins.float = ...,
         recipe: _builtins.str = ...,
         model: Global___ModelInfo | None = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "name", b"name", "progress", b"progress", "recipe", b"recipe", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "name", b"name", "progress", b"progress", "reason", b"reason", "recipe", b"recipe", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
