@@ -32,7 +32,7 @@ class Scaling:
 
 
 @dataclass(frozen=True)
-class _Layout:
+class Layout:
     size: int
     channels: int
     channels_first: bool
@@ -49,9 +49,9 @@ def wrap(
     """The classifier takes one batch of images, and gives logits or probabilities first."""
     if folder.exists():
         raise InvalidInput(f"{folder} exists already; choose another folder, or remove it")
-    model = _load(classifier)
-    layout = _layout(model.graph.input[0], input_size)
-    _add_head(model.graph, layout, scaling)
+    model = load_onnx(classifier)
+    layout = input_layout(model.graph.input[0], input_size)
+    add_pixel_input(model.graph, layout, scaling)
     probe = np.random.default_rng(0).integers(0, 256, (3, layout.size, layout.size, 3), np.uint8)
     with publish_folder(folder) as staged:
         graph = staged / "model.onnx"
@@ -80,7 +80,7 @@ def wrap(
     return manifest
 
 
-def _load(path: Path) -> onnx.ModelProto:
+def load_onnx(path: Path) -> onnx.ModelProto:
     try:
         model = onnx.load(path, format="protobuf")
         opset = next(o.version for o in model.opset_import if o.domain in ("", "ai.onnx"))
@@ -101,7 +101,7 @@ def _load(path: Path) -> onnx.ModelProto:
     return compose.add_prefix(model, _PREFIX)
 
 
-def _layout(images: onnx.ValueInfoProto, input_size: int | None) -> _Layout:
+def input_layout(images: onnx.ValueInfoProto, input_size: int | None) -> Layout:
     shape = [dimension.dim_value for dimension in images.type.tensor_type.shape.dim]
     if len(shape) != 4 or (not {shape[1], shape[3]} & {1, 3} and any(shape[1:])):
         raise InvalidInput(
@@ -118,7 +118,7 @@ def _layout(images: onnx.ValueInfoProto, input_size: int | None) -> _Layout:
             f"the model takes {height}×{width} pixels; it must take a square of up to "
             f"{MAX_INPUT_SIZE}, and --input-size must agree"
         )
-    return _Layout(size, channels or 3, channels_first)
+    return Layout(size, channels or 3, channels_first)
 
 
 def _constant(graph: onnx.GraphProto, name: str, values: object, dtype: str = "float32") -> str:
@@ -126,7 +126,7 @@ def _constant(graph: onnx.GraphProto, name: str, values: object, dtype: str = "f
     return name
 
 
-def _add_head(graph: onnx.GraphProto, layout: _Layout, scaling: Scaling) -> None:
+def add_pixel_input(graph: onnx.GraphProto, layout: Layout, scaling: Scaling) -> None:
     (own,) = graph.input
     kind = own.type.tensor_type.elem_type
     mean, deviation = np.array(scaling.mean), np.array(scaling.deviation)
