@@ -57,6 +57,23 @@ class ParquetFiles(Source):
             parts.append(np.array([positions[label_key(n)] for n in names], np.int64)[values])
         return np.concatenate(parts)
 
+    def group_names(self, split: Split) -> Sequence[str]:
+        return self._texts(split, ("patient", "patient_id", "group")) or super().group_names(split)
+
+    def sites(self, split: Split) -> Sequence[str] | None:
+        return self._texts(split, ("site",))
+
+    def _texts(self, split: Split, wanted: Sequence[str]) -> list[str] | None:
+        texts: list[str] = []
+        for path in self._paths(split):
+            with _reading(path) as file:
+                found = [name for name in file.schema_arrow.names if name.lower() in wanted][:1]
+                cells = (
+                    file.read(found)[0].to_pylist() if found else [None] * file.metadata.num_rows
+                )
+            texts += ["" if cell is None else str(cell).strip() for cell in cells]
+        return texts if any(texts) else None
+
     def encoded(self, split: Split, indices: Integers) -> Iterator[tuple[str, bytes]]:
         start = 0
         for path in self._paths(split):

@@ -4,8 +4,9 @@ import hashlib
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -17,6 +18,7 @@ from coinfer.data.images import decode
 from coinfer.errors import BadImage, InvalidInput, TooLarge
 
 Split = Literal["train", "test"]
+SPLITS: tuple[Split, ...] = ("train", "test")
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -77,6 +79,30 @@ class Source(ABC):
     @abstractmethod
     def targets(self, split: Split) -> Integers:
         """[images]; positions in `labels`. Empty if the source has no such split."""
+
+    def groups(self, split: Split) -> Integers:
+        """[images]; equal for the images of one group, such as a patient, in either split.
+
+        An image of no stated group is a group by itself.
+        """
+        return self._group_numbers[split]
+
+    def group_names(self, split: Split) -> Sequence[str]:
+        """Each image's group as the data spells it, or blank. It must never reach a log."""
+        return [""] * len(self.targets(split))
+
+    def sites(self, split: Split) -> Sequence[str] | None:
+        """Each image's site, or blank. None if the data names no sites."""
+        return None
+
+    @cached_property
+    def _group_numbers(self) -> dict[Split, Integers]:
+        numbers: dict[object, int] = {}
+
+        def number(name: str) -> int:
+            return numbers.setdefault(label_key(name) or object(), len(numbers))
+
+        return {s: np.fromiter(map(number, self.group_names(s)), np.int64) for s in SPLITS}
 
     @abstractmethod
     def encoded(self, split: Split, indices: Integers) -> Iterator[tuple[str, bytes]]:

@@ -1,7 +1,7 @@
 """Data for experiments: many simulated clients read the same images, so each is decoded once."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -49,6 +49,12 @@ class LabData(Source):
 
     def targets(self, split: Split) -> Integers:
         return self._source.targets(split)
+
+    def group_names(self, split: Split) -> Sequence[str]:
+        return self._source.group_names(split)
+
+    def sites(self, split: Split) -> Sequence[str] | None:
+        return self._source.sites(split)
 
     def encoded(self, split: Split, indices: Integers) -> Iterator[tuple[str, bytes]]:
         return self._source.encoded(split, indices)

@@ -70,3 +70,17 @@ def test_a_table_of_file_names_beside_class_folders_is_not_the_data(tmp_path):
     table = pyarrow.table({"image": ["red/0.png"], "label": ["other"]})
     pyarrow.parquet.write_table(table, tmp_path / "metadata.parquet")
     assert open_source(str(tmp_path)).labels == ("red",)
+
+
+def write_columns(path, **columns):
+    images = [{"bytes": png("red", 2)}] * len(columns["label"])
+    pyarrow.parquet.write_table(pyarrow.table({"image": images, **columns}), path)
+
+
+def test_columns_give_the_site_and_the_group(tmp_path):
+    sites, patients = ["north", "south", None, "north"], ["p1", None, "P1 ", None]
+    write_columns(tmp_path / "train.parquet", label=["a"] * 4, site=sites, patient=patients)
+    write_columns(tmp_path / "test.parquet", label=["a"] * 2, patient=["p2", "p1"])
+    source = open_source(str(tmp_path))
+    assert (source.sites("train"), source.sites("test")) == (["north", "south", "", "north"], None)
+    assert [source.groups(split).tolist() for split in ("train", "test")] == [[0, 1, 0, 2], [3, 0]]
