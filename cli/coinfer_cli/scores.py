@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from coinfer.aggregation import RULES
-from coinfer.aggregation.fitting import Examples
-from coinfer.aggregation.votes import LabelSpace, Votes
+from coinfer.aggregation import AUTO, RULES, Votes
+from coinfer.aggregation.learned import Examples
 from coinfer.core.arrays import Mask
 from coinfer.core.labels import label_key
 
@@ -33,22 +32,21 @@ def by_class(guesses: Sequence[str], truths: Sequence[str]) -> dict[str, dict[st
 
 def by_client(examples: Examples, rule: str) -> dict[str, dict[str, Any]]:
     """Each client's accuracy `alone`, and what it `adds`: the network's, less that without it."""
-    votes = LabelSpace(examples.voters).votes(examples.answers)
+    votes = examples.votes
 
     def accuracy(some: Votes, rule: str) -> float:
-        if rule not in RULES or (rule == "evidence" and not some.gives_evidence.any()):
-            # A fitted rule holds for the whole set of clients alone.
-            rule = "auto"
-        winners = RULES[rule](some).probabilities.argmax(1)
+        # A fitted rule holds for the whole cohort alone, and others too may need one client.
+        usable = rule in RULES and not RULES[rule].obstacle(some.cohort)
+        winners = (RULES[rule] if usable else AUTO)(some).probabilities.argmax(1)
         return float(hits([votes.labels[column] for column in winners], examples.truths).mean())
 
-    rows = np.arange(len(votes.voters))
+    rows = np.arange(len(votes.cohort))
     together = accuracy(votes, rule)
     return {
-        voter.name: {
+        client.name: {
             "alone": accuracy(votes.of_clients(rows[rows == row]), "average"),
             "adds": together
             - (accuracy(votes.of_clients(rows[rows != row]), rule) if len(rows) > 1 else 0),
         }
-        for row, voter in enumerate(votes.voters)
+        for row, client in enumerate(votes.cohort.clients)
     }

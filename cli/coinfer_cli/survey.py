@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from coinfer.aggregation.fitting import Examples
-from coinfer.aggregation.votes import Voter
+from coinfer.aggregation import Cohort
+from coinfer.aggregation.learned import Examples
 from coinfer.core.answers import Answer, concatenate
 from coinfer.core.arrays import Integers
+from coinfer.core.spec import ClientStatus, ModelSpec, Scale, undeclared_scale
 from coinfer.data.source import Source, Split
 from coinfer.errors import BadImage, DeadlineExceeded, InvalidInput, Overloaded, TooLarge
 from coinfer.sdk.transport import Transport
@@ -41,16 +42,18 @@ class Survey:
     """Each rule's label for each image."""
     errors: dict[str, str] = field(default_factory=dict)
     """Why a rule could not be used on some batch."""
-    answers: dict[Voter, list[Answer]] = field(default_factory=dict)
+    answers: dict[ClientStatus, list[Answer]] = field(default_factory=dict)
     incomplete: int = 0
     """Images that some asked client did not answer."""
     skipped: int = 0
 
-    def examples(self) -> Examples:
+    def examples(self) -> Examples | None:
         """The answers of the clients that answered every image."""
-        whole = {voter: concatenate(parts) for voter, parts in self.answers.items()}
+        whole = {client: concatenate(parts) for client, parts in self.answers.items()}
         whole = {v: a for v, a in whole.items() if len(a.confidence) == len(self.truths)}
-        return Examples(tuple(whole), tuple(whole.values()), tuple(self.truths))
+        if not whole:
+            return None
+        return Examples(Cohort(list(whole)).votes(list(whole.values())), tuple(self.truths))
 
     def add(self, truths: Sequence[str], reply: dict[str, Any]) -> None:
         self.truths += truths
@@ -63,12 +66,19 @@ class Survey:
         for given in reply.get("answers", ()):
             arrays = [given[name] for name in ("probabilities", "confidence", "evidence")]
             answer = Answer(*(a and np.array(a, np.float32) for a in arrays))
-            self.answers.setdefault(voter_of(given), []).append(answer)
+            self.answers.setdefault(status_of(given), []).append(answer)
 
 
-def voter_of(client: dict[str, Any]) -> Voter:
-    labels, counts = tuple(client["labels"]), tuple(client["counts"])
-    return Voter(client["name"], labels, counts, client["model_id"], client["recipe"])
+def status_of(client: dict[str, Any]) -> ClientStatus:
+    """From a gateway's JSON. One of the first release gives no score or scale."""
+    model = ModelSpec(
+        tuple(client["labels"]),
+        tuple(client["counts"]),
+        client["model_id"],
+        score=client.get("score", "probabilities"),
+        scale=Scale(**client["scale"]) if "scale" in client else undeclared_scale(client["recipe"]),
+    )
+    return ClientStatus(client["name"], "ready", 1, client["recipe"], model)
 
 
 def survey(

@@ -1,23 +1,34 @@
-"""The table of rules. A rule is a pure function from `Votes` to a `Combined` answer.
+"""The table of rules. `RULES[name](cohort.votes(answers))` combines a query's answers."""
 
-`learned` is the one rule with state, so it stands apart: see `learned.Learned`.
-"""
+from coinfer.aggregation import weighted
+from coinfer.aggregation.blend import Blend
+from coinfer.aggregation.cohort import Cohort, Votes
+from coinfer.aggregation.evidence import Evidence
+from coinfer.aggregation.learned import Learned
+from coinfer.aggregation.robust import Robust
+from coinfer.aggregation.rule import Auto, Combined, Rule, Unfitted
 
-from collections.abc import Callable
+__all__ = ["AUTO", "REVISION", "RULES", "Cohort", "Combined", "Rule", "Votes", "rule_table"]
 
-from coinfer.aggregation import auto, blend, evidence, robust, weighted
-from coinfer.aggregation.votes import Combined, Votes
-
-REVISION = 2
+REVISION = 3
 """Raise this when a rule changes its result, so that the lab scores its kept answers again."""
 
-RULES: dict[str, Callable[[Votes], Combined]] = {
-    "auto": auto.auto,
-    "average": weighted.average,
-    "confidence": weighted.confidence,
-    "softmax": weighted.softmax,
-    "entropy": weighted.entropy,
-    "evidence": evidence.evidence,
-    "blend": blend.blend,
-    "robust": robust.robust,
-}
+_TABLE = (
+    weighted.WeightedMean("average", weighted.equal),
+    weighted.WeightedMean("confidence", weighted.confidence),
+    weighted.WeightedMean("softmax", weighted.softmax),
+    weighted.WeightedMean("entropy", weighted.entropy),
+    Evidence(),
+    Blend(),
+    Robust(),
+    Unfitted(Learned.name),
+)
+
+
+def rule_table(*fitted: Rule) -> dict[str, Rule]:
+    """Every rule by name. `auto` takes the first that suits a cohort, and fitted ones go first."""
+    return {rule.name: rule for rule in (Auto([*fitted, *_TABLE]), *_TABLE, *fitted)}
+
+
+RULES = rule_table()
+AUTO = RULES[Auto.name]

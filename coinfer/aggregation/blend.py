@@ -1,38 +1,164 @@
 """One ranking of all classes from the clients' rankings of their own.
 
 A client compares its own classes well, but judges poorly whether an image is one of them: that
-moves all of its evidence up or down together. So its evidence is read as the classes' true scores
-plus a level of its own, and both are fitted to each image by weighted least squares. Clients that
-share a class tie their levels together, as a league ranks players through common opponents.
+moves all of its evidence up or down together. So its evidence e is read as the classes' true scores
+s plus a level b of its own, and both are fitted to each image by weighted least squares:
+
+    minimise Σᵢc shareᵢc ((eᵢc − s_c − bᵢ)² + anchorᵢ bᵢ²)
+
+Clients that share a class tie their levels together, as a league ranks players through common
+opponents. The constants were chosen on CIFAR-10 clients' held-out images.
 """
 
 import numpy as np
 
-from coinfer.aggregation.evidence import combined
-from coinfer.aggregation.hearing import hearing_of
-from coinfer.aggregation.stand_in import everyones_evidence
-from coinfer.aggregation.votes import Combined, Votes
-from coinfer.core.arrays import Floats
+from coinfer.aggregation.cohort import Cohort, Votes
+from coinfer.aggregation.pooling import Pool
+from coinfer.aggregation.rule import Rule, Scored
+from coinfer.core.arrays import Floats, Integers, Mask
+
+# How firmly a client's level is held at zero.
+_ANCHOR = 0.2
+_LOOSE_ANCHOR = 0.03
+_REFERENCE_ANCHOR = 10.0
+# A client with one class has only the turn to get right, so strangers cost it less evidence.
+_ONE_CLASS_GAIN = 1.9
+_FEW_IMAGES = 100
+# A defence puts a floor under evidence, and a rare class must not be lifted from it to the top.
+_MOST_LIFT = 1.5
+# Of the largest holder's count. A few stray images say too little to compare two clients by.
+_LEAST_HOLDING = 0.02
+_BLOCK_VALUES = 2**20
 
 
-def _levelled(evidence: Floats, shares: Floats, anchors: Floats) -> Floats:
-    """The scores s that, with levels b, minimise Σᵢc shareᵢc ((eᵢc − s_c − bᵢ)² + anchorᵢ bᵢ²)."""
-    pooled = np.einsum("ck,cik->ik", shares, evidence)
-    # With the scores eliminated, one equation is left for each client.
-    ties = np.diag((1 + anchors) * shares.sum(1)) - shares @ shares.T
-    leads = np.einsum("ck,cik->ci", shares, evidence - pooled)
-    scores: Floats = pooled - np.linalg.solve(ties, leads).T @ shares
-    return scores
+class Blend(Rule):
+    name = "blend"
+
+    def suits(self, cohort: Cohort) -> bool:
+        return True
+
+    def score(self, votes: Votes) -> Scored:
+        problem = votes.cohort.derived(_LeastSquares)
+        return Scored.softmax(votes.cohort, problem.solve(votes), problem.shares)
 
 
-def blend(votes: Votes) -> Combined:
-    hearing = hearing_of(votes)
-    evidence = everyones_evidence(votes) * hearing.scales[:, None, None]
-    levelled = _levelled(evidence - hearing.bias[:, None], hearing.shares, hearing.anchors)
-    # Those scores compare classes only within a group. Between groups, better recognition wins.
-    familiar = np.einsum("ck,cik->ik", hearing.shares, evidence)
-    scores = np.full_like(levelled, -np.inf)
-    for classes in hearing.groups:
-        own = levelled[:, classes]
-        scores[:, classes] = own + (familiar[:, classes].max(1) - own.max(1))[:, None]
-    return combined("blend", scores, hearing.shares)
+class _LeastSquares:
+    """All of the problem that depends on who answered, and on no image."""
+
+    def __init__(self, cohort: Cohort) -> None:
+        owners, columns = cohort.owners, cohort.columns
+        enough = np.minimum(1, cohort.by_client(cohort.counts) / _FEW_IMAGES)
+        counts = cohort.counts * (enough**2)[owners]
+        # A strong recipe on a handful of images is not yet a strong model.
+        weight = np.array([model.scale.weight for model in cohort.models])
+        weighted = counts * np.minimum(weight, weight**enough)[owners]
+        on_scale, on_reference = _scales(cohort, weighted)
+        client_groups, class_groups = _groups(cohort, counts)
+        one_class = cohort.gives_evidence & ~on_scale & (cohort.classes_held() == 1)
+        anchors = np.where(cohort.gives_evidence & ~on_scale, _ANCHOR, _LOOSE_ANCHOR)
+        anchors[on_reference] = _REFERENCE_ANCHOR
+
+        pool = Pool(cohort, weighted)
+        self.shares, self._unheld = pool.shares, pool.unheld
+        self._gains = self.shares * np.where(one_class, _ONE_CLASS_GAIN, 1)[owners]
+        bias = self.shares * _prior_bias(cohort, weighted, client_groups) * ~on_scale[owners]
+        self._class_bias, self._client_bias = cohort.by_class(bias), cohort.by_client(bias)
+
+        # With the scores eliminated, the levels solve (D − S Sᵀ) b = leads, where S is the shares
+        # as [clients, classes]. By Woodbury's identity the system may be one of classes instead.
+        self._diagonal = (1 + anchors) * cohort.by_client(self.shares)
+        self._of_clients = len(cohort) <= len(cohort.labels)
+        if self._of_clients:
+            system = np.diag(self._diagonal) - _gram(owners, columns, self.shares, len(cohort))
+        else:
+            scaled, classes = self.shares / np.sqrt(self._diagonal)[owners], len(cohort.labels)
+            system = np.eye(classes) - _gram(columns, owners, scaled, classes)
+        self._inverse = np.linalg.inv(system)
+
+        held = np.flatnonzero(self._unheld == 0)
+        self._grouped = held[class_groups[held].argsort(kind="stable")]
+        self._group_sizes = np.unique_counts(class_groups[held]).counts
+
+    def solve(self, votes: Votes) -> Floats:
+        """The scores, [images, classes]."""
+        cohort, shares = votes.cohort, self.shares
+        evidence = self._gains * votes.evidence
+        familiar = cohort.by_class(evidence)
+        pooled = familiar - self._class_bias
+        evidence -= shares * pooled.take(cohort.columns, 1)
+        leads = cohort.by_client(evidence) - self._client_bias
+        levels = leads @ self._inverse if self._of_clients else leads / self._diagonal
+        shifts = cohort.by_class(shares * levels.take(cohort.owners, 1))
+        scores = pooled - (shifts if self._of_clients else shifts @ self._inverse) + self._unheld
+        if len(self._group_sizes) > 1:
+            # Scores compare classes only within a group. Between groups, better recognition wins.
+            starts = self._group_sizes.cumsum() - self._group_sizes
+            best, own = (
+                np.maximum.reduceat(values.take(self._grouped, 1), starts, 1)
+                for values in (familiar, scores)
+            )
+            scores[:, self._grouped] += (best - own).repeat(self._group_sizes, 1)
+        return scores
+
+
+def _scales(cohort: Cohort, counts: Floats) -> tuple[Mask, Mask]:
+    """[clients] twice: whose evidence is on a named scale, and whose is on the reference scale.
+
+    Two scales need not have the same zero, so only the one with the most images is the reference.
+    """
+    named = [model.scale.name for model in cohort.models]
+    numbers = {name: number for number, name in enumerate(sorted({"", *named}))}
+    scales = np.array([numbers[name] for name in named]) * cohort.gives_evidence
+    on_scale = scales > 0
+    reference = np.bincount(scales, cohort.by_client(counts) * on_scale).argmax()
+    return on_scale, on_scale & (scales == reference)
+
+
+def _groups(cohort: Cohort, counts: Floats) -> tuple[Integers, Integers]:
+    """[clients] and [classes]: connected components, such as a newcomer and everyone else."""
+    largest = np.zeros(len(cohort.labels))
+    np.maximum.at(largest, cohort.columns, counts)
+    holds = counts > _LEAST_HOLDING * largest[cohort.columns]
+    owners, columns = cohort.owners[holds], cohort.columns[holds]
+    clients, classes = np.arange(len(cohort)), np.full(len(cohort.labels), len(cohort))
+    while True:
+        np.minimum.at(classes, columns, clients[owners])
+        lowest = clients.copy()
+        # A whole group moves with its lowest client, so a long chain takes few rounds.
+        np.minimum.at(lowest, clients[owners], classes[columns])
+        while ((jumped := lowest[lowest]) != lowest).any():
+            lowest = jumped
+        if (lowest == clients).all():
+            return clients, classes
+        clients = lowest
+
+
+def _prior_bias(cohort: Cohort, counts: Floats, groups: Integers) -> Floats:
+    """[entries]; how far a client leans to a class merely for having more of it.
+
+    Where a group's clients have the same mix of classes, queries probably have it too, and it is
+    no bias. So it counts as far as their mixes differ, by total variation distance.
+    """
+    owners, sizes = cohort.owners, cohort.by_client(counts)
+    mixes, group_sizes = counts / sizes[owners], np.bincount(groups, sizes)[groups]
+    cells = cohort.columns
+    if groups.any():
+        cells = np.unique_inverse(groups[owners] * len(cohort.labels) + cells).inverse_indices
+    group_mixes = np.bincount(cells, counts)[cells] / group_sizes[owners]
+    distances = cohort.by_client(np.maximum(mixes - group_mixes, 0))
+    difference = np.bincount(groups, sizes * distances)[groups] / group_sizes
+    logs = np.log(np.where(counts > 0, mixes, 1))
+    bias: Floats = difference[owners] * (logs - cohort.by_client(mixes * logs)[owners])
+    return bias.clip(-_MOST_LIFT)
+
+
+def _gram(rows: Integers, columns: Integers, values: Floats, size: int) -> Floats:
+    """A Aᵀ for a sparse A of `size` rows, made dense only a block of columns at a time."""
+    gram, width = np.zeros((size, size)), int(columns.max()) + 1
+    step = min(width, max(1, _BLOCK_VALUES // size))
+    for start in range(0, width, step):
+        inside = (start <= columns) & (columns < start + step)
+        block = np.zeros((size, step))
+        block[rows[inside], columns[inside] - start] = values[inside]
+        gram += block @ block.T
+    return gram

@@ -1,35 +1,32 @@
 """Each client is heard on a class as far as it knows that class."""
 
-import numpy as np
-
-from coinfer.aggregation.votes import Combined, Votes
-from coinfer.core.arrays import Floats
-from coinfer.errors import Unavailable
+from coinfer.aggregation.cohort import Cohort, Votes
+from coinfer.aggregation.pooling import Pool
+from coinfer.aggregation.rule import Rule, Scored
 
 
-def class_scores(evidence: Floats, counts: Floats) -> tuple[Floats, Floats]:
-    """The count-weighted mean of `evidence: [clients, images, classes]`, -inf for an unheld class.
-
-    Returns it as [images, classes], and each client's share of each class as [clients, classes].
-    """
-    totals = counts.sum(0)
-    shares = counts / np.where(totals > 0, totals, 1)
-    return np.where(totals > 0, np.einsum("ck,cik->ik", shares, evidence), -np.inf), shares
-
-
-def combined(rule: str, scores: Floats, shares: Floats) -> Combined:
-    """From `scores: [images, classes]` and the clients' `shares: [clients, classes]`."""
-    probabilities = np.exp(scores - scores.max(1, keepdims=True))
-    probabilities /= probabilities.sum(1, keepdims=True)
-    return Combined(rule, probabilities, shares @ probabilities.T)
-
-
-def evidence(votes: Votes) -> Combined:
+class Evidence(Rule):
     """softmax over c of Σᵢ (nᵢc / n_c) · evidenceᵢ(c), among the clients that give evidence."""
-    if not votes.gives_evidence.any():
-        raise Unavailable(
-            "the rule 'evidence' needs a client whose recipe gives evidence, such as turns; "
-            "use the rule auto"
-        )
-    counts = votes.counts * votes.gives_evidence[:, None]
-    return combined("evidence", *class_scores(votes.evidence, counts))
+
+    name = "evidence"
+
+    def obstacle(self, cohort: Cohort) -> str:
+        if cohort.gives_evidence.any():
+            return ""
+        return "the rule 'evidence' needs a client whose model gives evidence; use the rule auto"
+
+    def suits(self, cohort: Cohort) -> bool:
+        return cohort.derived(_on_one_scale)
+
+    def score(self, votes: Votes) -> Scored:
+        pool = votes.cohort.derived(_pool)
+        return Scored.softmax(votes.cohort, pool(votes), pool.shares)
+
+
+def _pool(cohort: Cohort) -> Pool:
+    return Pool(cohort, cohort.counts * cohort.gives_evidence[cohort.owners])
+
+
+def _on_one_scale(cohort: Cohort) -> bool:
+    scales = {model.scale.name for model in cohort.models}
+    return len(scales) == 1 and "" not in scales and bool(cohort.gives_evidence.all())

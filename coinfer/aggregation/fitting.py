@@ -1,148 +1,81 @@
-"""A fitted `learned` rule with the answers that it was fitted on, and its file format."""
+"""Fitting the rule `learned`, and testing whether it beats `auto`. No aggregator loads this."""
 
-import json
-from dataclasses import asdict, dataclass
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
-import safetensors.numpy
-from pydantic import BaseModel
-from safetensors import SafetensorError
+from scipy.stats import binomtest
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import KFold
+from sklearn.neural_network import MLPClassifier
 
-from coinfer.aggregation.auto import auto
-from coinfer.aggregation.learned import Learned, fit
-from coinfer.aggregation.votes import LabelSpace, Voter, Votes
-from coinfer.core.answers import Answer, fault
-from coinfer.core.arrays import Integers
-from coinfer.core.labels import label_key
-from coinfer.core.storage import check_version
-from coinfer.errors import BadFormat, InvalidInput
+from coinfer.aggregation import AUTO
+from coinfer.aggregation.learned import Examples, Learned, Validation
+from coinfer.errors import InvalidInput
 
-FORMAT_VERSION = 1
+_HIDDEN = 120
+_BATCH = 16
+_EPOCHS = 20
+_RATE = 5e-5
+# What 20 epochs come to on the paper's 10,000 images. Fewer images get fewer and larger steps.
+_PAPERS_STEPS = 12_500
+_LEAST_STEPS = 600
+_UNSEEN_LOGIT = -30.0
+
 _LEAST_IMAGES = 20
-_CHECK_SHARE = 0.2
+_FOLDS = 5
+_SIGNIFICANCE = 0.05
 
 
-@dataclass(frozen=True)
-class Examples:
-    """Labelled answers. They are all that a refit needs; the images are not kept."""
-
-    voters: tuple[Voter, ...]
-    answers: tuple[Answer, ...]
-    """One for each voter, over its own labels."""
-    truths: tuple[str, ...]
-    """Each image's label."""
-
-    def of_voters(self, voters: set[Voter]) -> "Examples":
-        rows = [row for row, voter in enumerate(self.voters) if voter in voters]
-        return Examples(
-            tuple(self.voters[row] for row in rows),
-            tuple(self.answers[row] for row in rows),
-            self.truths,
-        )
-
-    def lined_up(self) -> tuple[Votes, Integers]:
-        """Votes and targets, [images], for the images whose label the network knows."""
-        votes = LabelSpace(self.voters).votes(self.answers)
-        positions = {label_key(label): position for position, label in enumerate(votes.labels)}
-        targets = np.array([positions.get(label_key(truth), -1) for truth in self.truths])
-        known = np.flatnonzero(targets >= 0)
-        return votes.of_images(known), targets[known]
-
-
-@dataclass(frozen=True)
-class Fitting:
-    rule: Learned
-    examples: Examples
-    accuracy: float
-    """Of a rule fitted on four fifths of the examples, on the other fifth."""
-    rival_accuracy: float
-    """Of `auto` without this rule, on that same fifth."""
-
-    @property
-    def is_best(self) -> bool:
-        return self.accuracy >= self.rival_accuracy
+def fit(examples: Examples, seed: int = 0) -> Learned:
+    """Fit on all examples, with no validation."""
+    votes, targets = examples.known()
+    cohort, classes = votes.cohort, len(votes.labels)
+    steps_an_epoch = math.ceil(len(targets) / _BATCH)
+    epochs = max(_EPOCHS, math.ceil(_LEAST_STEPS / steps_an_epoch))
+    mlp = MLPClassifier(
+        (_HIDDEN,),
+        alpha=0,
+        batch_size=min(_BATCH, len(targets)),
+        learning_rate_init=_RATE * max(1, _PAPERS_STEPS / (epochs * steps_an_epoch)),
+        max_iter=epochs,
+        n_iter_no_change=epochs,
+        random_state=seed,
+    )
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        # In float32, the moments of idle weights fall into the slow subnormal range.
+        mlp.fit(votes.probabilities.astype(np.float64), targets)
+    hidden = np.zeros((len(cohort) * classes + 1, _HIDDEN), np.float32)
+    hidden[cohort.owners * classes + cohort.columns], hidden[-1] = mlp.coefs_[0], mlp.intercepts_[0]
+    output = np.zeros((_HIDDEN + 1, classes), np.float32)
+    output[-1] = _UNSEEN_LOGIT
+    output[-1, mlp.classes_] = 0
+    if len(mlp.classes_) > 1:
+        # For two classes scikit-learn has one output, the logit of the second.
+        output[:, mlp.classes_[-mlp.n_outputs_ :]] = np.vstack([mlp.coefs_[1], mlp.intercepts_[1]])
+    return Learned(examples, hidden, output)
 
 
-def fit_examples(examples: Examples) -> Fitting:
-    votes, targets = examples.lined_up()
+def fit_and_validate(
+    examples: Examples, progress: Callable[[float], None] = lambda done: None
+) -> tuple[Learned, Validation]:
+    """`auto` takes the result only if cross-validation shows a gain that is beyond noise."""
+    votes, targets = examples.known()
     if len(targets) < _LEAST_IMAGES:
         raise InvalidInput(
             f"only {len(targets)} images have a label that the network knows; "
             f"give at least {_LEAST_IMAGES}"
         )
-    order = np.random.default_rng(0).permutation(len(targets))
-    check, rest = np.split(order, [int(len(order) * _CHECK_SHARE)])
-    accuracy, rival = (
-        float(np.mean(rule(votes.of_images(check)).probabilities.argmax(1) == targets[check]))
-        for rule in (fit(votes.of_images(rest), targets[rest]), auto)
-    )
-    return Fitting(fit(votes, targets), examples, accuracy, rival)
-
-
-class _Description(BaseModel):
-    voters: tuple[Voter, ...]
-    truths: tuple[str, ...]
-    accuracy: float
-    rival_accuracy: float
-
-
-def to_bytes(fitting: Fitting) -> bytes:
-    """One safetensors file. Its `description` tensor is JSON, with the format version."""
-    description = {
-        "format_version": FORMAT_VERSION,
-        "voters": [asdict(voter) for voter in fitting.examples.voters],
-        "truths": fitting.examples.truths,
-        "accuracy": fitting.accuracy,
-        "rival_accuracy": fitting.rival_accuracy,
-    }
-    arrays = {"hidden": fitting.rule.hidden, "output": fitting.rule.output}
-    for row, answer in enumerate(fitting.examples.answers):
-        arrays |= {
-            f"probabilities.{row}": answer.probabilities,
-            f"confidence.{row}": answer.confidence,
-        }
-        if answer.evidence is not None:
-            arrays[f"evidence.{row}"] = answer.evidence
-    return safetensors.numpy.save(
-        {name: np.ascontiguousarray(array, np.float32) for name, array in arrays.items()}
-        | {"description": np.frombuffer(json.dumps(description).encode(), np.uint8)}
-    )
-
-
-def from_bytes(content: bytes, what: str = "the fitted rule") -> Fitting:
-    try:
-        arrays = safetensors.numpy.load(content)
-        fields = json.loads(arrays.pop("description").tobytes())
-        check_version(what, fields["format_version"], FORMAT_VERSION)
-        described = _Description.model_validate(fields)
-        answers = tuple(
-            Answer(
-                arrays[f"probabilities.{row}"],
-                arrays[f"confidence.{row}"],
-                arrays.get(f"evidence.{row}"),
-            )
-            for row in range(len(described.voters))
-        )
-        labels = LabelSpace(described.voters).labels
-        rule = Learned(described.voters, labels, arrays["hidden"], arrays["output"])
-        units = len(rule.output) - 1
-        shapes = [(rule.hidden.shape, (len(answers) * len(labels) + 1, units))]
-        shapes += [(rule.output.shape, (units + 1, len(labels)))]
-        if not labels or any(found != expected for found, expected in shapes):
-            raise ValueError("shapes")
-        for voter, answer in zip(described.voters, answers, strict=True):
-            if reason := fault(answer, len(described.truths), len(voter.labels)):
-                raise ValueError(reason)
-        if not all(a.dtype == np.float32 and (abs(a) < 1e6).all() for a in arrays.values()):
-            raise ValueError("values")
-    except (
-        SafetensorError,
-        KeyError,
-        TypeError,
-        ValueError,
-        OverflowError,
-        RecursionError,
-    ) as error:
-        raise BadFormat(f"{what} is damaged; remove it and run `coinfer fit` again") from error
-    examples = Examples(described.voters, answers, described.truths)
-    return Fitting(rule, examples, described.accuracy, described.rival_accuracy)
+    right = np.zeros(len(targets), bool)
+    for fold, (rest, check) in enumerate(KFold(_FOLDS, shuffle=True, random_state=0).split(right)):
+        rule = fit(Examples(votes.of_images(rest), tuple(votes.labels[t] for t in targets[rest])))
+        right[check] = rule(votes.of_images(check)).probabilities.argmax(1) == targets[check]
+        progress((fold + 1) / (_FOLDS + 1))
+    rival = AUTO(votes).probabilities.argmax(1) == targets
+    # McNemar's exact test, on the images where only one of the two is right.
+    wins, disputed = int((right & ~rival).sum()), int((right != rival).sum())
+    is_better = wins > 0 and binomtest(wins, disputed, alternative="greater").pvalue < _SIGNIFICANCE
+    validation = Validation(float(right.mean()), float(rival.mean()), bool(is_better))
+    return replace(fit(examples), validation=validation), validation

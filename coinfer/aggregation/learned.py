@@ -1,109 +1,166 @@
-"""The paper's trained rule: an MLP on all clients' probabilities side by side."""
+"""The paper's trained rule, an MLP on all clients' probabilities side by side, and its file.
 
-import math
-from collections.abc import Sequence
+`fitting` makes one. This module only runs it, so the aggregator needs no scikit-learn.
+"""
+
+import json
 from dataclasses import dataclass
 
 import numpy as np
+import safetensors.numpy
+from pydantic import BaseModel, NonNegativeInt
+from safetensors import SafetensorError
 
-from coinfer.aggregation.votes import Combined, Voter, Votes
+from coinfer.aggregation.cohort import Cohort, Votes
+from coinfer.aggregation.rule import Rule, Scored
+from coinfer.core.answers import Answer, fault
 from coinfer.core.arrays import Floats, Integers
-from coinfer.errors import Unavailable
+from coinfer.core.spec import ClientStatus, ModelSpec, Scale, Score, undeclared_scale
+from coinfer.core.storage import check_version
+from coinfer.errors import BadFormat
 
-_HIDDEN = 120
-_RATE = 5e-5
-_DECAY = 0.999
-_BATCH = 16
-_EPOCHS = 20
-# What 20 epochs come to on the paper's 10,000 images. Far fewer leave the MLP untrained.
-_LEAST_STEPS = 12_500
+FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Learned:
-    voters: tuple[Voter, ...]
-    """The clients and models that it holds for, in the order of its inputs."""
-    labels: tuple[str, ...]
+class Examples:
+    """Labelled answers. They are all that a refit needs; the images are not kept."""
+
+    votes: Votes
+    truths: tuple[str, ...]
+    """Each image's label."""
+
+    def known(self) -> tuple[Votes, Integers]:
+        """Votes and targets, [images], for the images whose label the network knows."""
+        targets = self.votes.cohort.label_space.positions(self.truths)
+        known = np.flatnonzero(targets >= 0)
+        return self.votes.of_images(known), targets[known]
+
+
+@dataclass(frozen=True)
+class Validation:
+    accuracy: float
+    """On examples that it was not fitted on."""
+    rival_accuracy: float
+    """Of `auto` without this rule, on the same."""
+    is_better: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Learned(Rule):
+    name = "learned"
+    fitted = True
+
+    examples: Examples
+    """It holds for their cohort, which gives the order of its inputs."""
     hidden: Floats
     """[clients × classes + 1, hidden]; the last row is the bias."""
     output: Floats
     """[hidden + 1, classes]; the last row is the bias."""
+    validation: Validation | None = None
 
-    def staleness(self, voters: Sequence[Voter]) -> str | None:
-        """Why it cannot answer from these clients, or None if it can."""
-        fitted = {voter.name: voter for voter in self.voters}
-        present = {voter.name: voter for voter in voters}
-        if fitted == present:
-            return None
-        changes = [f"{name} is missing" for name in fitted if name not in present]
-        changes += [f"{name} is new" for name in present if name not in fitted]
-        changes += [
-            f"{n} has another model" for n in fitted if present.get(n, fitted[n]) != fitted[n]
-        ]
-        return f"the rule 'learned' is stale: {', '.join(changes[:3])}; run `coinfer fit` again"
+    def obstacle(self, cohort: Cohort) -> str:
+        changes = cohort.changes_since(self.examples.votes.cohort.identity)
+        if not changes and len(cohort.labels) != self.output.shape[1]:
+            changes = "the classes have changed"
+        return changes and f"the rule {self.name!r} is stale: {changes}; run `coinfer fit` again"
 
-    def fits(self, votes: Votes) -> bool:
-        return len(votes.labels) == len(self.labels) and not self.staleness(votes.voters)
+    def suits(self, cohort: Cohort) -> bool:
+        return bool(self.validation and self.validation.is_better) and not self.obstacle(cohort)
 
-    def __call__(self, votes: Votes) -> Combined:
-        if not self.fits(votes):
-            reason = (
-                "the rule 'learned' is stale: the classes have changed; run `coinfer fit` again"
-            )
-            raise Unavailable(self.staleness(votes.voters) or reason)
-        rows = {voter.name: row for row, voter in enumerate(votes.voters)}
-        inputs = _side_by_side(votes.probabilities[[rows[voter.name] for voter in self.voters]])
-        _, probabilities = _forward(inputs, self.hidden, self.output)
-        return Combined("learned", probabilities, np.full(votes.confidence.shape, 1 / len(rows)))
+    def score(self, votes: Votes) -> Scored:
+        cohort = votes.cohort
+        order = {client.name: row for row, client in enumerate(self.examples.votes.cohort.clients)}
+        rows = np.array([order[client.name] for client in cohort.clients])
+        inputs = np.zeros((votes.images, len(self.hidden) - 1), np.float32)
+        inputs[:, rows[cohort.owners] * len(cohort.labels) + cohort.columns] = votes.probabilities
+        activations = np.maximum(inputs @ self.hidden[:-1] + self.hidden[-1], 0)
+        logits = activations @ self.output[:-1] + self.output[-1]
+        probabilities, _ = Scored.softmax(cohort, logits, cohort.counts)
+        return Scored(probabilities, lambda: np.full((votes.images, len(rows)), 1 / len(rows)))
 
 
-def _side_by_side(probabilities: Floats) -> Floats:
-    return probabilities.transpose(1, 0, 2).reshape(probabilities.shape[1], -1)
+class _Client(BaseModel):
+    name: str
+    labels: tuple[str, ...]
+    counts: tuple[NonNegativeInt, ...]
+    model_id: str = ""
+    recipe: str = ""
+    scale: Scale | None = None
+
+    def status(self, answer: Answer) -> ClientStatus:
+        score: Score = "probabilities" if answer.evidence is None else "evidence"
+        scale = self.scale or undeclared_scale(self.recipe)
+        model = ModelSpec(self.labels, self.counts, self.model_id, score=score, scale=scale)
+        return ClientStatus(self.name, "ready", 1, self.recipe, model)
 
 
-def _forward(inputs: Floats, hidden: Floats, output: Floats) -> tuple[Floats, Floats]:
-    activations = np.maximum(inputs @ hidden[:-1] + hidden[-1], 0)
-    logits = activations @ output[:-1] + output[-1]
-    odds = np.exp(logits - logits.max(1, keepdims=True))
-    return activations, odds / odds.sum(1, keepdims=True)
+class _Description(BaseModel):
+    format_version: int = FORMAT_VERSION
+    voters: tuple[_Client, ...]
+    truths: tuple[str, ...]
+    accuracy: float
+    rival_accuracy: float
+    is_better: bool | None = None
+    """The first release has none, and takes any rule that is no worse."""
 
 
-def fit(votes: Votes, targets: Integers, seed: int = 0) -> Learned:
-    """Fit with Adam on `targets: [images]`, which are positions in `votes.labels`."""
-    inputs = _side_by_side(votes.probabilities)
-    random = np.random.default_rng(seed)
-    layers = [
-        (random.uniform(-1, 1, (rows + 1, columns)) / math.sqrt(rows)).astype(np.float32)
-        for rows, columns in [(inputs.shape[1], _HIDDEN), (_HIDDEN, len(votes.labels))]
-    ]
-    means = [np.zeros_like(layer) for layer in layers]
-    squares = [np.zeros_like(layer) for layer in layers]
-    steps_per_epoch = math.ceil(len(inputs) / _BATCH)
-    epochs = max(_EPOCHS, math.ceil(_LEAST_STEPS / steps_per_epoch))
-    step = 0
-    for epoch in range(epochs):
-        rate = _RATE * _DECAY ** (epoch * _EPOCHS // epochs)
-        for rows in np.array_split(random.permutation(len(inputs)), steps_per_epoch):
-            step += 1
-            gradients = _gradients(inputs[rows], targets[rows], *layers)
-            scale = rate * math.sqrt(1 - 0.999**step) / (1 - 0.9**step)
-            for layer, mean, square, gradient in zip(
-                layers, means, squares, gradients, strict=True
-            ):
-                # The tiny terms keep idle weights' moments out of the slow subnormal range.
-                mean += 0.1 * (gradient + 1e-20 - mean)
-                square += 0.001 * (gradient * gradient + 1e-20 - square)
-                layer -= scale * mean / (np.sqrt(square) + 1e-8)
-    return Learned(votes.voters, votes.labels, *layers)
+def to_bytes(rule: Learned) -> bytes:
+    """One safetensors file. Its `description` tensor is JSON, with the format version."""
+    votes, validation = rule.examples.votes, rule.validation or Validation(0, 1, False)
+    clients = tuple(
+        _Client(name=client.name, recipe=client.recipe, **vars(model))
+        for client, model in zip(votes.cohort.clients, votes.cohort.models, strict=True)
+    )
+    description = _Description(voters=clients, truths=rule.examples.truths, **vars(validation))
+    arrays = {"hidden": rule.hidden, "output": rule.output}
+    for row, answer in enumerate(votes.answers):
+        arrays |= {
+            f"probabilities.{row}": answer.probabilities,
+            f"confidence.{row}": answer.confidence,
+        }
+        if answer.evidence is not None:
+            arrays[f"evidence.{row}"] = answer.evidence
+    return safetensors.numpy.save(
+        {name: np.ascontiguousarray(array, np.float32) for name, array in arrays.items()}
+        | {"description": np.frombuffer(description.model_dump_json().encode(), np.uint8)}
+    )
 
 
-def _gradients(inputs: Floats, targets: Integers, hidden: Floats, output: Floats) -> list[Floats]:
-    """Of the mean cross-entropy, for each layer."""
-    activations, errors = _forward(inputs, hidden, output)
-    errors[np.arange(len(targets)), targets] -= 1
-    errors /= len(targets)
-    hidden_errors = errors @ output[:-1].T * (activations > 0)
-    return [
-        np.vstack([inputs.T @ hidden_errors, hidden_errors.sum(0)]),
-        np.vstack([activations.T @ errors, errors.sum(0)]),
-    ]
+def from_bytes(content: bytes, what: str = "the fitted rule") -> Learned:
+    try:
+        arrays = safetensors.numpy.load(content)
+        fields = json.loads(arrays.pop("description").tobytes())
+        check_version(what, fields["format_version"], FORMAT_VERSION)
+        return _checked(_Description.model_validate(fields), arrays)
+    except (
+        SafetensorError,
+        KeyError,
+        TypeError,
+        ValueError,
+        OverflowError,
+        RecursionError,
+    ) as error:
+        raise BadFormat(f"{what} is damaged; remove it and run `coinfer fit` again") from error
+
+
+def _checked(described: _Description, arrays: dict[str, Floats]) -> Learned:
+    if not all(a.dtype == np.float32 and (abs(a) < 1e6).all() for a in arrays.values()):
+        raise ValueError("values")
+    clients, answers = [], []
+    for row, client in enumerate(described.voters):
+        given = arrays[f"probabilities.{row}"], arrays[f"confidence.{row}"]
+        answers.append(Answer(*given, arrays.get(f"evidence.{row}")))
+        clients.append(client.status(answers[-1]))
+        if reason := fault(answers[-1], len(described.truths), len(client.labels)):
+            raise ValueError(reason)
+        if len(client.counts) != len(client.labels) or not any(client.counts):
+            raise ValueError("counts")
+    cohort, hidden, output = Cohort(clients), arrays["hidden"], arrays["output"]
+    classes, units = len(cohort.labels), len(output) - 1
+    shapes = (len(clients) * classes + 1, units), (units + 1, classes)
+    if not classes or (hidden.shape, output.shape) != shapes:
+        raise ValueError("shapes")
+    accuracy, rival, is_better = described.accuracy, described.rival_accuracy, described.is_better
+    validation = Validation(accuracy, rival, accuracy >= rival if is_better is None else is_better)
+    return Learned(Examples(cohort.votes(answers), described.truths), hidden, output, validation)

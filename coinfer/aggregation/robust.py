@@ -5,9 +5,10 @@ The constants were chosen on CIFAR-10 clients' held-out images.
 
 import numpy as np
 
-from coinfer.aggregation.stand_in import discounted_counts, everyones_evidence
-from coinfer.aggregation.votes import Combined, Votes
-from coinfer.core.arrays import Floats
+from coinfer.aggregation.cohort import Cohort, Votes
+from coinfer.aggregation.pooling import discounted_counts
+from coinfer.aggregation.rule import Rule, Scored
+from coinfer.core.arrays import Floats, Integers
 
 _COUNT_CAP = 0.5
 """Of the median client's largest count."""
@@ -18,45 +19,71 @@ _OUTLIER = 5.0
 _LIARS = 2
 _UNCONFIRMED = -3.0
 """The best score of a class that only so few hold. It wins if nothing else is recognised."""
+_SMALL_TABLE = 4096
 
 
-def _bounded(counts: Floats) -> Floats:
-    """[clients, classes]. No client counts for more than the median one, overall or in a class."""
-    totals = counts.sum(1, keepdims=True)
-    counts = counts * np.minimum(1, np.median(totals) / totals)
-    capped: Floats = np.minimum(counts, _COUNT_CAP * np.median(counts.max(1)))
-    return capped
-
-
-def _weighted_median(values: Floats, weights: Floats) -> Floats:
-    """Over clients, of `values: [clients, images, classes]` by `weights: [clients, 1, classes]`."""
-    order = values.argsort(0)
-    below = np.take_along_axis(weights, order, 0).cumsum(0)
-    middle = (below < below[-1] / 2).sum(0, keepdims=True)
-    median: Floats = np.take_along_axis(values, np.take_along_axis(order, middle, 0), 0)[0]
-    return median
-
-
-def robust(votes: Votes) -> Combined:
+class Robust(Rule):
     """A class's score is its median evidence, plus the mean of the clipped offsets from that.
 
     A client that is far from the medians on an image is hardly heard on that image.
     """
-    evidence, counts = everyones_evidence(votes), discounted_counts(votes)
-    weights = _bounded(counts).astype(np.float32)[:, None]
-    medians = _weighted_median(evidence, weights)
-    offsets = evidence - medians
-    distances = np.sqrt((weights * offsets**2).sum(2) / weights.sum(2))
-    # Where most clients agree exactly, another opinion is not yet a lie.
-    usual = np.maximum(np.median(distances, axis=0), 0.1)
-    shares = weights / (1 + (distances / (_OUTLIER * usual)) ** 4)[:, :, None]
-    shares /= np.maximum(shares.sum(0), 1e-30)
-    scores = medians + (shares * offsets.clip(-_REACH, _REACH)).sum(0)
-    holders = np.count_nonzero(counts, axis=0)
-    # In a small network few hold any class.
-    unconfirmed = holders <= min(_LIARS, (len(counts) - 1) // 4)
-    scores = np.where(unconfirmed, np.minimum(scores, _UNCONFIRMED), scores)
-    scores = np.where(holders > 0, scores, -np.inf)
-    probabilities = np.exp(scores - scores.max(1, keepdims=True))
-    probabilities /= probabilities.sum(1, keepdims=True)
-    return Combined("robust", probabilities, (shares * probabilities).sum(2))
+
+    name = "robust"
+
+    def score(self, votes: Votes) -> Scored:
+        cohort, bounds = votes.cohort, votes.cohort.derived(_Bounds)
+        medians = bounds.medians(votes.evidence)
+        offsets = votes.evidence - medians.take(cohort.columns, 1)
+        distances = np.sqrt(cohort.by_client(bounds.weights * offsets**2) / bounds.totals)
+        # Where most clients agree exactly, another opinion is not yet a lie.
+        usual = np.maximum(np.median(distances, axis=1, keepdims=True), 0.1)
+        damping = 1 + (distances / (_OUTLIER * usual)) ** 4
+        shares = bounds.weights / damping.take(cohort.owners, 1)
+        shares /= np.maximum(cohort.by_class(shares), 1e-30).take(cohort.columns, 1)
+        scores = medians + cohort.by_class(shares * offsets.clip(-_REACH, _REACH))
+        return Scored.softmax(cohort, np.minimum(scores, bounds.ceilings), shares)
+
+
+class _Bounds:
+    def __init__(self, cohort: Cohort) -> None:
+        # No client counts for more than the median one, overall or in a class.
+        counts = discounted_counts(cohort)
+        totals = cohort.by_client(counts)
+        counts = counts * np.minimum(1, np.median(totals) / totals)[cohort.owners]
+        largest = np.zeros(len(cohort))
+        np.maximum.at(largest, cohort.owners, counts)
+        self.weights = np.minimum(counts, _COUNT_CAP * np.median(largest)).astype(np.float32)
+        """[entries]"""
+        self.totals = cohort.by_client(self.weights)
+
+        held = np.flatnonzero(counts)
+        held = held[cohort.columns[held].argsort(kind="stable")]
+        holders = np.bincount(cohort.columns[held], minlength=len(cohort.labels))
+        # In a small network few hold any class.
+        unconfirmed = holders <= min(_LIARS, (len(cohort) - 1) // 4)
+        self.ceilings = np.select([holders == 0, unconfirmed], [-np.inf, _UNCONFIRMED], np.inf)
+        """[classes]"""
+
+        # Classes with about as many holders share a table, which is padded with weightless entries.
+        sizes = np.ceil(np.log2(np.maximum(holders, 1)))
+        sizes *= len(holders) * holders.max() > _SMALL_TABLE
+        self._tables: list[tuple[Integers, Integers, Floats]] = []
+        starts = holders.cumsum() - holders
+        for size in np.unique(sizes[holders > 0]):
+            classes = np.flatnonzero((sizes == size) & (holders > 0))
+            places = np.arange(holders[classes].max())
+            real = places < holders[classes, None]
+            entries = held[starts[classes, None] + places * real]
+            self._tables.append((classes, entries, self.weights[entries] * real))
+
+    def medians(self, values: Floats) -> Floats:
+        """Each class's weighted median: [images, entries] to [images, classes]."""
+        medians = np.zeros((len(values), len(self.ceilings)), np.float32)
+        images = np.arange(len(values))[:, None]
+        for classes, entries, weights in self._tables:
+            rows = np.arange(len(classes))
+            order = values.take(entries, 1).argsort()
+            below = weights[rows[:, None], order].cumsum(2)
+            middle = (below >= below[..., -1:] / 2).argmax(2)
+            medians[:, classes] = values[images, entries[rows, order[images, rows, middle]]]
+        return medians

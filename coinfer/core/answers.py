@@ -24,6 +24,14 @@ class Answer:
     exits: Integers | None = None
     """[images]; which exit answered, from 0, for a model that has several."""
 
+    def of_images(self, rows: slice | Integers) -> "Answer":
+        return Answer(
+            self.probabilities[rows],
+            self.confidence[rows],
+            None if self.evidence is None else self.evidence[rows],
+            None if self.exits is None else self.exits[rows],
+        )
+
 
 def concatenate(answers: Sequence[Answer]) -> Answer:
     """Join one model's answers to consecutive batches."""

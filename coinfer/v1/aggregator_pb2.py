@@ -26,7 +26,7 @@ from coinfer.v1 import client_pb2 as coinfer_dot_v1_dot_client__pb2
 from coinfer.v1 import common_pb2 as coinfer_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x63oinfer/v1/aggregator.proto\x12\ncoinfer.v1\x1a\x17\x63oinfer/v1/client.proto\x1a\x17\x63oinfer/v1/common.proto\"\xa1\x01\n\x0bJoinRequest\x12&\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x16.coinfer.v1.ClientInfo\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\x15\n\rpredict_token\x18\x04 \x01(\t\x12\x0f\n\x07streams\x18\x05 \x01(\x08\x12\x0e\n\x06ticket\x18\x06 \x01(\t\x12\x16\n\x0epaused_seconds\x18\x07 \x01(\x02\"l\n\x0cJoinResponse\x12\x13\n\x0boffers_work\x18\x01 \x01(\x08\x12\x18\n\x10patience_seconds\x18\x02 \x01(\x02\x12\x16\n\x0eone_connection\x18\x03 \x01(\x08\x12\x15\n\rmodel_refusal\x18\x04 \x01(\t\"\x98\x01\n\x0bWorkRequest\x12\x14\n\x0cwindow_bytes\x18\x01 \x01(\r\x12\n\n\x02id\x18\x02 \x01(\x04\x12+\n\x06\x61nswer\x18\x03 \x01(\x0b\x32\x1b.coinfer.v1.PredictResponse\x12$\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x13.coinfer.v1.Failure\x12\x14\n\x0c\x62usy_seconds\x18\x05 \x01(\x02\"}\n\x0cWorkResponse\x12\x0e\n\x06ticket\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\x12+\n\x07predict\x18\x03 \x01(\x0b\x32\x1a.coinfer.v1.PredictRequest\x12\x14\n\x0cimages_after\x18\x04 \x01(\r\x12\x0e\n\x06\x63\x61ncel\x18\x05 \x01(\x08\"k\n\x0cQueryRequest\x12\"\n\x06pixels\x18\x01 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\x1f\n\x05parts\x18\x02 \x03(\x0b\x32\x10.coinfer.v1.Part\x12\x16\n\x0ewaited_seconds\x18\x03 \x01(\x02\"B\n\x04Part\x12\r\n\x05start\x18\x01 \x01(\r\x12\x0c\n\x04stop\x18\x02 \x01(\r\x12\x0c\n\x04rule\x18\x03 \x01(\t\x12\x0f\n\x07\x65xplain\x18\x04 \x01(\x08\"e\n\rQueryResponse\x12\x0e\n\x06labels\x18\x01 \x03(\t\x12\r\n\x05\x61sked\x18\x02 \x01(\r\x12\x10\n\x08\x61nswered\x18\x03 \x03(\t\x12#\n\x07results\x18\x04 \x03(\x0b\x32\x12.coinfer.v1.Result\"\xc3\x01\n\x06Result\x12$\n\x07\x66\x61ilure\x18\x01 \x01(\x0b\x32\x13.coinfer.v1.Failure\x12\x0c\n\x04rule\x18\x02 \x01(\t\x12)\n\rprobabilities\x18\x03 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\'\n\x0b\x66\x61miliarity\x18\x04 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\x1f\n\x05votes\x18\x05 \x03(\x0b\x32\x10.coinfer.v1.Vote\x12\x10\n\x08\x64\x65\x63lined\x18\x06 \x03(\t\"G\n\x07\x46\x61ilure\x12\x0e\n\x06status\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x1b\n\x13retry_after_seconds\x18\x03 \x01(\x02\"\x7f\n\x04Vote\x12&\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x16.coinfer.v1.ClientInfo\x12+\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x1b.coinfer.v1.PredictResponse\x12\"\n\x06weight\x18\x03 \x01(\x0b\x32\x12.coinfer.v1.Tensor\"\x1e\n\x0cWatchRequest\x12\x0e\n\x06\x64\x65ltas\x18\x01 \x01(\x08\"X\n\rWatchResponse\x12$\n\x07network\x18\x01 \x01(\x0b\x32\x13.coinfer.v1.Network\x12\x10\n\x08is_delta\x18\x02 \x01(\x08\x12\x0f\n\x07removed\x18\x03 \x03(\t\"\x97\x01\n\x07Network\x12\'\n\x07\x63lients\x18\x01 \x03(\x0b\x32\x16.coinfer.v1.ClientInfo\x12#\n\x05rules\x18\x02 \x03(\x0b\x32\x14.coinfer.v1.RuleInfo\x12\x14\n\x0c\x64\x65\x66\x61ult_rule\x18\x03 \x01(\t\x12\x0e\n\x06quorum\x18\x04 \x01(\r\x12\x18\n\x10\x64\x65\x61\x64line_seconds\x18\x05 \x01(\x02\";\n\x08RuleInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tavailable\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\x1d\n\rLocateRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"s\n\x0eLocateResponse\x12&\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x16.coinfer.v1.ClientInfo\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x15\n\rpredict_token\x18\x03 \x01(\t\x12\x11\n\tdials_out\x18\x04 \x01(\x08\"I\n\x0cRelayRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x07predict\x18\x02 \x01(\x0b\x32\x1a.coinfer.v1.PredictRequest\"M\n\rRelayResponse\x12+\n\x06\x61nswer\x18\x01 \x01(\x0b\x32\x1b.coinfer.v1.PredictResponse\x12\x0f\n\x07seconds\x18\x02 \x01(\x02\"%\n\x12InstallRuleRequest\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"\x15\n\x13InstallRuleResponse\"\x12\n\x10\x46\x65tchRuleRequest\"$\n\x11\x46\x65tchRuleResponse\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\x32\xa1\x04\n\nAggregator\x12=\n\x04Join\x12\x17.coinfer.v1.JoinRequest\x1a\x18.coinfer.v1.JoinResponse(\x01\x30\x01\x12=\n\x04Work\x12\x17.coinfer.v1.WorkRequest\x1a\x18.coinfer.v1.WorkResponse(\x01\x30\x01\x12<\n\x05Query\x12\x18.coinfer.v1.QueryRequest\x1a\x19.coinfer.v1.QueryResponse\x12>\n\x05Watch\x12\x18.coinfer.v1.WatchRequest\x1a\x19.coinfer.v1.WatchResponse0\x01\x12?\n\x06Locate\x12\x19.coinfer.v1.LocateRequest\x1a\x1a.coinfer.v1.LocateResponse\x12<\n\x05Relay\x12\x18.coinfer.v1.RelayRequest\x1a\x19.coinfer.v1.RelayResponse\x12N\n\x0bInstallRule\x12\x1e.coinfer.v1.InstallRuleRequest\x1a\x1f.coinfer.v1.InstallRuleResponse\x12H\n\tFetchRule\x12\x1c.coinfer.v1.FetchRuleRequest\x1a\x1d.coinfer.v1.FetchRuleResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x63oinfer/v1/aggregator.proto\x12\ncoinfer.v1\x1a\x17\x63oinfer/v1/client.proto\x1a\x17\x63oinfer/v1/common.proto\"\xa1\x01\n\x0bJoinRequest\x12&\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x16.coinfer.v1.ClientInfo\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\x15\n\rpredict_token\x18\x04 \x01(\t\x12\x0f\n\x07streams\x18\x05 \x01(\x08\x12\x0e\n\x06ticket\x18\x06 \x01(\t\x12\x16\n\x0epaused_seconds\x18\x07 \x01(\x02\"l\n\x0cJoinResponse\x12\x13\n\x0boffers_work\x18\x01 \x01(\x08\x12\x18\n\x10patience_seconds\x18\x02 \x01(\x02\x12\x16\n\x0eone_connection\x18\x03 \x01(\x08\x12\x15\n\rmodel_refusal\x18\x04 \x01(\t\"\x98\x01\n\x0bWorkRequest\x12\x14\n\x0cwindow_bytes\x18\x01 \x01(\r\x12\n\n\x02id\x18\x02 \x01(\x04\x12+\n\x06\x61nswer\x18\x03 \x01(\x0b\x32\x1b.coinfer.v1.PredictResponse\x12$\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x13.coinfer.v1.Failure\x12\x14\n\x0c\x62usy_seconds\x18\x05 \x01(\x02\"}\n\x0cWorkResponse\x12\x0e\n\x06ticket\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\x12+\n\x07predict\x18\x03 \x01(\x0b\x32\x1a.coinfer.v1.PredictRequest\x12\x14\n\x0cimages_after\x18\x04 \x01(\r\x12\x0e\n\x06\x63\x61ncel\x18\x05 \x01(\x08\"k\n\x0cQueryRequest\x12\"\n\x06pixels\x18\x01 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\x1f\n\x05parts\x18\x02 \x03(\x0b\x32\x10.coinfer.v1.Part\x12\x16\n\x0ewaited_seconds\x18\x03 \x01(\x02\"T\n\x04Part\x12\r\n\x05start\x18\x01 \x01(\r\x12\x0c\n\x04stop\x18\x02 \x01(\r\x12\x0c\n\x04rule\x18\x03 \x01(\t\x12\x0f\n\x07\x65xplain\x18\x04 \x01(\x08\x12\x10\n\x08unfitted\x18\x05 \x01(\x08\"e\n\rQueryResponse\x12\x0e\n\x06labels\x18\x01 \x03(\t\x12\r\n\x05\x61sked\x18\x02 \x01(\r\x12\x10\n\x08\x61nswered\x18\x03 \x03(\t\x12#\n\x07results\x18\x04 \x03(\x0b\x32\x12.coinfer.v1.Result\"\xc3\x01\n\x06Result\x12$\n\x07\x66\x61ilure\x18\x01 \x01(\x0b\x32\x13.coinfer.v1.Failure\x12\x0c\n\x04rule\x18\x02 \x01(\t\x12)\n\rprobabilities\x18\x03 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\'\n\x0b\x66\x61miliarity\x18\x04 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\x1f\n\x05votes\x18\x05 \x03(\x0b\x32\x10.coinfer.v1.Vote\x12\x10\n\x08\x64\x65\x63lined\x18\x06 \x03(\t\"G\n\x07\x46\x61ilure\x12\x0e\n\x06status\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x1b\n\x13retry_after_seconds\x18\x03 \x01(\x02\"\x7f\n\x04Vote\x12&\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x16.coinfer.v1.ClientInfo\x12+\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x1b.coinfer.v1.PredictResponse\x12\"\n\x06weight\x18\x03 \x01(\x0b\x32\x12.coinfer.v1.Tensor\"\x1e\n\x0cWatchRequest\x12\x0e\n\x06\x64\x65ltas\x18\x01 \x01(\x08\"X\n\rWatchResponse\x12$\n\x07network\x18\x01 \x01(\x0b\x32\x13.coinfer.v1.Network\x12\x10\n\x08is_delta\x18\x02 \x01(\x08\x12\x0f\n\x07removed\x18\x03 \x03(\t\"\x97\x01\n\x07Network\x12\'\n\x07\x63lients\x18\x01 \x03(\x0b\x32\x16.coinfer.v1.ClientInfo\x12#\n\x05rules\x18\x02 \x03(\x0b\x32\x14.coinfer.v1.RuleInfo\x12\x14\n\x0c\x64\x65\x66\x61ult_rule\x18\x03 \x01(\t\x12\x0e\n\x06quorum\x18\x04 \x01(\r\x12\x18\n\x10\x64\x65\x61\x64line_seconds\x18\x05 \x01(\x02\";\n\x08RuleInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tavailable\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\x1d\n\rLocateRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"s\n\x0eLocateResponse\x12&\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x16.coinfer.v1.ClientInfo\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x15\n\rpredict_token\x18\x03 \x01(\t\x12\x11\n\tdials_out\x18\x04 \x01(\x08\"I\n\x0cRelayRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x07predict\x18\x02 \x01(\x0b\x32\x1a.coinfer.v1.PredictRequest\"M\n\rRelayResponse\x12+\n\x06\x61nswer\x18\x01 \x01(\x0b\x32\x1b.coinfer.v1.PredictResponse\x12\x0f\n\x07seconds\x18\x02 \x01(\x02\"%\n\x12InstallRuleRequest\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"\x15\n\x13InstallRuleResponse\"\x12\n\x10\x46\x65tchRuleRequest\"$\n\x11\x46\x65tchRuleResponse\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\x32\xa1\x04\n\nAggregator\x12=\n\x04Join\x12\x17.coinfer.v1.JoinRequest\x1a\x18.coinfer.v1.JoinResponse(\x01\x30\x01\x12=\n\x04Work\x12\x17.coinfer.v1.WorkRequest\x1a\x18.coinfer.v1.WorkResponse(\x01\x30\x01\x12<\n\x05Query\x12\x18.coinfer.v1.QueryRequest\x1a\x19.coinfer.v1.QueryResponse\x12>\n\x05Watch\x12\x18.coinfer.v1.WatchRequest\x1a\x19.coinfer.v1.WatchResponse0\x01\x12?\n\x06Locate\x12\x19.coinfer.v1.LocateRequest\x1a\x1a.coinfer.v1.LocateResponse\x12<\n\x05Relay\x12\x18.coinfer.v1.RelayRequest\x1a\x19.coinfer.v1.RelayResponse\x12N\n\x0bInstallRule\x12\x1e.coinfer.v1.InstallRuleRequest\x1a\x1f.coinfer.v1.InstallRuleResponse\x12H\n\tFetchRule\x12\x1c.coinfer.v1.FetchRuleRequest\x1a\x1d.coinfer.v1.FetchRuleResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,39 +44,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_QUERYREQUEST']._serialized_start=649
   _globals['_QUERYREQUEST']._serialized_end=756
   _globals['_PART']._serialized_start=758
-  _globals['_PART']._serialized_end=824
-  _globals['_QUERYRESPONSE']._serialized_start=826
-  _globals['_QUERYRESPONSE']._serialized_end=927
-  _globals['_RESULT']._serialized_start=930
-  _globals['_RESULT']._serialized_end=1125
-  _globals['_FAILURE']._serialized_start=1127
-  _globals['_FAILURE']._serialized_end=1198
-  _globals['_VOTE']._serialized_start=1200
-  _globals['_VOTE']._serialized_end=1327
-  _globals['_WATCHREQUEST']._serialized_start=1329
-  _globals['_WATCHREQUEST']._serialized_end=1359
-  _globals['_WATCHRESPONSE']._serialized_start=1361
-  _globals['_WATCHRESPONSE']._serialized_end=1449
-  _globals['_NETWORK']._serialized_start=1452
-  _globals['_NETWORK']._serialized_end=1603
-  _globals['_RULEINFO']._serialized_start=1605
-  _globals['_RULEINFO']._serialized_end=1664
-  _globals['_LOCATEREQUEST']._serialized_start=1666
-  _globals['_LOCATEREQUEST']._serialized_end=1695
-  _globals['_LOCATERESPONSE']._serialized_start=1697
-  _globals['_LOCATERESPONSE']._serialized_end=1812
-  _globals['_RELAYREQUEST']._serialized_start=1814
-  _globals['_RELAYREQUEST']._serialized_end=1887
-  _globals['_RELAYRESPONSE']._serialized_start=1889
-  _globals['_RELAYRESPONSE']._serialized_end=1966
-  _globals['_INSTALLRULEREQUEST']._serialized_start=1968
-  _globals['_INSTALLRULEREQUEST']._serialized_end=2005
-  _globals['_INSTALLRULERESPONSE']._serialized_start=2007
-  _globals['_INSTALLRULERESPONSE']._serialized_end=2028
-  _globals['_FETCHRULEREQUEST']._serialized_start=2030
-  _globals['_FETCHRULEREQUEST']._serialized_end=2048
-  _globals['_FETCHRULERESPONSE']._serialized_start=2050
-  _globals['_FETCHRULERESPONSE']._serialized_end=2086
-  _globals['_AGGREGATOR']._serialized_start=2089
-  _globals['_AGGREGATOR']._serialized_end=2634
+  _globals['_PART']._serialized_end=842
+  _globals['_QUERYRESPONSE']._serialized_start=844
+  _globals['_QUERYRESPONSE']._serialized_end=945
+  _globals['_RESULT']._serialized_start=948
+  _globals['_RESULT']._serialized_end=1143
+  _globals['_FAILURE']._serialized_start=1145
+  _globals['_FAILURE']._serialized_end=1216
+  _globals['_VOTE']._serialized_start=1218
+  _globals['_VOTE']._serialized_end=1345
+  _globals['_WATCHREQUEST']._serialized_start=1347
+  _globals['_WATCHREQUEST']._serialized_end=1377
+  _globals['_WATCHRESPONSE']._serialized_start=1379
+  _globals['_WATCHRESPONSE']._serialized_end=1467
+  _globals['_NETWORK']._serialized_start=1470
+  _globals['_NETWORK']._serialized_end=1621
+  _globals['_RULEINFO']._serialized_start=1623
+  _globals['_RULEINFO']._serialized_end=1682
+  _globals['_LOCATEREQUEST']._serialized_start=1684
+  _globals['_LOCATEREQUEST']._serialized_end=1713
+  _globals['_LOCATERESPONSE']._serialized_start=1715
+  _globals['_LOCATERESPONSE']._serialized_end=1830
+  _globals['_RELAYREQUEST']._serialized_start=1832
+  _globals['_RELAYREQUEST']._serialized_end=1905
+  _globals['_RELAYRESPONSE']._serialized_start=1907
+  _globals['_RELAYRESPONSE']._serialized_end=1984
+  _globals['_INSTALLRULEREQUEST']._serialized_start=1986
+  _globals['_INSTALLRULEREQUEST']._serialized_end=2023
+  _globals['_INSTALLRULERESPONSE']._serialized_start=2025
+  _globals['_INSTALLRULERESPONSE']._serialized_end=2046
+  _globals['_FETCHRULEREQUEST']._serialized_start=2048
+  _globals['_FETCHRULEREQUEST']._serialized_end=2066
+  _globals['_FETCHRULERESPONSE']._serialized_start=2068
+  _globals['_FETCHRULERESPONSE']._serialized_end=2104
+  _globals['_AGGREGATOR']._serialized_start=2107
+  _globals['_AGGREGATOR']._serialized_end=2652
 # @@protoc_insertion_point(module_scope)

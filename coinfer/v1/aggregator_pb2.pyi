@@ -226,12 +226,15 @@ class Part(_message.Message):
     STOP_FIELD_NUMBER: _builtins.int
     RULE_FIELD_NUMBER: _builtins.int
     EXPLAIN_FIELD_NUMBER: _builtins.int
+    UNFITTED_FIELD_NUMBER: _builtins.int
     start: _builtins.int
     stop: _builtins.int
     rule: _builtins.str
     """Empty means the aggregator's default."""
     explain: _builtins.bool
     """Also give each client's own answer and weight."""
+    unfitted: _builtins.bool
+    """In the place of a fitted rule, use what `auto` would if none were installed."""
     def __init__(
         self,
         *,
@@ -239,10 +242,11 @@ class Part(_message.Message):
         stop: _builtins.int = ...,
         rule: _builtins.str = ...,
         explain: _builtins.bool = ...,
+        unfitted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["explain", b"explain", "rule", b"rule", "start", b"start", "stop", b"stop"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["explain", b"explain", "rule", b"rule", "start", b"start", "stop", b"stop", "unfitted", b"unfitted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

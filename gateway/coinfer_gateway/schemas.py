@@ -45,12 +45,21 @@ class RuleLabels(_Schema):
     labels: list[str]
 
 
+class Scale(_Schema):
+    name: str
+    """Models that name the same scale give scores that compare as they come. Empty for none."""
+    weight: float
+    """What one of its training images counts as."""
+
+
 class ClientAnswer(_Schema):
     name: str
     recipe: str
     model_id: str
     labels: list[str]
     counts: list[int]
+    score: str
+    scale: Scale
     probabilities: list[list[float]]
     confidence: list[float]
     evidence: list[list[float]] | None
@@ -75,6 +84,9 @@ class Client(_Schema):
     network: str
     input_size: int
     model_id: str
+    score: str | None
+    """The richest kind of score in its answers, such as probabilities or evidence."""
+    scale: Scale | None
     held_out_accuracy: float | None
     warnings: list[str]
 

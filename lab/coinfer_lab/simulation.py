@@ -14,10 +14,10 @@ import numpy as np
 import safetensors.numpy
 
 from coinfer import aggregation as rules
-from coinfer.aggregation.votes import Combined, LabelSpace, Voter, Votes
+from coinfer.aggregation import Cohort, Combined, Votes
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Integers, Pixels
-from coinfer.core.labels import label_key
+from coinfer.core.spec import ClientStatus, ModelSpec, undeclared_scale
 from coinfer.core.storage import locked, remove_partials, write_file
 from coinfer.data.source import Dataset
 from coinfer.errors import BadFormat
@@ -113,15 +113,16 @@ class Simulation:
     def votes(self, pixels: Pixels) -> Votes:
         """What the aggregator would hold after a query of `pixels: [images, size, size, 3]`."""
         folders = [self.model(slot) for slot in self.slots]
-        voters = [voter_of(folder.name, read_manifest(folder)) for folder in folders]
-        return LabelSpace(voters).votes(
-            [cached_answer(path, pixels, self.state) for path in folders]
-        )
+        clients = [client_of(folder.name, read_manifest(folder)) for folder in folders]
+        return Cohort(clients).votes([cached_answer(path, pixels, self.state) for path in folders])
 
 
-def voter_of(name: str, model: Manifest) -> Voter:
-    """What a client with this model would declare."""
-    return Voter(name, model.labels, model.counts, model.model_id, model.recipe)
+def client_of(name: str, model: Manifest) -> ClientStatus:
+    """What a client with this model would declare. Its answers show their kind of score."""
+    spec = ModelSpec(
+        model.labels, model.counts, model.model_id, scale=undeclared_scale(model.recipe)
+    )
+    return ClientStatus(name, "ready", 1, model.recipe, spec)
 
 
 def cached_answer(folder: Path, pixels: Pixels, state: Path) -> Answer:
@@ -141,8 +142,16 @@ def cached_answer(folder: Path, pixels: Pixels, state: Path) -> Answer:
 
 def targets_in(votes: Votes, data: Dataset) -> Integers:
     """[images]; the true classes as positions in `votes.labels`, or -1 for one that nobody has."""
-    positions = {label_key(label): position for position, label in enumerate(votes.labels)}
-    return np.array([positions.get(label_key(label), -1) for label in data.labels])[data.targets]
+    return votes.cohort.label_space.positions(data.labels)[data.targets]
+
+
+def best_alone(votes: Votes, data: Dataset) -> float:
+    """The accuracy of the best client by itself."""
+    positions, targets = votes.cohort.label_space.positions, targets_in(votes, data)
+    return max(
+        float(np.mean(positions(model.labels)[answer.probabilities.argmax(1)] == targets))
+        for model, answer in zip(votes.cohort.models, votes.answers, strict=True)
+    )
 
 
 def accuracy(combined: Combined, votes: Votes, data: Dataset) -> float:

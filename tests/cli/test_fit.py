@@ -14,6 +14,10 @@ from tests.network import refusal, run, wait_for
 def test_a_learned_rule_is_installed_goes_stale_and_is_refitted_without_images(network):
     names = ["red", "green", "blue"]
     data = colour_folder(network.folder / "data", names, 12)
+    # These labels are not the clients', so a fitted rule has much to gain.
+    swapped = ["green", "red", "blue"]
+    for old, new in [("red", "other"), ("green", "red"), ("other", "green")]:
+        (data / old).rename(data / new)
     aggregator = network.aggregator()
     network.gateway("--allow-votes", "--allow-rules")
     network.serve(colour_model(network.folder / "a", ["red", "green"], evidence=False))
@@ -29,7 +33,8 @@ def test_a_learned_rule_is_installed_goes_stale_and_is_refitted_without_images(n
         reply = network.predict(*map(png, names), rule=rule).json()
         if "error" in reply:
             return reply["error"]
-        assert [prediction["label"] for prediction in reply["predictions"]] == names
+        expected = swapped if reply["rule"] == "learned" else names
+        assert [prediction["label"] for prediction in reply["predictions"]] == expected
         return reply["rule"]
 
     assert json.loads(fit("--data", data).stdout)["clients"] == ["a", "b", "c"]

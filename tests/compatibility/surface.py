@@ -7,12 +7,13 @@ import dataclasses
 import inspect
 from pathlib import Path
 
+from coinfer_aggregator.rulebook import RULE_NAMES
+
 import coinfer
 from coinfer import errors
 from coinfer.learning.recipes import RECIPES
 from coinfer.sdk.audits import Audits
 from coinfer.v1 import aggregator_pb2, auditor_pb2, client_pb2, common_pb2
-from coinfer_aggregator.rulebook import RULE_NAMES
 from coinfer_cli.main import build
 from coinfer_cli.table import COMMANDS
 from coinfer_gateway.app import create_app

@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 
 from coinfer import audits
-from coinfer.aggregation import fitting
+from coinfer.aggregation import learned
 from coinfer.errors import BadFormat
 from coinfer.models import manifest
 from coinfer.models.runtime import Model
@@ -27,7 +27,7 @@ def samples(kind):
 
 @pytest.mark.parametrize(
     ("kind", "module"),
-    [("model", manifest), ("rule", fitting), ("audit", audits), ("result", cells)],
+    [("model", manifest), ("rule", learned), ("audit", audits), ("result", cells)],
 )
 def test_every_format_version_has_a_sample(kind, module):
     versions = {int(path.stem.partition("-")[2]) for path in SAMPLES.glob(f"{kind}-*")}
@@ -46,9 +46,9 @@ def test_a_model_answers_and_keeps_its_id(sample):
 
 @samples("rule")
 def test_a_fitted_rule_answers(sample):
-    loaded = fitting.from_bytes(sample.read_bytes())
-    votes, targets = loaded.examples.lined_up()
-    assert (loaded.rule(votes).probabilities.argmax(1) == targets).all()
+    loaded = learned.from_bytes(sample.read_bytes())
+    votes, targets = loaded.examples.known()
+    assert (loaded(votes).probabilities.argmax(1) == targets).all()
 
 
 @samples("audit")
@@ -74,7 +74,7 @@ def test_a_newer_format_is_refused_and_left_as_it_is(tmp_path, caplog):
     arrays = safetensors.numpy.load_file(SAMPLES / "rule-1.safetensors")
     arrays["description"] = np.frombuffer(newer(arrays["description"].tobytes()), np.uint8)
     with pytest.raises(BadFormat, match="upgrade coinfer"):
-        fitting.from_bytes(safetensors.numpy.save(arrays))
+        learned.from_bytes(safetensors.numpy.save(arrays))
     file = tmp_path / "newer.json"
     file.write_bytes(newer((SAMPLES / "result-1.json").read_bytes()))
     with pytest.raises(BadFormat, match="upgrade coinfer"):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from coinfer_aggregator.rulebook import Rulebook
 
 from coinfer.core.storage import remove_partials
 from coinfer.errors import BadFormat, Unavailable
@@ -16,7 +17,6 @@ from coinfer.models.runtime import Model
 from coinfer.sdk.audits import Audits
 from coinfer.sdk.transport import Transport
 from coinfer.transport.addresses import free_port
-from coinfer_aggregator.rulebook import Rulebook
 from tests.colours import colour_folder, colour_model, png
 from tests.network import PATIENCE, wait_for
 

@@ -10,15 +10,15 @@ import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coinfer.aggregation import RULES
-from coinfer.aggregation.fitting import from_bytes
-from coinfer.aggregation.votes import LabelSpace, Voter
+from coinfer.aggregation import RULES, Cohort
+from coinfer.aggregation.learned import from_bytes
 from coinfer.core.answers import Answer, fault
 from coinfer.errors import CoinferError
 from coinfer.models.manifest import read_manifest, verify_files
 from coinfer.transport.tensors import unpack_answer, unpack_pixels
 from coinfer.v1.client_pb2 import PredictResponse
 from coinfer.v1.common_pb2 import Tensor
+from tests.cohorts import client
 from tests.colours import png
 
 SAMPLES = Path(__file__).parent.parent / "compatibility" / "samples"
@@ -85,15 +85,15 @@ def test_tensors(first, second, third):
     )
 )
 def test_valid_answers_never_spoil_a_rule(clients):
-    voters = [Voter(str(row), client[4], client[3]) for row, client in enumerate(clients)]
+    statuses = [client(str(row), drawn[4], drawn[3]) for row, drawn in enumerate(clients)]
     answers = [
         Answer(np.array([[p, 1 - p]]), np.array([c]), evidence and np.array([evidence]))
         for p, c, evidence, _, _ in clients
     ]
-    votes = LabelSpace(voters).votes(answers)
+    votes = Cohort(statuses).votes(answers)
     for rule in RULES.values():
         with contextlib.suppress(CoinferError):
-            combined = rule(votes)
+            combined = rule(votes, explain=True)
             np.testing.assert_allclose(combined.probabilities.sum(), 1, atol=1e-3)
             np.testing.assert_allclose(combined.weights.sum(), 1, atol=1e-3)
 
@@ -132,9 +132,9 @@ def altered_rules(draw):
 @given(altered_rules() | spliced(RULE, within=600))
 def test_a_fitted_rule_that_loads_also_works(content):
     with contextlib.suppress(CoinferError):
-        fitting = from_bytes(content)
-        votes, _ = fitting.examples.lined_up()
-        assert np.isfinite(fitting.rule(votes).probabilities).all()
+        rule = from_bytes(content)
+        votes, _ = rule.examples.known()
+        assert np.isfinite(rule(votes).probabilities).all()
 
 
 def _inference(datatype, shape, **rest):

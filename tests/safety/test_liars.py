@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from coinfer.aggregation import RULES
-from coinfer.aggregation.votes import LabelSpace, Voter
+from coinfer.aggregation import RULES, Cohort
 from coinfer.core.answers import Answer, fault
 from coinfer.data.source import Dataset
 from coinfer_lab.liars.experiment import Score, score_lies, table_of
 from coinfer_lab.liars.lies import LIES, with_liars
 from coinfer_lab.simulation import accuracy
+from tests.cohorts import client
 
 LABELS = tuple("abcdef")
 TARGETS = np.arange(300) % 6
@@ -18,21 +18,20 @@ DATA = Dataset(np.zeros((300, 1, 1, 3), np.uint8), TARGETS, LABELS, np.arange(30
 def honest():
     """Ten noisy clients, each with three of the six classes."""
     random = np.random.default_rng(0)
-    voters, answers = [], []
+    clients, answers = [], []
     for number in range(10):
         counts = np.roll([100, 100, 100, 0, 0, 0], number)
         evidence = (2 * np.eye(6)[TARGETS] - 3 + random.normal(0, 0.6, (300, 6))).clip(max=0)
         odds = np.exp(evidence)
-        voters.append(Voter(str(number), LABELS, tuple(counts)))
+        clients.append(client(str(number), LABELS, tuple(counts)))
         answers.append(Answer(odds / odds.sum(1, keepdims=True), odds.max(1), evidence))
-    return LabelSpace(voters).votes(answers)
+    return Cohort(clients).votes(answers)
 
 
 @pytest.mark.parametrize("lie", [name for name in LIES if name != "nudge"])
 def test_two_liars_sway_the_default_rule_and_not_the_robust_one(honest, lie):
     votes = with_liars(honest, TARGETS, LIES[lie], 2)
-    told = Answer(votes.probabilities[-1], votes.confidence[-1], votes.evidence[-1])
-    assert fault(told, 300, len(votes.labels)) is None
+    assert fault(votes.answers[-1], 300, len(votes.cohort.models[-1].labels)) is None
     alone = accuracy(RULES["auto"](honest), honest, DATA)
     assert accuracy(RULES["auto"](votes), votes, DATA) < alone - 0.1
     assert accuracy(RULES["robust"](votes), votes, DATA) > alone - 0.05
@@ -40,7 +39,7 @@ def test_two_liars_sway_the_default_rule_and_not_the_robust_one(honest, lie):
 
 def test_a_plain_liar_has_next_to_no_weight(honest):
     votes = with_liars(honest, TARGETS, LIES["random"], 1)
-    assert RULES["robust"](votes).weights[-1].max() < 0.01
+    assert RULES["robust"](votes, explain=True).weights[-1].max() < 0.01
 
 
 def test_an_images_result_does_not_depend_on_its_batch(honest):

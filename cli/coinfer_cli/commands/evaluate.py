@@ -69,7 +69,7 @@ def _report(result: Survey, asked: list[str], default: str) -> dict[str, Any]:
         "unavailable": result.errors,
         "rule": main,
         "classes": by_class(guesses[main], result.truths),
-        "clients": by_client(examples, main) if examples.voters else {},
+        "clients": by_client(examples, main) if examples else {},
         "skipped": result.skipped,
         "incomplete": result.incomplete,
     }

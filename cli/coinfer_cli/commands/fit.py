@@ -5,7 +5,8 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from coinfer.aggregation.fitting import Examples, fit_examples, from_bytes, to_bytes
+from coinfer.aggregation import Cohort
+from coinfer.aggregation.learned import Examples, from_bytes, to_bytes
 from coinfer.core.arrays import Integers
 from coinfer.data.catalog import DEFAULT_STATE, open_source
 from coinfer.data.source import Source
@@ -13,7 +14,7 @@ from coinfer.errors import InvalidInput, NotFound, Unavailable
 from coinfer.models.manifest import Manifest, read_manifests
 from coinfer.sdk.transport import Transport
 from coinfer_cli.remote import JsonFlag, Remote
-from coinfer_cli.survey import survey, voter_of
+from coinfer_cli.survey import status_of, survey
 from coinfer_cli.terminal import print_json, progress
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,8 @@ def command(
     It uses the training split of --data, less the images that a model in --state was trained on.
     The answers are kept with the rule, so after a client leaves a refit needs no images.
     """
+    from coinfer.aggregation.fitting import fit_and_validate
+
     gateway = remote.transport()
     clients = [c for c in gateway.json("GET", "/v1/clients")["clients"] if c["state"] == "ready"]
     try:
@@ -47,35 +50,39 @@ def command(
         examples = _kept_examples(installed, clients)
     else:
         examples = _new_examples(gateway, open_source(data, state), clients, state)
-    log.info("fitting on %d images and %d clients", len(examples.truths), len(examples.voters))
-    fitting = fit_examples(examples)
-    gateway.request("PUT", _ROUTE, content=to_bytes(fitting))
+    names = [client.name for client in examples.votes.cohort.clients]
+    with progress(f"fitting on {len(examples.truths)} images") as update:
+        rule, validation = fit_and_validate(examples, lambda done: update(done, ""))
+    gateway.request("PUT", _ROUTE, content=to_bytes(rule))
     if as_json:
         print_json(
             {
                 "images": len(examples.truths),
-                "clients": [voter.name for voter in examples.voters],
-                "accuracy": {"learned": fitting.accuracy, "auto": fitting.rival_accuracy},
-                "used_by_auto": fitting.is_best,
+                "clients": names,
+                "accuracy": {"learned": validation.accuracy, "auto": validation.rival_accuracy},
+                "used_by_auto": validation.is_better,
             }
         )
         return
+    verdict = (
+        "The gain is beyond noise, so `auto` uses it."
+        if validation.is_better
+        else "That is no gain beyond noise, so `auto` passes it over."
+    )
     print(
-        f"Installed the rule `learned` for {len(examples.voters)} clients. "
-        f"On a fifth of the images, set aside, it scored {fitting.accuracy:.1%} against "
-        f"{fitting.rival_accuracy:.1%} without it, "
-        f"so `auto` {'uses it' if fitting.is_best else 'passes it over'}."
+        f"Installed the rule `learned` for {len(names)} clients. In cross-validation it scored "
+        f"{validation.accuracy:.1%} against {validation.rival_accuracy:.1%} without it. {verdict}"
     )
 
 
 def _kept_examples(installed: bytes, clients: list[dict[str, Any]]) -> Examples:
-    voters = set(map(voter_of, clients))
-    if not voters:
+    if not clients:
         raise Unavailable("no client is ready; start one with `coinfer client`")
-    examples = from_bytes(installed).examples.of_voters(voters)
-    if new := sorted(voter.name for voter in voters - set(examples.voters)):
-        raise InvalidInput(f"no answers are kept for the present model of {new[0]}; pass --data")
-    return examples
+    cohort, kept = Cohort(list(map(status_of, clients))), from_bytes(installed).examples
+    if new := sorted(cohort.identity.items() - kept.votes.cohort.identity.items()):
+        raise InvalidInput(f"no answers are kept for the present model of {new[0][0]}; pass --data")
+    answers = dict(zip(kept.votes.cohort.identity, kept.votes.answers, strict=True))
+    return Examples(cohort.votes([answers[name] for name in cohort.identity]), kept.truths)
 
 
 def _new_examples(
@@ -86,7 +93,7 @@ def _new_examples(
     with progress("asking") as update:
         result = survey(gateway, source, "train", indices, ["average"], True, update)
     examples = result.examples()
-    if len(examples.voters) < len(result.answers):
+    if not examples or len(examples.votes.cohort) < len(result.answers):
         raise Unavailable("a client came, went or missed the deadline meanwhile; run this again")
     return examples
 

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
-from coinfer.transport.statuses import STATE_NAMES
+from coinfer.transport.statuses import STATE_NAMES, unpack_client
 from coinfer.v1.common_pb2 import ClientInfo
 from coinfer_gateway import schemas
 from coinfer_gateway.gateway import gateway_of
@@ -49,7 +49,7 @@ async def fetch_rule(request: Request) -> Response:
 
 
 def _client(info: ClientInfo) -> schemas.Client:
-    model = info.model
+    model, spec = info.model, unpack_client(info).model
     scored = model.HasField("held_out_accuracy")
     return schemas.Client(
         name=info.name,
@@ -61,6 +61,8 @@ def _client(info: ClientInfo) -> schemas.Client:
         network=model.network,
         input_size=model.input_size,
         model_id=model.model_id,
+        score=spec.score if spec else None,
+        scale=schemas.Scale(**vars(spec.scale)) if spec else None,
         held_out_accuracy=round(model.held_out_accuracy, 4) if scored else None,
         warnings=list(model.warnings),
     )

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from coinfer.errors import CoinferError
+from coinfer.transport.statuses import unpack_model
 from coinfer.transport.tensors import unpack_answer, unpack_floats
 from coinfer.v1.aggregator_pb2 import Vote
 from coinfer_gateway import schemas
@@ -127,13 +128,15 @@ def _winners(outcome: Outcome | CoinferError) -> dict[str, Any]:
 
 
 def _whole_answer(vote: Vote) -> dict[str, Any]:
-    answer, model = unpack_answer(vote.answer), vote.client.model
+    answer, model = unpack_answer(vote.answer), unpack_model(vote.client.model, vote.client.recipe)
     return {
         "name": vote.client.name,
         "recipe": vote.client.recipe,
         "model_id": model.model_id,
         "labels": list(model.labels),
         "counts": list(model.counts),
+        "score": model.score,
+        "scale": vars(model.scale),
         "probabilities": answer.probabilities,
         "confidence": answer.confidence,
         "evidence": answer.evidence,

@@ -9,8 +9,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from coinfer.aggregation import RULES
-from coinfer.aggregation.votes import LabelSpace
+from coinfer.aggregation import RULES, Cohort
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Integers
 from coinfer.core.storage import locked, write_file
@@ -21,7 +20,7 @@ from coinfer.learning.recipes.backbone import Head
 from coinfer.models.manifest import Manifest
 from coinfer_lab.cells import FORMAT_VERSION, Result, stored_name
 from coinfer_lab.pool import Progress
-from coinfer_lab.simulation import Simulation, accuracy, voter_of
+from coinfer_lab.simulation import Simulation, accuracy, client_of
 from coinfer_lab.traffic import query_bytes
 
 IMAGES: dict[Split, int] = {"train": 4800, "test": 2000}
@@ -70,7 +69,7 @@ def run(network: Simulation, progress: Progress) -> Result:
         counts = np.bincount(targets[shard.train], minlength=len(labels)).tolist()
         models.append(Manifest(labels=labels, counts=counts, input_size=size, recipe="backbone"))
     seconds = train.seconds + time.process_time() - started
-    votes = LabelSpace([voter_of("", model) for model in models]).votes(answers)
+    votes = Cohort([client_of("", model) for model in models]).votes(answers)
     data = network.source.load("test", size, test.indices)
     pooled = {"training_bytes": len(targets) * size * size * 3}
     return {

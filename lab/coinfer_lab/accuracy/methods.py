@@ -13,7 +13,7 @@ from coinfer_lab.accuracy.tuned_fedavg import Tuning
 from coinfer_lab.cells import Cell, Result
 from coinfer_lab.pool import Progress
 from coinfer_lab.shards.methods import fedavg_cell
-from coinfer_lab.simulation import Simulation, accuracy, targets_in
+from coinfer_lab.simulation import Simulation, accuracy, best_alone
 from coinfer_lab.traffic import query_bytes
 
 
@@ -64,9 +64,8 @@ def _turns(network: Simulation, progress: Progress) -> Result:
     votes = network.votes(test.pixels)
     rules = ("auto", "evidence", "average")
     scores = {rule: accuracy(RULES[rule](votes), votes, test) for rule in rules}
-    alone = votes.probabilities.argmax(2) == targets_in(votes, test)
     return {
-        "accuracy": scores | {"alone": alone.mean(1).max()},
+        "accuracy": scores | {"alone": best_alone(votes, test)},
         "familiarity_auc": uneven.familiarity_auc(uneven.members(network, test), test),
         "training_seconds": round(sum(model.training_seconds for model in models), 1),
         "query_bytes": query_bytes(models, evidence=True),

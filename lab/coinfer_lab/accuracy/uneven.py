@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.aggregation import RULES
-from coinfer.aggregation.familiarity import familiarity
-from coinfer.aggregation.votes import LabelSpace, Voter, Votes
+from coinfer.aggregation import RULES, Cohort, Votes
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Integers, Mask
+from coinfer.core.spec import ClientStatus
 from coinfer.core.storage import locked
 from coinfer.data.source import Dataset
 from coinfer.learning.training import make_job, train_model
@@ -19,9 +18,9 @@ from coinfer.privacy.metrics import auc
 from coinfer.simulation.partitions import Partition
 from coinfer_lab.cells import Result, stored_name
 from coinfer_lab.pool import Progress
-from coinfer_lab.simulation import Simulation, cached_answer, targets_in, voter_of
+from coinfer_lab.simulation import Simulation, cached_answer, client_of, targets_in
 
-Client = tuple[Voter, Answer]
+Client = tuple[ClientStatus, Answer]
 
 NEWCOMER_IMAGES = 2000
 LARGE_IMAGES = 4000
@@ -30,8 +29,8 @@ _SMALL_CLIENTS = 5
 
 
 def _client(folder: Path, test: Dataset, network: Simulation) -> Client:
-    voter = voter_of(folder.name, read_manifest(folder))
-    return voter, cached_answer(folder, test.pixels, network.state)
+    status = client_of(folder.name, read_manifest(folder))
+    return status, cached_answer(folder, test.pixels, network.state)
 
 
 def members(network: Simulation, test: Dataset) -> list[Client]:
@@ -50,8 +49,12 @@ def outsider(network: Simulation, indices: Integers, test: Dataset) -> Client:
     return _client(folder, test, network)
 
 
+def _counts(status: ClientStatus) -> tuple[int, ...]:
+    return status.model.counts if status.model else ()
+
+
 def _votes(clients: list[Client]) -> Votes:
-    return LabelSpace([voter for voter, _ in clients]).votes([answer for _, answer in clients])
+    return Cohort([status for status, _ in clients]).votes([answer for _, answer in clients])
 
 
 def hits(clients: list[Client], test: Dataset, rule: str = "auto") -> Mask:
@@ -63,8 +66,8 @@ def hits(clients: list[Client], test: Dataset, rule: str = "auto") -> Mask:
 
 def _without(clients: list[Client], label: int, test: Dataset) -> tuple[list[Client], Mask]:
     """The clients that lack a class, and which test images are of classes that they hold."""
-    rest = [(voter, answer) for voter, answer in clients if not voter.counts[label]]
-    held = np.reshape([voter.counts for voter, _ in rest], (-1, len(test.labels))).sum(0)
+    rest = [(status, answer) for status, answer in clients if not _counts(status)[label]]
+    held = np.reshape([_counts(status) for status, _ in rest], (-1, len(test.labels))).sum(0)
     return rest, held[test.targets] > 0
 
 
@@ -89,7 +92,7 @@ def familiarity_auc(clients: list[Client], test: Dataset) -> float | None:
     for label in np.unique(test.targets):
         rest, known = _without(clients, label, test)
         if known.any():
-            scores = familiarity(_votes(rest))
+            scores = RULES["auto"](_votes(rest)).familiarity
             areas.append(auc(scores[known], scores[test.targets == label]))
     return statistics.mean(areas) if areas else None
 
@@ -126,4 +129,4 @@ def sizes(network: Simulation, progress: Progress) -> Result:
         | {rule: hits([large, *small[:count]], test, rule).mean() for rule in ("auto", "average")}
         for count in (0, 1, _SMALL_CLIENTS)
     ]
-    return {"sizes": rows, "large_images": sum(large[0].counts)}
+    return {"sizes": rows, "large_images": sum(_counts(large[0]))}

@@ -4,28 +4,27 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from coinfer.aggregation.auto import auto
-from coinfer.aggregation.votes import LabelSpace
+from coinfer.aggregation import AUTO, Cohort
 from coinfer.core.answers import Answer
 from coinfer.models.manifest import read_manifest
-from coinfer_lab.simulation import voter_of
+from coinfer_lab.simulation import client_of
 
 
-def roster_of(models: Sequence[Path]) -> LabelSpace:
+def cohort_of(models: Sequence[Path]) -> Cohort:
     manifests = [read_manifest(model) for model in models]
-    return LabelSpace([voter_of(str(row), model) for row, model in enumerate(manifests)])
+    return Cohort([client_of(str(row), model) for row, model in enumerate(manifests)])
 
 
-def replies(label_space: LabelSpace, answers: Sequence[Answer]) -> list[dict[str, Any]]:
+def replies(cohort: Cohort, answers: Sequence[Answer]) -> list[dict[str, Any]]:
     """One for each image."""
-    combined = auto(label_space.votes(answers))
+    combined = AUTO(cohort.votes(answers))
     return [
         {
             "predictions": [
                 {
-                    "label": label_space.labels[row.index(max(row))],
+                    "label": cohort.labels[row.index(max(row))],
                     "probability": max(row),
-                    "probabilities": dict(zip(label_space.labels, row, strict=True)),
+                    "probabilities": dict(zip(cohort.labels, row, strict=True)),
                 }
             ],
             "rule": combined.rule,

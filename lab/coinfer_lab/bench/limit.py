@@ -6,17 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.aggregation.auto import auto
+from coinfer.aggregation import AUTO
 from coinfer.data.images import decode
 from coinfer.models.runtime import Model
 from coinfer.simulation.slots import cores
-from coinfer_lab.bench.combining import roster_of
+from coinfer_lab.bench.combining import cohort_of
 from coinfer_lab.bench.figures import Run
 
 
 def measure_limit(folders: Sequence[Path], images: Sequence[bytes], seconds: float) -> Run:
     """Images a second in full batches, times the cores; and the microseconds of each step."""
-    models, label_space = [Model(folder) for folder in folders], roster_of(folders)
+    models, cohort = [Model(folder) for folder in folders], cohort_of(folders)
     size = max(model.manifest.input_size for model in models)
     spent, done = np.zeros(3), -len(images)
     while spent.sum() < seconds:
@@ -25,7 +25,7 @@ def measure_limit(folders: Sequence[Path], images: Sequence[bytes], seconds: flo
         times.append(time.thread_time())
         answers = [model.answer(pixels) for model in models]
         times.append(time.thread_time())
-        auto(label_space.votes(answers))
+        AUTO(cohort.votes(answers))
         done += len(images)
         # The first batch only warms up.
         spent += np.diff([*times, time.thread_time()]) * (done > 0)

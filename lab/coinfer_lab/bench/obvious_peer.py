@@ -20,7 +20,7 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from coinfer.core.answers import Answer
 from coinfer.data.images import decode
 from coinfer.models.manifest import read_manifest
-from coinfer_lab.bench.combining import replies, roster_of
+from coinfer_lab.bench.combining import cohort_of, replies
 
 
 def _floats_message() -> Any:
@@ -67,7 +67,7 @@ async def _gateway(port: str, *clients: str) -> None:
     import uvicorn
     from fastapi import FastAPI, Request
 
-    label_space = roster_of([Path(folder) for folder in clients[1::2]])
+    cohort = cohort_of([Path(folder) for folder in clients[1::2]])
     calls = [
         grpc.aio.insecure_channel(
             f"127.0.0.1:{client}", [("grpc.max_reconnect_backoff_ms", 1000)]
@@ -82,7 +82,7 @@ async def _gateway(port: str, *clients: str) -> None:
         message = Floats(values=image.ravel().tolist())
         given = await asyncio.gather(*(call(message, wait_for_ready=True) for call in calls))
         rows = [np.array([list(reply.values)]) for reply in given]
-        return replies(label_space, [Answer(row[:, :-1], row[:, -1]) for row in rows])[0]
+        return replies(cohort, [Answer(row[:, :-1], row[:, -1]) for row in rows])[0]
 
     await uvicorn.Server(uvicorn.Config(app, port=int(port), log_level="warning")).serve()
 

@@ -18,7 +18,7 @@ from starlette.requests import Request
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Pixels
 from coinfer.data.images import decode
-from coinfer_lab.bench.combining import replies, roster_of
+from coinfer_lab.bench.combining import cohort_of, replies
 
 
 class Client:
@@ -33,14 +33,14 @@ class Client:
 
 class Combiner:
     def __init__(self, folders: list[Path], clients: list[Any]) -> None:
-        self._roster = roster_of(folders)
+        self._cohort = cohort_of(folders)
         self._clients = clients
 
     @serve.batch(max_batch_size=256, batch_wait_timeout_s=0)  # type: ignore[untyped-decorator]
     async def predict(self, images: list[Pixels]) -> list[dict[str, Any]]:
         pixels = np.stack(images)
         answers = await asyncio.gather(*(client.remote(pixels) for client in self._clients))
-        return replies(self._roster, answers)
+        return replies(self._cohort, answers)
 
     async def __call__(self, request: Request) -> Any:
         return await self.predict(decode(await request.body(), 32))

@@ -12,7 +12,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from coinfer.aggregation.auto import auto
+from coinfer.aggregation import AUTO
 from coinfer.transport.addresses import free_port
 from coinfer_lab.bench.disturbances import SlowLink, phone_photo, repeating
 from coinfer_lab.bench.figures import Run, figure, ratio, report
@@ -127,10 +127,10 @@ def _without_one(network: Simulation) -> dict[str, float]:
     """What it costs not to wait for one client, whichever that is."""
     test = network.test()
     votes = network.votes(test.pixels)
-    rows = np.arange(len(votes.voters))
-    scores = [accuracy(auto(votes.of_clients(rows[rows != row])), votes, test) for row in rows]
+    rows = np.arange(len(votes.cohort))
+    scores = [accuracy(AUTO(votes.of_clients(rows[rows != row])), votes, test) for row in rows]
     return {
-        "all clients": accuracy(auto(votes), votes, test),
+        "all clients": accuracy(AUTO(votes), votes, test),
         "without one, mean": float(np.mean(scores)),
         "without one, worst": min(scores),
     }

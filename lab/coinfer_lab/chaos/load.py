@@ -25,7 +25,10 @@ class Query:
 
 async def _ask(cluster: Cluster, draw: random.Random, queries: list[Query]) -> None:
     gateway, image = draw.choice(cluster.gateways), draw.randrange(len(cluster.oracle.images))
-    parameters = {"rule": draw.choice(list(RULES)), "explain": str(draw.random() < 0.5)}
+    parameters = {
+        "rule": draw.choice([name for name, rule in RULES.items() if not rule.fitted]),
+        "explain": str(draw.random() < 0.5),
+    }
     sent = time.monotonic()
     try:
         reply = await cluster.http.post(

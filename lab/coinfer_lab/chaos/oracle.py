@@ -9,12 +9,11 @@ import numpy as np
 import onnx
 from onnx import numpy_helper, parser
 
-from coinfer.aggregation import RULES
-from coinfer.aggregation.votes import LabelSpace
+from coinfer.aggregation import RULES, Cohort
 from coinfer.data.images import encode_png
 from coinfer.models.manifest import Manifest, seal
 from coinfer.models.runtime import Model
-from coinfer_lab.simulation import voter_of
+from coinfer_lab.simulation import client_of
 
 _SIZE, _CLASSES, _IMAGES = 32, 6, 16
 _GRAPH = f"""
@@ -52,8 +51,8 @@ class Oracle:
         names = [f"client-{number}" for number in range(clients)]
         self.images = [encode_png(image) for image in pixels]
         self.models = {name: _write_model(folder / name, random) for name in names}
-        voters = [voter_of(name, model.manifest) for name, model in self.models.items()]
-        self._votes = LabelSpace(voters).votes([m.answer(pixels) for m in self.models.values()])
+        cohort = Cohort([client_of(name, model.manifest) for name, model in self.models.items()])
+        self._votes = cohort.votes([m.answer(pixels) for m in self.models.values()])
 
     def agrees(self, image: int, reply: dict[str, Any]) -> bool:
         """With the clients that the reply names, or else with some set as large as it counts."""
@@ -66,6 +65,6 @@ class Oracle:
             panels = [named] if len(named) == reply["answered"] else []
         votes, rule = self._votes.of_images(slice(image, image + 1)), RULES[reply["rule"]]
         return any(
-            np.allclose(rule(votes.of_clients(np.array(panel))).probabilities[0], given, atol=1e-4)
+            np.allclose(rule(votes.of_clients(panel)).probabilities[0], given, atol=1e-4)
             for panel in panels
         )

@@ -4,8 +4,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from coinfer.aggregation import RULES
-from coinfer.aggregation.votes import Votes
+from coinfer.aggregation import RULES, Votes
 from coinfer.data.source import Dataset
 from coinfer_lab.liars.lies import LIES, with_liars
 from coinfer_lab.pool import Progress
@@ -32,7 +31,7 @@ def score_lies(
     found: dict[tuple[str, int, str], list[float]] = {}
     targets = targets_in(votes, data)
     for draw in range(draws):
-        order = np.random.default_rng(draw).permutation(len(votes.voters))
+        order = np.random.default_rng(draw).permutation(len(votes.cohort))
         for liars in range(0 if draw == 0 else 1, most + 1):
             honest = votes.of_clients(np.sort(order[liars:]))
             for name in [_NO_LIE, *(LIES if liars else ())]:

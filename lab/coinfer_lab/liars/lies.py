@@ -4,15 +4,15 @@ The last two are the worst case: they know each image's true class and the other
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from coinfer.aggregation.evidence import class_scores
-from coinfer.aggregation.stand_in import discounted_counts, everyones_evidence
-from coinfer.aggregation.votes import LabelSpace, Voter, Votes
+from coinfer.aggregation import Cohort, Votes
+from coinfer.aggregation.pooling import pooled_evidence
 from coinfer.core.answers import EVIDENCE_FLOOR, Answer
 from coinfer.core.arrays import Floats, Integers
+from coinfer.core.spec import ClientStatus, ModelSpec
 
 _HUGE = 2**32 - 1
 _NUDGE = 1.0
@@ -68,22 +68,11 @@ LIES: dict[str, Lie] = {
 
 
 def with_liars(honest: Votes, targets: Integers, lie: Lie, liars: int) -> Votes:
-    consensus, _ = class_scores(everyones_evidence(honest), discounted_counts(honest))
+    consensus = pooled_evidence(honest)
     labels, evidence = lie(Scene(honest.labels, consensus.clip(EVIDENCE_FLOOR, 0), targets))
     evidence = evidence.clip(EVIDENCE_FLOOR, 0)
     odds = np.exp(evidence)
     lying = Answer(odds / odds.sum(1, keepdims=True), np.ones(len(odds)), evidence)
-    voters = [
-        replace(voter, labels=honest.labels, counts=tuple(counts))
-        for voter, counts in zip(honest.voters, honest.counts, strict=True)
-    ]
-    voters += [Voter(f"liar-{number}", labels, (_HUGE,) * len(labels)) for number in range(liars)]
-    answers = [
-        Answer(
-            honest.probabilities[row],
-            honest.confidence[row],
-            honest.evidence[row] if gives else None,
-        )
-        for row, gives in enumerate(honest.gives_evidence)
-    ]
-    return LabelSpace(voters).votes(answers + [lying] * liars)
+    model = ModelSpec(labels, (_HUGE,) * len(labels))
+    added = [ClientStatus(f"liar-{number}", model=model) for number in range(liars)]
+    return Cohort([*honest.cohort.clients, *added]).votes([*honest.answers, *[lying] * liars])

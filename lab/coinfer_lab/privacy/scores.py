@@ -8,9 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.aggregation import RULES
-from coinfer.aggregation.familiarity import familiarity
-from coinfer.aggregation.votes import LabelSpace, Votes
+from coinfer.aggregation import RULES, Cohort, Votes
 from coinfer.audits import Findings
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Mask
@@ -22,7 +20,7 @@ from coinfer.privacy.verdicts import LEAST_TO_ATTACK, judge
 from coinfer_auditor.settings import AuditorSettings
 from coinfer_lab.cells import Result
 from coinfer_lab.pool import Progress
-from coinfer_lab.simulation import Simulation, accuracy, cached_answer, targets_in, voter_of
+from coinfer_lab.simulation import Simulation, accuracy, cached_answer, client_of, targets_in
 
 _AUDITOR = AuditorSettings()
 _REFERENCES = 2
@@ -83,13 +81,13 @@ def score(
     folders = [simulation.model(slot) for slot in simulation.slots]
     manifests = simulation.manifests()
     owners = [Owner(f.name, m, simulation.source) for f, m in zip(folders, manifests, strict=True)]
-    label_space = LabelSpace([voter_of(owner.name, owner.manifest) for owner in owners])
+    cohort = Cohort([client_of(owner.name, owner.manifest) for owner in owners])
 
     def answer(folder: Path, images: Dataset, defence: Defence) -> Answer:
         return defend(cached_answer(folder, images.pixels, simulation.state), defence)
 
     def votes(images: Dataset, defence: Defence) -> Votes:
-        return label_space.votes([answer(folder, images, defence) for folder in folders])
+        return cohort.votes([answer(folder, images, defence) for folder in folders])
 
     direct: dict[str, list[Findings]] = {name: [] for name in defences}
     calibrated: dict[str, list[Findings]] = {name: [] for name in defences}
@@ -110,7 +108,8 @@ def score(
     test, pooled, results = simulation.test(), _pooled(owners), {}
     for name, defence in defences.items():
         on_test, on_pooled = votes(test, defence), votes(pooled.images, defence)
-        combined = Answer(RULES["auto"](on_pooled).probabilities, familiarity(on_pooled))
+        result = RULES["auto"](on_pooled)
+        combined = Answer(result.probabilities, result.familiarity)
         observed = Observed(combined, targets_in(on_pooled, pooled.images), pooled.is_member)
         results[name] = {
             "accuracy": round(accuracy(RULES["auto"](on_test), on_test, test), 4),

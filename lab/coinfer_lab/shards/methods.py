@@ -5,13 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.aggregation import RULES, learned
+from coinfer.aggregation import RULES
+from coinfer.aggregation.fitting import fit
+from coinfer.aggregation.learned import Examples
 from coinfer.learning.settings import Training
 from coinfer_lab.cells import Cell, Result, stored_name
 from coinfer_lab.data import open_data
 from coinfer_lab.pool import Progress
 from coinfer_lab.shards.plan import FEDAVG, Plan
-from coinfer_lab.simulation import Simulation, accuracy, targets_in
+from coinfer_lab.simulation import Simulation, accuracy, best_alone
 from coinfer_lab.traffic import fedavg_bytes, query_bytes
 
 BEST_CLIENT = "best client alone"
@@ -58,20 +60,19 @@ def _collaborate(network: Simulation, progress: Progress) -> Result:
     votes = network.votes(test.pixels)
     scores = {}
     if network.training.recipe == "plain":
-        alone = votes.probabilities.argmax(2) == targets_in(votes, test)
-        scores[BEST_CLIENT] = float(alone.mean(1).max())
+        scores[BEST_CLIENT] = best_alone(votes, test)
     for rule in _RULES.get(network.training.recipe, ("average", "auto")):
-        if rule != "learned":
+        if not RULES[rule].fitted:
             scores[rule] = accuracy(RULES[rule](votes), votes, test)
         elif len(held_out := network.held_out()):
-            examples = network.votes(held_out.pixels)
-            fitted = learned.fit(examples, targets_in(examples, held_out), network.partition.seed)
+            truths = tuple(held_out.labels[target] for target in held_out.targets)
+            fitted = fit(Examples(network.votes(held_out.pixels), truths), network.partition.seed)
             scores[rule] = accuracy(fitted(votes), votes, test)
     models = network.manifests()
     return {
         "accuracy": scores,
         "test_images": len(test),
-        "query_bytes": query_bytes(models, evidence=bool(votes.gives_evidence.any())),
+        "query_bytes": query_bytes(models, evidence=bool(votes.cohort.gives_evidence.any())),
         "training_seconds": round(sum(model.training_seconds for model in models), 1),
         "warned_clients": sum(bool(model.warnings) for model in models),
     }

@@ -115,10 +115,10 @@ class Fanout:
         return list(outcomes), False
 
     async def _ask_one(self, panel: Panel, row: int, pixels: Tensor) -> Answer | str:
-        voter = panel.label_space.voters[row]
+        model = panel.cohort.models[row]
         started = time.perf_counter()
         try:
-            answer = await panel.members[row].link.predict(pixels, voter.model_id)
+            answer = await panel.members[row].link.predict(pixels, model.model_id)
         except InvalidInput:
             return "shape"
         except Overloaded:
@@ -126,9 +126,9 @@ class Fanout:
         except CoinferError as error:
             panel.members[row].trouble = str(error)
             return "error"
-        if reason := fault(answer, pixels.shape[0], len(voter.labels)):
+        if reason := fault(answer, pixels.shape[0], len(model.labels)):
             return reason
-        self._metrics.answered(voter.name, time.perf_counter() - started)
+        self._metrics.answered(panel.infos[row].name, time.perf_counter() - started)
         return answer
 
     def _shortage(self, ready: int) -> str:

@@ -8,13 +8,13 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from coinfer.aggregation.votes import LabelSpace, Voter
+from coinfer.aggregation import Cohort
 from coinfer.core.changes import Changes
 from coinfer.core.declarations import check_model, check_text, name_key
 from coinfer.core.labels import label_key
 from coinfer.errors import Forbidden, InvalidInput, NotFound, Overloaded, Unavailable
 from coinfer.transport.channels import SILENCE_SECONDS
-from coinfer.transport.statuses import unpack_model
+from coinfer.transport.statuses import unpack_client, unpack_model
 from coinfer.v1.common_pb2 import (
     STATE_LEAVING,
     STATE_READY,
@@ -62,12 +62,7 @@ class Panel:
     def __init__(self, members: list[Member]) -> None:
         self.members = members
         self.infos = [member.info for member in members]
-        self.label_space = LabelSpace([voter_of(info) for info in self.infos])
-
-
-def voter_of(info: ClientInfo) -> Voter:
-    model = info.model
-    return Voter(info.name, tuple(model.labels), tuple(model.counts), model.model_id, info.recipe)
+        self.cohort = Cohort([unpack_client(info) for info in self.infos])
 
 
 class Membership:

@@ -25,7 +25,7 @@ async def serve(settings: AggregatorSettings, stop: asyncio.Event) -> None:
     server = Server("coinfer.v1.Aggregator", settings, metrics, guards)
     aggregator = Aggregator(settings, metrics, server.gate.caller)
     add_AggregatorServicer_to_server(aggregator, server.grpc)
-    aggregator.rulebook.reload()
+    aggregator.rules.reload()
     await server.start()
     async with alongside(stop, _upkeep(aggregator, server, settings.quorum)):
         await stop.wait()
@@ -37,7 +37,7 @@ async def _upkeep(aggregator: Aggregator, server: Server, quorum: int) -> None:
     membership = aggregator.membership
     while True:
         aggregator.fanout.try_suspended()
-        if aggregator.rulebook.reload():
+        if aggregator.rules.reload():
             membership.changes.announce()
         await server.set_ready(len(membership.panel().members) >= quorum)
         await membership.changes.wait(membership.changes.count, _UPKEEP_SECONDS)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 
+from coinfer.aggregation.store import RuleStore
 from coinfer.errors import CoinferError, Unavailable
 from coinfer.transport.channels import HEARTBEAT_SECONDS
 from coinfer.transport.metrics import Metrics
@@ -15,7 +16,6 @@ from coinfer_aggregator.fanout import Fanout
 from coinfer_aggregator.members import Membership
 from coinfer_aggregator.metrics import AggregatorMetrics
 from coinfer_aggregator.queries import check_parts, combine_parts
-from coinfer_aggregator.rulebook import RULE_NAMES, Rulebook
 from coinfer_aggregator.settings import AggregatorSettings
 
 _COALESCE_SECONDS = 0.02
@@ -29,7 +29,7 @@ class Aggregator(AggregatorServicer):
     ) -> None:
         self.metrics: Metrics = metrics
         self.membership = Membership(metrics, settings)
-        self.rulebook = Rulebook(settings.state)
+        self.rules = RuleStore(settings.state)
         self.fanout = Fanout(self.membership, settings, metrics)
         self._settings = settings
         self._caller = caller
@@ -65,7 +65,7 @@ class Aggregator(AggregatorServicer):
             answers = await self.fanout.ask(panel, request.pixels, max(0, request.waited_seconds))
         finally:
             self._in_flight -= 1
-        return combine_parts(panel, answers, parts, self.rulebook, self._settings.rule)
+        return combine_parts(panel, answers, parts, self.rules, self._settings.rule)
 
     async def Watch(
         self, request: pb.WatchRequest, context: Context
@@ -88,21 +88,16 @@ class Aggregator(AggregatorServicer):
 
     @unary
     async def InstallRule(self, request: pb.InstallRuleRequest) -> pb.InstallRuleResponse:
-        await asyncio.to_thread(self.rulebook.install, request.content)
+        await asyncio.to_thread(self.rules.install, request.content)
         self.membership.changes.announce()
         return pb.InstallRuleResponse()
 
     @unary
     async def FetchRule(self, request: pb.FetchRuleRequest) -> pb.FetchRuleResponse:
-        return pb.FetchRuleResponse(content=await asyncio.to_thread(self.rulebook.content))
+        return pb.FetchRuleResponse(content=await asyncio.to_thread(self.rules.content))
 
     def _network(self) -> pb.Network:
-        panel = self.membership.panel()
-        any_evidence = any(info.model.gives_evidence for info in panel.infos)
-        obstacles = {
-            rule: self.rulebook.obstacle(rule, panel.label_space.voters, any_evidence)
-            for rule in RULE_NAMES
-        }
+        obstacles = self.rules.obstacles(self.membership.panel().cohort)
         return pb.Network(
             clients=self.membership.clients(),
             rules=[

@@ -5,16 +5,16 @@ from typing import Self
 
 from pydantic import Field, field_validator, model_validator
 
+from coinfer.aggregation import RULES
 from coinfer.core.settings import Settings
 from coinfer.core.spec import MAX_CLASSES, MAX_INPUT_SIZE
 from coinfer.data.catalog import DEFAULT_STATE
 from coinfer.errors import InvalidInput, unknown_name
 from coinfer.transport.access import GrpcListener, JoinToken, ServiceToken
-from coinfer_aggregator.rulebook import RULE_NAMES
 
 
 class QueryPolicy(Settings):
-    rule: str = Field("auto", description=f"For queries that name none: {', '.join(RULE_NAMES)}.")
+    rule: str = Field("auto", description=f"For queries that name none: {', '.join(RULES)}.")
     quorum: int = Field(1, ge=1)
     """A query fails with fewer valid answers than this."""
     deadline: float = Field(10, gt=0, le=3600)
@@ -25,8 +25,8 @@ class QueryPolicy(Settings):
     @field_validator("rule")
     @classmethod
     def _known_rule(cls, name: str) -> str:
-        if name not in RULE_NAMES:
-            raise unknown_name("rule", name, RULE_NAMES)
+        if name not in RULES:
+            raise unknown_name("rule", name, RULES)
         return name
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,24 +8,21 @@ from scipy.optimize import least_squares
 from scipy.special import softmax
 
 from coinfer.aggregation import RULES
-from coinfer.aggregation.familiarity import familiarity
-from coinfer.aggregation.votes import LabelSpace, Voter
+from coinfer.aggregation.pooling import familiarity
 from coinfer.core.answers import Answer
+from coinfer.core.spec import Scale, undeclared_scale
+from tests.cohorts import client, votes
 
 
 def turns(counts, evidence, recipe="turns"):
     odds = np.exp([evidence])
     answer = Answer(odds / odds.sum(), odds.sum(1), np.array([evidence], float))
-    return Voter("", tuple(counts), tuple(counts.values()), recipe=recipe), answer
+    return client("", counts, counts.values(), undeclared_scale(recipe)), answer
 
 
 def plain(counts, probabilities, recipe="plain"):
     answer = Answer(np.array([probabilities], float), np.array([max(probabilities)], float))
-    return Voter("", tuple(counts), tuple(counts.values()), recipe=recipe), answer
-
-
-def votes(*clients):
-    return LabelSpace([voter for voter, _ in clients]).votes([answer for _, answer in clients])
+    return client("", counts, counts.values(), undeclared_scale(recipe)), answer
 
 
 def winner(*clients):
@@ -76,9 +75,9 @@ def test_a_shared_class_ranks_the_classes_of_two_clients():
 
 @pytest.mark.parametrize("copies", [1, 3, 150])
 def test_clients_that_agree_are_taken_at_their_word_however_rare_a_class(copies):
-    client = turns({"sound": 990, "flawed": 10}, [-0.5, -1])
-    lined_up = votes(*[client] * copies)
-    assert RULES["blend"](lined_up).probabilities == pytest.approx(lined_up.probabilities[0])
+    one = turns({"sound": 990, "flawed": 10}, [-0.5, -1])
+    lined_up = votes(*[one] * copies)
+    assert RULES["blend"](lined_up).probabilities == pytest.approx(one[1].probabilities[:, ::-1])
 
 
 def test_copies_of_every_client_change_nothing():
@@ -166,3 +165,23 @@ def test_a_lone_wrapped_model_stays_as_sure_as_it_is(labels):
     rest = [0.01 / (labels - 1)] * (labels - 1)
     model = plain(dict.fromkeys(map(str, range(labels)), 100), [0.99, *rest], "wrapped")
     assert RULES["auto"](votes(model)).probabilities.max() > 0.95
+
+
+def on_scale(name, counts, evidence):
+    return client("", counts, counts.values(), Scale(name, 100)), turns(counts, evidence)[1]
+
+
+def test_two_backbones_are_not_pooled_as_one_scale():
+    # The second backbone's evidence runs higher on everything. It finds dog likelier than ship.
+    first = on_scale("one", {"cat": 900, "dog": 900}, [-6, -7])
+    same, other = (on_scale(s, {"dog": 500, "ship": 500}, [-1, -4]) for s in ("one", "two"))
+    assert RULES["auto"](votes(first, other)).rule == "blend"
+    assert winner(first, other) == "cat"
+    assert winner(first, same) == "ship"
+
+
+def test_a_recipes_name_changes_nothing():
+    pairs = [turns({"cat": 900, "dog": 200}, [-1, -2]), plain({"dog": 900, "yak": 50}, [0.9, 0.1])]
+    renamed = [(replace(status, recipe="backbone"), answer) for status, answer in pairs]
+    before, after = (RULES["auto"](votes(*each)).probabilities for each in (pairs, renamed))
+    np.testing.assert_array_equal(before, after)

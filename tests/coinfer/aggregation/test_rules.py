@@ -3,17 +3,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coinfer.aggregation import RULES
-from coinfer.aggregation.votes import LabelSpace, Voter
+from coinfer.aggregation import RULES, Cohort
 from coinfer.core.answers import Answer
 from coinfer.errors import Unavailable
+from tests.cohorts import STATELESS, client
 
 
 def votes_of(*clients):
     """Each client is (labels, counts, probabilities, confidence[, evidence]) for one image."""
-    voters = [Voter(f"c{row}", tuple(c[0]), tuple(c[1])) for row, c in enumerate(clients)]
+    statuses = [client(f"c{row}", tuple(c[0]), tuple(c[1])) for row, c in enumerate(clients)]
     answers = [Answer(*(np.array([value], np.float32) for value in c[2:])) for c in clients]
-    return LabelSpace(voters).votes(answers)
+    return Cohort(statuses).votes(answers)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_classes_are_matched_by_name_however_they_are_spelled():
 
 def random_network(seed):
     random = np.random.default_rng(seed)
-    voters, answers = [], []
+    statuses, answers = [], []
     for row in range(random.integers(1, 7)):
         labels = tuple(random.permutation(list("abcde"))[: random.integers(1, 6)])
         counts = random.integers(0, 3, len(labels)) * 40 + (np.arange(len(labels)) == 0)
@@ -72,22 +72,22 @@ def random_network(seed):
             random.random(4).round(1),
             evidence if not row or random.random() < 0.7 else None,
         )
-        voters.append(Voter(f"c{row}", labels, tuple(counts.tolist())))
+        statuses.append(client(f"c{row}", labels, tuple(counts.tolist())))
         answers.append(answer)
-    return voters, answers
+    return statuses, answers
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", STATELESS)
 @given(seed=st.integers(0, 10**6))
 def test_every_rule_gives_a_distribution_whatever_the_order_or_the_batch(rule, seed):
-    voters, answers = random_network(seed)
-    votes = LabelSpace(voters).votes(answers)
-    combined = RULES[rule](votes)
+    statuses, answers = random_network(seed)
+    votes = Cohort(statuses).votes(answers)
+    combined = RULES[rule](votes, explain=True)
     assert combined.rule != "auto"
     assert combined.probabilities.min() >= 0
     assert combined.probabilities.sum(1) == pytest.approx(np.ones(4), abs=1e-5)
     assert combined.weights.sum(0) == pytest.approx(np.ones(4), abs=1e-5)
-    backwards = RULES[rule](LabelSpace(voters[::-1]).votes(answers[::-1]))
+    backwards = RULES[rule](Cohort(statuses[::-1]).votes(answers[::-1]))
     assert backwards.probabilities == pytest.approx(combined.probabilities, abs=1e-5)
     alone = RULES[rule](votes.of_images(slice(2, 3)))
     assert alone.probabilities[0] == pytest.approx(combined.probabilities[2], abs=1e-5)

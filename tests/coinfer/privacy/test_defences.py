@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from coinfer.aggregation import RULES
-from coinfer.aggregation.votes import LabelSpace, Voter
+from coinfer.aggregation import RULES, Cohort
 from coinfer.core.answers import EVIDENCE_FLOOR, Answer, fault
 from coinfer.privacy.defences import Defence, defend
+from tests.cohorts import client
 
 DEFENCES = [
     Defence(answer_decimals=1),
@@ -63,15 +63,15 @@ def test_no_field_tells_apart_what_the_defence_hides(defence, first, second, wit
 
 @pytest.mark.parametrize("defence", DEFENCES)
 def test_one_defended_client_cannot_veto_two_others(defence):
-    label_space = LabelSpace([Voter(name, ("a", "b", "c", "d"), (5, 5, 5, 5)) for name in "xyz"])
+    cohort = Cohort([client(name, ("a", "b", "c", "d"), (5, 5, 5, 5)) for name in "xyz"])
     right, wrong = answer_from([[-0.1, -6, -7, -8]]), answer_from([[-4, -1, -2, -3]])
-    votes = label_space.votes([defend(answer, defence) for answer in (right, right, wrong)])
+    votes = cohort.votes([defend(answer, defence) for answer in (right, right, wrong)])
     assert RULES["evidence"](votes).probabilities.argmax() == 0
 
 
 @pytest.mark.parametrize("rule", ["auto", "evidence"])
 def test_a_bare_label_wins_only_where_no_other_client_recognises_the_image(rule):
-    label_space = LabelSpace([Voter("x", ("a", "b"), (500, 500)), Voter("y", ("c",), (500,))])
+    cohort = Cohort([client("x", ("a", "b"), (500, 500)), client("y", ("c",), (500,))])
     bare = defend(answer_from([[-3], [-3]]), Defence(label_only=True))
-    votes = label_space.votes([answer_from([[-0.3, -4], [-3, -4]]), bare])
+    votes = cohort.votes([answer_from([[-0.3, -4], [-3, -4]]), bare])
     assert RULES[rule](votes).probabilities.argmax(1).tolist() == [0, 2]

@@ -1,0 +1,110 @@
+"""The rules that an aggregator offers: the table's, and what was fitted, from its state folder."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from coinfer.aggregation import AUTO, RULES, Cohort, Combined, learned, rule_table
+from coinfer.aggregation.rule import Unfitted
+from coinfer.core.answers import Answer
+from coinfer.core.storage import write_file
+from coinfer.errors import BadFormat, NotFound, Unavailable, unknown_name
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class _StoredFile(Generic[T]):
+    """A file that may be absent, and that another aggregator may replace."""
+
+    def __init__(self, path: Path, parse: Callable[[bytes, str], T]) -> None:
+        self.path, self._parse = path, parse
+        self.value: T | None = None
+        self.damage = ""
+        self._stamp: tuple[int, int] | None = None
+
+    def reload(self) -> bool:
+        try:
+            status = self.path.stat()
+            stamp = (status.st_ino, status.st_mtime_ns)
+        except OSError:
+            stamp = None
+        if stamp == self._stamp:
+            return False
+        try:
+            value = self._parse(self.path.read_bytes(), str(self.path)) if stamp else None
+            self.value, self.damage = value, ""
+        except (BadFormat, OSError) as error:
+            self.value, self.damage = None, str(error)
+            log.error("%s", error)
+        self._stamp = stamp
+        return True
+
+    def write(self, content: bytes, what: str) -> None:
+        if self.damage:
+            raise BadFormat(f"the installed {what} was not replaced: {self.damage}")
+        try:
+            write_file(self.path, content)
+        except OSError as error:
+            raise Unavailable(
+                f"the aggregator cannot store the {what} ({error.strerror}); check its --state"
+            ) from error
+
+
+class RuleStore:
+    """Any thread may call any method."""
+
+    def __init__(self, state: Path) -> None:
+        self.rules = RULES
+        self._name = learned.Learned.name
+        self._file = _StoredFile(
+            state / "rules" / self._name / "rule.safetensors", learned.from_bytes
+        )
+        self._lock = threading.Lock()
+
+    def reload(self) -> bool:
+        """Load what has changed on disk, and say whether anything had."""
+        with self._lock:
+            if changed := self._file.reload():
+                self.rules = rule_table(self._file.value or Unfitted(self._name, self._file.damage))
+            return changed
+
+    def install(self, content: bytes) -> None:
+        learned.from_bytes(content)
+        self.reload()
+        self._file.write(content, "rule")
+        self.reload()
+
+    def content(self) -> bytes:
+        if not self._file.value:
+            raise NotFound(self.rules[self._name].obstacle(Cohort([])))
+        return self._file.path.read_bytes()
+
+    def obstacles(self, cohort: Cohort) -> dict[str, str]:
+        """For each rule, why it cannot be used with these clients; empty if it can."""
+        return {
+            name: rule.obstacle(cohort) if cohort else "no client is ready"
+            for name, rule in self.rules.items()
+        }
+
+    def combine(
+        self,
+        rule: str,
+        cohort: Cohort,
+        answers: Sequence[Answer | None],
+        explain: bool = False,
+        unfitted: bool = False,
+    ) -> Combined:
+        """From one answer, or None, for each client of the cohort.
+
+        `unfitted` puts `auto` among the stateless rules in the place of any fitted one.
+        """
+        if rule not in self.rules:
+            raise unknown_name("rule", rule, self.rules)
+        votes = cohort.votes(answers)
+        chosen = self.rules[rule].choose(votes.cohort)
+        if unfitted and chosen.fitted:
+            chosen = AUTO
+        return chosen(votes, explain)

@@ -1,0 +1,16 @@
+"""Cohorts for tests of the rules."""
+
+from coinfer.aggregation import RULES, Cohort
+from coinfer.core.spec import ClientStatus, ModelSpec, Scale
+
+STATELESS = [name for name, rule in RULES.items() if not rule.fitted]
+
+
+def client(name, labels, counts, scale=None):
+    model = ModelSpec(tuple(labels), tuple(counts), scale=scale or Scale())
+    return ClientStatus(name, "ready", 1, model=model)
+
+
+def votes(*pairs):
+    """From a (client, answer) for each."""
+    return Cohort([status for status, _ in pairs]).votes([answer for _, answer in pairs])
