@@ -13,6 +13,7 @@ COMMANDS = {
     "aggregator": (f"{_HERE}.aggregator", "Run one aggregator."),
     "gateway": (f"{_HERE}.gateway", "Run one gateway."),
     "auditor": (f"{_HERE}.auditor", "Run the auditor."),
+    "encoder": (f"{_HERE}.encoder", "Make the encoder that a network shares."),
     "wrap": (f"{_HERE}.wrap", "Make a model folder from your own ONNX classifier."),
     "certs authority": (f"{_HERE}.certs.authority", "Make an authority and its certificates."),
     "certs issue": (f"{_HERE}.certs.issue", "Issue one more certificate."),

@@ -36,7 +36,7 @@ class _Loose(Source):
         return ((str(self._paths[index]), self._paths[index].read_bytes()) for index in indices)
 
 
-def open_unseen(folder: Path) -> Source:
+def open_unseen(folder: Path, flag: str = "--unseen") -> Source:
     folder = folder.expanduser().resolve()
     files = visible_files(folder) if folder.is_dir() else []
     images = list(filter(is_image, files))
@@ -45,5 +45,5 @@ def open_unseen(folder: Path) -> Source:
     if any(path.suffix.lower() == ".parquet" for path in files) or (images and not mostly_loose):
         return open_source(str(folder))
     if not images:
-        raise InvalidInput(f"--unseen {folder} holds no images; give a folder of public images")
+        raise InvalidInput(f"{flag} {folder} holds no images; give a folder of public images")
     return _Loose(folder, images)

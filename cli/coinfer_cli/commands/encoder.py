@@ -1,0 +1,59 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from coinfer.core.spec import MAX_INPUT_SIZE
+from coinfer.errors import InvalidInput
+from coinfer.learning.encoders import make_encoder
+from coinfer.learning.unseen import open_unseen
+from coinfer.models.encoder_folder import DEFAULT_ENCODER, INT8_GRAPH
+from coinfer.models.wrapping import Scaling
+from coinfer_cli.terminal import print_json, printable, progress
+
+
+def command(
+    out: Annotated[Path, typer.Option(help="The encoder folder to make.")],
+    model: Annotated[
+        str, typer.Argument(help="A name on the Hugging Face hub, a local folder or an ONNX file.")
+    ] = DEFAULT_ENCODER,
+    input_size: Annotated[
+        int | None,
+        typer.Option(min=1, max=MAX_INPUT_SIZE, help="Side of the square that it sees, in pixels."),
+    ] = None,
+    reference: Annotated[
+        Path | None,
+        typer.Option(help="Public images of the network's kind, on which features are centred."),
+    ] = None,
+    mean: Annotated[
+        str | None,
+        typer.Option(help="For an ONNX file: subtracted from pixels in [0, 1]; one, or R,G,B."),
+    ] = None,
+    std: Annotated[
+        str | None, typer.Option(help="What they are then divided by, likewise.")
+    ] = None,
+    int8: Annotated[bool, typer.Option(help="Run a transformer in eight bits on a CPU.")] = True,
+    json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Make the encoder folder that `coinfer aggregator --encoder` offers to its network."""
+    scaling = None
+    if mean or std:
+        scaling = Scaling(_numbers("--mean", mean or "0"), _numbers("--std", std or "1"))
+    images = open_unseen(reference, "--reference") if reference else None
+    with progress("Making the encoder") as update:
+        encoder = make_encoder(model, out, input_size, scaling, images, int8, update)
+    manifest = encoder.manifest
+    if json:
+        print_json({"digest": encoder.digest, **manifest.model_dump(mode="json")})
+        return
+    bits = "in eight bits" if INT8_GRAPH in manifest.files else "in floats"
+    print(f"{manifest.name}: {manifest.input_size} pixels to {manifest.width} features, {bits}.")
+    print(f"Digest: {encoder.digest}")
+    print(f"Offer it with: coinfer aggregator --encoder {printable(str(out))}")
+
+
+def _numbers(flag: str, text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError as error:
+        raise InvalidInput(f"{flag} takes numbers with commas between, not {text!r}") from error

@@ -1,0 +1,41 @@
+"""Making an encoder folder from a name on the Hugging Face hub, a local folder or an ONNX file."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from coinfer.data.source import Source
+from coinfer.errors import InvalidInput
+from coinfer.models.encoder_folder import EncoderFolder
+from coinfer.models.encoder_making import encoder_from_onnx
+from coinfer.models.wrapping import Scaling
+
+
+def make_encoder(
+    model: str,
+    folder: Path,
+    input_size: int | None = None,
+    scaling: Scaling | None = None,
+    reference: Source | None = None,
+    int8: bool = True,
+    progress: Callable[[float, str], None] = lambda done, note: None,
+) -> EncoderFolder:
+    """An ONNX file needs no torch. `scaling` is for such a file; other models state their own."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InvalidInput(f"{folder} exists already; choose another folder, or remove it")
+    path = Path(model).expanduser()
+    # The name goes to every site, so it holds no path of this machine.
+    name = path.resolve().name if path.exists() else model
+    if path.is_file() or path.suffix.lower() == ".onnx":
+        return encoder_from_onnx(
+            path, folder, name, scaling or Scaling(), input_size, reference, int8, progress
+        )
+    if scaling:
+        raise InvalidInput(f"{model} states its own scaling; leave out --mean and --std")
+    from coinfer.learning.networks.hub import export_pretrained
+
+    with tempfile.TemporaryDirectory() as scratch:
+        graph = Path(scratch, "exported.onnx")
+        progress(0, "exporting")
+        scaling = export_pretrained(str(path) if path.exists() else model, graph, input_size)
+        return encoder_from_onnx(graph, folder, name, scaling, None, reference, int8, progress)

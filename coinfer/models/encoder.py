@@ -1,0 +1,93 @@
+"""Running an encoder folder: from pixels to features of length 1."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from coinfer.core.arrays import Floats, Pixels
+from coinfer.data.images import resize
+from coinfer.errors import BadFormat
+from coinfer.models.encoder_folder import FLOAT_GRAPH, read_encoder
+
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_GPU_BATCH = 64
+
+
+def has_gpu() -> bool:
+    return _CUDA in onnxruntime.get_available_providers()
+
+
+def open_graph(graph: Path | bytes, threads: int = 1, gpu: bool = False) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Sums of eight-bit products overflow on processors without VNNI, unless this is set.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return onnxruntime.InferenceSession(graph, options, providers=[_CUDA, _CPU] if gpu else [_CPU])
+
+
+def unit_length(rows: Floats) -> Floats:
+    """Each row scaled to length 1. A row of zeros stays, and so does none that is not finite."""
+    rows = np.where(np.isfinite(rows).all(-1, keepdims=True), rows, 0)
+    scaled: Floats = rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
+    return scaled
+
+
+def pool(output: Floats) -> Floats:
+    """A graph's output as features [images, width].
+
+    Of tokens [images, tokens, channels], the first and the mean of the rest stand side by side.
+    A map [images, channels, height, width] is averaged over its places.
+    """
+    output = output.astype(np.float32, copy=False)
+    if output.ndim == 3 and output.shape[1] > 1:
+        parts = [output[:, 0], output[:, 1:].mean(1)]
+    else:
+        parts = [output.mean((2, 3)) if output.ndim == 4 else output.reshape(len(output), -1)]
+    # Features after a ReLU are all positive, so uncentred, any two images would look alike.
+    return unit_length(np.hstack([unit_length(p - p.mean(1, keepdims=True)) for p in parts]))
+
+
+class Encoder:
+    """A verified encoder folder, ready to run. Safe to share between threads."""
+
+    def __init__(self, folder: Path, threads: int = 1, gpu: bool = False) -> None:
+        self.folder = read_encoder(folder)
+        manifest = self.folder.manifest
+        self.digest, self.size, self.width = self.folder.digest, manifest.input_size, manifest.width
+        self._session = self._open(manifest.graph(gpu), threads, gpu)
+        # A build for CUDA lists it on a machine with no usable card too.
+        self.on_gpu = _CUDA in self._session.get_providers()
+        if gpu and not self.on_gpu and manifest.graph() != FLOAT_GRAPH:
+            self._session = self._open(manifest.graph(), threads, False)
+        # The eight-bit graph scales by the range of its whole input, so in a batch one image would
+        # change another's features. A processor's cache favours single images anyway.
+        self.batch = _GPU_BATCH if self.on_gpu and manifest.batches else 1
+        reference = self.folder.reference()
+        self._centre = None if reference is None else reference.mean(0)
+
+    def _open(self, name: str, threads: int, gpu: bool) -> Any:
+        self.folder.verify([name])
+        try:
+            return open_graph(self.folder.file(name), threads, gpu)
+        except Exception as error:  # ONNX Runtime's errors share no base class.
+            raise BadFormat(
+                f"ONNX Runtime cannot load the encoder {self.folder.path}; upgrade onnxruntime"
+            ) from error
+
+    def encode(
+        self, pixels: Pixels, progress: Callable[[float], None] = lambda done: None
+    ) -> Floats:
+        """`pixels: [images, height, width, 3]`, of any size, to float32 [images, width]."""
+        features = np.empty((len(pixels), self.width), np.float32)
+        for start in range(0, len(pixels), self.batch):
+            rows = slice(start, start + self.batch)
+            (output,) = self._session.run(None, {"pixels": resize(pixels[rows], self.size)})
+            features[rows] = pool(output)
+            progress(min(1, rows.stop / len(pixels)))
+        return features if self._centre is None else unit_length(features - self._centre)

@@ -1,0 +1,172 @@
+"""An encoder folder: what it holds, its digest, and copying it from whoever offers it.
+
+The digest is the SHA-256 of `encoder.json`, which has the SHA-256 of every other file. This module
+runs nothing, so an aggregator needs no ONNX Runtime to offer an encoder.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from coinfer.core.arrays import Floats
+from coinfer.core.spec import MAX_INPUT_SIZE
+from coinfer.core.storage import check_version, locked
+from coinfer.errors import BadFormat, InvalidInput, NotFound
+
+DEFAULT_ENCODER = "facebook/dinov2-small"
+FORMAT_VERSION = 1
+MANIFEST = "encoder.json"
+FLOAT_GRAPH = "encoder.onnx"
+INT8_GRAPH = "encoder-int8.onnx"
+REFERENCE = "reference.npy"
+MAX_WIDTH = 4096
+"""A site's moment has the square of this many values."""
+_MAX_MANIFEST_BYTES = 2**16
+_DIGEST = re.compile(r"(?:sha256:)?([0-9a-f]{64})")
+
+Download = Callable[[str, str], Iterable[bytes]]
+"""From a digest and a file's name to that file's content, in pieces."""
+
+
+class EncoderFile(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    sha256: str
+    size: int = Field(ge=0, lt=2**31)
+
+
+class EncoderManifest(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = FORMAT_VERSION
+    name: str = Field(pattern=r"^[^\x00-\x1f\x7f-\x9f]{1,200}$")
+    """What it was made from, for people to read."""
+    input_size: int = Field(ge=1, le=MAX_INPUT_SIZE)
+    width: int = Field(ge=2, le=MAX_WIDTH)
+    """Features of one image."""
+    batches: bool = True
+    """False for a graph that takes one image at a time."""
+    files: dict[Literal["encoder.onnx", "encoder-int8.onnx", "reference.npy"], EncoderFile] = {}
+
+    def graph(self, gpu: bool = False) -> str:
+        """Eight bits are for processors: ONNX Runtime has no such kernels for a GPU."""
+        return INT8_GRAPH if INT8_GRAPH in self.files and not gpu else FLOAT_GRAPH
+
+
+@dataclass(frozen=True)
+class EncoderFolder:
+    path: Path
+    digest: str
+    manifest: EncoderManifest
+
+    def file(self, name: str) -> Path:
+        if name != MANIFEST and name not in self.manifest.files:
+            raise NotFound(f"the encoder has no file {name[:60]!r}; its {MANIFEST} lists them")
+        return self.path / name
+
+    def verify(self, names: Iterable[str]) -> None:
+        listed = dict[str, EncoderFile](self.manifest.files.items())
+        for name in names:
+            if not (self.path / name).is_file():
+                raise _damaged(self.path, f"{name} is missing")
+            if _describe(self.path / name) != listed.get(name):
+                raise _damaged(self.path, f"{name} does not match its checksum")
+
+    def reference(self) -> Floats | None:
+        """[images, width]; the features of the `--reference` images, before centring."""
+        if REFERENCE not in self.manifest.files:
+            return None
+        self.verify([REFERENCE])
+        features: Floats = np.load(self.path / REFERENCE, allow_pickle=False)
+        return features
+
+
+def parse_digest(text: str) -> str:
+    match = _DIGEST.fullmatch(text.strip().lower())
+    if not match:
+        raise InvalidInput(
+            f"{text[:80]!r} is not an encoder's digest; give the 64 digits that "
+            "`coinfer encoder` printed"
+        )
+    return match[1]
+
+
+def _describe(path: Path) -> EncoderFile:
+    with path.open("rb") as file:
+        checksum = hashlib.file_digest(file, "sha256").hexdigest()
+    return EncoderFile(sha256=checksum, size=path.stat().st_size)
+
+
+def _damaged(folder: Path, cause: str) -> BadFormat:
+    return BadFormat(f"the encoder folder {folder} is damaged: {cause}; restore or remove it")
+
+
+def seal_encoder(folder: Path, manifest: EncoderManifest) -> EncoderFolder:
+    """Write the manifest into a folder that holds everything else."""
+    files = {p.name: _describe(p) for p in sorted(folder.iterdir()) if p.name != MANIFEST}
+    content = manifest.model_copy(update={"files": files}).model_dump_json(indent=1)
+    (folder / MANIFEST).write_bytes(content.encode())
+    return read_encoder(folder)
+
+
+def read_encoder(folder: Path) -> EncoderFolder:
+    """Read the manifest alone. Whoever uses another file verifies it."""
+    if not (folder / MANIFEST).is_file():
+        raise InvalidInput(
+            f"{folder} is not an encoder folder; make one with: coinfer encoder --out DIR"
+        )
+    content = (folder / MANIFEST).read_bytes()
+    try:
+        fields = json.loads(content)
+        version = fields.get("format_version") if isinstance(fields, dict) else None
+        check_version(f"the encoder folder {folder}", version, FORMAT_VERSION)
+        manifest = EncoderManifest.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise _damaged(folder, f"{first['loc'][0]!r}: {first['msg']}") from error
+    except (ValueError, RecursionError) as error:
+        raise _damaged(folder, f"{MANIFEST} is not JSON") from error
+    return EncoderFolder(folder, hashlib.sha256(content).hexdigest(), manifest)
+
+
+def fetch_encoder(store: Path, digest: str, download: Download, gpu: bool = False) -> EncoderFolder:
+    """The encoder of this digest in `store`, downloaded unless a sound copy is there.
+
+    Only the graph that this machine runs is fetched.
+    """
+    folder = store / parse_digest(digest)
+    with locked(store / f".{folder.name}.lock"):
+        folder.mkdir(exist_ok=True)
+        _fetch_file(folder, MANIFEST, folder.name, _MAX_MANIFEST_BYTES, download)
+        encoder = read_encoder(folder)
+        for name, file in encoder.manifest.files.items():
+            if name in (encoder.manifest.graph(gpu), REFERENCE):
+                _fetch_file(folder, name, file.sha256, file.size, download)
+    return encoder
+
+
+def _fetch_file(folder: Path, name: str, checksum: str, most: int, download: Download) -> None:
+    target, partial = folder / name, folder / f".{name}.partial"
+    if target.is_file() and _describe(target).sha256 == checksum:
+        return
+    try:
+        with partial.open("wb") as file:
+            for piece in download(folder.name, name):
+                file.write(piece)
+                if file.tell() > most:
+                    break
+        if _describe(partial).sha256 != checksum:
+            raise BadFormat(
+                f"the {name} that the network sent does not match the encoder's digest "
+                f"{folder.name[:12]}; tell its operator"
+            )
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
