@@ -1,200 +1,142 @@
-"""The aggregators behind a gateway: following each, balancing over them, and failing over."""
+"""The gateway's gRPC links to its aggregators."""
 
 import asyncio
-import contextlib
-import itertools
 import logging
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import grpc
 
-from coinfer.errors import CoinferError, DeadlineExceeded, Unavailable
-from coinfer.transport.channels import credentials, open_channel, until_silent
+from coinfer.errors import Unavailable
+from coinfer.federation.batching import Outcomes
+from coinfer.federation.replicas import NetworkStatus, Replica, Replicas
+from coinfer.federation.requests import Request
+from coinfer.transport.channels import (
+    HEARTBEAT_SECONDS,
+    SILENCE_SECONDS,
+    Metadata,
+    credentials,
+    open_channel,
+)
 from coinfer.transport.discovery import for_each_replica
 from coinfer.transport.status import from_rpc
 from coinfer.v1 import aggregator_pb2 as pb
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
-from coinfer.v1.common_pb2 import STATE_READY
 from coinfer_gateway.settings import GatewaySettings
-
-_Reply = TypeVar("_Reply")
-
-if TYPE_CHECKING:
-    from coinfer.v1.aggregator_pb2_grpc import AggregatorAsyncStub
-
-    _Send = Callable[["Replica"], grpc.aio.UnaryUnaryCall[Any, _Reply]]
+from coinfer_gateway.wire import pack_query, unpack_network, unpack_outcomes
 
 log = logging.getLogger(__name__)
 
 _REPLY_MARGIN = 0.5
 """Seconds past its deadline in which an aggregator's reply may still arrive."""
-_RULE_SECONDS = 60.0
+_CALL_SECONDS = 60.0
 
 
-class Replica:
-    """One aggregator, and the network as it last described it."""
+class Link:
+    """Calls to one aggregator."""
 
-    def __init__(self, address: str, stub: "AggregatorAsyncStub") -> None:
+    def __init__(self, address: str, channel: grpc.aio.Channel, metadata: Metadata) -> None:
         self.peer = f"the aggregator at {address}"
-        self.stub = stub
-        self.calls: set[grpc.aio.UnaryUnaryCall[Any, Any]] = set()
-        self.replied_at = 0.0
-        self.stalled = False
-        """It left a query unanswered for long, and has not been heard since."""
-        self.update(pb.Network())
+        self.calls = 0
+        self._stub = AggregatorStub(channel)
+        self._metadata = metadata
 
-    def update(self, network: pb.Network) -> None:
-        sizes = [c.model.input_size for c in network.clients if c.state == STATE_READY]
-        self.network = network
-        self.ready = len(sizes)
-        self.input_size = max(sizes, default=32)
-        self.rule_names = [rule.name for rule in network.rules]
-
-    def rank(self) -> tuple[bool, int]:
-        """The highest is asked first. One that has just started has few clients."""
-        return not self.stalled, self.ready
-
-    async def finish(self, call: "grpc.aio.UnaryUnaryCall[Any, _Reply]") -> _Reply:
-        self.calls.add(call)
+    async def call(self, method: str, request: object, seconds: float = _CALL_SECONDS) -> Any:
+        self.calls += 1
         try:
-            reply = await call
-            self.replied_at = time.monotonic()
-            return reply
+            send = getattr(self._stub, method)
+            return await send(request, timeout=seconds, metadata=self._metadata)
         except grpc.aio.AioRpcError as error:
             raise from_rpc(error, self.peer) from error
-        except asyncio.CancelledError:
+        except (asyncio.CancelledError, grpc.aio.UsageError):
+            # That is how a closed channel ends its calls.
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             raise Unavailable(f"{self.peer} fell silent; try again") from None
         finally:
-            self.calls.discard(call)
+            self.calls -= 1
 
 
 class Aggregators:
     def __init__(self, settings: GatewaySettings) -> None:
-        self.replicas: list[Replica] = []
         self._target = settings.aggregator
         self._tls = settings.tls
         self._metadata = credentials(settings.service_token)
-        self._turn = itertools.count()
-        self._trouble = f"no aggregator answers at {self._target}; start one, or check --aggregator"
+        absence = f"no aggregator answers at {self._target}; start one, or check --aggregator"
+        self.replicas: Replicas[Link] = Replicas(time.monotonic, absence)
 
     async def follow(self) -> None:
         await for_each_replica(self._target, self._watch)
 
-    def best(self) -> Replica:
-        if not self.replicas:
-            raise Unavailable(self._trouble)
-        return max(self.replicas, key=Replica.rank)
+    def network(self) -> NetworkStatus:
+        """As the best aggregator describes it. Raises while there is none."""
+        return self.replicas.best().network
 
-    async def query(self, request: pb.QueryRequest, arrived: float) -> pb.QueryResponse:
-        """Ask one aggregator, and the next if it fails. The deadline runs from `arrived`."""
+    async def query(self, batch: Sequence[Request], since: float) -> list[Outcomes]:
+        query = pack_query(batch)
 
-        def send(replica: Replica) -> "grpc.aio.UnaryUnaryCall[Any, pb.QueryResponse]":
-            request.waited_seconds = time.monotonic() - arrived
-            left = replica.network.deadline_seconds - request.waited_seconds
-            if left <= 0:
-                raise DeadlineExceeded("the deadline passed in the queue; try again later")
-            return replica.stub.Query(
-                request, timeout=left + _REPLY_MARGIN, metadata=self._metadata
-            )
+        async def send(replica: Replica[Link], waited: float) -> list[Outcomes]:
+            query.waited_seconds = waited
+            seconds = replica.network.deadline - waited + _REPLY_MARGIN
+            response = await replica.link.call("Query", query, seconds)
+            return unpack_outcomes(response, batch, replica.network)
 
-        if len(self.replicas) < 2:
-            return await self._first(send, Unavailable, [])
-        return await self._hedged(send, arrived)
+        return await self.replicas.query(send, since)
 
-    async def install_rule(self, content: bytes) -> int:
-        """Install on every aggregator, as they need not share a folder. Returns how many."""
-        self.best()
-        request = pb.InstallRuleRequest(content=content)
-        replicas = list(self.replicas)
-        for replica in replicas:
-            call = replica.stub.InstallRule(request, timeout=_RULE_SECONDS, metadata=self._metadata)
-            await replica.finish(call)
-        return len(replicas)
+    async def call_each(self, method: str, request: object) -> int:
+        """For what every aggregator must store, as they need not share a folder. How many did."""
+        self.replicas.best()
+        links = [replica.link for replica in self.replicas.all]
+        # A caller who hangs up must not leave them different.
+        await asyncio.shield(asyncio.gather(*(link.call(method, request) for link in links)))
+        return len(links)
 
-    async def fetch_rule(self) -> bytes:
-        def send(replica: Replica) -> "grpc.aio.UnaryUnaryCall[Any, pb.FetchRuleResponse]":
-            request = pb.FetchRuleRequest()
-            return replica.stub.FetchRule(request, timeout=_RULE_SECONDS, metadata=self._metadata)
-
-        return (await self._first(send, CoinferError, [])).content
-
-    async def _hedged(self, send: "_Send[_Reply]", arrived: float) -> _Reply:
-        """Ask a second aggregator too, if the first has replied to nobody for half the time left.
-
-        Heartbeats find a frozen one too late for a short deadline. One that is only busy keeps
-        replying, so overload does not double itself.
-        """
-        sent = time.monotonic()
-        tried: list[Replica] = []
-        patience = (self.best().network.deadline_seconds - (sent - arrived)) / 2
-        attempts = [asyncio.create_task(self._first(send, Unavailable, tried))]
-        try:
-            done, _ = await asyncio.wait(attempts, timeout=max(patience, 0))
-            if not done and tried and tried[-1].replied_at < sent + patience / 2:
-                tried[-1].stalled = True
-                attempts.append(asyncio.create_task(self._first(send, Unavailable, tried)))
-                for attempt in asyncio.as_completed(attempts):
-                    with contextlib.suppress(CoinferError):
-                        return await attempt
-            return await attempts[0]
-        finally:
-            for task in attempts:
-                task.cancel()
-
-    async def _first(
-        self, send: "_Send[_Reply]", passed_over: type[CoinferError], tried: list[Replica]
-    ) -> _Reply:
-        failure: CoinferError = Unavailable(self._trouble)
-        while untried := [replica for replica in self.replicas if replica not in tried]:
-            highest = max(map(Replica.rank, untried))
-            best = [replica for replica in untried if replica.rank() == highest]
-            tried.append(best[next(self._turn) % len(best)])
-            try:
-                return await tried[-1].finish(send(tried[-1]))
-            except passed_over as error:
-                failure = error
-        raise failure
+    async def call_any(self, method: str, request: object) -> Any:
+        return await self.replicas.ask_any(lambda replica: replica.link.call(method, request))
 
     async def _watch(self, address: str) -> None:
-        async with open_channel(address, self._tls) as channel:
-            replica = Replica(address, AggregatorStub(channel))
+        # Heartbeats have a connection of their own, so that none waits behind a large message.
+        async with (
+            open_channel(address, self._tls) as heartbeats,
+            open_channel(address, self._tls) as queries,
+        ):
+            queries.get_state(try_to_connect=True)
+            link = Link(address, queries, self._metadata)
             try:
-                await self._read_stream(replica)
+                await self._read_stream(heartbeats, Replica(link))
                 # It is stopping in good order, and will finish what it was asked.
-                while replica.calls:
+                while link.calls:
                     await asyncio.sleep(0.05)
             except grpc.aio.AioRpcError as error:
-                self._complain(str(from_rpc(error, replica.peer)))
+                self._complain(str(from_rpc(error, link.peer)))
             except TimeoutError:
-                self._complain(f"{replica.peer} is silent; check that it runs")
-            finally:
-                for call in replica.calls:
-                    call.cancel()
+                self._complain(f"{link.peer} is silent; check that it runs")
 
-    async def _read_stream(self, replica: Replica) -> None:
-        stream = replica.stub.Watch(pb.WatchRequest(), metadata=self._metadata)
+    async def _read_stream(self, channel: grpc.aio.Channel, replica: Replica[Link]) -> None:
+        stream = AggregatorStub(channel).Watch(pb.WatchRequest(), metadata=self._metadata)
+        patience = SILENCE_SECONDS
         try:
             while True:
-                async with until_silent():
+                async with asyncio.timeout(patience):
                     message = await stream.read()
                 if not isinstance(message, pb.WatchResponse):
                     return
-                replica.stalled = False
                 if message.HasField("network"):
-                    replica.update(message.network)
-                if replica not in self.replicas:
-                    self.replicas.append(replica)
-                    log.info("following %s", replica.peer)
+                    replica.network = unpack_network(message.network)
+                    # Queries outlast a stall that is shorter than their deadline.
+                    patience = max(
+                        SILENCE_SECONDS, replica.network.deadline + 2 * HEARTBEAT_SECONDS
+                    )
+                if replica not in self.replicas.all:
+                    log.info("following %s", replica.link.peer)
+                self.replicas.heard(replica)
         finally:
-            if replica in self.replicas:
+            if replica in self.replicas.all:
                 self.replicas.remove(replica)
-                log.info("lost %s", replica.peer)
+                log.info("lost %s", replica.link.peer)
 
     def _complain(self, trouble: str) -> None:
-        if trouble != self._trouble and not self.replicas:
-            self._trouble = trouble
+        if trouble != self.replicas.absence and not self.replicas.all:
+            self.replicas.absence = trouble
             log.warning("%s", trouble)

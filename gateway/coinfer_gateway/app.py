@@ -10,7 +10,7 @@ import coinfer
 from coinfer.errors import CoinferError, InvalidInput
 from coinfer_gateway import schemas
 from coinfer_gateway.gateway import Gateway
-from coinfer_gateway.guard import Guard
+from coinfer_gateway.middleware import AdmissionMiddleware
 from coinfer_gateway.responses import error_response
 from coinfer_gateway.routes import audits, dashboard, health, network, oip, predict
 
@@ -29,7 +29,7 @@ def create_app(gateway: Gateway) -> FastAPI:
     for routes in (predict, network, health, audits, oip, dashboard):
         app.include_router(routes.router)
     app.add_middleware(predict.Shortcut)
-    app.add_middleware(Guard, gateway=gateway)
+    app.add_middleware(AdmissionMiddleware, gateway=gateway)
     if gateway.settings.api_key:
         _declare_key(app)
 

@@ -7,11 +7,13 @@ import asyncio
 import contextlib
 import resource
 import time
+from collections import Counter
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
 from coinfer.errors import CoinferError, Overloaded, TooLarge
+from coinfer_gateway.context import CONTEXT, CallerLeft
 from coinfer_gateway.responses import error_response
 
 MAX_CONNECTIONS = 4096
@@ -19,9 +21,12 @@ MAX_HEAD_BYTES = 64 * 1024
 PATIENCE_SECONDS = 10.0
 """For a request's headers, and for each further step of its body or of a reply being read."""
 _STEP_BYTES = 32 * 1024
+_OWN_FILES = 128
+"""Kept from callers, for the links to the aggregators, the keys and the log."""
 
 
 class Connection(HttpToolsProtocol):
+    most = MAX_CONNECTIONS
     _overhead = 0
     """Bytes received since the last request or piece of a body: headers, or chunk trailers."""
     _step = 0
@@ -32,8 +37,13 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._advanced_at = time.monotonic()
-        if len(self.connections) > MAX_CONNECTIONS:
-            self._refuse(Overloaded("the gateway has too many connections; try again in a second"))
+        if len(self.connections) > self.most:
+            self._make_room()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self.cycle and self.cycle.disconnected and (context := self.cycle.scope.get(CONTEXT)):
+            context.interrupt(CallerLeft("the caller hung up"))  # type: ignore[attr-defined]
 
     def data_received(self, data: bytes) -> None:
         if not self._receiving:
@@ -54,14 +64,39 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._overhead, self._receiving = 0, False
         super().on_message_complete()
+        if not self.pipeline:
+            # A large body leaves reading paused, and a caller's hang-up would go unseen.
+            self.flow.resume_reading()
 
     def close_if_stalled(self) -> None:
         unread, now = self.transport.get_write_buffer_size(), time.monotonic()
         waits_for_caller = (self._receiving and not self.flow.read_paused) or unread
-        if not waits_for_caller or unread != self._unread:
+        if unread != self._unread or (not waits_for_caller and self._is_busy()):
             self._unread, self._advanced_at = unread, now
-        elif now - self._advanced_at > PATIENCE_SECONDS:
+        elif waits_for_caller and now - self._advanced_at > PATIENCE_SECONDS:
             self.transport.abort()
+
+    def _make_room(self) -> None:
+        """Close the longest idle connection of the address that has most, or else refuse this."""
+        others = [c for c in self.connections if isinstance(c, Connection) and c is not self]
+        counts = Counter(other._address() for other in others)
+        ((heaviest, count),) = counts.most_common(1)
+        victim = min(
+            (other for other in others if other._address() == heaviest),
+            key=lambda other: (other._is_busy(), other._advanced_at),
+        )
+        if victim._is_busy() and count <= counts[self._address()] + 1:
+            self._refuse(Overloaded("the gateway has too many connections; try again in a second"))
+        else:
+            self.connections.discard(victim)
+            victim.transport.abort()
+
+    def _address(self) -> str:
+        return self.client[0] if self.client else ""
+
+    def _is_busy(self) -> bool:
+        answering = self.cycle and not self.cycle.response_complete
+        return bool(answering or self.transport.get_write_buffer_size())
 
     def _refuse(self, error: CoinferError) -> None:
         if not self.transport.is_closing():
@@ -87,3 +122,5 @@ def allow_many_files() -> None:
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (max(soft, min(2 * MAX_CONNECTIONS, hard)), hard)
         )
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    Connection.most = max(1, min(MAX_CONNECTIONS, files - _OWN_FILES))

@@ -1,92 +1,133 @@
-"""Decoding uploads without holding up the event loop, or small requests behind large ones."""
+"""Decoding uploads off the event loop, in short turns that callers share fairly."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from coinfer.core.arrays import Pixels
-from coinfer.data.images import open_image, to_pixels
-from coinfer.errors import BadImage, Overloaded, TooLarge
+from coinfer.data.images import open_image, resize, to_pixels
+from coinfer.errors import BadImage, TooLarge
+from coinfer.federation.fairness import FairPool, FairSemaphore
+from coinfer_gateway.context import RequestContext
 from coinfer_gateway.uploads import Upload
+
+_Result = TypeVar("_Result")
 
 # A thumbnail decodes in less time than it takes to hand it to a thread.
 _INLINE_BYTES = 8192
 _INLINE_PIXELS = 64 * 64
 _INLINE_SIGNATURES = (b"\x89PNG", b"\xff\xd8")
+_INLINE_BODY_BYTES = 65_536
 _SMALL_PIXELS = 1_000_000
 _LARGEST_IMAGES = 4
 """The work in one request, and in all that wait, in images of the largest size. A blank PNG is
 tiny and takes a second to decode, so the limit on bytes does not bound it."""
 _JPEG_DISCOUNT = 8
 """A large JPEG is decoded at a fraction of its size."""
+_TURN_SECONDS = 0.02
 
 
-@contextmanager
-def _naming(upload: Upload) -> Iterator[None]:
-    try:
-        yield
-    except (BadImage, TooLarge) as error:
-        raise type(error)(f"{upload.name}: {error}") from error
+class Workers:
+    """Threads whose time is shared fairly among callers."""
+
+    def __init__(self, threads: int, name: str) -> None:
+        self._executor = ThreadPoolExecutor(threads, name)
+        self._turns = FairSemaphore(threads)
+
+    async def run(self, caller: str, work: Callable[[], _Result], cost: float = 1) -> _Result:
+        async with self._turns.slot(caller, cost):
+            return await asyncio.get_running_loop().run_in_executor(self._executor, work)
+
+    async def for_each(self, caller: str, count: int, work: Callable[[int], object]) -> None:
+        """`work(row)` for each row, a turn at a time, so a request that is cancelled stops soon."""
+        rows = iter(range(count))
+        while await self.run(caller, partial(_one_turn, rows, count, work)):
+            pass
+
+
+def _one_turn(rows: Iterator[int], count: int, work: Callable[[int], object]) -> bool:
+    """Whether rows are left."""
+    end = time.monotonic() + _TURN_SECONDS
+    for row in rows:
+        work(row)
+        if time.monotonic() > end:
+            return row + 1 < count
+    return False
 
 
 class Decoder:
     def __init__(self, max_pixels: int) -> None:
         self._max_pixels = max_pixels
-        self._small = ThreadPoolExecutor(2, "decode")
+        self._small = Workers(2, "decode")
         # One at a time, since a large image takes up to 4 bytes a pixel, several times over.
-        self._large = ThreadPoolExecutor(1, "decode-large")
-        self._waiting_work = 0
-
-    async def decode(self, uploads: Sequence[Upload], size: int) -> Pixels:
-        """[images, size, size, 3]. An error names the upload that caused it."""
-        pixels = np.empty((len(uploads), size, size, 3), np.uint8)
-        data = uploads[0].data
-        tiny = len(uploads) == 1 and len(data) <= _INLINE_BYTES
-        inline = tiny and data.startswith(_INLINE_SIGNATURES)
-        if inline and not self._fill(pixels, uploads, [0], _INLINE_PIXELS):
-            return pixels
-        loop = asyncio.get_running_loop()
-        rows = range(len(uploads))
-        large = await loop.run_in_executor(
-            self._small, self._fill, pixels, uploads, rows, _SMALL_PIXELS
+        self._large = Workers(1, "decode-large")
+        self._waiting = FairPool(
+            _LARGEST_IMAGES * max_pixels,
+            "the gateway is busy decoding large images; try again in a second",
         )
-        with self._reserved(sum(large.values())):
-            for row in large:
-                await loop.run_in_executor(
-                    self._large, self._fill, pixels, uploads, [row], self._max_pixels
-                )
+
+    async def parse(
+        self, context: RequestContext, size: int, read: Callable[[], _Result]
+    ) -> _Result:
+        """`read()` a body of `size` bytes."""
+        if size <= _INLINE_BODY_BYTES:
+            return read()
+        return await self._small.run(context.caller, read, size / 1e6)
+
+    async def decode(
+        self, context: RequestContext, images: Sequence[Upload] | Pixels, size: int
+    ) -> Pixels:
+        """[images, size, size, 3]. An error names the upload that caused it."""
+        if isinstance(images, np.ndarray):
+            return await self._resized(context, images, size)
+        pixels = np.empty((len(images), size, size, 3), np.uint8)
+        large: dict[int, int] = {}
+
+        def fill(row: int, most_pixels: int = _SMALL_PIXELS) -> bool:
+            """Or, for an image with more pixels, note its work."""
+            try:
+                image = open_image(images[row].data, self._max_pixels)
+                area = image.width * image.height
+                if area <= most_pixels:
+                    pixels[row] = to_pixels(image, size)
+                elif area > _SMALL_PIXELS:
+                    large[row] = area // (_JPEG_DISCOUNT if image.format in ("JPEG", "MPO") else 1)
+                return area <= most_pixels
+            except (BadImage, TooLarge) as error:
+                raise type(error)(f"{images[row].name}: {error}") from error
+
+        data = images[0].data
+        tiny = len(images) == 1 and len(data) <= _INLINE_BYTES
+        if tiny and data.startswith(_INLINE_SIGNATURES) and fill(0, _INLINE_PIXELS):
+            return pixels
+        await self._small.for_each(context.caller, len(images), fill)
+        if large:
+            self._reserve(context, sum(large.values()))
+            for row, work in large.items():
+                await self._large.run(context.caller, partial(fill, row, self._max_pixels), work)
+            self._waiting.release(context.lease(self._waiting))
         return pixels
 
-    @contextmanager
-    def _reserved(self, work: int) -> Iterator[None]:
-        most = _LARGEST_IMAGES * self._max_pixels
-        if work > most:
+    async def _resized(self, context: RequestContext, given: Pixels, size: int) -> Pixels:
+        if given.shape[1:] == (size, size, 3):
+            return given
+        pixels = np.empty((len(given), size, size, 3), np.uint8)
+
+        def fill(row: int) -> None:
+            pixels[row] = resize(given[row : row + 1], size)[0]
+
+        await self._small.for_each(context.caller, len(given), fill)
+        return pixels
+
+    def _reserve(self, context: RequestContext, work: int) -> None:
+        if work > (most := _LARGEST_IMAGES * self._max_pixels):
             raise TooLarge(
                 f"the images together are over the limit of {most / 1e6:g} megapixels; "
                 "send them in several requests"
             )
-        if self._waiting_work + work > most:
-            raise Overloaded("the gateway is busy decoding large images; try again in a second")
-        self._waiting_work += work
-        try:
-            yield
-        finally:
-            self._waiting_work -= work
-
-    def _fill(
-        self, pixels: Pixels, uploads: Sequence[Upload], rows: Sequence[int], most_pixels: int
-    ) -> dict[int, int]:
-        """Decode those of `rows` that have at most `most_pixels`. Returns the others' work."""
-        left = {}
-        for row in rows:
-            with _naming(uploads[row]):
-                image = open_image(uploads[row].data, self._max_pixels)
-                area = image.width * image.height
-                if area <= most_pixels:
-                    pixels[row] = to_pixels(image, pixels.shape[1])
-                else:
-                    left[row] = area // (_JPEG_DISCOUNT if image.format in ("JPEG", "MPO") else 1)
-        return left
+        self._waiting.hold(context.lease(self._waiting), work)

@@ -1,19 +1,26 @@
-"""What the routes share: the settings, the aggregators, the decoder and the batcher."""
+"""What the routes share, and a query's way from uploads to outcomes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Sequence
 
 from prometheus_client import Gauge
-from starlette.requests import Request
+from starlette.requests import Request as HttpRequest
 
-from coinfer.errors import Forbidden, Overloaded, unknown_name
+from coinfer.core.arrays import Pixels
+from coinfer.errors import unknown_name
+from coinfer.federation.batching import Batcher, Outcomes
+from coinfer.federation.fairness import FairPool
+from coinfer.federation.replicas import NetworkStatus
+from coinfer.federation.requests import Outcome, Request
 from coinfer.transport.metrics import Metrics
 from coinfer_gateway.aggregators import Aggregators
-from coinfer_gateway.batching import Batcher
+from coinfer_gateway.context import RequestContext
 from coinfer_gateway.decoding import Decoder
 from coinfer_gateway.settings import GatewaySettings
+from coinfer_gateway.uploads import Upload
 
-_USUAL_AREA = 224 * 224
+_USUAL_BYTES = 224 * 224 * 3
+"""An image whose pixels or results take more than this counts as more than one in the queue."""
 
 
 class Gateway:
@@ -22,45 +29,60 @@ class Gateway:
         self.metrics = Metrics("gateway")
         self.aggregators = Aggregators(settings)
         self.decoder = Decoder(int(settings.max_megapixels * 1e6))
-        self.batcher = Batcher(self.aggregators.query, self.metrics.batch_images.observe)
+        self._batcher = Batcher(self._send, time.monotonic, self._answer_bytes)
+        self._queue = FairPool(
+            settings.max_queue, "the gateway's queue is full; try again in a second"
+        )
         self._queued = 0
+        replicas = self.aggregators.replicas.all
         for name, meaning, read in [
-            ("aggregators", "Aggregators that it follows.", lambda: len(self.aggregators.replicas)),
+            ("aggregators", "Aggregators that it follows.", lambda: len(replicas)),
             ("queued_images", "Images that wait for an answer.", lambda: self._queued),
         ]:
             gauge = Gauge(f"coinfer_gateway_{name}", meaning, registry=self.metrics.registry)
             gauge.set_function(read)
 
-    @contextmanager
-    def admitted(self, images: int) -> Iterator[None]:
-        """Hold room in the queue from decoding to the answer. An idle gateway takes any request."""
-        # One client can raise the input size, and with it what each waiting image takes.
-        area = max((replica.input_size for replica in self.aggregators.replicas), default=0) ** 2
-        room = self.settings.max_queue * _USUAL_AREA // max(area, _USUAL_AREA)
-        if self._queued and self._queued + images > room:
-            raise Overloaded("the gateway's queue is full; try again in a second")
-        self._queued += images
-        try:
-            yield
-        finally:
-            self._queued -= images
-
-    def input_size(self, *rules: str) -> int:
-        """The size to decode to. Fails at once without an aggregator, or on an unknown rule."""
-        replica = self.aggregators.best()
+    async def ask(
+        self,
+        context: RequestContext,
+        images: Sequence[Upload] | Pixels,
+        rules: tuple[str, ...],
+        explain: bool = False,
+    ) -> tuple[Outcome, Outcomes]:
+        """The first rule's outcome, which raises if it fails, and those of the others."""
+        network = self.aggregators.network()
         for rule in rules:
-            if rule and rule not in replica.rule_names:
-                raise unknown_name("rule", rule, replica.rule_names)
-        return replica.input_size
-
-    def require(self, permission: str) -> None:
-        """`permission` is `votes`, `audits` or `rules`."""
-        if not getattr(self.settings, f"allow_{permission}"):
-            raise Forbidden(
-                f"the operator has not allowed {permission}; the gateway needs --allow-{permission}"
+            if rule and rule not in network.rule_names:
+                raise unknown_name("rule", rule, network.rule_names)
+        room = len(images) * _weight(network, len(rules), explain)
+        self._queue.hold(context.lease(self._queue), room)
+        self._queued += len(images)
+        try:
+            pixels = await self.decoder.decode(context, images, network.input_size)
+            first, *others = await self._batcher.ask(
+                Request(pixels, rules, explain, context.caller)
             )
+        finally:
+            self._queued -= len(images)
+        assert isinstance(first, Outcome)
+        return first, others
+
+    async def _send(self, batch: Sequence[Request], since: float) -> list[Outcomes]:
+        self.metrics.batch_images.observe(sum(request.images for request in batch))
+        return await self.aggregators.query(batch, since)
+
+    def _answer_bytes(self, request: Request) -> int:
+        """At the aggregator: two floats for each class of each client, and each rule's result."""
+        network = self.aggregators.network()
+        return 8 * network.scores * (1 + request.explain) + 4 * network.classes * len(request.rules)
 
 
-def gateway_of(request: Request) -> Gateway:
+def _weight(network: NetworkStatus, rules: int, explain: bool) -> float:
+    # A result is held as it came, joined, and perhaps as text.
+    results = 4 * network.classes * (2 + 2 * rules) + 16 * network.scores * explain
+    return max(1, 3 * network.input_size**2 / _USUAL_BYTES, results / _USUAL_BYTES)
+
+
+def gateway_of(request: HttpRequest) -> Gateway:
     gateway: Gateway = request.app.state.gateway
     return gateway

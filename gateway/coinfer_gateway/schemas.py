@@ -76,6 +76,8 @@ class Client(_Schema):
     name: str
     state: str
     """training, ready, leaving or suspended."""
+    reason: str
+    """Why it is suspended."""
     progress: float
     recipe: str
     labels: list[str]
@@ -124,7 +126,9 @@ IMAGES_BODY = {
                     "type": "object",
                     "required": ["images"],
                     "properties": {
-                        "images": {"type": "array", "items": {"type": "string", "format": "byte"}}
+                        "images": {"type": "array", "items": {"type": "string", "format": "byte"}},
+                        "rule": {"type": "string"},
+                        "top_k": {"type": "integer", "minimum": 1},
                     },
                 }
             },

@@ -58,7 +58,7 @@ async def serve(settings: GatewaySettings, stop: asyncio.Event) -> None:
 
     async def stop_server() -> None:
         await stop.wait()
-        deadlines = [replica.network.deadline_seconds for replica in gateway.aggregators.replicas]
+        deadlines = [replica.network.deadline for replica in gateway.aggregators.replicas.all]
         config.timeout_graceful_shutdown = _GRACE_SECONDS + math.ceil(max(deadlines, default=0))
         server.should_exit = True
 

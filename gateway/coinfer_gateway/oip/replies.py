@@ -1,18 +1,19 @@
 """An outcome as output tensors, each in the JSON or in binary after it, as the caller asked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import orjson
 from numpy.typing import NDArray
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
 from coinfer.errors import InvalidInput, unknown_name
-from coinfer_gateway.batching import Outcome
+from coinfer.federation.requests import Outcome
 from coinfer_gateway.oip.requests import HEADER_LENGTH, Inference, Output
+from coinfer_gateway.responses import CHUNK_VALUES, json_pieces, json_response, row_chunks
 
 MODEL, VERSION = "coinfer", "1"
+_BYTES = "application/octet-stream"
 
 
 def _classes(outcome: Outcome) -> NDArray[np.object_]:
@@ -43,39 +44,53 @@ def wanted_outputs(inference: Inference) -> list[Output]:
 
 
 def reply(inference: Inference, outputs: list[Output], outcome: Outcome) -> Response:
-    tensors, blobs = [], []
+    tensors: list[dict[str, Any]] = []
+    blobs: list[bytes] = []
     for output in outputs:
-        given = output.parameters
-        datatype, _, compute = OUTPUTS[output.name]
-        values = compute(outcome)
-        if given and given.classification:
-            datatype, values = "BYTES", _ranked(outcome, given.classification)
-        tensor: dict[str, Any] = {"name": output.name, "datatype": datatype, "shape": values.shape}
-        chosen = given.binary_data if given else None
+        datatype, shape, chunks = _tensor(output, outcome)
+        tensor: dict[str, Any] = {"name": output.name, "datatype": datatype, "shape": shape}
+        chosen = output.parameters.binary_data if output.parameters else None
         if inference.options.binary_data_output if chosen is None else chosen:
-            blobs.append(_binary(datatype, values))
-            tensor["parameters"] = {"binary_data_size": len(blobs[-1])}
+            blobs += (own := [_binary(datatype, chunk) for chunk in chunks])
+            tensor["parameters"] = {"binary_data_size": sum(map(len, own))}
         else:
-            tensor["data"] = values.ravel().tolist()
+            tensor["data"] = (chunk.ravel().tolist() for chunk in chunks)
         tensors.append(tensor)
     facts = {"rule": outcome.rule, "asked": outcome.asked, "answered": outcome.answered}
-    content = {"model_name": MODEL, "model_version": VERSION, "parameters": facts}
+    content: dict[str, Any] = {"model_name": MODEL, "model_version": VERSION, "parameters": facts}
     # KServe's client needs an id in the reply even if it sent none.
-    text = orjson.dumps(content | {"id": inference.id or "", "outputs": tensors})
+    content |= {"id": inference.id or "", "outputs": tensors}
     if not blobs:
-        return Response(text, media_type="application/json")
-    headers = {HEADER_LENGTH: str(len(text))}
-    return Response(b"".join([text, *blobs]), 200, headers, "application/octet-stream")
+        return json_response(content, outcome.probabilities.size)
+    text = list(json_pieces(content))
+    headers = {HEADER_LENGTH: str(sum(map(len, text)))}
+    if outcome.probabilities.size <= CHUNK_VALUES:
+        return Response(b"".join(text + blobs), 200, headers, _BYTES)
+    headers["content-length"] = str(sum(map(len, text + blobs)))
+    return StreamingResponse(text + blobs, 200, headers, _BYTES)
 
 
-def _ranked(outcome: Outcome, count: int) -> NDArray[np.object_]:
+def _tensor(output: Output, outcome: Outcome) -> tuple[str, list[int], Iterator[NDArray[Any]]]:
+    """Its datatype, its shape, and its values in chunks of rows."""
+    if output.parameters and output.parameters.classification:
+        images, classes = outcome.probabilities.shape
+        count = min(output.parameters.classification, classes)
+        chunks = (_ranked(outcome, rows, count) for rows in row_chunks(images, classes))
+        return "BYTES", [images, count], chunks
+    datatype, _, compute = OUTPUTS[output.name]
+    values = compute(outcome)
+    chunks = (values[rows] for rows in row_chunks(len(values), values[:1].size))
+    return datatype, list(values.shape), chunks
+
+
+def _ranked(outcome: Outcome, rows: slice, count: int) -> NDArray[np.object_]:
     """Triton's classification extension: [images, count] of `score:index:label`."""
     ranks = [
         [
             f"{row[i]:f}:{i}:{outcome.labels[i]}"
-            for i in (-row).argsort(kind="stable").tolist()[:count]
+            for i in (-row).argsort(kind="stable")[:count].tolist()
         ]
-        for row in outcome.probabilities
+        for row in outcome.probabilities[rows]
     ]
     return np.array(ranks, object)
 

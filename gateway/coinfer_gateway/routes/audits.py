@@ -14,6 +14,7 @@ from coinfer.transport.channels import credentials, open_channel
 from coinfer.transport.status import from_rpc
 from coinfer.v1 import auditor_pb2 as pb
 from coinfer.v1.auditor_pb2_grpc import AuditorStub
+from coinfer_gateway.context import context_of
 from coinfer_gateway.gateway import gateway_of
 
 if TYPE_CHECKING:
@@ -46,9 +47,8 @@ _BODY = {"content": {"application/json": {"schema": AuditRequest.model_json_sche
 async def _ask(
     request: Request, call: Callable[["AuditorAsyncStub", dict[str, Any]], Awaitable[_Reply]]
 ) -> _Reply:
-    gateway = gateway_of(request)
-    gateway.require("audits")
-    settings = gateway.settings
+    context_of(request).require("audits")
+    settings = gateway_of(request).settings
     if not settings.auditor:
         raise Unavailable("this gateway knows no auditor; start one, and give it as --auditor")
     options = {"timeout": _PATIENCE_SECONDS, "metadata": credentials(settings.service_token)}
@@ -63,7 +63,7 @@ async def _ask(
 @router.post("/v1/audits", status_code=202, openapi_extra={"requestBody": _BODY})
 async def start_audit(request: Request, response: Response) -> Audit:
     """Queue an audit, and follow it at its `Location`. The same audit is never queued twice."""
-    gateway_of(request).require("audits")
+    context_of(request).require("audits")
     try:
         # Read by hand, as `curl -d` labels JSON as a form.
         wanted = AuditRequest.model_validate_json(await request.body() or b"{}")

@@ -19,13 +19,13 @@ async def healthz() -> dict[str, str]:
 @router.get("/readyz")
 async def readyz(request: Request) -> dict[str, str | int]:
     """A quorum of clients is ready."""
-    replica = gateway_of(request).aggregators.best()
-    if replica.ready < replica.network.quorum:
+    network = gateway_of(request).aggregators.network()
+    if (ready := len(network.models)) < network.quorum:
         raise Unavailable(
-            f"{replica.ready} clients are ready, and the quorum is {replica.network.quorum}; "
+            f"{ready} clients are ready, and the quorum is {network.quorum}; "
             "wait for training, or start a client"
         )
-    return {"status": "ready", "clients": replica.ready}
+    return {"status": "ready", "clients": ready}
 
 
 @router.get("/metrics", response_class=PlainTextResponse)

@@ -2,9 +2,10 @@
 
 from fastapi import APIRouter, Request, Response
 
-from coinfer.transport.statuses import STATE_NAMES, unpack_client
-from coinfer.v1.common_pb2 import ClientInfo
+from coinfer.core.spec import ClientStatus, ModelSpec
+from coinfer.v1.aggregator_pb2 import FetchRuleRequest, InstallRuleRequest
 from coinfer_gateway import schemas
+from coinfer_gateway.context import context_of
 from coinfer_gateway.gateway import gateway_of
 
 router = APIRouter(tags=["network"])
@@ -15,14 +16,14 @@ _RULE_FILE = {"content": {_BYTES: {"schema": schemas.BINARY}}}
 @router.get("/v1/clients")
 async def clients(request: Request) -> schemas.Clients:
     """Every member, with its state and its classes."""
-    network = gateway_of(request).aggregators.best().network
+    network = gateway_of(request).aggregators.network()
     return schemas.Clients(clients=list(map(_client, network.clients)), quorum=network.quorum)
 
 
 @router.get("/v1/rules")
 async def rules(request: Request) -> schemas.Rules:
     """The rules, and which can be used now."""
-    network = gateway_of(request).aggregators.best().network
+    network = gateway_of(request).aggregators.network()
     return schemas.Rules(
         rules=[
             schemas.Rule(name=rule.name, available=rule.available, reason=rule.reason)
@@ -35,34 +36,35 @@ async def rules(request: Request) -> schemas.Rules:
 @router.put("/v1/rules/learned", openapi_extra={"requestBody": _RULE_FILE})
 async def install_rule(request: Request) -> dict[str, int]:
     """Install a rule that `coinfer fit` made, on every aggregator."""
-    gateway = gateway_of(request)
-    gateway.require("rules")
-    return {"aggregators": await gateway.aggregators.install_rule(await request.body())}
+    context_of(request).require("rules")
+    message = InstallRuleRequest(content=await request.body())
+    return {"aggregators": await gateway_of(request).aggregators.call_each("InstallRule", message)}
 
 
 @router.get("/v1/rules/learned", response_class=Response, responses={200: _RULE_FILE})
 async def fetch_rule(request: Request) -> Response:
     """The installed rule, with the answers that it was fitted on."""
-    gateway = gateway_of(request)
-    gateway.require("rules")
-    return Response(await gateway.aggregators.fetch_rule(), media_type=_BYTES)
+    context_of(request).require("rules")
+    reply = await gateway_of(request).aggregators.call_any("FetchRule", FetchRuleRequest())
+    return Response(reply.content, media_type=_BYTES)
 
 
-def _client(info: ClientInfo) -> schemas.Client:
-    model, spec = info.model, unpack_client(info).model
-    scored = model.HasField("held_out_accuracy")
+def _client(client: ClientStatus) -> schemas.Client:
+    model = client.model or ModelSpec((), (), input_size=0)
+    accuracy = model.held_out_accuracy
     return schemas.Client(
-        name=info.name,
-        state=STATE_NAMES[info.state],
-        progress=round(info.progress, 3),
-        recipe=info.recipe,
+        name=client.name,
+        state=client.state,
+        reason=client.reason,
+        progress=round(client.progress, 3),
+        recipe=client.recipe,
         labels=list(model.labels),
         counts=list(model.counts),
         network=model.network,
         input_size=model.input_size,
         model_id=model.model_id,
-        score=spec.score if spec else None,
-        scale=schemas.Scale(**vars(spec.scale)) if spec else None,
-        held_out_accuracy=round(model.held_out_accuracy, 4) if scored else None,
+        score=model.score if client.model else None,
+        scale=schemas.Scale(**vars(model.scale)) if client.model else None,
+        held_out_accuracy=None if accuracy is None else round(accuracy, 4),
         warnings=list(model.warnings),
     )

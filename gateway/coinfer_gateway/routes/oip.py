@@ -6,19 +6,18 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 import coinfer
-from coinfer.data.images import resize
 from coinfer.errors import NotFound, Unavailable
+from coinfer_gateway.context import context_of
 from coinfer_gateway.gateway import gateway_of
 from coinfer_gateway.oip.replies import MODEL, OUTPUTS, VERSION, reply, wanted_outputs
 from coinfer_gateway.oip.requests import Inference, read_inference
-from coinfer_gateway.responses import Json
+from coinfer_gateway.responses import CHUNK_VALUES, Json
 from coinfer_gateway.routes.health import readyz
+from coinfer_gateway.uploads import MOST_INFLATION
 
 router = APIRouter(tags=["Open Inference Protocol"])
 
 _INPUTS = {"image": ("BYTES", [-1]), "pixels": ("UINT8", [-1, -1, -1, 3])}
-_INLINE_BYTES = 65_536
-"""A smaller body is read in less time than it takes to hand it to a thread."""
 _EXAMPLE = Inference.model_validate(
     {"inputs": [{"name": "pixels", "datatype": "UINT8", "shape": [1, 1, 1, 3], "data": [9, 9, 9]}]}
 ).model_dump(exclude_none=True)
@@ -104,18 +103,13 @@ async def model_config(request: Request, model: str) -> dict[str, Any]:
 async def infer(request: Request, model: str) -> Response:
     """The collaborative prediction. The request's parameter `rule` chooses the rule."""
     _check_model(request, model)
-    gateway = gateway_of(request)
-    arguments = await request.body(), request.headers, gateway.settings
-    if len(arguments[0]) <= _INLINE_BYTES and "content-encoding" not in request.headers:
-        inference, images = read_inference(*arguments)
-    else:
-        inference, images = await asyncio.to_thread(read_inference, *arguments)
-    outputs, rule = wanted_outputs(inference), inference.options.rule
-    with gateway.admitted(len(images)):
-        size = gateway.input_size(rule)
-        if isinstance(images, list):
-            images = await gateway.decoder.decode(images, size)
-        elif images.shape[1:] != (size, size, 3):
-            images = await asyncio.to_thread(resize, images, size)
-        outcome = await gateway.batcher.ask(images, rule)
-    return reply(inference, outputs, outcome)
+    gateway, context, body = gateway_of(request), context_of(request), await request.body()
+    size = len(body) * (MOST_INFLATION if "content-encoding" in request.headers else 1)
+    inference, images = await gateway.decoder.parse(
+        context, size, lambda: read_inference(body, request.headers, gateway.settings)
+    )
+    outputs = wanted_outputs(inference)
+    outcome, _ = await gateway.ask(context, images, (inference.options.rule,))
+    if outcome.probabilities.size <= CHUNK_VALUES:
+        return reply(inference, outputs, outcome)
+    return await asyncio.to_thread(reply, inference, outputs, outcome)

@@ -1,22 +1,55 @@
 """Asking the network about images."""
 
-from typing import Annotated, Any
+from collections.abc import Iterator
+from typing import Annotated, Any, TypeVar
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from coinfer.errors import CoinferError
-from coinfer.transport.statuses import unpack_model
-from coinfer.transport.tensors import unpack_answer, unpack_floats
-from coinfer.v1.aggregator_pb2 import Vote
+from coinfer.errors import CoinferError, InvalidInput
+from coinfer.federation.requests import Outcome, Vote
 from coinfer_gateway import schemas
-from coinfer_gateway.batching import Outcome
+from coinfer_gateway.context import context_of
 from coinfer_gateway.gateway import gateway_of
-from coinfer_gateway.responses import Json
-from coinfer_gateway.uploads import read_uploads
+from coinfer_gateway.responses import json_response, row_chunks
+from coinfer_gateway.uploads import Fields, Upload, read_body
 
 router = APIRouter(tags=["predict"])
 _PREDICT = "/v1/predict"
+_Options = TypeVar("_Options", bound=BaseModel)
+
+
+class _PredictOptions(BaseModel):
+    rule: str = ""
+    top_k: int | None = Field(None, ge=1)
+    explain: bool = False
+
+
+class _CompareOptions(BaseModel):
+    rule: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
+    answers: bool = False
+
+
+async def _read(request: Request) -> tuple[list[Upload], Fields]:
+    gateway, body = gateway_of(request), await request.body()
+    kind, most = request.headers.get("content-type", ""), gateway.settings.max_images
+    return await gateway.decoder.parse(
+        context_of(request), len(body), lambda: read_body(body, kind, most)
+    )
+
+
+def _options(model: type[_Options], fields: Fields, **in_url: Any) -> _Options:
+    """Options may stand in the URL, or beside the images in a form or a JSON body."""
+    try:
+        in_body = model.model_validate({k: v for k, v in fields.items() if v not in (None, "")})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InvalidInput(f"{first['loc'][0]}: {first['msg']}; see /docs") from error
+    for name, value in in_url.items():
+        if value and name in in_body.model_fields_set and value != getattr(in_body, name):
+            raise InvalidInput(f"the URL and the body differ in `{name}`; give it once")
+    return in_body.model_copy(update={name: value for name, value in in_url.items() if value})
 
 
 @router.post(_PREDICT, response_model=schemas.Predictions, openapi_extra=schemas.IMAGES_BODY)
@@ -25,23 +58,25 @@ async def predict(
     rule: Annotated[str, Query(description="By default the aggregator's.")] = "",
     top_k: Annotated[int | None, Query(ge=1, description="Only the likeliest classes.")] = None,
     explain: Annotated[bool, Query(description="Add each client's vote.")] = False,
-) -> Json:
+) -> Response:
     """The collaborative prediction for each image."""
-    gateway = gateway_of(request)
+    context = context_of(request)
+    uploads, fields = await _read(request)
+    if fields:
+        given = _options(_PredictOptions, fields, rule=rule, top_k=top_k, explain=explain)
+        rule, top_k, explain = given.rule, given.top_k, given.explain
     if explain:
-        gateway.require("votes")
-    uploads = await read_uploads(request, gateway.settings.max_images)
-    with gateway.admitted(len(uploads)):
-        pixels = await gateway.decoder.decode(uploads, gateway.input_size(rule))
-        outcome = await gateway.batcher.ask(pixels, rule, explain)
-    return Json(
-        {
-            "predictions": _predictions(outcome, top_k),
-            "rule": outcome.rule,
-            "asked": outcome.asked,
-            "answered": outcome.answered,
-        }
-    )
+        context.require("votes")
+    outcome, _ = await gateway_of(request).ask(context, uploads, (rule,), explain)
+    values_each = len(outcome.labels) + 10 * len(outcome.votes)
+    chunks = (_predictions(outcome, rows, top_k) for rows in row_chunks(len(uploads), values_each))
+    reply = {
+        "predictions": chunks,
+        "rule": outcome.rule,
+        "asked": outcome.asked,
+        "answered": outcome.answered,
+    }
+    return json_response(reply, len(uploads) * values_each)
 
 
 class Shortcut:
@@ -67,34 +102,30 @@ async def compare(
     request: Request,
     rule: Annotated[list[str] | None, Query(description="By default all rules.")] = None,
     answers: Annotated[bool, Query(description="Add each client's whole answer.")] = False,
-) -> Json:
+) -> Response:
     """The label that each rule gives each image, from one round of answers."""
-    gateway = gateway_of(request)
-    if answers:
-        gateway.require("votes")
-    uploads = await read_uploads(request, gateway.settings.max_images)
-    rules = tuple(dict.fromkeys(rule or gateway.aggregators.best().rule_names))
-    with gateway.admitted(len(uploads)):
-        pixels = await gateway.decoder.decode(uploads, gateway.input_size(*rules))
-        # The average never fails, so it is what carries the votes and the counts.
-        lead, *outcomes = await gateway.batcher.compare(pixels, ("average", *rules), answers)
-    if isinstance(lead, CoinferError):
-        raise lead
+    gateway, context = gateway_of(request), context_of(request)
+    uploads, fields = await _read(request)
+    given = _options(_CompareOptions, fields, rule=rule, answers=answers)
+    if given.answers:
+        context.require("votes")
+    rules = tuple(dict.fromkeys(given.rule or gateway.aggregators.network().rule_names))
+    # The average never fails, so it is what carries the votes and the counts.
+    lead, outcomes = await gateway.ask(context, uploads, ("average", *rules), given.answers)
     reply: dict[str, Any] = {
         "rules": dict(zip(rules, map(_winners, outcomes), strict=True)),
         "asked": lead.asked,
         "answered": lead.answered,
     }
-    if answers:
+    if given.answers:
         reply["answers"] = [_whole_answer(vote) for vote in lead.votes]
-    return Json(reply)
+    scores = sum(vote.answer.probabilities.size for vote in lead.votes)
+    return json_response(reply, lead.probabilities.size * len(rules) + scores)
 
 
-def _predictions(outcome: Outcome, top_k: int | None) -> list[dict[str, Any]]:
-    labels = outcome.labels
-    orders = (-outcome.probabilities).argsort(1, kind="stable")[
-        :, : min(top_k or len(labels), len(labels))
-    ]
+def _predictions(outcome: Outcome, rows: slice, top_k: int | None) -> list[dict[str, Any]]:
+    labels, probabilities = outcome.labels, outcome.probabilities[rows]
+    orders = (-probabilities).argsort(1, kind="stable")[:, : min(top_k or len(labels), len(labels))]
     predictions: list[dict[str, Any]] = [
         {
             "label": labels[order[0]],
@@ -103,38 +134,45 @@ def _predictions(outcome: Outcome, top_k: int | None) -> list[dict[str, Any]]:
             "familiarity": familiarity,
         }
         for order, row, familiarity in zip(
-            orders.tolist(), outcome.probabilities, outcome.familiarity, strict=True
+            orders.tolist(), probabilities, outcome.familiarity[rows], strict=True
         )
     ]
     for vote in outcome.votes:
-        answer, weights = unpack_answer(vote.answer), unpack_floats(vote.weight)
-        for row, prediction in enumerate(predictions):
-            prediction.setdefault("votes", []).append(
-                {
-                    "name": vote.client.name,
-                    "label": vote.client.model.labels[int(answer.probabilities[row].argmax())],
-                    "confidence": answer.confidence[row],
-                    "weight": weights[row],
-                }
-            )
+        for prediction, own in zip(predictions, _votes(vote, rows), strict=True):
+            prediction.setdefault("votes", []).append(own)
     return predictions
+
+
+def _votes(vote: Vote, rows: slice) -> Iterator[dict[str, Any]]:
+    name, labels, answer = vote.client.name, vote.model.labels, vote.answer
+    for column, confidence, weight in zip(
+        answer.probabilities[rows].argmax(1),
+        answer.confidence[rows],
+        vote.weights[rows],
+        strict=True,
+    ):
+        yield {"name": name, "label": labels[column], "confidence": confidence, "weight": weight}
 
 
 def _winners(outcome: Outcome | CoinferError) -> dict[str, Any]:
     if isinstance(outcome, CoinferError):
         return {"error": str(outcome)}
-    labels = [outcome.labels[column] for column in outcome.probabilities.argmax(1)]
-    return {"rule": outcome.rule, "labels": labels}
+    labels, probabilities = outcome.labels, outcome.probabilities
+    chunks = (
+        [labels[column] for column in probabilities[rows].argmax(1)]
+        for rows in row_chunks(*probabilities.shape)
+    )
+    return {"rule": outcome.rule, "labels": chunks}
 
 
 def _whole_answer(vote: Vote) -> dict[str, Any]:
-    answer, model = unpack_answer(vote.answer), unpack_model(vote.client.model, vote.client.recipe)
+    answer, model = vote.answer, vote.model
     return {
         "name": vote.client.name,
         "recipe": vote.client.recipe,
         "model_id": model.model_id,
-        "labels": list(model.labels),
-        "counts": list(model.counts),
+        "labels": model.labels,
+        "counts": model.counts,
         "score": model.score,
         "scale": vars(model.scale),
         "probabilities": answer.probabilities,

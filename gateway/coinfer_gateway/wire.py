@@ -1,0 +1,70 @@
+"""A batch of requests as a query to an aggregator, and its reply as their outcomes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from coinfer.errors import CoinferError, error_for_status
+from coinfer.federation.batching import Outcomes
+from coinfer.federation.replicas import NetworkStatus, RuleStatus
+from coinfer.federation.requests import Outcome, Request, Respondents, Vote
+from coinfer.transport.statuses import unpack_client
+from coinfer.transport.tensors import pack, unpack_answer, unpack_floats
+from coinfer.v1 import aggregator_pb2 as pb
+
+
+def pack_query(batch: Sequence[Request]) -> pb.QueryRequest:
+    """Each request has parts of its own, so that a query cap refuses only what does not fit."""
+    query = pb.QueryRequest(pixels=pack(np.concatenate([request.pixels for request in batch])))
+    start = 0
+    for request in batch:
+        stop, explain = start + request.images, request.explain
+        for rule in request.rules:
+            query.parts.add(start=start, stop=stop, rule=rule, explain=explain)
+            explain = False
+        start = stop
+    return query
+
+
+def unpack_outcomes(
+    response: pb.QueryResponse, batch: Sequence[Request], network: NetworkStatus
+) -> list[Outcomes]:
+    labels, asked, models = list(response.labels), response.asked, network.models
+    everyone = Respondents(
+        tuple((name, models[name].model_id if name in models else "") for name in response.answered)
+    )
+
+    def outcome(result: pb.Result) -> Outcome | CoinferError:
+        if result.HasField("failure"):
+            failure = result.failure
+            wait = failure.retry_after_seconds or None
+            return error_for_status(failure.status, failure.message, wait)
+        respondents = everyone
+        if declined := set(result.declined):
+            respondents = Respondents(tuple(c for c in everyone.clients if c[0] not in declined))
+        return Outcome(
+            result.rule,
+            labels,
+            asked,
+            respondents,
+            unpack_floats(result.probabilities),
+            unpack_floats(result.familiarity),
+            [_vote(vote) for vote in result.votes],
+        )
+
+    results = iter(response.results)
+    return [[outcome(next(results)) for _ in request.rules] for request in batch]
+
+
+def unpack_network(network: pb.Network) -> NetworkStatus:
+    return NetworkStatus(
+        tuple(map(unpack_client, network.clients)),
+        tuple(RuleStatus(rule.name, rule.available, rule.reason) for rule in network.rules),
+        network.default_rule,
+        network.quorum,
+        network.deadline_seconds,
+    )
+
+
+def _vote(vote: pb.Vote) -> Vote:
+    return Vote(unpack_client(vote.client), unpack_answer(vote.answer), unpack_floats(vote.weight))
