@@ -1,4 +1,4 @@
-"""Reference models: what a model like the owner's says about an image that it never saw."""
+"""Reference models: what a model like the target says about an image that it never saw."""
 
 import tempfile
 from collections.abc import Callable
@@ -29,7 +29,7 @@ def train_references(
     pool: Dataset,
     judged: Dataset,
     count: int,
-    scratch: Path,
+    scratch: Path | None,
     progress: Callable[[float], None],
 ) -> References:
     """Pairs of models on the two halves of `pool`, so that each image is unseen by half of them.
@@ -43,7 +43,8 @@ def train_references(
         order = order[np.argsort(pool.targets[order], kind="stable")]
         halves += [order[::2], order[1::2]]
     probabilities = []
-    scratch.mkdir(exist_ok=True)
+    if scratch:
+        scratch.mkdir(exist_ok=True)
     for number, rows in enumerate(halves):
 
         def report(done: float, number: int = number) -> None:

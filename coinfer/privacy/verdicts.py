@@ -21,41 +21,36 @@ _CLASSES_SHOWN = 5
 _ROC_POINTS = 40
 
 
-def _interval(members: Floats, others: Floats, spread: float = 1.0) -> tuple[float, float]:
-    low, high = metrics.auc_interval(members, others, spread)
-    return round(low, 4), round(high, 4)
-
-
-def _thinned_roc(members: Floats, others: Floats) -> list[tuple[float, float]]:
-    fpr, tpr = metrics.roc(members, others)
-    wanted = np.append(0, np.geomspace(1 / len(others), 1, _ROC_POINTS))
+def _thinned(roc: metrics.Roc, others: int) -> list[tuple[float, float]]:
+    fpr, tpr = roc
+    wanted = np.append(0, np.geomspace(1 / others, 1, _ROC_POINTS))
     rows = np.unique(np.searchsorted(fpr, wanted + 1e-12, "right") - 1)
     return [(round(float(fpr[row]), 5), round(float(tpr[row]), 5)) for row in rows]
 
 
 def measure(members: Floats, others: Floats, level: float, spread: float = 1.0) -> AttackResult:
     """One attack's figures. Half of `level` tests its AUC, and half its surest guesses."""
-    epsilon = metrics.epsilon(members, others, level / 2)
+    roc = metrics.roc(members, others)
     chance = min(
         metrics.auc_p_value(members, others, spread), metrics.tail_p_value(members, others)
     )
     rates = [rate for rate in _RATES if rate * len(others) >= _LEAST_FALSE_ALARMS]
     return AttackResult(
-        auc=round(metrics.auc(members, others), 4),
-        auc_interval=_interval(members, others, spread),
-        advantage=round(metrics.advantage(members, others), 4),
+        auc=round(roc.auc, 4),
+        auc_interval=metrics.auc_interval(members, others, spread),
+        advantage=round(roc.advantage, 4),
         noise_floor=round(metrics.noise_floor(len(members), len(others)), 4),
-        tpr_at_fpr={str(r): round(metrics.tpr_at_fpr(members, others, r), 4) for r in rates},
-        epsilon=round(epsilon, 4),
+        tpr_at_fpr={str(rate): round(roc.tpr_at(rate), 4) for rate in rates},
+        epsilon=round(metrics.epsilon(members, others, level / 2), 4),
         significant=chance < level / 2,
-        roc=_thinned_roc(members, others),
+        roc=_thinned(roc, len(others)),
     )
 
 
 def judge(observed: Observed, labels: Sequence[str], level: float) -> Findings:
     """With no signal, the verdict is `leaks` with probability at most `level`.
 
-    Members and non-members must have the same class mix: see `sampling.matched`.
+    Members and non-members must have the same class mix: see `targets.matched`.
     """
     is_member = observed.is_member
     members, others = int(is_member.sum()), int((~is_member).sum())
@@ -93,7 +88,8 @@ def _exposed_classes(
         own = observed.targets == target
         members, others = scores[own & observed.is_member], scores[own & ~observed.is_member]
         if min(len(members), len(others)) >= _LEAST_OF_A_CLASS:
-            auc, interval = round(metrics.auc(members, others), 4), _interval(members, others)
+            auc = round(metrics.auc(members, others), 4)
+            interval = metrics.auc_interval(members, others)
             results.append(
                 ClassResult(
                     label=labels[target], members=len(members), auc=auc, auc_interval=interval
@@ -105,5 +101,5 @@ def _exposed_classes(
 
 def class_exposure(own: Floats, foreign: Floats, held: int, lacking: int) -> ClassExposure:
     """From the true label's probability for unseen images of held classes, and of the others."""
-    auc = round(metrics.auc(own, foreign), 4)
-    return ClassExposure(held=held, lacking=lacking, auc=auc, auc_interval=_interval(own, foreign))
+    auc, interval = round(metrics.auc(own, foreign), 4), metrics.auc_interval(own, foreign)
+    return ClassExposure(held=held, lacking=lacking, auc=auc, auc_interval=interval)

@@ -11,7 +11,7 @@ from coinfer.v1.aggregator_pb2 import Network
 from coinfer.v1.common_pb2 import STATE_READY, ClientInfo, ModelInfo
 from coinfer_auditor import schedule
 from coinfer_auditor.settings import AuditorSettings
-from coinfer_auditor.store import Store
+from coinfer_auditor.store import AuditStore
 
 
 def finished(number, client, model="m"):
@@ -28,10 +28,10 @@ def finished(number, client, model="m"):
 
 
 def test_old_audits_are_deleted_but_never_a_clients_newest_report(tmp_path):
-    store = Store(tmp_path, keep=2)
+    store = AuditStore(tmp_path, keep=2)
     for number, client in enumerate("abbbb"):
         store.save(finished(number, client))
-    assert list(Store(tmp_path, keep=2).audits) == list(store.audits) == ["000", "003", "004"]
+    assert list(AuditStore(tmp_path, keep=2).audits) == list(store.audits) == ["000", "003", "004"]
     with pytest.raises(NotFound):
         store.get("001")
 
@@ -39,7 +39,7 @@ def test_old_audits_are_deleted_but_never_a_clients_newest_report(tmp_path):
 def test_damaged_and_newer_files_are_named_and_left_alone(tmp_path, caplog):
     (tmp_path / "1.json").write_text("{")
     (tmp_path / "2.json").write_text(json.dumps({"format_version": 99}))
-    store = Store(tmp_path, keep=1)
+    store = AuditStore(tmp_path, keep=1)
     store.save(finished(3, "a"))
     assert "1.json is damaged" in caplog.text
     assert "format version 99" in caplog.text
@@ -58,7 +58,7 @@ def test_damaged_and_newer_files_are_named_and_left_alone(tmp_path, caplog):
 def test_the_schedule_goes_on_from_stored_reports(
     tmp_path, monkeypatch, options, model, seconds, audited
 ):
-    store, started = Store(tmp_path, keep=9), []
+    store, started = AuditStore(tmp_path, keep=9), []
     for number, client in enumerate(["a", None]):
         store.save(finished(number, client))
     later = datetime.now(UTC).timestamp() + seconds
@@ -71,8 +71,8 @@ def test_the_schedule_goes_on_from_stored_reports(
         return finished(9, client, model)
 
     async def one_look():
-        desk = SimpleNamespace(start=start)
-        keeping = schedule.Schedule(AuditorSettings(**options), watcher, desk, store).keep()
+        queue = SimpleNamespace(start=start)
+        keeping = schedule.Schedule(AuditorSettings(**options), watcher, queue, store).keep()
         task = asyncio.create_task(keeping)
         await asyncio.sleep(0)
         task.cancel()

@@ -1,11 +1,10 @@
-import asyncio
 import json
 import shutil
 
 import pytest
 
 from coinfer.data.images import decode
-from coinfer_auditor.asking import Asker
+from coinfer_auditor.remote import RemoteNetwork
 from coinfer_auditor.settings import AuditorSettings
 from tests.colours import colour_folder, colour_model, png
 from tests.network import refusal, run, wait_for
@@ -40,13 +39,10 @@ def test_a_learned_rule_is_installed_goes_stale_and_is_refitted_without_images(n
     assert json.loads(fit("--data", data).stdout)["clients"] == ["a", "b", "c"]
     assert used("learned") == used("auto") == "learned"
 
-    async def as_the_auditor_hears_it():
-        asker = Asker(network.address, AuditorSettings())
-        return await asker.network({}, decode(png("red"), 32)[None], lambda done: None)
-
-    heard = asyncio.run(as_the_auditor_hears_it())
+    remote = RemoteNetwork(network.address, AuditorSettings())
+    heard = remote.combined({}, decode(png("red"), 32)[None], lambda done: None)
     (blended,) = network.predict(png("red"), rule="blend").json()["predictions"]
-    assert heard.avoided_learned
+    assert "judged under `blend`" in heard.notes[0]
     assert heard.answer.probabilities.max() == pytest.approx(blended["probability"])
 
     leaver.stop()

@@ -13,7 +13,7 @@ from coinfer.aggregation import learned
 from coinfer.errors import BadFormat
 from coinfer.models import manifest
 from coinfer.models.runtime import Model
-from coinfer_auditor.store import Store
+from coinfer_auditor.store import AuditStore
 from coinfer_lab import cells
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -55,7 +55,7 @@ def test_a_fitted_rule_answers(sample):
 def test_an_audit_opens(sample, tmp_path):
     stored = json.loads(sample.read_text())
     shutil.copy(sample, tmp_path / f"{stored['id']}.json")
-    report = Store(tmp_path, keep=1).get(stored["id"]).report
+    report = AuditStore(tmp_path, keep=1).get(stored["id"]).report
     assert report.verdict == stored["report"]["verdict"]
     assert report.attacks["loss"].auc == stored["report"]["attacks"]["loss"]["auc"]
 
@@ -80,6 +80,6 @@ def test_a_newer_format_is_refused_and_left_as_it_is(tmp_path, caplog):
     with pytest.raises(BadFormat, match="upgrade coinfer"):
         cells.read_json(file)
     file.write_bytes(content := newer((SAMPLES / "audit-1.json").read_bytes()))
-    assert not Store(tmp_path, keep=1).audits
+    assert not AuditStore(tmp_path, keep=1).audits
     assert "upgrade coinfer" in caplog.text
     assert file.read_bytes() == content

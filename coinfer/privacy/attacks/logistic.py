@@ -1,8 +1,9 @@
 """Logistic regression on the probabilities and the loss, scored out of fold."""
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 
-from coinfer.core.arrays import Floats, Mask
+from coinfer.core.arrays import Floats
 from coinfer.privacy.attacks.observed import Observed
 from coinfer.privacy.attacks.thresholds import loss
 
@@ -12,25 +13,13 @@ _MOST_COLUMNS = 100
 _LOWEST_LOG = -20.0
 
 
-def fit(features: Floats, is_member: Mask) -> Floats:
-    """Weights for `features: [images, features]`, by Newton's method with a ridge penalty of 1."""
-    weights = np.zeros(features.shape[1])
-    for _ in range(25):
-        chance = (1 + np.tanh(features @ weights / 2)) / 2
-        curvature = (features.T * (chance * (1 - chance))) @ features + np.eye(len(weights))
-        step = np.linalg.solve(curvature, features.T @ (is_member - chance) - weights)
-        weights += step
-        if np.abs(step).max() < 1e-6:
-            break
-    return weights
-
-
-def logistic(observed: Observed) -> Floats:
+def logistic(observed: Observed) -> Floats | None:
     probabilities, is_member = observed.answer.probabilities, observed.is_member
+    if min(is_member.sum(), (~is_member).sum()) < _FOLDS:
+        return None
     columns = np.argsort(-probabilities.mean(0))[:_MOST_COLUMNS]
     features = np.column_stack([probabilities[:, columns], loss(observed).clip(_LOWEST_LOG)])
     features = (features - features.mean(0)) / (features.std(0) + 1e-9)
-    features = np.column_stack([features, np.ones(len(features))])
     # Each fold has as many members as non-members of each class. Otherwise what a fold lacks is
     # in surplus in the others, and the attack would learn to be wrong.
     folds = np.empty(len(features), np.int64)
@@ -41,6 +30,7 @@ def logistic(observed: Observed) -> Floats:
     scores = np.empty(len(features))
     for fold in range(_FOLDS):
         held = folds == fold
-        scores[held] = features[held] @ fit(features[~held], is_member[~held])
+        model = LogisticRegression(solver="newton-cholesky").fit(features[~held], is_member[~held])
+        scores[held] = model.decision_function(features[held])
     # Equal answers must tie, and not be ordered by the last bits of a sum.
     return scores.round(9)

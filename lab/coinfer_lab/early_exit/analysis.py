@@ -51,7 +51,7 @@ def attack_round(history: History, reference: History, number: int, threshold: f
         if (scores := ATTACKS[name].score(observed)) is not None:
             sides = scores[is_member], scores[~is_member]
             result["auc"][name] = round(metrics.auc(*sides), 4)
-            result["advantage"][name] = round(metrics.advantage(*sides), 4)
+            result["advantage"][name] = round(metrics.roc(*sides).advantage, 4)
     if answer.exits is not None:
         counts = np.bincount(answer.exits[~is_member], minlength=history.probabilities.shape[1])
         result["exit_shares"] = (counts / counts.sum()).round(4).tolist()

@@ -1,7 +1,6 @@
 """One recipe's network under each defence: its accuracy, and what the auditor finds in it."""
 
 import statistics
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,14 +14,14 @@ from coinfer.core.arrays import Mask
 from coinfer.data.source import Dataset
 from coinfer.privacy.attacks.observed import Observed, References
 from coinfer.privacy.defences import Defence, defend
-from coinfer.privacy.owners import Owner
+from coinfer.privacy.settings import AuditSettings
+from coinfer.privacy.targets import TargetModel
 from coinfer.privacy.verdicts import LEAST_TO_ATTACK, judge
-from coinfer_auditor.settings import AuditorSettings
 from coinfer_lab.cells import Result
 from coinfer_lab.pool import Progress
 from coinfer_lab.simulation import Simulation, accuracy, cached_answer, client_of, targets_in
 
-_AUDITOR = AuditorSettings()
+_AUDIT = AuditSettings()
 _REFERENCES = 2
 
 
@@ -32,27 +31,26 @@ class _Sample:
     is_member: Mask
 
 
-def _sample(owner: Owner, most: int) -> _Sample:
-    images = owner.load(owner.choose(owner.indices, most))
-    return _Sample(images, owner.is_member(images.indices))
+def _sample(target: TargetModel, most: int) -> _Sample:
+    images = target.sample(target.indices, most)
+    return _Sample(images, target.is_member(images.indices))
 
 
-def _pooled(owners: Sequence[Owner]) -> _Sample:
+def _pooled(targets: Sequence[TargetModel]) -> _Sample:
     """What an audit of the whole network judges."""
-    parts = [_sample(owner, _AUDITOR.audit_images // len(owners)) for owner in owners]
-    images = owners[0].load(np.concatenate([part.images.indices for part in parts]))
+    parts = [_sample(target, _AUDIT.audit_images // len(targets)) for target in targets]
+    images = targets[0].load(np.concatenate([part.images.indices for part in parts]))
     members = np.concatenate([part.images.indices[part.is_member] for part in parts])
     return _Sample(images, np.isin(images.indices, members))
 
 
-def _references(owner: Owner, sample: _Sample) -> References:
+def _references(target: TargetModel, sample: _Sample) -> References:
     from coinfer.privacy.references import train_references
 
-    pool = owner.load(owner.indices)
-    with tempfile.TemporaryDirectory() as scratch:
-        return train_references(
-            owner.manifest, pool, sample.images, _REFERENCES, Path(scratch), lambda done: None
-        )
+    pool = target.load(target.indices)
+    return train_references(
+        target.manifest, pool, sample.images, _REFERENCES, None, lambda done: None
+    )
 
 
 def _means(findings: Sequence[Findings]) -> Result:
@@ -80,8 +78,10 @@ def score(
     """`with_references` clients, from the first, are also attacked by lira and rmia."""
     folders = [simulation.model(slot) for slot in simulation.slots]
     manifests = simulation.manifests()
-    owners = [Owner(f.name, m, simulation.source) for f, m in zip(folders, manifests, strict=True)]
-    cohort = Cohort([client_of(owner.name, owner.manifest) for owner in owners])
+    targets = [
+        TargetModel(f.name, m, simulation.source) for f, m in zip(folders, manifests, strict=True)
+    ]
+    cohort = Cohort([client_of(target.name, target.manifest) for target in targets])
 
     def answer(folder: Path, images: Dataset, defence: Defence) -> Answer:
         return defend(cached_answer(folder, images.pixels, simulation.state), defence)
@@ -91,21 +91,21 @@ def score(
 
     direct: dict[str, list[Findings]] = {name: [] for name in defences}
     calibrated: dict[str, list[Findings]] = {name: [] for name in defences}
-    for number, (folder, owner) in enumerate(zip(folders, owners, strict=True)):
-        sample = _sample(owner, _AUDITOR.audit_images)
+    for number, (folder, target) in enumerate(zip(folders, targets, strict=True)):
+        sample = _sample(target, _AUDIT.audit_images)
         images = sample.images
         if len(images) < 2 * LEAST_TO_ATTACK:
             continue
-        references = _references(owner, sample) if number < with_references else None
+        references = _references(target, sample) if number < with_references else None
         for name, defence in defences.items():
             observed = Observed(answer(folder, images, defence), images.targets, sample.is_member)
-            direct[name].append(judge(observed, images.labels, _AUDITOR.level))
+            direct[name].append(judge(observed, images.labels, _AUDIT.level))
             if references:
                 observed = replace(observed, references=references)
-                calibrated[name].append(judge(observed, images.labels, _AUDITOR.level))
-        progress((number + 1) / (len(owners) + 1))
+                calibrated[name].append(judge(observed, images.labels, _AUDIT.level))
+        progress((number + 1) / (len(targets) + 1))
 
-    test, pooled, results = simulation.test(), _pooled(owners), {}
+    test, pooled, results = simulation.test(), _pooled(targets), {}
     for name, defence in defences.items():
         on_test, on_pooled = votes(test, defence), votes(pooled.images, defence)
         result = RULES["auto"](on_pooled)
@@ -115,6 +115,6 @@ def score(
             "accuracy": round(accuracy(RULES["auto"](on_test), on_test, test), 4),
             "clients": _means(direct[name]),
             "with_references": _means(calibrated[name]),
-            "network": _means([judge(observed, on_pooled.labels, _AUDITOR.level)]),
+            "network": _means([judge(observed, on_pooled.labels, _AUDIT.level)]),
         }
     return results

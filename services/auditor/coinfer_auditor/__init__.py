@@ -1,1 +1,1 @@
-"""The auditor: attacks, metrics and reports."""
+"""The auditor: it schedules audits, and keeps and exports their reports."""

@@ -1,13 +1,12 @@
-"""Whose models the auditor may attack, and the data that their owners gave for it."""
+"""Whose models the auditor may attack."""
 
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from coinfer.data.catalog import DEFAULT_STATE, open_source
-from coinfer.data.source import Source
 from coinfer.errors import BadFormat, Forbidden, InvalidInput
-from coinfer.models.manifest import MANIFEST, Manifest, read_manifest
+from coinfer.models.manifest import MANIFEST, read_manifest
 from coinfer_auditor.settings import AuditorSettings
 
 
@@ -43,24 +42,4 @@ def no_consent(client: str | None) -> Forbidden:
     return Forbidden(
         f"{who} consented to an audit of the model being served; "
         "give the auditor its --model and --data folders, or its --state"
-    )
-
-
-def data_of(client: str, manifest: Manifest, settings: AuditorSettings) -> Source:
-    """The data on which the manifest's lists of members and non-members are still true."""
-    if not (manifest.fingerprint and manifest.trained_on):
-        raise InvalidInput(
-            f"the manifest of {client!r} does not say which images it was trained on; "
-            "only a model that coinfer trained can be audited"
-        )
-    # A manifest's own path is followed only under the consent that covers a whole state folder.
-    specs = [*(settings.data or ()), *([manifest.data] if settings.state else ())]
-    for spec in specs:
-        with contextlib.suppress(InvalidInput):
-            source = open_source(spec, settings.state or DEFAULT_STATE)
-            if source.fingerprint() == manifest.fingerprint:
-                return source
-    raise InvalidInput(
-        f"the data of {client!r} is missing or no longer matches its manifest; give the auditor "
-        "the --data that the model was trained on, or let the client train again"
     )

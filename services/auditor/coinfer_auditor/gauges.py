@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from coinfer_auditor.store import Store
-from coinfer_auditor.watching import Watcher
+from coinfer_auditor.store import AuditStore
+from coinfer_auditor.watcher import Watcher
 
 _GAUGES = {
     "leaks": ("1 if the verdict is `leaks`, 0 if `no leak found`.", ["client", "view"]),
@@ -21,7 +21,7 @@ _GAUGES = {
 class Gauges(Collector):
     """Made at each scrape, so that a departed client or a replaced model leaves no series."""
 
-    def __init__(self, store: Store, watcher: Watcher) -> None:
+    def __init__(self, store: AuditStore, watcher: Watcher) -> None:
         self._store = store
         self._watcher = watcher
 

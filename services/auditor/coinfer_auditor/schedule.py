@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from coinfer.errors import CoinferError, Forbidden
 from coinfer.v1.aggregator_pb2 import Network
 from coinfer.v1.common_pb2 import STATE_TRAINING
-from coinfer_auditor.desk import Desk
+from coinfer_auditor.queue import AuditQueue
 from coinfer_auditor.settings import AuditorSettings
-from coinfer_auditor.store import Store
-from coinfer_auditor.watching import Watcher, ready_models
+from coinfer_auditor.store import AuditStore
+from coinfer_auditor.watcher import Watcher, ready_models
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +39,11 @@ def subjects(network: Network) -> dict[str | None, dict[str, str]]:
 
 class Schedule:
     def __init__(
-        self, settings: AuditorSettings, watcher: Watcher, desk: Desk, store: Store
+        self, settings: AuditorSettings, watcher: Watcher, queue: AuditQueue, store: AuditStore
     ) -> None:
         self._settings = settings
         self._watcher = watcher
-        self._desk = desk
+        self._queue = queue
         self._store = store
         self._attempts = {
             client: Attempt(audit.report.models, audit.created.timestamp(), audit.id)
@@ -75,7 +75,7 @@ class Schedule:
     async def _attempt(self, client: str | None, models: dict[str, str]) -> None:
         audit_id = None
         try:
-            audit_id = (await self._desk.start(client)).id
+            audit_id = (await self._queue.start(client)).id
         except CoinferError as error:
             # A client without consent is nothing unusual.
             log.log(logging.DEBUG if isinstance(error, Forbidden) else logging.WARNING, "%s", error)

@@ -9,13 +9,13 @@ from coinfer.transport.server import Server
 from coinfer.transport.tls.identity import require_service
 from coinfer.v1.auditor_pb2_grpc import add_AuditorServicer_to_server
 from coinfer_auditor.consent import check_folders
-from coinfer_auditor.desk import Desk
 from coinfer_auditor.gauges import Gauges
+from coinfer_auditor.queue import AuditQueue
 from coinfer_auditor.schedule import Schedule
 from coinfer_auditor.servicer import Auditor
 from coinfer_auditor.settings import AuditorSettings
-from coinfer_auditor.store import Store
-from coinfer_auditor.watching import Watcher
+from coinfer_auditor.store import AuditStore
+from coinfer_auditor.watcher import Watcher
 
 _UPKEEP_SECONDS = 0.5
 
@@ -24,15 +24,15 @@ async def serve(settings: AuditorSettings, stop: asyncio.Event) -> None:
     settings.refuse_unguarded(service_token=settings.service_token)
     require_service(settings.tls)
     check_folders(settings)
-    store, watcher = Store(settings.reports_folder, settings.keep_audits), Watcher(settings)
-    desk, metrics = Desk(settings, watcher, store), Metrics("auditor")
+    store, watcher = AuditStore(settings.reports_folder, settings.keep_audits), Watcher(settings)
+    queue, metrics = AuditQueue(settings, watcher, store), Metrics("auditor")
     metrics.registry.register(Gauges(store, watcher))
     guards = {"*": ("--service-token", settings.service_token)}
     server = Server("coinfer.v1.Auditor", settings, metrics, guards)
-    add_AuditorServicer_to_server(Auditor(desk, store, metrics), server.grpc)
+    add_AuditorServicer_to_server(Auditor(queue, store, metrics), server.grpc)
     await server.start()
-    schedule = Schedule(settings, watcher, desk, store)
-    jobs = watcher.follow(), desk.work(), schedule.keep(), _upkeep(watcher, server)
+    schedule = Schedule(settings, watcher, queue, store)
+    jobs = watcher.follow(), queue.work(), schedule.keep(), _upkeep(watcher, server)
     async with alongside(stop, *jobs):
         await stop.wait()
     await server.stop(HEARTBEAT_SECONDS)

@@ -7,8 +7,8 @@ from coinfer.transport.metrics import Metrics
 from coinfer.transport.status import unary
 from coinfer.v1 import auditor_pb2 as pb
 from coinfer.v1.auditor_pb2_grpc import AuditorServicer
-from coinfer_auditor.desk import Desk
-from coinfer_auditor.store import Store
+from coinfer_auditor.queue import AuditQueue
+from coinfer_auditor.store import AuditStore
 
 
 def _packed(audit: Audit) -> pb.Audit:
@@ -16,15 +16,15 @@ def _packed(audit: Audit) -> pb.Audit:
 
 
 class Auditor(AuditorServicer):
-    def __init__(self, desk: Desk, store: Store, metrics: Metrics) -> None:
+    def __init__(self, queue: AuditQueue, store: AuditStore, metrics: Metrics) -> None:
         self.metrics = metrics
-        self._desk = desk
+        self._queue = queue
         self._store = store
 
     @unary
     async def StartAudit(self, request: pb.StartAuditRequest) -> pb.StartAuditResponse:
         client = request.client if request.HasField("client") else None
-        audit = await self._desk.start(client, request.references)
+        audit = await self._queue.start(client, request.references)
         return pb.StartAuditResponse(audit=_packed(audit))
 
     @unary

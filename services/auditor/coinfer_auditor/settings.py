@@ -5,11 +5,12 @@ from pathlib import Path
 from pydantic import Field
 
 from coinfer.data.catalog import DEFAULT_STATE
+from coinfer.privacy.settings import AuditSettings
 from coinfer.transport.access import GrpcListener, ServiceToken
 from coinfer.transport.discovery import Target
 
 
-class AuditorSettings(GrpcListener, ServiceToken):
+class AuditorSettings(AuditSettings, GrpcListener, ServiceToken):
     port: int = Field(50052, ge=0, le=65535)
     """The port to listen on; 0 takes a free one."""
     aggregator: Target = "127.0.0.1:50051"
@@ -28,10 +29,6 @@ class AuditorSettings(GrpcListener, ServiceToken):
     """Audit each consenting client, and the network, once in this many seconds."""
     audit_on_change: bool = False
     """Audit each consenting client, and the network, whenever a model is new."""
-    audit_images: int = Field(2500, ge=100)
-    """The most members that one audit judges, beside as many non-members."""
-    level: float = Field(0.01, gt=0, le=0.2)
-    """The most that the chance of a false `leaks` may be, over all attacks of one verdict."""
 
     @property
     def reports_folder(self) -> Path:

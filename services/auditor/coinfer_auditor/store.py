@@ -24,7 +24,7 @@ def _read(path: Path) -> Audit:
         raise BadFormat(f"the audit {path} is damaged; restore or remove it") from error
 
 
-class Store:
+class AuditStore:
     """Keeps the newest `keep` audits, and beyond those each client's newest report."""
 
     def __init__(self, folder: Path, keep: int) -> None:

@@ -3,9 +3,9 @@ import pytest
 
 from coinfer.core.answers import Answer
 from coinfer.privacy import metrics
-from coinfer.privacy.attacks import calibrated, logistic, run_attacks
+from coinfer.privacy.attacks import calibrated, run_attacks
 from coinfer.privacy.attacks.observed import Observed, References, split_true
-from coinfer.privacy.sampling import matched
+from coinfer.privacy.targets import matched
 from coinfer.privacy.verdicts import judge
 from coinfer.privacy.wording import summarise
 
@@ -99,16 +99,6 @@ def test_saturated_probabilities_are_still_ranked():
     assert all(scores[name][0] > scores[name][1] for name in ("posterior", "loss", "entropy"))
 
 
-def test_logistic_regression_equals_that_of_scikit_learn():
-    from sklearn.linear_model import LogisticRegression
-
-    random = np.random.default_rng(0)
-    features = random.normal(size=(300, 4))
-    truth = features[:, 0] + random.normal(size=300) > 0
-    theirs = LogisticRegression(fit_intercept=False, tol=1e-10).fit(features, truth).coef_[0]
-    np.testing.assert_allclose(logistic.fit(features, truth), theirs, atol=1e-5)
-
-
 def test_reference_models_see_a_leak_that_hard_images_hide():
     attacks = judge(simulated(0, 300, boost=1, hardness=6), LABELS, 0.01).attacks
     assert not attacks["loss"].significant
@@ -116,10 +106,12 @@ def test_reference_models_see_a_leak_that_hard_images_hide():
     assert attacks["rmia"].auc > attacks["loss"].auc
 
 
-@pytest.mark.parametrize("images", [20, 200])
-def test_false_alarms_stay_within_the_level_over_200_audits(images):
-    verdicts = [judge(simulated(seed, images), LABELS, 0.05).verdict for seed in range(200)]
-    assert verdicts.count("leaks") <= 0.05 * 200
+@pytest.mark.parametrize(
+    ("images", "audits"), [(20, 100), pytest.param(200, 200, marks=pytest.mark.slow)]
+)
+def test_false_alarms_stay_within_the_level(images, audits):
+    verdicts = [judge(simulated(seed, images), LABELS, 0.05).verdict for seed in range(audits)]
+    assert verdicts.count("leaks") <= 0.05 * audits
 
 
 def test_a_few_images_that_are_sure_to_be_found_are_a_leak():

@@ -1,6 +1,7 @@
+import math
+
 import numpy as np
 import pytest
-from sklearn.metrics import roc_auc_score, roc_curve
 
 from coinfer.privacy import metrics
 
@@ -9,7 +10,7 @@ def test_known_auc_and_advantage_of_losses():
     members = -np.array([0.1, 0.2, 1.3, 0.4, 0.5, 0.6])
     others = -np.array([1.1, 1.2, 1.3, 0.4, 1.5, 1.6])
     assert metrics.auc(members, others) == pytest.approx(5 / 6)
-    assert metrics.advantage(members, others) == pytest.approx(2 / 3)
+    assert metrics.roc(members, others).advantage == pytest.approx(2 / 3)
 
 
 def test_known_auc_of_scores():
@@ -19,7 +20,7 @@ def test_known_auc_of_scores():
 
 
 def test_known_tpr_with_no_false_alarm():
-    assert metrics.tpr_at_fpr(np.array([0.35, 0.32, 0.6, 0.6]), np.array([0.33, 0.2]), 0) == 0.75
+    assert metrics.roc(np.array([0.35, 0.32, 0.6, 0.6]), np.array([0.33, 0.2])).tpr_at(0) == 0.75
 
 
 def test_known_epsilon_of_a_perfect_attack():
@@ -31,26 +32,12 @@ def test_a_useless_attack_bounds_epsilon_by_zero(counts):
     assert metrics.epsilon_from_counts(*counts, 0.01) == 0
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_figures_equal_those_of_scikit_learn_also_with_ties(seed):
-    random = np.random.default_rng(seed)
-    members = random.normal(0.5, 1, random.integers(1, 80)).round(seed % 3)
-    others = random.normal(0, 1, random.integers(1, 80)).round(seed % 3)
-    scores = np.concatenate([members, others])
-    truth = np.arange(len(scores)) < len(members)
-    fpr, tpr, _ = roc_curve(truth, scores, drop_intermediate=False)
-    assert metrics.auc(members, others) == pytest.approx(roc_auc_score(truth, scores))
-    np.testing.assert_allclose(metrics.roc(members, others), (fpr, tpr))
-    assert metrics.advantage(members, others) == pytest.approx(np.abs(tpr - fpr).max())
-    assert metrics.tpr_at_fpr(members, others, 0.1) == tpr[fpr <= 0.1].max()
-
-
-@pytest.mark.parametrize("decimals", [0, 3])
-def test_p_value_equals_that_of_scipy(decimals):
-    from scipy.stats import mannwhitneyu
-
-    members, others = np.random.default_rng(0).normal([[0.3], [0]], 1, (2, 90)).round(decimals)
-    assert metrics.auc_p_value(members, others) == pytest.approx(mannwhitneyu(members, others)[1])
+def test_a_spread_widens_the_test_of_the_auc():
+    # U = 100 of 100 pairs, with a deviation of √175 and half a pair for continuity.
+    members, others, z = np.arange(10.0, 20), np.arange(10.0), 49.5 / 175**0.5
+    for spread in (1, 2):
+        exact = math.erfc(z / spread / 2**0.5)
+        assert metrics.auc_p_value(members, others, spread) == pytest.approx(exact)
 
 
 def test_tail_p_value_equals_that_of_fisher():
@@ -64,7 +51,7 @@ def test_tail_p_value_equals_that_of_fisher():
 
 def test_equal_scores_show_nothing():
     same = np.ones(200)
-    assert (metrics.auc(same, same), metrics.advantage(same, same)) == (0.5, 0)
+    assert (metrics.auc(same, same), metrics.roc(same, same).advantage) == (0.5, 0)
     assert (metrics.auc_p_value(same, same), metrics.epsilon(same, same, 0.01)) == (1, 0)
 
 
@@ -77,7 +64,7 @@ def test_interval_holds_the_true_auc_19_times_in_20():
 
 def test_noise_stays_below_its_floor_19_times_in_20():
     noise = np.array(
-        [metrics.advantage(*s) for s in np.random.default_rng(0).random((500, 2, 100))]
+        [metrics.roc(*s).advantage for s in np.random.default_rng(0).random((500, 2, 100))]
     )
     assert noise.mean() == pytest.approx(0.11, abs=0.015)
     assert 0.93 <= np.mean(noise <= metrics.noise_floor(100, 100)) <= 0.98

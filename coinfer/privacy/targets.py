@@ -1,0 +1,93 @@
+"""The model under attack, with the images that it trained on and those that it held out."""
+
+import contextlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from coinfer.core.arrays import Integers, Mask
+from coinfer.core.labels import label_key
+from coinfer.data.catalog import open_source
+from coinfer.data.source import Dataset, Source, Split
+from coinfer.errors import InvalidInput
+from coinfer.models.manifest import Manifest
+
+_FOREIGN_IMAGES = 500
+
+
+def columns(labels: Sequence[str], among: Sequence[str]) -> Integers:
+    """[labels]; the position of each among others, or -1."""
+    positions = {label_key(label): position for position, label in enumerate(among)}
+    return np.array([positions.get(label_key(label), -1) for label in labels])
+
+
+def matched(classes: Integers, is_member: Mask, most: int, random: np.random.Generator) -> Integers:
+    """Shuffled rows: as many members as non-members of each class, and at most `most` a side.
+
+    Both arrays are [images]. With unequal class mixes, an attack would measure which classes a
+    client holds, and not which images.
+    """
+    pairs = [np.empty((0, 2), np.int64)]
+    for label in np.unique(classes):
+        members = random.permutation(np.flatnonzero((classes == label) & is_member))
+        others = random.permutation(np.flatnonzero((classes == label) & ~is_member))
+        count = min(len(members), len(others))
+        pairs.append(np.column_stack([members[:count], others[:count]]))
+    return random.permutation(random.permutation(np.concatenate(pairs))[:most].ravel())
+
+
+@dataclass(frozen=True)
+class TargetModel:
+    name: str
+    manifest: Manifest
+    source: Source
+
+    @property
+    def indices(self) -> Integers:
+        """Positions of all its images in the training split."""
+        return np.array(self.manifest.trained_on + self.manifest.held_out)
+
+    def is_member(self, indices: Integers) -> Mask:
+        return np.isin(indices, self.manifest.trained_on)
+
+    def sample(self, indices: Integers, most: int, size: int | None = None) -> Dataset:
+        """Members and non-members among `indices`, class for class. The same each time."""
+        classes = self.source.targets("train")[indices]
+        rows = matched(classes, self.is_member(indices), most, np.random.default_rng(0))
+        return self.load(indices[rows], size)
+
+    def load(self, indices: Integers, size: int | None = None, split: Split = "train") -> Dataset:
+        """In ascending order, and labelled as the model's answers are."""
+        labels = self.manifest.labels
+        data = self.source.load(split, size or self.manifest.input_size, indices)
+        return Dataset(
+            data.pixels, columns(data.labels, labels)[data.targets], labels, data.indices
+        )
+
+    def foreign(self) -> Dataset:
+        """Images of the classes that it has a label for, but no training image of."""
+        split: Split = "test" if len(self.source.targets("test")) else "train"
+        targets = columns(self.source.labels, self.manifest.labels)[self.source.targets(split)]
+        lacking = np.flatnonzero(np.array(self.manifest.counts) == 0)
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(np.isin(targets, lacking)))
+        return self.load(rows[:_FOREIGN_IMAGES], split=split)
+
+
+def open_target(name: str, manifest: Manifest, data: Iterable[str], state: Path) -> TargetModel:
+    """With the one of `data` on which the manifest's lists of images are still true."""
+    if not (manifest.fingerprint and manifest.trained_on):
+        raise InvalidInput(
+            f"the manifest of {name!r} does not say which images it was trained on; "
+            "only a model that coinfer trained can be audited"
+        )
+    for spec in data:
+        with contextlib.suppress(InvalidInput):
+            source = open_source(spec, state)
+            if source.fingerprint() == manifest.fingerprint:
+                return TargetModel(name, manifest, source)
+    raise InvalidInput(
+        f"the data of {name!r} is missing or no longer matches its manifest; give "
+        "the --data that the model was trained on, or let the client train again"
+    )

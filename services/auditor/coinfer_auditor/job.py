@@ -1,0 +1,49 @@
+"""An audit with the owners' folders. It runs in a child process, which frees their images."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from coinfer.audits import Report
+from coinfer.data.catalog import DEFAULT_STATE
+from coinfer.models.manifest import read_manifest
+from coinfer_auditor.settings import AuditorSettings
+
+
+@dataclass(frozen=True)
+class AuditJob:
+    client: str | None
+    references: int
+    folders: dict[str, Path]
+    """The model folder of every ready client that consents, by the client's name."""
+    unconsenting: int
+    """How many other clients are ready."""
+    aggregator: str
+    input_size: int
+    scratch: Path
+    settings: AuditorSettings
+
+    def run(self, progress: Callable[[float, str], None]) -> Report:
+        # The waiting auditor holds no SciPy.
+        from coinfer.privacy.audit import MembershipAudit
+        from coinfer.privacy.oracles import NetworkOracle
+        from coinfer.privacy.targets import TargetModel, open_target
+        from coinfer_auditor.remote import RemoteNetwork
+
+        settings, remote = self.settings, RemoteNetwork(self.aggregator, self.settings)
+        manifests = {name: read_manifest(folder) for name, folder in self.folders.items()}
+        network = NetworkOracle(remote.combined, self.input_size, list(manifests.values()))
+        audit = MembershipAudit(settings, progress)
+
+        def target(name: str) -> TargetModel:
+            # A manifest's own path is followed only under the consent that covers a state folder.
+            data = [*(settings.data or ()), *([manifests[name].data] if settings.state else ())]
+            return open_target(name, manifests[name], data, settings.state or DEFAULT_STATE)
+
+        if self.client is None:
+            if self.unconsenting:
+                audit.notes.append(f"The images of clients without consent: {self.unconsenting}.")
+            return audit.of_network([target(name) for name in manifests], network)
+        model = target(self.client)
+        oracle = remote.client(self.client, model.manifest)
+        return audit.of_model(model, oracle, network, self.references, self.scratch)
