@@ -1,4 +1,5 @@
-# One target for each service: aggregator, gateway, client and auditor. Build from the root:
+# The targets aggregator, gateway, auditor, client and site, which is a client without torch. Each
+# holds one dependency group of pyproject.toml. Build from the root:
 #   docker build -f deploy/Dockerfile --target client -t coinfer-client .
 # It needs no BuildKit. docs/deployment.md lists the build arguments.
 ARG PYTHON_IMAGE=python:3.11-slim
@@ -8,23 +9,25 @@ ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=igno
 
 # Lists in a stage of their own, so that the slow layers outlive other changes to pyproject.toml.
 FROM python AS source
-RUN pip install hatchling
+RUN pip install hatchling 'packaging>=26.1'
 COPY . /source
 WORKDIR /source
 RUN mkdir /lists \
  && python -c "import pathlib, tomllib; \
-project = tomllib.loads(pathlib.Path('pyproject.toml').read_text())['project']; \
-lists = {'all': project['dependencies'], **project['optional-dependencies']}; \
+from packaging.dependency_groups import resolve_dependency_groups as resolve; \
+file = tomllib.loads(pathlib.Path('pyproject.toml').read_text()); \
+groups, extras = file['dependency-groups'], file['project']['optional-dependencies']; \
+lists = {name: resolve(groups, name) for name in groups} | extras; \
 [pathlib.Path('/lists', name).write_text('\n'.join(lines)) for name, lines in lists.items()]" \
- && grep -v '^torch' /lists/all > /lists/serving \
  && grep -E '^torch(vision)?==' constraints.txt > /lists/torch \
  && grep -vE '^torch(vision)?==' constraints.txt > /lists/pins
 RUN pip wheel --no-deps --no-build-isolation --wheel-dir /dist . \
  && pip install --no-deps --target /package /dist/*.whl
 
+# Every other service's group contains the aggregator's.
 FROM python AS serving
-COPY --from=source /lists/serving /lists/pins /lists/
-RUN pip install --constraint /lists/pins --requirement /lists/serving
+COPY --from=source /lists/aggregator /lists/pins /lists/
+RUN pip install --constraint /lists/pins --requirement /lists/aggregator
 # A new volume takes the owner of the folder that it is mounted on.
 RUN useradd --uid 10001 --user-group --home-dir /tmp coinfer \
  && install -d -o coinfer -g coinfer /state /reports /samples /tokens/join /tokens/service
@@ -41,18 +44,31 @@ HEALTHCHECK --interval=30s --timeout=15s --start-period=1m CMD ["python", "-m", 
 CMD ["aggregator"]
 
 FROM serving AS gateway
+COPY --from=source /lists/gateway /lists/
+RUN pip install --constraint /lists/pins --requirement /lists/gateway
 COPY --from=source /package /source/deploy/probe.py /opt/coinfer/
 USER 10001:10001
 ENV COINFER_PORT=8000
 HEALTHCHECK --interval=30s --timeout=15s --start-period=1m CMD ["python", "-m", "probe", "http"]
 CMD ["gateway"]
 
-FROM serving AS training
+FROM serving AS reading
+COPY --from=source /lists/site /lists/
+RUN pip install --constraint /lists/pins --requirement /lists/site
+
+FROM reading AS site
+COPY --from=source /package /source/deploy/probe.py /opt/coinfer/
+USER 10001:10001
+ENV COINFER_PORT=50053
+HEALTHCHECK --interval=30s --timeout=15s --start-period=1m CMD ["python", "-m", "probe", "grpc"]
+CMD ["client"]
+
+FROM reading AS training
 # Which build of torch uv fetches, such as cpu or cu130. `pip` takes whatever pip finds.
 ARG TORCH_BACKEND=cpu
 # Instead of the tested versions, such as "torch==2.13.0 torchvision==0.28.0".
 ARG TORCH=""
-COPY --from=source /lists/torch /lists/all /lists/backbone /lists/
+COPY --from=source /lists/torch /lists/training /lists/backbone /lists/
 RUN set -- --constraint /lists/pins ${TORCH:---requirement /lists/torch} \
  && if [ "$TORCH_BACKEND" = pip ]; then pip install "$@"; else \
       pip install --target /tmp/uv uv \
@@ -62,7 +78,7 @@ RUN set -- --constraint /lists/pins ${TORCH:---requirement /lists/torch} \
     fi
 # `backbone` adds what the recipe of that name needs.
 ARG EXTRA=""
-RUN pip install --constraint /lists/pins --requirement /lists/all ${EXTRA:+--requirement /lists/$EXTRA}
+RUN pip install --constraint /lists/pins --requirement /lists/training ${EXTRA:+--requirement /lists/$EXTRA}
 COPY --from=source /package /source/deploy/probe.py /opt/coinfer/
 USER 10001:10001
 HEALTHCHECK --interval=30s --timeout=15s --start-period=1m CMD ["python", "-m", "probe", "grpc"]

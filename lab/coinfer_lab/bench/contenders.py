@@ -10,14 +10,14 @@ import psutil
 
 from coinfer.errors import InvalidInput, unknown_name
 from coinfer.transport.addresses import free_port
-from coinfer_lab.bench.servers import Coinfer, Server
+from coinfer_lab.bench.servers import Coinfer, Server, versions
 
 _HERE = "coinfer_lab.bench"
 
 
 @contextmanager
-def _coinfer(models: Sequence[Path], folder: Path) -> Iterator[Server]:
-    with Coinfer(folder) as server:
+def _coinfer(checkout: Path | None, models: Sequence[Path], folder: Path) -> Iterator[Server]:
+    with Coinfer(folder, checkout=checkout) as server:
         server.add(models)
         yield server
 
@@ -41,18 +41,25 @@ def _obvious(models: Sequence[Path], folder: Path) -> Iterator[Server]:
         yield server
 
 
-CONTENDERS: dict[str, Callable[[Sequence[Path], Path], AbstractContextManager[Server]]] = {
-    "coinfer": _coinfer,
+Contender = Callable[[Sequence[Path], Path], AbstractContextManager[Server]]
+
+_PEERS: dict[str, Contender] = {
     "ray": partial(_ray, {}),
     "ray-optimised": partial(_ray, {"RAY_SERVE_THROUGHPUT_OPTIMIZED": "1"}),
     "obvious": _obvious,
 }
 
 
+def contenders(peers: Sequence[str], recipe: str, released: Path | None) -> dict[str, Contender]:
+    check_peers(peers, recipe)
+    ours: dict[str, Contender] = {n: partial(_coinfer, c) for n, c in versions(released).items()}
+    return ours | {peer: _PEERS[peer] for peer in peers}
+
+
 def check_peers(peers: Sequence[str], recipe: str) -> None:
     for peer in peers:
-        if peer not in CONTENDERS or peer == "coinfer":
-            raise unknown_name("peer", peer, [*list(CONTENDERS)[1:], "none"])
+        if peer not in _PEERS:
+            raise unknown_name("peer", peer, [*_PEERS, "none"])
     if "obvious" in peers and recipe != "plain":
         raise InvalidInput("the peer `obvious` serves the recipe plain alone; drop it from --peers")
     if any(peer.startswith("ray") for peer in peers):

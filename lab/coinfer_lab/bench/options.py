@@ -33,6 +33,8 @@ class Workload(Runs):
     """The length of one measurement."""
     state: Path = DEFAULT_STATE
     """The folder that keeps the models."""
+    released: Path | None = None
+    """Also measure the checkout of an earlier version that lies in this folder."""
 
     def network(self, clients: int = 12) -> Simulation:
         training = Training(recipe=self.recipe, epochs=self.epochs)

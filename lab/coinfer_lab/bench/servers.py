@@ -13,11 +13,26 @@ import httpx
 import psutil
 
 from coinfer.core.lifecycle import SUPERVISED
-from coinfer.errors import Unavailable
+from coinfer.errors import InvalidInput, Unavailable
 from coinfer.transport.addresses import free_port
 
 _START_SECONDS = 600
 _ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", SUPERVISED: "1"}
+_SOURCES = (".", "cli", "gateway", "services/aggregator", "services/auditor", "services/client")
+
+
+def search_path(checkout: Path) -> str:
+    """The PYTHONPATH under which `python -P -m coinfer_cli` runs another version's services."""
+    return os.pathsep.join(str(checkout.resolve() / source) for source in _SOURCES)
+
+
+def versions(released: Path | None) -> dict[str, Path | None]:
+    """The checkouts to compare, by name. None is the one that is running."""
+    if released and not (released / "cli/coinfer_cli").is_dir():
+        raise InvalidInput(
+            f"{released} is no checkout of coinfer; make one with `git worktree add`"
+        )
+    return {"coinfer": None, "released": released} if released else {"coinfer": None}
 
 
 class Server:
@@ -89,20 +104,27 @@ class Server:
 
 
 class Coinfer(Server):
-    """The product as it ships, with every check and metric on."""
+    """The product as it ships, with every check and metric on: this version, or a checkout's."""
 
-    def __init__(self, folder: Path, *aggregator_flags: object) -> None:
+    def __init__(
+        self, folder: Path, *aggregator_flags: object, checkout: Path | None = None
+    ) -> None:
         super().__init__(folder)
         port = free_port()
-        self._address = f"127.0.0.1:{port}"
+        self.address = f"127.0.0.1:{port}"
+        """The aggregator's."""
         self.clients = 0
-        self.aggregator = self.start("coinfer_cli", "aggregator", "--port", port, *aggregator_flags)
-        self.start("coinfer_cli", "gateway", "--port", self.port, "--aggregator", self._address)
+        self._variables = {"PYTHONPATH": search_path(checkout)} if checkout else {}
+        self.aggregator = self._service("aggregator", "--port", port, *aggregator_flags)
+        self._service("gateway", "--port", self.port, "--aggregator", self.address)
+
+    def _service(self, *arguments: object) -> psutil.Process:
+        return self.start("coinfer_cli", *arguments, variables=self._variables)
 
     def add(self, models: Sequence[Path], *flags: object) -> None:
         for model in models:
             identity = ["--model", model, "--name", f"client-{self.clients:03d}"]
-            self.start("coinfer_cli", "client", *identity, "--aggregator", self._address, *flags)
+            self._service("client", *identity, "--aggregator", self.address, *flags)
             self.clients += 1
 
     def wait_for_clients(self) -> None:

@@ -10,12 +10,12 @@ import numpy as np
 import typer
 
 from coinfer.errors import Unavailable
-from coinfer_lab.bench.contenders import CONTENDERS, check_peers
+from coinfer_lab.bench.contenders import contenders
 from coinfer_lab.bench.figures import Run, figure, ratio, report
 from coinfer_lab.bench.limit import measure_limit
 from coinfer_lab.bench.load import Load
 from coinfer_lab.bench.options import Workload, query_images, trained_models
-from coinfer_lab.bench.servers import Server
+from coinfer_lab.bench.servers import Coinfer, Server
 from coinfer_lab.tables import markdown_table
 
 log = logging.getLogger(__name__)
@@ -32,22 +32,22 @@ def command(
 ) -> None:
     """Serve the same models through coinfer and its peers, one small image a request."""
     names = [] if peers == "none" else peers.split(",")
-    check_peers(names, workload.recipe)
+    servers = contenders(names, workload.recipe, workload.released)
     network = workload.network(clients)
     models, images = trained_models(network), query_images(network)
-    results: dict[str, list[Run]] = {name: [] for name in ["coinfer", *names, "limit"]}
+    results: dict[str, list[Run]] = {name: [] for name in [*servers, "limit"]}
     answers: dict[str, dict[str, float]] = {}
     with tempfile.TemporaryDirectory() as scratch:
         load = Load(images, Path(scratch, "load"))
         for number in range(workload.runs):
-            for name in ["coinfer", *names]:
+            for name, contender in servers.items():
                 log.info("round %d of %d: %s", number + 1, workload.runs, name)
-                with CONTENDERS[name](models, Path(scratch)) as server:
+                with contender(models, Path(scratch)) as server:
                     server.wait_for_answers(images[0], len(models))
                     reply = server.predict(images[0]).json()
                     answers[name] = reply["predictions"][0]["probabilities"]
                     _check_same(name, answers[name], answers["coinfer"])
-                    levels = (1, 64, 256) if name == "coinfer" else (1, 64)
+                    levels = (1, 64, 256) if isinstance(server, Coinfer) else (1, 64)
                     results[name].append(_measure(server, load, levels, rate, workload.seconds))
             results["limit"].append(measure_limit(models, images, workload.seconds / 2))
     record = {"recipe": workload.recipe, "clients": clients, "rate": rate, "runs": results}
