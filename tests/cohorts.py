@@ -3,7 +3,7 @@
 from coinfer.aggregation import RULES, Cohort
 from coinfer.core.spec import ClientStatus, ModelSpec, Scale
 
-STATELESS = [name for name, rule in RULES.items() if not rule.fitted]
+STATELESS = [name for name, rule in RULES.items() if not rule.fitted and name != "sum"]
 
 
 def client(name, labels, counts, scale=None):

@@ -7,6 +7,7 @@ from coinfer.aggregation.evidence import Evidence
 from coinfer.aggregation.learned import Learned
 from coinfer.aggregation.robust import Robust
 from coinfer.aggregation.rule import Auto, Combined, Rule, Unfitted
+from coinfer.aggregation.sum import Sum
 
 __all__ = ["AUTO", "REVISION", "RULES", "Cohort", "Combined", "Rule", "Votes", "rule_table"]
 
@@ -18,6 +19,7 @@ _TABLE = (
     weighted.WeightedMean("confidence", weighted.confidence),
     weighted.WeightedMean("softmax", weighted.softmax),
     weighted.WeightedMean("entropy", weighted.entropy),
+    Sum(),
     Evidence(),
     Blend(),
     Robust(),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from coinfer.aggregation.cohort import Cohort, Votes
-from coinfer.core.arrays import Floats
+from coinfer.core.arrays import Floats, Mask
 
 # A client without evidence says less about what is familiar.
 _DISCOUNT = 0.1
@@ -39,3 +39,12 @@ def familiarity(votes: Votes) -> Floats:
     """[images], in [0, 1]: the best class's pooled evidence. Low means nobody here knows this."""
     familiar: Floats = np.exp(np.minimum(pooled_evidence(votes).max(1), 0))
     return familiar
+
+
+def gives_summands(cohort: Cohort) -> Mask:
+    """[clients]; whose answer is a part of one ridge regression."""
+    return cohort.derived(_summands)
+
+
+def _summands(cohort: Cohort) -> Mask:
+    return np.array([model.score == "summand" for model in cohort.models], bool)

@@ -6,7 +6,7 @@ The constants were chosen on CIFAR-10 clients' held-out images.
 import numpy as np
 
 from coinfer.aggregation.cohort import Cohort, Votes
-from coinfer.aggregation.pooling import discounted_counts
+from coinfer.aggregation.pooling import discounted_counts, gives_summands
 from coinfer.aggregation.rule import Rule, Scored
 from coinfer.core.arrays import Floats, Integers
 
@@ -25,12 +25,34 @@ _SMALL_TABLE = 4096
 class Robust(Rule):
     """A class's score is its median evidence, plus the mean of the clipped offsets from that.
 
-    A client that is far from the medians on an image is hardly heard on that image.
+    A client that is far from the medians on an image is hardly heard on that image. One that
+    gives summands is not heard at all.
     """
 
     name = "robust"
 
+    def obstacle(self, cohort: Cohort) -> str:
+        if not gives_summands(cohort).all():
+            return ""
+        return (
+            "the rule 'robust' cannot bound clients of the recipe ridge, as one's moment changes "
+            "what all the others answer; use the rule auto, or clients of the recipe backbone"
+        )
+
     def score(self, votes: Votes) -> Scored:
+        heard = ~gives_summands(votes.cohort)
+        if heard.all():
+            return self._bounded(votes)
+        probabilities, weigh = self._bounded(votes.of_clients(np.flatnonzero(heard)))
+
+        def weights() -> Floats:
+            shares = np.zeros((votes.images, len(heard)))
+            shares[:, heard] = weigh()
+            return shares
+
+        return Scored(probabilities, weights)
+
+    def _bounded(self, votes: Votes) -> Scored:
         cohort, bounds = votes.cohort, votes.cohort.derived(_Bounds)
         medians = bounds.medians(votes.evidence)
         offsets = votes.evidence - medians.take(cohort.columns, 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ EVIDENCE_FLOOR = -30.0
 """Evidence is a log-probability in [EVIDENCE_FLOOR, 0], whichever recipe made it."""
 
 _SUM_TOLERANCE = 1e-3
+_LARGEST_SCORE = 1e9
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,27 +25,31 @@ class Answer:
     """[images, labels]; not normalised over labels, so all low means "not mine"."""
     exits: Integers | None = None
     """[images]; which exit answered, from 0, for a model that has several."""
+    scores: Floats | None = None
+    """[images, labels]; of a model that gives summands. The aggregator derives the other fields."""
+    familiarity: Floats | None = None
+    """[images]; with scores, how like the sites' training images each is."""
 
     def of_images(self, rows: slice | Integers) -> "Answer":
-        return Answer(
-            self.probabilities[rows],
-            self.confidence[rows],
-            None if self.evidence is None else self.evidence[rows],
-            None if self.exits is None else self.exits[rows],
-        )
+        optional = (None if array is None else array[rows] for array in _optional(self))
+        return Answer(self.probabilities[rows], self.confidence[rows], *optional)
+
+
+def _optional(answer: Answer) -> tuple[Any, ...]:
+    return answer.evidence, answer.exits, answer.scores, answer.familiarity
 
 
 def concatenate(answers: Sequence[Answer]) -> Answer:
     """Join one model's answers to consecutive batches."""
     if len(answers) == 1:
         return answers[0]
-    evidence = [answer.evidence for answer in answers if answer.evidence is not None]
-    exits = [answer.exits for answer in answers if answer.exits is not None]
+    fields = zip(*map(_optional, answers), strict=True)
+    given = ([array for array in arrays if array is not None] for arrays in fields)
+    optional: list[Any] = [np.concatenate(arrays) if arrays else None for arrays in given]
     return Answer(
         np.concatenate([answer.probabilities for answer in answers]),
         np.concatenate([answer.confidence for answer in answers]),
-        np.concatenate(evidence) if evidence else None,
-        np.concatenate(exits) if exits else None,
+        *optional,
     )
 
 
@@ -52,12 +58,14 @@ def fault(answer: Answer, images: int, labels: int) -> str | None:
     probabilities, confidence, evidence = answer.probabilities, answer.confidence, answer.evidence
     if probabilities.shape != (images, labels) or confidence.shape != (images,):
         return "shape"
-    if evidence is not None and evidence.shape != (images, labels):
+    if any(a is not None and a.shape != (images, labels) for a in (evidence, answer.scores)):
         return "shape"
     if not (probabilities.min() >= 0 and abs(probabilities.sum(1) - 1).max() <= _SUM_TOLERANCE):
         return "probabilities"
     if not (confidence.min() >= 0 and confidence.max() <= 1):
         return "confidence"
     if evidence is not None and not (evidence.min() >= EVIDENCE_FLOOR and evidence.max() <= 0):
+        return "evidence"
+    if answer.scores is not None and not abs(answer.scores).max() <= _LARGEST_SCORE:
         return "evidence"
     return None

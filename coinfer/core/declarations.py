@@ -1,5 +1,6 @@
 """What a client may declare about itself. Names and labels reach logs, terminals and metrics."""
 
+import re
 import unicodedata
 from collections import Counter
 
@@ -49,6 +50,12 @@ def check_model(
         raise InvalidInput("the held-out accuracy or the number of warnings is out of range")
     if not _WEIGHTS[0] <= model.scale.weight <= _WEIGHTS[1]:
         raise InvalidInput("a model's weight must be from {:g} to {:g}".format(*_WEIGHTS))
+    if model.encoder and not re.fullmatch("[0-9a-f]{64}", model.encoder):
+        raise InvalidInput("a model must name its encoder by a digest of 64 digits")
+    if (moment := model.moment) and not (
+        model.encoder and 0 <= moment.noise <= 1e6 and moment.epsilon > 0 and 0 <= moment.delta < 1
+    ):
+        raise InvalidInput("a moment needs an encoder, and a noise, ε and δ that are in range")
     check_text("model id", model.model_id)
     for text in descriptions:
         check_text("description", text, 1000)

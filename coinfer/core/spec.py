@@ -1,12 +1,14 @@
 """What a model declares about itself, and what a client declares about its state."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 MAX_INPUT_SIZE = 512
 MAX_CLASSES = 10_000
 
-Score = Literal["probabilities", "evidence"]
+Score = Literal["probabilities", "evidence", "summand"]
+"""A summand is a site's part of ridge regression on all sites' images."""
 State = Literal["training", "ready", "leaving", "suspended"]
 
 
@@ -35,19 +37,45 @@ def undeclared_scale(recipe: str) -> Scale:
 
 
 @dataclass(frozen=True)
+class EncoderSpec:
+    """The encoder that a network offers."""
+
+    digest: str
+    name: str
+    input_size: int
+    width: int
+    """Features of one image."""
+
+
+@dataclass(frozen=True)
+class MomentSpec:
+    """What a model says about its moment, which itself goes to the aggregators alone."""
+
+    noise: float = 0.0
+    """The deviation of the noise on an entry."""
+    epsilon: float = math.inf
+    delta: float = 0.0
+
+
+@dataclass(frozen=True)
 class ModelSpec:
     labels: tuple[str, ...]
     counts: tuple[int, ...]
     """Training images of each label."""
     model_id: str = ""
     input_size: int = 32
-    """It takes pixels: a square of this side."""
+    """The side of the square of pixels that it, or its encoder, takes."""
     score: Score = "probabilities"
     """The richest kind of score in its answers."""
     scale: Scale = Scale()
     network: str = ""
     held_out_accuracy: float | None = None
     warnings: tuple[str, ...] = ()
+    encoder: str = ""
+    """The digest of the encoder that it is built on. Where that is the network's, it is sent
+    features and no pixels."""
+    moment: MomentSpec | None = None
+    """Set for a model whose score is a summand."""
 
 
 @dataclass(frozen=True)

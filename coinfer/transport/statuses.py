@@ -1,6 +1,16 @@
 """Clients' descriptions on the wire."""
 
-from coinfer.core.spec import ClientStatus, ModelSpec, Scale, State, undeclared_scale
+from dataclasses import asdict
+
+from coinfer.core.spec import (
+    ClientStatus,
+    EncoderSpec,
+    ModelSpec,
+    MomentSpec,
+    Scale,
+    State,
+    undeclared_scale,
+)
 from coinfer.errors import InvalidInput
 from coinfer.v1 import common_pb2 as pb
 
@@ -20,27 +30,43 @@ def pack_model(model: ModelSpec) -> pb.ModelInfo:
         counts=model.counts,
         input_size=model.input_size,
         network=model.network,
-        gives_evidence=model.score == "evidence",
+        gives_evidence=model.score != "probabilities",
         held_out_accuracy=model.held_out_accuracy,
         warnings=model.warnings,
         scale=pb.Scale(name=model.scale.name, weight=model.scale.weight),
+        encoder=model.encoder,
+        moment=pb.MomentInfo(**asdict(model.moment)) if model.moment else None,
     )
 
 
 def unpack_model(info: pb.ModelInfo, recipe: str) -> ModelSpec:
     """`recipe` stands in for the scale of a client that declares none."""
     declared = Scale(info.scale.name, info.scale.weight)
+    given = info.moment
+    moment = (
+        MomentSpec(given.noise, given.epsilon, given.delta) if info.HasField("moment") else None
+    )
     return ModelSpec(
         model_id=info.model_id,
         labels=tuple(info.labels),
         counts=tuple(info.counts),
         input_size=info.input_size,
         network=info.network,
-        score="evidence" if info.gives_evidence else "probabilities",
+        score="summand" if moment else "evidence" if info.gives_evidence else "probabilities",
         scale=declared if info.HasField("scale") else undeclared_scale(recipe),
         held_out_accuracy=info.held_out_accuracy if info.HasField("held_out_accuracy") else None,
         warnings=tuple(info.warnings),
+        encoder=info.encoder,
+        moment=moment,
     )
+
+
+def pack_encoder(encoder: EncoderSpec | None) -> pb.EncoderInfo | None:
+    return pb.EncoderInfo(**asdict(encoder)) if encoder else None
+
+
+def unpack_encoder(info: pb.EncoderInfo) -> EncoderSpec | None:
+    return EncoderSpec(info.digest, info.name, info.input_size, info.width) if info.digest else None
 
 
 def pack_client(client: ClientStatus) -> pb.ClientInfo:

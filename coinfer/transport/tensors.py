@@ -47,6 +47,7 @@ def pack_answer(answer: Answer, model_id: str = "") -> PredictResponse:
         confidence=pack(answer.confidence),
         evidence=None if answer.evidence is None else pack(answer.evidence),
         exits=None if answer.exits is None else pack(answer.exits.astype(_BYTE)),
+        scores=None if answer.scores is None else pack(answer.scores),
         model_id=model_id,
     )
 
@@ -58,4 +59,5 @@ def unpack_answer(response: PredictResponse) -> Answer:
         unpack_floats(response.confidence),
         unpack_floats(response.evidence) if response.HasField("evidence") else None,
         _unpack(response.exits, _BYTE) if response.HasField("exits") else None,
+        unpack_floats(response.scores) if response.HasField("scores") else None,
     )

@@ -78,6 +78,7 @@ class JoinResponse(_message.Message):
     PATIENCE_SECONDS_FIELD_NUMBER: _builtins.int
     ONE_CONNECTION_FIELD_NUMBER: _builtins.int
     MODEL_REFUSAL_FIELD_NUMBER: _builtins.int
+    ENCODER_FIELD_NUMBER: _builtins.int
     offers_work: _builtins.bool
     """The first says whether this aggregator serves Work,"""
     patience_seconds: _builtins.float
@@ -86,6 +87,10 @@ class JoinResponse(_message.Message):
     """and that it has too few files for two connections a client, so Work must share this one."""
     model_refusal: _builtins.str
     """To a client with a ticket: why its new model is refused. It stays, with the model before."""
+    @_builtins.property
+    def encoder(self) -> _common_pb2.EncoderInfo:
+        """In the first, if the network has one."""
+
     def __init__(
         self,
         *,
@@ -93,10 +98,11 @@ class JoinResponse(_message.Message):
         patience_seconds: _builtins.float = ...,
         one_connection: _builtins.bool = ...,
         model_refusal: _builtins.str = ...,
+        encoder: _common_pb2.EncoderInfo | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_refusal", b"model_refusal", "offers_work", b"offers_work", "one_connection", b"one_connection", "patience_seconds", b"patience_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "model_refusal", b"model_refusal", "offers_work", b"offers_work", "one_connection", b"one_connection", "patience_seconds", b"patience_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -191,8 +197,12 @@ class QueryRequest(_message.Message):
     PIXELS_FIELD_NUMBER: _builtins.int
     PARTS_FIELD_NUMBER: _builtins.int
     WAITED_SECONDS_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
+    ENCODER_FIELD_NUMBER: _builtins.int
     waited_seconds: _builtins.float
     """Seconds of the deadline that were spent before this call."""
+    encoder: _builtins.str
+    """The digest of the encoder that made them. Any but the network's is refused."""
     @_builtins.property
     def pixels(self) -> _common_pb2.Tensor:
         """uint8 [images, size, size, 3], RGB."""
@@ -203,16 +213,24 @@ class QueryRequest(_message.Message):
         user's request its own: a client whose query cap does not fit the whole is asked run by run.
         """
 
+    @_builtins.property
+    def features(self) -> _common_pb2.Tensor:
+        """float32 [images, width], beside or in place of the pixels. A client is asked only if the query
+        has what it takes.
+        """
+
     def __init__(
         self,
         *,
         pixels: _common_pb2.Tensor | None = ...,
         parts: _abc.Iterable[Global___Part] | None = ...,
         waited_seconds: _builtins.float = ...,
+        features: _common_pb2.Tensor | None = ...,
+        encoder: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["pixels", b"pixels"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["features", b"features", "pixels", b"pixels"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["parts", b"parts", "pixels", b"pixels", "waited_seconds", b"waited_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "features", b"features", "parts", b"parts", "pixels", b"pixels", "waited_seconds", b"waited_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -456,6 +474,7 @@ class Network(_message.Message):
     DEFAULT_RULE_FIELD_NUMBER: _builtins.int
     QUORUM_FIELD_NUMBER: _builtins.int
     DEADLINE_SECONDS_FIELD_NUMBER: _builtins.int
+    ENCODER_FIELD_NUMBER: _builtins.int
     default_rule: _builtins.str
     quorum: _builtins.int
     deadline_seconds: _builtins.float
@@ -463,6 +482,10 @@ class Network(_message.Message):
     def clients(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.ClientInfo]: ...
     @_builtins.property
     def rules(self) -> _containers.RepeatedCompositeFieldContainer[Global___RuleInfo]: ...
+    @_builtins.property
+    def encoder(self) -> _common_pb2.EncoderInfo:
+        """Unset if it offers none."""
+
     def __init__(
         self,
         *,
@@ -471,10 +494,11 @@ class Network(_message.Message):
         default_rule: _builtins.str = ...,
         quorum: _builtins.int = ...,
         deadline_seconds: _builtins.float = ...,
+        encoder: _common_pb2.EncoderInfo | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clients", b"clients", "deadline_seconds", b"deadline_seconds", "default_rule", b"default_rule", "quorum", b"quorum", "rules", b"rules"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clients", b"clients", "deadline_seconds", b"deadline_seconds", "default_rule", b"default_rule", "encoder", b"encoder", "quorum", b"quorum", "rules", b"rules"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -602,6 +626,94 @@ class RelayResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RelayResponse: _TypeAlias = RelayResponse  # noqa: Y015
+
+@_typing.final
+class FetchEncoderRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DIGEST_FIELD_NUMBER: _builtins.int
+    FILE_FIELD_NUMBER: _builtins.int
+    digest: _builtins.str
+    file: _builtins.str
+    """encoder.json, or a file that it lists."""
+    def __init__(
+        self,
+        *,
+        digest: _builtins.str = ...,
+        file: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "file", b"file"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FetchEncoderRequest: _TypeAlias = FetchEncoderRequest  # noqa: Y015
+
+@_typing.final
+class FetchEncoderResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONTENT_FIELD_NUMBER: _builtins.int
+    content: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        content: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FetchEncoderResponse: _TypeAlias = FetchEncoderResponse  # noqa: Y015
+
+@_typing.final
+class GiveMomentRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    PREDICT_TOKEN_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """In the first message: the client, the secret of its JoinRequest, and the model."""
+    predict_token: _builtins.str
+    content: _builtins.bytes
+    """A piece of float32 [width, width]."""
+    @_builtins.property
+    def model(self) -> _common_pb2.ModelInfo: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        predict_token: _builtins.str = ...,
+        model: _common_pb2.ModelInfo | None = ...,
+        content: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "model", b"model", "name", b"name", "predict_token", b"predict_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GiveMomentRequest: _TypeAlias = GiveMomentRequest  # noqa: Y015
+
+@_typing.final
+class GiveMomentResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GiveMomentResponse: _TypeAlias = GiveMomentResponse  # noqa: Y015
 
 @_typing.final
 class InstallRuleRequest(_message.Message):

@@ -65,6 +65,16 @@ class AggregatorStub:
                 request_serializer=coinfer_dot_v1_dot_aggregator__pb2.RelayRequest.SerializeToString,
                 response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.RelayResponse.FromString,
                 _registered_method=True)
+        self.FetchEncoder = channel.unary_stream(
+                '/coinfer.v1.Aggregator/FetchEncoder',
+                request_serializer=coinfer_dot_v1_dot_aggregator__pb2.FetchEncoderRequest.SerializeToString,
+                response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.FetchEncoderResponse.FromString,
+                _registered_method=True)
+        self.GiveMoment = channel.stream_unary(
+                '/coinfer.v1.Aggregator/GiveMoment',
+                request_serializer=coinfer_dot_v1_dot_aggregator__pb2.GiveMomentRequest.SerializeToString,
+                response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.GiveMomentResponse.FromString,
+                _registered_method=True)
         self.InstallRule = channel.unary_unary(
                 '/coinfer.v1.Aggregator/InstallRule',
                 request_serializer=coinfer_dot_v1_dot_aggregator__pb2.InstallRuleRequest.SerializeToString,
@@ -124,6 +134,21 @@ class AggregatorServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FetchEncoder(self, request, context):
+        """One file of the encoder, in pieces. It takes either token.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GiveMoment(self, request_iterator, context):
+        """A member gives its next model's moment, in pieces, before it declares that model. It wants the
+        join token.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def InstallRule(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -168,6 +193,16 @@ def add_AggregatorServicer_to_server(servicer, server):
                     servicer.Relay,
                     request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.RelayRequest.FromString,
                     response_serializer=coinfer_dot_v1_dot_aggregator__pb2.RelayResponse.SerializeToString,
+            ),
+            'FetchEncoder': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchEncoder,
+                    request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.FetchEncoderRequest.FromString,
+                    response_serializer=coinfer_dot_v1_dot_aggregator__pb2.FetchEncoderResponse.SerializeToString,
+            ),
+            'GiveMoment': grpc.stream_unary_rpc_method_handler(
+                    servicer.GiveMoment,
+                    request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.GiveMomentRequest.FromString,
+                    response_serializer=coinfer_dot_v1_dot_aggregator__pb2.GiveMomentResponse.SerializeToString,
             ),
             'InstallRule': grpc.unary_unary_rpc_method_handler(
                     servicer.InstallRule,
@@ -343,6 +378,60 @@ class Aggregator:
             '/coinfer.v1.Aggregator/Relay',
             coinfer_dot_v1_dot_aggregator__pb2.RelayRequest.SerializeToString,
             coinfer_dot_v1_dot_aggregator__pb2.RelayResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchEncoder(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/coinfer.v1.Aggregator/FetchEncoder',
+            coinfer_dot_v1_dot_aggregator__pb2.FetchEncoderRequest.SerializeToString,
+            coinfer_dot_v1_dot_aggregator__pb2.FetchEncoderResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GiveMoment(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/coinfer.v1.Aggregator/GiveMoment',
+            coinfer_dot_v1_dot_aggregator__pb2.GiveMomentRequest.SerializeToString,
+            coinfer_dot_v1_dot_aggregator__pb2.GiveMomentResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -47,6 +47,12 @@ class AggregatorStub:
     """Where and how the auditor reaches one client."""
     Relay: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.RelayRequest, _aggregator_pb2.RelayResponse]
     """Asks one client, by whichever way the aggregator reaches it."""
+    FetchEncoder: _grpc.UnaryStreamMultiCallable[_aggregator_pb2.FetchEncoderRequest, _aggregator_pb2.FetchEncoderResponse]
+    """One file of the encoder, in pieces. It takes either token."""
+    GiveMoment: _grpc.StreamUnaryMultiCallable[_aggregator_pb2.GiveMomentRequest, _aggregator_pb2.GiveMomentResponse]
+    """A member gives its next model's moment, in pieces, before it declares that model. It wants the
+    join token.
+    """
     InstallRule: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.InstallRuleRequest, _aggregator_pb2.InstallRuleResponse]
     FetchRule: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.FetchRuleRequest, _aggregator_pb2.FetchRuleResponse]
 
@@ -69,6 +75,12 @@ class AggregatorAsyncStub(AggregatorStub):
     """Where and how the auditor reaches one client."""
     Relay: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.RelayRequest, _aggregator_pb2.RelayResponse]  # type: ignore[assignment]
     """Asks one client, by whichever way the aggregator reaches it."""
+    FetchEncoder: _aio.UnaryStreamMultiCallable[_aggregator_pb2.FetchEncoderRequest, _aggregator_pb2.FetchEncoderResponse]  # type: ignore[assignment]
+    """One file of the encoder, in pieces. It takes either token."""
+    GiveMoment: _aio.StreamUnaryMultiCallable[_aggregator_pb2.GiveMomentRequest, _aggregator_pb2.GiveMomentResponse]  # type: ignore[assignment]
+    """A member gives its next model's moment, in pieces, before it declares that model. It wants the
+    join token.
+    """
     InstallRule: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.InstallRuleRequest, _aggregator_pb2.InstallRuleResponse]  # type: ignore[assignment]
     FetchRule: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.FetchRuleRequest, _aggregator_pb2.FetchRuleResponse]  # type: ignore[assignment]
 
@@ -124,6 +136,24 @@ class AggregatorServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_aggregator_pb2.RelayResponse, _abc.Awaitable[_aggregator_pb2.RelayResponse]]:
         """Asks one client, by whichever way the aggregator reaches it."""
+
+    @_abc_1.abstractmethod
+    def FetchEncoder(
+        self,
+        request: _aggregator_pb2.FetchEncoderRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_aggregator_pb2.FetchEncoderResponse], _abc.AsyncIterator[_aggregator_pb2.FetchEncoderResponse]]:
+        """One file of the encoder, in pieces. It takes either token."""
+
+    @_abc_1.abstractmethod
+    def GiveMoment(
+        self,
+        request_iterator: _MaybeAsyncIterator[_aggregator_pb2.GiveMomentRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_aggregator_pb2.GiveMomentResponse, _abc.Awaitable[_aggregator_pb2.GiveMomentResponse]]:
+        """A member gives its next model's moment, in pieces, before it declares that model. It wants the
+        join token.
+        """
 
     @_abc_1.abstractmethod
     def InstallRule(

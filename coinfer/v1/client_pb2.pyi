@@ -23,21 +23,29 @@ class PredictRequest(_message.Message):
 
     PIXELS_FIELD_NUMBER: _builtins.int
     MODEL_ID_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
     model_id: _builtins.str
     """The model that the caller knows the labels of. Empty means the current one."""
     @_builtins.property
     def pixels(self) -> _common_pb2.Tensor:
         """uint8 [images, height, width, 3], RGB. The client scales them to its own input size."""
 
+    @_builtins.property
+    def features(self) -> _common_pb2.Tensor:
+        """In place of pixels: float32 [images, width], from the model's encoder. For a model with a moment
+        they are whitened by the sum of all moments.
+        """
+
     def __init__(
         self,
         *,
         pixels: _common_pb2.Tensor | None = ...,
         model_id: _builtins.str = ...,
+        features: _common_pb2.Tensor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["pixels", b"pixels"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["features", b"features", "pixels", b"pixels"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_id", b"model_id", "pixels", b"pixels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["features", b"features", "model_id", b"model_id", "pixels", b"pixels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -52,6 +60,7 @@ class PredictResponse(_message.Message):
     EVIDENCE_FIELD_NUMBER: _builtins.int
     EXITS_FIELD_NUMBER: _builtins.int
     MODEL_ID_FIELD_NUMBER: _builtins.int
+    SCORES_FIELD_NUMBER: _builtins.int
     model_id: _builtins.str
     @_builtins.property
     def probabilities(self) -> _common_pb2.Tensor:
@@ -69,6 +78,10 @@ class PredictResponse(_message.Message):
     def exits(self) -> _common_pb2.Tensor:
         """uint8 [images]; which exit answered. Unset if the model has one."""
 
+    @_builtins.property
+    def scores(self) -> _common_pb2.Tensor:
+        """float32 [images, labels]; a model with a moment gives these for whitened features."""
+
     def __init__(
         self,
         *,
@@ -77,10 +90,11 @@ class PredictResponse(_message.Message):
         evidence: _common_pb2.Tensor | None = ...,
         exits: _common_pb2.Tensor | None = ...,
         model_id: _builtins.str = ...,
+        scores: _common_pb2.Tensor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "evidence", b"evidence", "exits", b"exits", "probabilities", b"probabilities"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "evidence", b"evidence", "exits", b"exits", "probabilities", b"probabilities", "scores", b"scores"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "evidence", b"evidence", "exits", b"exits", "model_id", b"model_id", "probabilities", b"probabilities"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "evidence", b"evidence", "exits", b"exits", "model_id", b"model_id", "probabilities", b"probabilities", "scores", b"scores"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

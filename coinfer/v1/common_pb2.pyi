@@ -94,6 +94,67 @@ class Scale(_message.Message):
 Global___Scale: _TypeAlias = Scale  # noqa: Y015
 
 @_typing.final
+class EncoderInfo(_message.Message):
+    """The encoder that a network offers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DIGEST_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    INPUT_SIZE_FIELD_NUMBER: _builtins.int
+    WIDTH_FIELD_NUMBER: _builtins.int
+    digest: _builtins.str
+    """The SHA-256 of its encoder.json, which has the checksums of its other files."""
+    name: _builtins.str
+    input_size: _builtins.int
+    width: _builtins.int
+    """Features of one image."""
+    def __init__(
+        self,
+        *,
+        digest: _builtins.str = ...,
+        name: _builtins.str = ...,
+        input_size: _builtins.int = ...,
+        width: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "input_size", b"input_size", "name", b"name", "width", b"width"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EncoderInfo: _TypeAlias = EncoderInfo  # noqa: Y015
+
+@_typing.final
+class MomentInfo(_message.Message):
+    """What a model says about its moment, which itself goes to the aggregators alone."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NOISE_FIELD_NUMBER: _builtins.int
+    EPSILON_FIELD_NUMBER: _builtins.int
+    DELTA_FIELD_NUMBER: _builtins.int
+    noise: _builtins.float
+    """The deviation of the noise on an entry."""
+    epsilon: _builtins.float
+    """Infinite for an exact moment."""
+    delta: _builtins.float
+    def __init__(
+        self,
+        *,
+        noise: _builtins.float = ...,
+        epsilon: _builtins.float = ...,
+        delta: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "epsilon", b"epsilon", "noise", b"noise"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MomentInfo: _TypeAlias = MomentInfo  # noqa: Y015
+
+@_typing.final
 class ModelInfo(_message.Message):
     """What a client declares about the model that it serves."""
 
@@ -108,11 +169,15 @@ class ModelInfo(_message.Message):
     HELD_OUT_ACCURACY_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     SCALE_FIELD_NUMBER: _builtins.int
+    ENCODER_FIELD_NUMBER: _builtins.int
+    MOMENT_FIELD_NUMBER: _builtins.int
     model_id: _builtins.str
     input_size: _builtins.int
     network: _builtins.str
     gives_evidence: _builtins.bool
     held_out_accuracy: _builtins.float
+    encoder: _builtins.str
+    """The digest of the encoder that it is built on. Where that is the network's, it is sent features."""
     @_builtins.property
     def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -124,6 +189,10 @@ class ModelInfo(_message.Message):
     @_builtins.property
     def scale(self) -> Global___Scale:
         """Unset by the first release, whose clients are heard by the name of their recipe."""
+
+    @_builtins.property
+    def moment(self) -> Global___MomentInfo:
+        """Set for a model that is a part of one ridge regression, and answers with scores."""
 
     def __init__(
         self,
@@ -137,10 +206,12 @@ class ModelInfo(_message.Message):
         held_out_accuracy: _builtins.float | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         scale: Global___Scale | None = ...,
+        encoder: _builtins.str = ...,
+        moment: Global___MomentInfo | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "held_out_accuracy", b"held_out_accuracy", "scale", b"scale"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "held_out_accuracy", b"held_out_accuracy", "moment", b"moment", "scale", b"scale"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "counts", b"counts", "gives_evidence", b"gives_evidence", "held_out_accuracy", b"held_out_accuracy", "input_size", b"input_size", "labels", b"labels", "model_id", b"model_id", "network", b"network", "scale", b"scale", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "counts", b"counts", "encoder", b"encoder", "gives_evidence", b"gives_evidence", "held_out_accuracy", b"held_out_accuracy", "input_size", b"input_size", "labels", b"labels", "model_id", b"model_id", "moment", b"moment", "network", b"network", "scale", b"scale", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__held_out_accuracy: _TypeAlias = _typing.Literal["held_out_accuracy"]  # noqa: Y015
     _WhichOneofArgType__held_out_accuracy: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy"]  # noqa: Y015

@@ -26,7 +26,9 @@ class Query:
 async def _ask(cluster: Cluster, draw: random.Random, queries: list[Query]) -> None:
     gateway, image = draw.choice(cluster.gateways), draw.randrange(len(cluster.oracle.images))
     parameters = {
-        "rule": draw.choice([name for name, rule in RULES.items() if not rule.fitted]),
+        "rule": draw.choice(
+            [name for name, rule in RULES.items() if not rule.fitted and name != "sum"]
+        ),
         "explain": str(draw.random() < 0.5),
     }
     sent = time.monotonic()

@@ -1,0 +1,118 @@
+"""The aggregator's half of ridge regression on all sites' images.
+
+A site with features X and one-hot labels Y gives the moment XᵀX, and keeps B = XᵀY. A query q is
+whitened to v = (Σ XᵀX + λI)⁻¹ q, each site answers vᵀB, and the answers add up to what ridge
+regression on the pooled images would say.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from coinfer.aggregation.cohort import Cohort
+from coinfer.core.answers import Answer
+from coinfer.core.arrays import Floats
+from coinfer.core.ridge import PENALTY, answer_of
+from coinfer.core.spec import ModelSpec
+from coinfer.errors import InvalidInput
+
+_ROUNDING = 1e-5
+_NOISE_MARGIN = 8.0
+"""In deviations."""
+_HALF_FAMILIAR = 3.0
+"""An image with this many times the usual leverage has a familiarity of a half."""
+
+
+@dataclass(frozen=True, eq=False)
+class Moment:
+    """A site's checked moment, in half the memory."""
+
+    upper: Floats
+    """The entries on and above the diagonal, row by row."""
+
+    @classmethod
+    def checked(cls, matrix: Floats, model: ModelSpec, width: int) -> "Moment":
+        """Refuse what no `sum(model.counts)` features of length 1 and the declared noise give."""
+        if matrix.shape != (width, width):
+            raise _refusal(f"has the shape {matrix.shape}, and the encoder has {width} features")
+        if not np.isfinite(matrix).all():
+            raise _refusal("is not finite")
+        matrix, images = matrix.astype(np.float64), sum(model.counts)
+        noise, slack = model.moment.noise if model.moment else 0.0, _ROUNDING * images
+        if np.abs(matrix - matrix.T).max() > slack / width:
+            raise _refusal("is not symmetric")
+        if matrix.trace() > images + slack + _NOISE_MARGIN * noise * math.sqrt(width):
+            raise _refusal(f"is larger than its {images} declared images allow")
+        # A negative direction could cancel what the honest sites have given.
+        floor = slack / 100 + noise * (2 * math.sqrt(width) + _NOISE_MARGIN)
+        try:
+            np.linalg.cholesky(matrix + floor * np.eye(width))
+        except np.linalg.LinAlgError:
+            raise _refusal("has a negative eigenvalue that its noise does not explain") from None
+        return cls(matrix[np.triu_indices(width)].astype(np.float32))
+
+
+def _refusal(fault: str) -> InvalidInput:
+    return InvalidInput(f"the model's moment {fault}; remove its folder and fit it again")
+
+
+@dataclass(frozen=True, slots=True)
+class Whitened:
+    vectors: Floats
+    """[images, width]; what the sites are asked."""
+    familiarity: Floats
+    """[images], in (0, 1]; it falls as the image's leverage qᵀv rises."""
+
+
+class PooledMoment:
+    """Of the sites that a query goes to. It never changes, so threads may share it."""
+
+    def __init__(self, cohort: Cohort, moments: Sequence[Moment | None]) -> None:
+        """One moment for each client of the cohort, or None for a client of another kind."""
+        given = np.array([moment is not None for moment in moments])
+        counts = cohort.counts * given[cohort.owners]
+        shares = cohort.shares(counts)
+        self._gains = np.split(
+            np.divide(1, shares, np.zeros_like(shares), where=shares > 0),
+            np.flatnonzero(np.diff(cohort.owners)) + 1,
+        )
+        self._precision = precision([moment for moment in moments if moment])
+        # The mean leverage of the training images, each as if it had been left out.
+        fitted = len(self._precision) - PENALTY * self._precision.trace()
+        self._usual_leverage = max(fitted, 1e-3) / max(counts.sum() - fitted, 1e-3)
+
+    def whiten(self, features: Floats) -> Whitened:
+        """`features: [images, width]`"""
+        vectors = features @ self._precision
+        leverage = (vectors * features).sum(1) / self._usual_leverage
+        familiarity = 1 / (1 + (leverage / _HALF_FAMILIAR) ** 2)
+        return Whitened(vectors.astype(np.float32), familiarity.astype(np.float32))
+
+    def complete(self, client: int, scores: Floats, familiarity: Floats) -> Answer:
+        """An answer that any rule can use, from that client's `scores: [images, labels]`.
+
+        Its score for a class is divided by its share of the class's images. That estimates the
+        whole sum, and the mean of the estimates by those shares is the sum again.
+        """
+        gains = self._gains[client]
+        estimates = (scores * gains).astype(np.float32)
+        return replace(answer_of(estimates, gains > 0), scores=estimates, familiarity=familiarity)
+
+
+def precision(moments: Sequence[Moment]) -> Floats:
+    """(Σ moments + λI)⁻¹, float64 [width, width]."""
+    upper = np.zeros(len(moments[0].upper))
+    for moment in moments:
+        upper += moment.upper
+    width = math.isqrt(2 * len(upper))
+    total = np.empty((width, width))
+    rows, columns = np.triu_indices(width)
+    total[rows, columns] = total[columns, rows] = upper
+    try:
+        np.linalg.cholesky(total + PENALTY / 2 * np.eye(width))
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(total)
+        total = (vectors * values.clip(0)) @ vectors.T
+    return np.linalg.inv(total + PENALTY * np.eye(width))
