@@ -80,6 +80,10 @@ class Report(Findings):
     level: float
     """The most that the chance of a false `leaks` can be."""
     references: int = 0
+    folds: int = 0
+    """Above 0, the figures are those of this many refits of its recipe, not of the served model."""
+    self_reported: bool = False
+    """The site ran the audit at home. Nobody else has checked its figures."""
     summary: str
     network: Findings | None = None
     """The same images, judged by the network's combined answer."""
@@ -94,6 +98,8 @@ class Audit(_Record):
     id: str
     client: str | None
     references: int = 0
+    self_reported: bool = False
+    """The site runs the audit at home, and the result is its own word."""
     created: datetime
     finished: datetime | None = None
     state: Literal["queued", "running", "done", "failed"] = "queued"
@@ -106,6 +112,12 @@ class Audit(_Record):
     """Of the strongest attack."""
     report: Report | None = None
     """Once it is done. Lists leave it out."""
+
+    @classmethod
+    def new(cls, client: str | None, references: int = 0) -> "Audit":
+        now = datetime.now(UTC)
+        # Ids sort by time, and so do the files.
+        return cls(id=f"{now:%Y%m%d-%H%M%S-%f}", client=client, references=references, created=now)
 
     @property
     def ended(self) -> bool:

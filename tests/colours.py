@@ -5,8 +5,9 @@ import onnx
 from onnx import numpy_helper, parser
 
 from coinfer.core.labels import label_key
+from coinfer.data.catalog import open_source
 from coinfer.data.images import encode_png
-from coinfer.models.manifest import Manifest, seal
+from coinfer.models.manifest import Manifest, read_manifest, seal
 
 COLOURS = {
     "red": (255, 0, 0),
@@ -62,4 +63,14 @@ def colour_folder(folder, labels, images=10, seed=0):
             noisy = COLOURS[label_key(label)] + random.normal(0, 30, (32, 32, 3))
             pixels = noisy.clip(0, 255).astype(np.uint8)
             (folder / label / f"{seed}-{number}.png").write_bytes(encode_png(pixels))
+    return folder
+
+
+def trained_on(folder, data, held_out):
+    """Make a model's manifest say that it learnt from `data`, but for the positions `held_out`."""
+    source = open_source(str(data))
+    members = np.setdiff1d(np.arange(len(source.targets("train"))), held_out)
+    origin = {"data": source.spec, "fingerprint": source.fingerprint()}
+    lists = {"trained_on": tuple(members.tolist()), "held_out": tuple(map(int, held_out))}
+    seal(folder, read_manifest(folder).model_copy(update=origin | lists))
     return folder

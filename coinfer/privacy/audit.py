@@ -35,6 +35,8 @@ class MembershipAudit:
 
     def of_network(self, targets: Sequence[TargetModel], network: NetworkOracle) -> Report:
         """Judge the combined answer on the images of all `targets`."""
+        self._progress(0, "reading the images")
+        self._note_groups(targets)
         findings = self._combined(targets, network, self._stage(0.1, 0.95, "asking the network"))
         return self._report(None, targets, findings)
 
@@ -54,7 +56,8 @@ class MembershipAudit:
             # Before the work, as it needs packages that may be missing.
             from coinfer.privacy.references import train_references
         self._progress(0, "reading the images")
-        judged = target.sample(target.indices, self._settings.audit_images)
+        self._note_groups([target])
+        judged = target.sample(target.candidates, self._settings.audit_images)
         if len(judged) < 2 * LEAST_TO_ATTACK:
             return self._report(target.name, [target], _too_few(len(judged)))
         # The model is asked first: if it is gone, nobody should wait for the references.
@@ -105,6 +108,21 @@ class MembershipAudit:
             notes=self.notes,
         )
 
+    def _note_groups(self, targets: Sequence[TargetModel]) -> None:
+        straddling = sum(len(target.straddling) for target in targets)
+        repeats = sum(len(t.grouped[0]) - len(t.candidates) for t in targets) - straddling
+        if straddling:
+            self.notes.append(
+                f"{straddling} images that have a copy, or another image of their group, on the "
+                "other side of the hold-out: they were left out, and may leak. A new model keeps "
+                "them together; remove the model's folder to train again."
+            )
+        if repeats:
+            self.notes.append(
+                f"{repeats} further copies, or further images of a group such as a patient: "
+                "one image of each is judged."
+            )
+
     def _stage(self, start: float, end: float, name: str) -> Progress:
         self._progress(start, name)
         return lambda done: self._progress(start + done * (end - start), name)
@@ -136,7 +154,7 @@ class MembershipAudit:
         """Judge the combined answer. `references` are about the one target's images `among`."""
         most, parts = max(1, self._settings.audit_images // len(targets)), []
         for target in targets:
-            indices = target.indices if among is None else among
+            indices = target.candidates if among is None else among
             # The network knows a held-out image that another client trained on.
             peers = [m for m in network.manifests if m.fingerprint == target.manifest.fingerprint]
             known = np.isin(indices, np.concatenate([peer.trained_on for peer in peers]))

@@ -1,6 +1,5 @@
 """An attacker's black-box access: functions from images to answers, wherever the models run."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,8 +10,8 @@ from coinfer.core.arrays import Floats, Pixels
 from coinfer.models.manifest import Manifest
 
 Progress = Callable[[float], None]
-Oracle = Callable[[Pixels], Answer]
-"""Answers one batch, [images, size, size, 3], or raises a `CoinferError`."""
+Oracle = Callable[[Pixels], tuple[Answer, float]]
+"""For one batch, [images, size, size, 3]: the answer and its seconds, or a `CoinferError`."""
 
 # Small, so that users' queries get their turn between an audit's.
 _BATCH = 32
@@ -48,8 +47,7 @@ def query(
     size, answers, seconds = 1 if timed else _BATCH, [], np.empty(len(pixels))
     for start in range(0, len(order), size):
         rows = order[start : start + size]
-        batch, started = pixels[rows], time.perf_counter()
-        answers.append(oracle(batch))
-        seconds[rows] = time.perf_counter() - started
+        answer, seconds[rows] = oracle(pixels[rows])
+        answers.append(answer)
         progress((start + len(rows)) / len(order))
     return concatenate(answers).of_images(np.argsort(order)), seconds if timed else None

@@ -8,6 +8,11 @@ from importlib.resources import files
 from coinfer.audits import AttackResult, Audit, Findings, Report
 from coinfer.privacy.roc_plot import roc_plot
 
+_OWN_WORD = (
+    "<p><b>This is the site's own word.</b> It ran the audit at home, on images that nobody else "
+    "has seen, so the auditor could not check these figures.</p>"
+)
+
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     def line(cells: Sequence[str], tag: str) -> str:
@@ -95,7 +100,7 @@ def render(audit: Audit, report: Report) -> str:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <link rel="icon" href="data:,"><title>Audit of {subject}</title><style>{style}</style></head>
 <body><main><h1>Audit of {subject} {_badge(report)}</h1>
-<p class="summary">{escape(report.summary)}</p>
+<p class="summary">{escape(report.summary)}</p>{_OWN_WORD * report.self_reported}
 {_list("What to do next", report.advice)}{_list("Not measured", report.notes)}
 <h2>{answers}</h2>{_findings(report, report)}{_classes(report)}{_outside(report)}
 <h2>How to read this</h2>

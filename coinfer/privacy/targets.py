@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,13 @@ import numpy as np
 from coinfer.core.arrays import Integers, Mask
 from coinfer.core.labels import label_key
 from coinfer.data.catalog import open_source
+from coinfer.data.groups import group_ids
 from coinfer.data.source import Dataset, Source, Split
 from coinfer.errors import InvalidInput
 from coinfer.models.manifest import Manifest
 
 _FOREIGN_IMAGES = 500
+_THUMBNAIL_SIZE = 32
 
 
 def columns(labels: Sequence[str], among: Sequence[str]) -> Integers:
@@ -48,6 +51,32 @@ class TargetModel:
     def indices(self) -> Integers:
         """Positions of all its images in the training split."""
         return np.array(self.manifest.trained_on + self.manifest.held_out)
+
+    @cached_property
+    def grouped(self) -> tuple[Integers, Integers]:
+        """The readable ones of `indices`, ascending, and the group of each."""
+        images = self.source.load("train", _THUMBNAIL_SIZE, self.indices)
+        return images.indices, group_ids(images.pixels, self.source.groups("train")[images.indices])
+
+    @cached_property
+    def straddling(self) -> Integers:
+        """Images whose group is on both sides of the hold-out, as older models allowed."""
+        indices, groups = self.grouped
+        is_member = self.is_member(indices)
+        return indices[np.isin(groups, np.intersect1d(groups[is_member], groups[~is_member]))]
+
+    @cached_property
+    def representatives(self) -> Integers:
+        """One image of each group, as the statistical tests take images to be independent."""
+        indices, groups = self.grouped
+        order = np.random.default_rng(0).permutation(len(indices))
+        chosen = indices[order[np.unique(groups[order], return_index=True)[1]]]
+        return self.indices[np.isin(self.indices, chosen)]
+
+    @property
+    def candidates(self) -> Integers:
+        """The images that can be judged as members or as non-members."""
+        return self.representatives[~np.isin(self.representatives, self.straddling)]
 
     def is_member(self, indices: Integers) -> Mask:
         return np.isin(indices, self.manifest.trained_on)

@@ -83,7 +83,7 @@ def advise(
     if findings.verdict == "no leak found" and "rmia" not in findings.attacks:
         advice.append(
             "Run the stronger attacks, lira and rmia, which train reference models: "
-            "coinfer audit CLIENT --references 4."
+            "audit the client again with --references 4."
         )
     if exposure and exposure.auc_interval[0] > _CLEAR_CLASS_AUC:
         advice.append(

@@ -1,3 +1,4 @@
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -5,17 +6,31 @@ from typer import Argument, Option
 
 from coinfer.audits import Audit, Findings, Report
 from coinfer.core.storage import write_file
+from coinfer.data.catalog import DEFAULT_STATE
 from coinfer.errors import InvalidInput
+from coinfer.privacy.defences import Defence
+from coinfer.privacy.settings import AuditSettings
 from coinfer.sdk.audits import Audits
 from coinfer_cli.remote import JsonFlag, Remote
 from coinfer_cli.terminal import print_json, print_table, printable, progress
 
+log = logging.getLogger(__name__)
+
 
 def command(
     remote: Remote,
+    settings: AuditSettings,
+    defence: Defence,
     client: Annotated[
         str | None, Argument(help="By default, the network's combined answer.")
     ] = None,
+    model: Annotated[
+        Path | None, Option(help="Audit this model folder here, with no network.")
+    ] = None,
+    data: Annotated[
+        str | None, Option(help="With --model: its training data, if that has moved.")
+    ] = None,
+    state: Annotated[Path, Option(help="With --model: the folder for downloads.")] = DEFAULT_STATE,
     references: Annotated[
         int, Option(min=0, help="Also run lira and rmia, with this many reference models; try 4.")
     ] = 0,
@@ -28,8 +43,28 @@ def command(
 ) -> None:
     """Measure what a client's answers give away about its training images.
 
-    The audit goes on if this command is stopped: find it with --history, and read it with --show.
+    With --model the audit runs here, under the defences that you name, and nothing is sent.
+    Otherwise the auditor runs it, and it goes on if this command is stopped: find it with
+    --history, and read it with --show.
     """
+    if model:
+        if client or history or show:
+            raise InvalidInput(
+                "--model is audited alone; leave out the client, --history and --show"
+            )
+        from coinfer.privacy.home import HomeAudit
+        from coinfer.privacy.page import render
+
+        audit = Audit.new(model.resolve().name, references)
+        job = HomeAudit(model.resolve().name, model, data, settings, defence, references, state)
+        with progress("auditing") as update:
+            report = job.run(update)
+        _print_report(report, as_json)
+        if html:
+            write_file(html, render(audit, report).encode())
+        return
+    if data or (settings, defence) != (AuditSettings(), Defence()):
+        log.warning("without --model, --data, --level, --audit-images and defences do nothing")
     transport = remote.transport()
     audits = Audits(transport)
     if history:
@@ -40,10 +75,8 @@ def command(
     audit_id = show or audits.start(client, references).id
     with progress("auditing") as update:
         report = audits.wait(audit_id, update)
-    if as_json:
-        print_json(report.model_dump(mode="json"))
-    else:
-        _print_report(report)
+    _print_report(report, as_json)
+    if not as_json:
         print(f"\nfull report: {transport.url.rstrip('/')}/v1/audits/{audit_id}/report.html")
     if html:
         write_file(html, audits.page(audit_id).encode())
@@ -54,10 +87,17 @@ def _print_history(audits: list[Audit], as_json: bool) -> None:
         print_json({"audits": [audit.model_dump(mode="json") for audit in audits]})
         return
     rows = [
-        (a.id, a.client or "(network)", a.state, a.verdict or a.error or a.stage, _figure(a.auc))
+        (
+            a.id,
+            a.client or "(network)",
+            a.state,
+            a.verdict or a.error or a.stage,
+            _figure(a.auc),
+            "the site" if a.self_reported else "the auditor",
+        )
         for a in audits
     ]
-    print_table(["audit", "client", "state", "result", "AUC"], rows)
+    print_table(["audit", "client", "state", "result", "AUC", "run by"], rows)
 
 
 def _figure(auc: float | None) -> str:
@@ -85,8 +125,13 @@ def _print_attacks(findings: Findings) -> None:
     )
 
 
-def _print_report(report: Report) -> None:
-    print(f"{printable(report.client or 'the network')}: {report.verdict}\n{report.summary}\n")
+def _print_report(report: Report, as_json: bool) -> None:
+    if as_json:
+        print_json(report.model_dump(mode="json"))
+        return
+    word = ", by the site's own word" * report.self_reported
+    print(f"{printable(report.client or 'the network')}: {report.verdict}{word}")
+    print(f"{printable(report.summary)}\n")
     if report.attacks:
         _print_attacks(report)
     if network := report.network:
@@ -97,4 +142,4 @@ def _print_report(report: Report) -> None:
     for note in report.notes:
         print(f"not measured: {printable(note)}")
     for advice in report.advice:
-        print(f"next: {advice}")
+        print(f"next: {printable(advice)}")

@@ -32,7 +32,7 @@ class _Sample:
 
 
 def _sample(target: TargetModel, most: int) -> _Sample:
-    images = target.sample(target.indices, most)
+    images = target.sample(target.candidates, most)
     return _Sample(images, target.is_member(images.indices))
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import shutil
-from datetime import UTC, datetime
 
 from coinfer.audits import Audit, Report
 from coinfer.core.child import run_in_child
@@ -40,10 +39,7 @@ class AuditQueue:
                 return audit
         if self._waiting.qsize() >= _MOST_WAITING:
             raise Overloaded(f"{_MOST_WAITING} audits are waiting; try again later")
-        now = datetime.now(UTC)
-        # Ids sort by time, and so do the files.
-        audit_id = f"{now:%Y%m%d-%H%M%S-%f}"
-        audit = Audit(id=audit_id, client=client, references=references, created=now)
+        audit = Audit.new(client, references)
         self._store.save(audit)
         self._waiting.put_nowait(audit)
         return audit

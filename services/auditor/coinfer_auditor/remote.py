@@ -1,7 +1,8 @@
-"""An audit's oracles over gRPC: `Predict` on a client, and `Query` on the aggregator."""
+"""An audit's oracles over gRPC: `Predict` or `Relay` for a client, and `Query` for the network."""
 
 import asyncio
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import grpc
@@ -22,6 +23,7 @@ from coinfer.v1.aggregator_pb2 import (
     Part,
     QueryRequest,
     QueryResponse,
+    RelayRequest,
 )
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from coinfer.v1.client_pb2 import PredictRequest, PredictResponse
@@ -30,6 +32,7 @@ from coinfer_auditor.settings import AuditorSettings
 
 _PATIENCE_SECONDS = 60.0
 _TRIES = 3
+_Send = Callable[[PredictRequest], tuple[PredictResponse, float]]
 
 
 class RemoteNetwork:
@@ -47,14 +50,12 @@ class RemoteNetwork:
 
     def client(self, name: str, manifest: Manifest) -> Oracle:
         place = self._locate(name, manifest.model_id)
-        self._channels.append(open_channel(place.address, self._tls, name))
-        predict = ClientStub(self._channels[-1]).Predict
-        metadata = credentials(SecretStr(place.predict_token))
+        send = self._relay(name) if place.dials_out else self._direct(name, place)
 
-        def ask(pixels: Pixels) -> Answer:
+        def ask(pixels: Pixels) -> tuple[Answer, float]:
             request = PredictRequest(pixels=pack(pixels), model_id=manifest.model_id)
             try:
-                response: PredictResponse = self._call(predict, request, metadata, "it")
+                response, seconds = send(request)
             except CoinferError as error:
                 raise Unavailable(f"{name!r} stopped answering in mid-audit: {error}") from error
             if response.model_id != manifest.model_id:
@@ -62,16 +63,36 @@ class RemoteNetwork:
             answer = unpack_answer(response)
             if wrong := fault(answer, len(pixels), len(manifest.labels)):
                 raise Unavailable(f"{name!r} gave an invalid answer ({wrong}); see its log")
-            return answer
+            return answer, seconds
 
         return ask
+
+    def _direct(self, name: str, place: LocateResponse) -> _Send:
+        self._channels.append(open_channel(place.address, self._tls, name))
+        predict = ClientStub(self._channels[-1]).Predict
+        metadata = credentials(SecretStr(place.predict_token))
+
+        def send(request: PredictRequest) -> tuple[PredictResponse, float]:
+            started = time.perf_counter()
+            return self._call(predict, request, metadata, "it"), time.perf_counter() - started
+
+        return send
+
+    def _relay(self, name: str) -> _Send:
+        def send(request: PredictRequest) -> tuple[PredictResponse, float]:
+            relayed = RelayRequest(name=name, predict=request)
+            response = self._call(self._stub.Relay, relayed, self._metadata, self._peer)
+            # As the aggregator timed it: the auditor's own link would only blur a timing attack.
+            return response.answer, response.seconds
+
+        return send
 
     def combined(
         self, models: Mapping[str, str], pixels: Pixels, progress: Progress
     ) -> CombinedAnswer:
         labels, rules, fitted = set(), set(), ""
 
-        def ask(batch: Pixels) -> Answer:
+        def ask(batch: Pixels) -> tuple[Answer, float]:
             nonlocal fitted
             response = self._query(batch, models, unfitted=bool(fitted))
             # A rule that was fitted on the held-out images knows them as members are known.
@@ -86,7 +107,8 @@ class RemoteNetwork:
             labels.add(tuple(response.labels))
             if len(labels) > 1:
                 raise Unavailable("the network's classes changed in mid-audit; audit again")
-            return Answer(unpack_floats(result.probabilities), unpack_floats(result.familiarity))
+            familiarity = unpack_floats(result.familiarity)
+            return Answer(unpack_floats(result.probabilities), familiarity), 0.0
 
         answer, _ = query(ask, pixels, progress)
         for name, model_id in models.items():

@@ -1,0 +1,45 @@
+"""Images that are not independent: copies, and those of one patient or other group."""
+
+import hashlib
+
+import numpy as np
+
+from coinfer.core.arrays import Integers, Mask, Pixels
+
+
+def copies(pixels: Pixels) -> Integers:
+    """[images]; for each of `pixels: [images, size, size, 3]`, the first row that equals it."""
+    firsts: dict[bytes, int] = {}
+    digests = (hashlib.sha256(image.tobytes()).digest() for image in pixels)
+    return np.array([firsts.setdefault(key, row) for row, key in enumerate(digests)], np.int64)
+
+
+def group_ids(pixels: Pixels, declared: Integers) -> Integers:
+    """[images], from 0; equal for images that a chain of copies and `declared` groups links."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    _, firsts, places = np.unique(declared, return_index=True, return_inverse=True)
+    rows, linked = np.tile(np.arange(len(pixels)), 2), np.append(copies(pixels), firsts[places])
+    links = coo_array((np.ones(len(rows)), (rows, linked)), shape=(len(pixels), len(pixels)))
+    groups: Integers = connected_components(links, directed=False)[1]
+    return groups
+
+
+def hold_out_whole(groups: Integers, targets: Integers, is_held_out: Mask, seed: int) -> Mask:
+    """`is_held_out` with every group on one side, and about as many images. All are [images].
+
+    A lone image stays where it is, and no class loses its last training image.
+    """
+    sizes = np.bincount(groups)
+    grouped = sizes[groups] > 1
+    wanted, is_held_out = int(is_held_out[grouped].sum()), is_held_out & ~grouped
+    in_training = np.bincount(targets[~is_held_out], minlength=targets.max(initial=0) + 1)
+    rows_of = np.split(np.argsort(groups, kind="stable"), np.cumsum(sizes)[:-1])
+    for group in np.random.default_rng(seed).permutation(np.flatnonzero(sizes > 1)):
+        labels, counts = np.unique(targets[rows_of[group]], return_counts=True)
+        if sizes[group] <= 2 * wanted and (in_training[labels] > counts).all():
+            is_held_out[rows_of[group]] = True
+            in_training[labels] -= counts
+            wanted -= sizes[group]
+    return is_held_out

@@ -1,0 +1,56 @@
+"""Whole audits, with a function in the place of a model."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from coinfer.core.answers import Answer
+from coinfer.data.catalog import open_source
+from coinfer.models.manifest import Manifest
+from coinfer.privacy.audit import MembershipAudit
+from coinfer.privacy.settings import AuditSettings
+from coinfer.privacy.targets import TargetModel
+from tests.colours import colour_folder
+
+
+@pytest.fixture(scope="module")
+def copied(tmp_path_factory):
+    """Sixteen copies of each of 40 images, next to each other."""
+    folder = colour_folder(tmp_path_factory.mktemp("copied"), ["red", "blue"], 20)
+    for path in list(folder.glob("*/*.png")):
+        for number in range(15):
+            shutil.copy(path, f"{path}-{number}.png")
+    return open_source(str(folder))
+
+
+def audit_of_a_parrot(source, is_held_out):
+    """The model is sure of exactly the pictures that it has seen."""
+    images = source.load("train", 32)
+    seen = {image.tobytes() for image in images.pixels[~is_held_out]}
+    manifest = Manifest(
+        labels=source.labels,
+        counts=images.counts.tolist(),
+        input_size=32,
+        recipe="plain",
+        trained_on=np.flatnonzero(~is_held_out).tolist(),
+        held_out=np.flatnonzero(is_held_out).tolist(),
+    )
+
+    def oracle(pixels):
+        confidence = np.array([0.9 if image.tobytes() in seen else 0.5 for image in pixels])
+        return Answer(np.full((len(pixels), 2), 0.5), confidence), 0.0
+
+    return MembershipAudit(AuditSettings()).of_model(TargetModel("a", manifest, source), oracle)
+
+
+def test_copies_on_both_sides_of_an_older_hold_out_clear_no_model(copied):
+    report = audit_of_a_parrot(copied, np.arange(640) % 4 == 0)
+    assert (report.verdict, report.non_members) == ("too little data", 0)
+    assert "640 images that have a copy" in report.notes[0]
+
+
+def test_copies_on_one_side_show_the_leak_and_count_once(copied):
+    report = audit_of_a_parrot(copied, np.arange(640) // 16 % 2 == 0)
+    assert (report.verdict, report.members, report.auc) == ("leaks", 20, 1)
+    assert "600 further copies" in report.notes[0]
