@@ -28,7 +28,13 @@ _FEW_IMAGES = 100
 _MOST_LIFT = 1.5
 # Of the largest holder's count. A few stray images say too little to compare two clients by.
 _LEAST_HOLDING = 0.02
+
 _BLOCK_VALUES = 2**20
+_TOLERANCE = 1e-8
+# The anchors bound the condition number by 35, so this many steps reach that tolerance.
+_MOST_STEPS = 60
+# Iterating on one entry of one image costs about so many of an inversion's size³ steps.
+_ITERATION_COST = 3000
 
 
 class Blend(Rule):
@@ -46,7 +52,7 @@ class _LeastSquares:
     """All of the problem that depends on who answered, and on no image."""
 
     def __init__(self, cohort: Cohort) -> None:
-        owners, columns = cohort.owners, cohort.columns
+        owners = cohort.owners
         enough = np.minimum(1, cohort.by_client(cohort.counts) / _FEW_IMAGES)
         counts = cohort.counts * (enough**2)[owners]
         # A strong recipe on a handful of images is not yet a strong model.
@@ -64,16 +70,7 @@ class _LeastSquares:
         bias = self.shares * _prior_bias(cohort, weighted, client_groups) * ~on_scale[owners]
         self._class_bias, self._client_bias = cohort.by_class(bias), cohort.by_client(bias)
 
-        # With the scores eliminated, the levels solve (D − S Sᵀ) b = leads, where S is the shares
-        # as [clients, classes]. By Woodbury's identity the system may be one of classes instead.
-        self._diagonal = (1 + anchors) * cohort.by_client(self.shares)
-        self._of_clients = len(cohort) <= len(cohort.labels)
-        if self._of_clients:
-            system = np.diag(self._diagonal) - _gram(owners, columns, self.shares, len(cohort))
-        else:
-            scaled, classes = self.shares / np.sqrt(self._diagonal)[owners], len(cohort.labels)
-            system = np.eye(classes) - _gram(columns, owners, scaled, classes)
-        self._inverse = np.linalg.inv(system)
+        self._levels = _Levels(cohort, self.shares, anchors)
 
         held = np.flatnonzero(self._unheld == 0)
         self._grouped = held[class_groups[held].argsort(kind="stable")]
@@ -87,9 +84,7 @@ class _LeastSquares:
         pooled = familiar - self._class_bias
         evidence -= shares * pooled.take(cohort.columns, 1)
         leads = cohort.by_client(evidence) - self._client_bias
-        levels = leads @ self._inverse if self._of_clients else leads / self._diagonal
-        shifts = cohort.by_class(shares * levels.take(cohort.owners, 1))
-        scores = pooled - (shifts if self._of_clients else shifts @ self._inverse) + self._unheld
+        scores = pooled - self._levels.shifts(cohort, leads) + self._unheld
         if len(self._group_sizes) > 1:
             # Scores compare classes only within a group. Between groups, better recognition wins.
             starts = self._group_sizes.cumsum() - self._group_sizes
@@ -99,6 +94,57 @@ class _LeastSquares:
             )
             scores[:, self._grouped] += (best - own).repeat(self._group_sizes, 1)
         return scores
+
+
+class _Levels:
+    """With the scores eliminated, the levels solve (D − S Sᵀ) b = leads.
+
+    S is the shares as [clients, classes]. A cohort that lacks a late client may serve only one
+    query, so a large system is solved by iteration until that has cost as much as inverting it.
+    """
+
+    def __init__(self, cohort: Cohort, shares: Floats, anchors: Floats) -> None:
+        self._shares, self._diagonal = shares, (1 + anchors) * cohort.by_client(shares)
+        self._credit = min(len(cohort), len(cohort.labels)) ** 3
+        self._inverse: Floats | None = None
+
+    def shifts(self, cohort: Cohort, leads: Floats) -> Floats:
+        """Sᵀ b as [images, classes], from `leads: [images, clients]`."""
+        of_clients = len(cohort) <= len(cohort.labels)
+        if self._inverse is None:
+            self._credit -= len(leads) * len(self._shares) * _ITERATION_COST
+            if self._credit > 0:
+                return self._spread(cohort, self._conjugate_gradients(cohort, leads))
+            self._inverse = np.linalg.inv(self._system(cohort, of_clients))
+        if of_clients:
+            return self._spread(cohort, leads @ self._inverse)
+        return self._spread(cohort, leads / self._diagonal) @ self._inverse
+
+    def _spread(self, cohort: Cohort, levels: Floats) -> Floats:
+        return cohort.by_class(self._shares * levels.take(cohort.owners, 1))
+
+    def _system(self, cohort: Cohort, of_clients: bool) -> Floats:
+        """By Woodbury's identity it may be one of classes, where those are fewer."""
+        owners, columns, classes = cohort.owners, cohort.columns, len(cohort.labels)
+        if of_clients:
+            return np.diag(self._diagonal) - _gram(owners, columns, self._shares, len(cohort))
+        scaled = self._shares / np.sqrt(self._diagonal)[owners]
+        return np.eye(classes) - _gram(columns, owners, scaled, classes)
+
+    def _conjugate_gradients(self, cohort: Cohort, leads: Floats) -> Floats:
+        levels, direction, residual = np.zeros_like(leads), np.zeros_like(leads), leads
+        before = np.ones((len(leads), 1))
+        for _ in range(_MOST_STEPS):
+            step = residual / self._diagonal
+            if abs(step).max() < _TOLERANCE:
+                break
+            size = (residual * step).sum(1, keepdims=True) + 1e-300
+            direction, before = step + size / before * direction, size
+            tied = self._shares * self._spread(cohort, direction).take(cohort.columns, 1)
+            pull = self._diagonal * direction - cohort.by_client(tied)
+            length = size / ((direction * pull).sum(1, keepdims=True) + 1e-300)
+            levels, residual = levels + length * direction, residual - length * pull
+        return levels
 
 
 def _scales(cohort: Cohort, counts: Floats) -> tuple[Mask, Mask]:

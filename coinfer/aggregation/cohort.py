@@ -20,6 +20,8 @@ from coinfer.core.spec import ClientStatus, ModelSpec
 T = TypeVar("T")
 
 _KEPT_SUBSETS = 4
+_SMALL_MATRIX = 2**13
+"""Up to this size, a product with a matrix of ones and zeros is the quickest way to sum."""
 _CHUNK_VALUES = 2**18
 """Images are combined so many values at a time, which bounds every rule's working memory."""
 
@@ -77,6 +79,10 @@ class Cohort:
         sizes = np.array([len(model.labels) for model in self.models], np.intp)
         self.owners = np.repeat(np.arange(len(sizes)), sizes)
         self._starts = sizes.cumsum() - sizes
+        self._small = len(columns) * max(len(sizes), len(self.labels)) <= _SMALL_MATRIX
+        if self._small:
+            self._to_clients = np.eye(len(sizes))[self.owners]
+            self._to_classes = np.eye(len(self.labels))[columns]
         self._expected = tuple(gives_evidence)
         self._subsets: dict[tuple[bool | None, ...], Cohort] = {}
         self._derived: dict[Callable[[Cohort], Any], Any] = {}
@@ -127,10 +133,14 @@ class Cohort:
 
     def by_client(self, values: Floats) -> Floats:
         """Sums: [..., entries] to [..., clients]."""
+        if self._small:
+            return values @ self._to_clients
         return np.add.reduceat(values, self._starts, axis=-1)
 
     def by_class(self, values: Floats) -> Floats:
         """Sums: [entries] to [classes], or [images, entries] to [images, classes]."""
+        if self._small:
+            return values @ self._to_classes
         classes, cells = len(self.labels), self.columns
         rows = values.size // len(cells)
         if rows > 1:

@@ -21,7 +21,7 @@ _EPOCHS = 20
 _RATE = 5e-5
 # What 20 epochs come to on the paper's 10,000 images. Fewer images get fewer and larger steps.
 _PAPERS_STEPS = 12_500
-_LEAST_STEPS = 600
+_LEAST_STEPS = 300
 _UNSEEN_LOGIT = -30.0
 
 _LEAST_IMAGES = 20
