@@ -16,7 +16,7 @@ from coinfer.core.answers import Answer, concatenate
 from coinfer.core.arrays import Integers
 from coinfer.core.spec import ClientStatus, ModelSpec, Scale, undeclared_scale
 from coinfer.data.source import Source, Split
-from coinfer.errors import BadImage, DeadlineExceeded, InvalidInput, Overloaded, TooLarge
+from coinfer.errors import BadImage, DeadlineExceeded, InvalidInput, TooLarge
 from coinfer.sdk.transport import Transport
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,6 @@ _FIRST_BATCH, _LARGEST_BATCH = 4, 128
 _BATCH_BYTES = 20_000_000
 _BATCH_SECONDS = 1.0
 """Batches grow until they take this long, which keeps slow models well inside the deadline."""
-_RETRIES = 30
 
 
 @dataclass(frozen=True)
@@ -126,21 +125,14 @@ def _ask(
     gateway: Transport, parameters: dict[str, Any], batch: list[_Image], result: Survey
 ) -> None:
     body = {"images": [base64.b64encode(image.data).decode() for image in batch]}
-    for retries in reversed(range(_RETRIES)):
-        try:
-            reply = gateway.json("POST", "/v1/compare", params=parameters, json=body)
-            return result.add([image.truth for image in batch], reply)
-        except Overloaded:
-            if not retries:
-                raise
-            time.sleep(1)
-        except (BadImage, TooLarge, DeadlineExceeded) as error:
-            if len(batch) > 1:
-                _ask(gateway, parameters, batch[: len(batch) // 2], result)
-                return _ask(gateway, parameters, batch[len(batch) // 2 :], result)
-            if isinstance(error, DeadlineExceeded):
-                raise
-            result.skipped += 1
-            return log.warning(
-                "skipped %r: %s", batch[0].name, str(error).removeprefix("images[0]: ")
-            )
+    try:
+        reply = gateway.json("POST", "/v1/compare", params=parameters, json=body)
+        result.add([image.truth for image in batch], reply)
+    except (BadImage, TooLarge, DeadlineExceeded) as error:
+        if len(batch) > 1:
+            _ask(gateway, parameters, batch[: len(batch) // 2], result)
+            return _ask(gateway, parameters, batch[len(batch) // 2 :], result)
+        if isinstance(error, DeadlineExceeded):
+            raise
+        result.skipped += 1
+        log.warning("skipped %r: %s", batch[0].name, str(error).removeprefix("images[0]: "))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from coinfer.errors import BadImage, CoinferError, DeadlineExceeded, Overloaded, TooLarge
-from coinfer.sdk.inputs import name_of, to_file
+from coinfer.sdk.inputs import name_of, path_of, to_file
 from coinfer.sdk.results import Prediction, Vote
 from coinfer.sdk.transport import Transport
 
@@ -15,7 +15,6 @@ _FIRST_IMAGES, _MOST_IMAGES = 8, 128
 _QUICK_SECONDS = 1.0
 """Requests grow while they are this quick, which keeps slow models well inside the deadline."""
 _MOST_BYTES = 16_000_000
-_BUSY_RETRIES = 30
 _BLAME = re.compile(r"'(\d+)': (.*)", re.DOTALL)
 """The gateway names the file that it cannot decode, and files are named by their row."""
 
@@ -23,6 +22,7 @@ _BLAME = re.compile(r"'(\d+)': (.*)", re.DOTALL)
 @dataclass
 class _Item:
     name: str
+    file: str | None
     data: bytes = b""
     result: Prediction | CoinferError | None = None
 
@@ -42,7 +42,7 @@ class Batches:
         batch: list[_Item] = []
         size = 0
         for position, image in enumerate(images):
-            item = _Item(name_of(image, position))
+            item = _Item(name_of(image, position), path_of(image))
             try:
                 item.data = to_file(image)
             except (BadImage, TooLarge) as error:
@@ -63,8 +63,17 @@ class Batches:
     def _try(self, items: list[_Item]) -> None:
         """Settle at least one of `items`, or make the next try smaller."""
         started = time.monotonic()
+        files = [("image", (str(row), item.data)) for row, item in enumerate(items)]
         try:
-            reply = self._send(items)
+            reply = self._transport.json(
+                "POST", "/v1/predict", params=self._parameters, files=files
+            )
+        except Overloaded as error:
+            # What is left of a quota or a query cap may still fit fewer.
+            if len(items) == 1 or (error.retry_after or 0) <= 1:
+                raise
+            self._size = self._ceiling = len(items) // 2
+            return
         except (BadImage, TooLarge, DeadlineExceeded) as error:
             if blamed := _BLAME.fullmatch(str(error)):
                 items[int(blamed[1])].fail(type(error), blamed[2])
@@ -79,16 +88,4 @@ class Batches:
             self._size = min(2 * self._size, self._ceiling)
         for item, given in zip(items, reply["predictions"], strict=True):
             votes = [Vote.from_json(vote) for vote in given.get("votes", ())]
-            item.result = Prediction.from_json(reply | given | {"votes": votes})
-
-    def _send(self, items: list[_Item]) -> Any:
-        files = [("image", (str(row), item.data)) for row, item in enumerate(items)]
-        for retries in reversed(range(_BUSY_RETRIES)):
-            try:
-                return self._transport.json(
-                    "POST", "/v1/predict", params=self._parameters, files=files
-                )
-            except Overloaded:
-                if not retries:
-                    raise
-                time.sleep(1)
+            item.result = Prediction.from_json(reply | given | {"votes": votes, "file": item.file})

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Self, overload
 
 from coinfer.errors import CoinferError
 from coinfer.sdk.batches import Batches
-from coinfer.sdk.inputs import ImageLike, is_one_image
+from coinfer.sdk.inputs import ImageLike, each_image, is_one_image
 from coinfer.sdk.results import Client, Prediction, Rule
 from coinfer.sdk.transport import DEFAULT_URL, Transport
 
@@ -44,7 +44,7 @@ class Connection:
     @overload
     def predict(  # type: ignore[overload-overlap]
         self,
-        images: "str | os.PathLike[str] | bytes | BinaryIO | Image.Image",
+        images: "bytes | BinaryIO | Image.Image",
         *,
         rule: str | None = None,
         top_k: int | None = None,
@@ -64,7 +64,7 @@ class Connection:
     @overload
     def predict(
         self,
-        images: "np.ndarray[Any, Any]",
+        images: "str | os.PathLike[str] | np.ndarray[Any, Any]",
         *,
         rule: str | None = None,
         top_k: int | None = None,
@@ -82,7 +82,7 @@ class Connection:
         """One prediction for one image, and a list for several. A bad image raises, by name.
 
         An image is a path, a file's bytes, an open file, a PIL image, or an array
-        [height, width] or [height, width, channels].
+        [height, width] or [height, width, channels]. A folder gives a list.
         """
         predictions = []
         for result in self.predict_each(images, rule=rule, top_k=top_k, explain=explain):
@@ -93,7 +93,7 @@ class Connection:
 
     def predict_each(
         self,
-        images: Iterable[ImageLike],
+        images: "ImageLike | Iterable[ImageLike]",
         *,
         rule: str | None = None,
         top_k: int | None = None,
@@ -102,8 +102,7 @@ class Connection:
         """Results in order, as they come. A bad image yields its error, and the rest go on."""
         given = {"rule": rule, "top_k": top_k, "explain": explain}
         parameters = {name: value for name, value in given.items() if value is not None}
-        every = [images] if is_one_image(images) else images
-        return Batches(self._transport, parameters).predict(every)
+        return Batches(self._transport, parameters).predict(each_image(images))
 
     def clients(self) -> list[Client]:
         """Every member, with its state and its classes."""

@@ -1,14 +1,15 @@
 """From what a caller holds to the bytes of an image file. NumPy and Pillow load only if needed."""
 
 import io
+import logging
 import math
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
-from coinfer.data.files import read_image_file
+from coinfer.data.files import is_image, read_image_file, visible_files
 from coinfer.errors import BadImage
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ ImageLike: TypeAlias = (
     "str | os.PathLike[str] | bytes | BinaryIO | Image.Image | np.ndarray[Any, Any]"
 )
 
+log = logging.getLogger(__name__)
+
 _BYTES = (bytes, bytearray, memoryview)
 _MOST_BYTES = 40_000_000
 """A larger file, such as an uncompressed scan, is sent as a smaller picture."""
@@ -27,7 +30,9 @@ _MOST_PIXELS = 8_000_000
 
 
 def is_one_image(value: object) -> bool:
-    """False for a collection: a list, a generator, or an array [images, height, width, 3]."""
+    """False for a collection: a folder, a list, a generator, or an array with four axes."""
+    if _is_folder(value):
+        return False
     if isinstance(value, (str, *_BYTES)) or hasattr(value, "read"):
         return True
     if hasattr(value, "ndim"):
@@ -35,10 +40,31 @@ def is_one_image(value: object) -> bool:
     return not isinstance(value, Iterable)
 
 
+def path_of(image: object) -> str | None:
+    return os.fsdecode(image) if isinstance(image, str | os.PathLike) else None
+
+
 def name_of(image: object, position: int) -> str:
     """How an error message refers to an image."""
-    is_path = isinstance(image, str | os.PathLike)
-    return repr(os.fspath(image)) if is_path else f"image {position}"  # type: ignore[call-overload]
+    path = path_of(image)
+    return f"image {position}" if path is None else repr(path)
+
+
+def _is_folder(value: object) -> bool:
+    return os.path.isdir(os.path.expanduser(path_of(value) or ""))  # noqa: PTH111, PTH112
+
+
+def each_image(given: Any) -> Iterator[Any]:
+    """One image or many, with each folder's images in its place. Sidecars stay on this machine."""
+    for value in [given] if path_of(given) is not None or is_one_image(given) else given:
+        if not _is_folder(value):
+            yield value
+            continue
+        files = {path: is_image(path) for path in visible_files(Path(value).expanduser())}
+        if others := [path for path in files if not files[path]]:
+            more = f" and {len(others) - 1} more" * (len(others) > 1)
+            log.warning("skipped %r%s: not an image", str(others[0]), more)
+        yield from filter(files.get, files)
 
 
 def to_file(image: Any) -> bytes:

@@ -1,6 +1,6 @@
 """What the SDK returns."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 
@@ -8,8 +8,8 @@ from typing import Any, Self
 class _Result:
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        """Fields that a newer gateway adds are left out."""
-        return cls(**{field.name: content[field.name] for field in fields(cls)})
+        """Fields that a newer gateway adds are left out; those an older lacks have defaults."""
+        return cls(**{f.name: content[f.name] for f in fields(cls) if f.name in content})
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,8 @@ class Prediction(_Result):
     """How many of the clients that were asked gave a valid answer in time."""
     votes: list[Vote]
     """Empty without `explain`."""
+    file: str | None = field(default=None, compare=False)
+    """The image's path, if it was given as one or lay in a folder."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,12 @@ class Client(_Result):
     model_id: str
     held_out_accuracy: float | None
     warnings: list[str]
+    reason: str = ""
+    """Why it is suspended."""
+    score: str | None = None
+    """The richest kind of score in its answers, such as `evidence`."""
+    scale: dict[str, Any] | None = None
+    """The `name` of the scale that its scores are on, and the `weight` of a training image."""
 
 
 @dataclass(frozen=True)

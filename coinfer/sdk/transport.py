@@ -1,15 +1,28 @@
 """HTTP calls to a gateway, with its errors raised as the classes that caused them."""
 
+import logging
 import ssl
+import time
 from pathlib import Path
 from typing import Any
 
 import httpx
 
-from coinfer.errors import InvalidInput, Unavailable, error_for_status
+from coinfer.errors import CoinferError, InvalidInput, Overloaded, Unavailable, error_for_status
 from coinfer.transport.addresses import is_loopback
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+_PATIENCE_SECONDS = 30
+"""A request is tried again for this long in all. A longer `Retry-After` is raised at once."""
+_PROXY_FAULTS = {
+    413: "refused the request as too large; raise its limit, such as nginx's client_max_body_size",
+    429: "limits requests; try again later",
+    502: "cannot reach the gateway; check that it runs",
+    503: "has no gateway to pass the request to; check that one runs",
+    504: "gave up waiting for the gateway; raise its timeout, or send fewer images",
+}
+
+log = logging.getLogger(__name__)
 
 
 class Transport:
@@ -49,7 +62,20 @@ class Transport:
             raise InvalidInput(f"{url!r} is not a URL; write it like {DEFAULT_URL}") from error
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
-        """`options` are those of `httpx.request`."""
+        """`options` are those of `httpx.request`. A busy gateway is tried again when it says."""
+        patience: float = _PATIENCE_SECONDS
+        while True:
+            try:
+                return self._once(method, path, options)
+            except Overloaded as error:
+                wait = max(1, error.retry_after or 0)
+                if (patience := patience - wait) < 0:
+                    raise
+                if wait > 1:
+                    log.warning("waiting %g s: %s", wait, error)
+                time.sleep(wait)
+
+    def _once(self, method: str, path: str, options: dict[str, Any]) -> httpx.Response:
         try:
             response = self._http.request(method, path, **options)
         except httpx.TransportError as error:
@@ -62,13 +88,19 @@ class Transport:
                 f"no gateway answers at {self.url} ({error}); start one with `coinfer up`, "
                 "or check --url"
             ) from error
-        if response.is_success:
-            return response
+        if not response.is_success:
+            raise self._error(response)
+        return response
+
+    def _error(self, response: httpx.Response) -> CoinferError:
+        status, wait = response.status_code, response.headers.get("retry-after", "")
         try:
             message = str(response.json()["error"])
         except (ValueError, KeyError, TypeError):
-            message = f"{self.url} answered {response.status_code}; check that it is a gateway"
-        raise error_for_status(response.status_code, message)
+            message = f"{self.url} answered {status}; check that it is a gateway"
+            if status in _PROXY_FAULTS:
+                message = f"the proxy at {self.url} {_PROXY_FAULTS[status]}"
+        return error_for_status(status, message, float(wait) if wait.isdecimal() else None)
 
     def json(self, method: str, path: str, **options: Any) -> Any:
         try:

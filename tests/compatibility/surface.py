@@ -7,10 +7,9 @@ import dataclasses
 import inspect
 from pathlib import Path
 
-from coinfer_aggregator.rulebook import RULE_NAMES
-
 import coinfer
 from coinfer import errors
+from coinfer.aggregation import RULES
 from coinfer.learning.recipes import RECIPES
 from coinfer.sdk.audits import Audits
 from coinfer.v1 import aggregator_pb2, auditor_pb2, client_pb2, common_pb2
@@ -87,7 +86,7 @@ def protos():
 
 
 def current():
-    names = [f"rule {name}" for name in RULE_NAMES] + [f"recipe {name}" for name in RECIPES]
+    names = [f"rule {name}" for name in RULES] + [f"recipe {name}" for name in RECIPES]
     return {*python_names(), *flags(), *routes(), *protos(), *names}
 
 

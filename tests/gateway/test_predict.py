@@ -7,6 +7,7 @@ from tests.colours import png
 from tests.network import series
 
 NAMES = ["red", "green", "blue", "yellow"]
+JSON = {"content-type": "application/json"}
 
 
 def labels(response):
@@ -34,6 +35,7 @@ def test_the_three_body_forms_give_the_same_reply(colours):
         {"files": {"any name": ("x.txt", image)}},
         {"content": image},
         {"content": image, "headers": form},
+        {"content": image, "headers": JSON},
         {"json": {"images": [text]}},
         {"json": {"images": ["data:image/png;base64," + text]}},
         {"json": {"images": [base64.encodebytes(image).decode()]}},
@@ -64,6 +66,20 @@ def test_top_k_keeps_the_likeliest_classes(colours):
     assert list(prediction["probabilities"]) == ["red", "yellow"]
 
 
+def test_options_in_the_body_are_obeyed(colours):
+    images = {"images": [base64.b64encode(png("red")).decode()]}
+    options = {"rule": "entropy", "top_k": 2, "explain": True}
+    expected = colours.predict(png("red"), **options).json()
+    for request in [
+        {"json": images | options},
+        {"json": images | options | {"top_k": None}, "params": {"top_k": 2, "rule": "entropy"}},
+        {"files": {"image": png("red")}, "data": options},
+    ]:
+        assert colours.http.post("/v1/predict", **request).json() == expected
+    compared = colours.http.post("/v1/compare", json=images | {"rule": "entropy"}).json()
+    assert list(compared["rules"]) == ["entropy"]
+
+
 def test_explain_gives_each_clients_vote(colours):
     (prediction,) = colours.predict(png("blue"), explain=True, rule="confidence").json()[
         "predictions"
@@ -88,6 +104,11 @@ def test_an_image_that_nobody_knows_is_less_familiar(colours):
         ({"files": {"image": (None, "cat.png")}}, 400, "image=@cat.png"),
         ({"json": {"image": "x"}}, 400, '"images"'),
         ({"json": {"images": ["?"]}}, 400, "images[0] is not base64"),
+        ({"content": b"images: [x]", "headers": JSON}, 400, "not valid JSON"),
+        ({"content": '{"images": []}'.encode("utf-16"), "headers": JSON}, 400, "not valid JSON"),
+        ({"content": b"'{images:[x]}'"}, 400, "not valid JSON"),
+        ({"json": {"images": [""], "top_k": 0}}, 400, "top_k"),
+        ({"json": {"images": [""], "rule": "a"}, "params": {"rule": "b"}}, 400, "give it once"),
         ({"content": b"{"}, 400, "not valid JSON"),
         ({"json": {"images": [""] * 257}}, 413, "256 images"),
         ({"files": [("f", ("f", b"x"))] * 257}, 413, "256 images"),

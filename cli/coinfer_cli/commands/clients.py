@@ -17,7 +17,7 @@ def command(remote: Remote, as_json: JsonFlag = False) -> None:
         headers = ["client", "state", "recipe", "images", "held-out accuracy", "classes"]
         print_table(headers, map(_row, reply["clients"]))
         for client in reply["clients"]:
-            for warning in client["warnings"]:
+            for warning in filter(None, [client.get("reason"), *client["warnings"]]):
                 print(f"{client['name']}: {warning}")
 
 

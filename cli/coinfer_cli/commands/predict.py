@@ -1,6 +1,5 @@
 import csv
 import io
-import logging
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -9,14 +8,12 @@ from typing import Annotated, Any
 
 import typer
 
-from coinfer.data.files import is_image, visible_files
 from coinfer.errors import CoinferError, InvalidInput
 from coinfer.sdk.connection import Connection
+from coinfer.sdk.inputs import each_image
 from coinfer.sdk.results import Prediction
 from coinfer_cli.remote import JsonFlag, Remote
 from coinfer_cli.terminal import print_json, print_table, printable, progress
-
-log = logging.getLogger(__name__)
 
 _Results = list[tuple[Path, Prediction]]
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
@@ -37,7 +34,7 @@ def command(
     """
     if as_json and as_csv:
         raise InvalidInput("--json and --csv both print to standard output; choose one")
-    paths = [path for file in files for path in (_images_in(file) if file.is_dir() else [file])]
+    paths = list(each_image(files))
     if not paths:
         raise InvalidInput(f"there is no image in {str(files[0])!r}; give images or their folder")
     results: _Results = []
@@ -64,15 +61,6 @@ def command(
             print("error:", printable(str(error)), file=sys.stderr)
     if errors:
         sys.exit(2)
-
-
-def _images_in(folder: Path) -> list[Path]:
-    """Sidecars and documents stay on this machine."""
-    files = {path: is_image(path) for path in visible_files(folder)}
-    if others := [path for path in files if not files[path]]:
-        more = f" and {len(others) - 1} more" * (len(others) > 1)
-        log.warning("skipped %r%s: not an image", str(others[0]), more)
-    return [path for path in files if files[path]]
 
 
 def _reply(results: _Results, errors: list[tuple[Path, CoinferError]]) -> dict[str, Any]:

@@ -1,13 +1,15 @@
 import io
 import subprocess
 import sys
+from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
 from PIL import Image
 
 import coinfer
-from coinfer.errors import BadImage, InvalidInput, TooLarge, Unauthorized, Unavailable
+from coinfer.errors import BadImage, InvalidInput, Overloaded, TooLarge, Unauthorized, Unavailable
 from coinfer.transport.addresses import free_port
 from tests.colours import COLOURS, png
 from tests.network import Network, wait_for
@@ -58,6 +60,34 @@ def test_a_collection_gives_a_list(connection):
     for images in [stack, tuple(stack), iter(stack)]:
         assert [p.label for p in connection.predict(images)] == ["blue", "red"]
     assert connection.predict([]) == []
+
+
+def test_a_folder_gives_a_list_that_names_each_file(connection, tmp_path):
+    (tmp_path / "deeper").mkdir()
+    (tmp_path / "notes.txt").write_text("stays here")
+    expected = {str(tmp_path / "a.png"): "red", str(tmp_path / "deeper/b.png"): "blue"}
+    for file, colour in expected.items():
+        Path(file).write_bytes(png(colour))
+    for folder in (tmp_path, str(tmp_path), [tmp_path]):
+        assert {p.file: p.label for p in connection.predict(folder)} == expected
+
+
+@pytest.mark.parametrize(("waits", "slept"), [([1, 7], [1, 7]), ([20, 20], [20]), ([3000], [])])
+def test_retry_after_is_kept_to_or_else_raised(monkeypatch, waits, slept):
+    replies = [
+        *(
+            httpx.Response(429, json={"error": "later"}, headers={"retry-after": str(w)})
+            for w in waits
+        ),
+        httpx.Response(200, json={"clients": []}),
+    ]
+    monkeypatch.setattr(httpx.Client, "request", lambda *given: replies.pop(0))
+    monkeypatch.setattr("time.sleep", (sleeps := []).append)
+    try:
+        assert (coinfer.connect().clients(), replies) == ([], [])
+    except Overloaded as error:
+        assert error.retry_after == waits[-1]  # noqa: PT017
+    assert sleeps == slept
 
 
 def test_the_callers_picture_is_left_as_it_was(connection):
