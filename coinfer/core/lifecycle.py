@@ -4,10 +4,11 @@ import asyncio
 import gc
 import logging
 import os
+import resource
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 SUPERVISED = "COINFER_SUPERVISED"
@@ -65,3 +66,27 @@ async def alongside(stop: asyncio.Event, *jobs: Coroutine[Any, Any, None]) -> As
     for outcome in outcomes:
         if isinstance(outcome, Exception):
             raise outcome
+
+
+async def race(*jobs: Coroutine[Any, Any, object]) -> None:
+    """Run jobs until the first ends, and raise its error if it has one."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+    for error in [task.exception() for task in tasks if task in done and not task.cancelled()]:
+        if error:
+            raise error
+
+
+def allow_files(wanted: int) -> int:
+    """Raise the limit on open files, often 1,024, as far as `wanted`. Returns the limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    if soft == resource.RLIM_INFINITY:
+        return wanted
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]

@@ -10,6 +10,8 @@ from coinfer.core.settings import Settings
 from coinfer.errors import InvalidInput
 from coinfer.transport.addresses import is_loopback
 
+_SECRETS = {"join_token", "previous_join_token", "service_token", "api_key"}
+
 
 def bearer(secret: SecretStr) -> str:
     """The value of an `authorization` header."""
@@ -29,7 +31,7 @@ class _Secrets(Settings):
     @classmethod
     def _read_files(cls, values: dict[str, Any]) -> dict[str, Any]:
         values = dict(values)
-        for name in {"join_token", "service_token", "api_key"} & cls.model_fields.keys():
+        for name in _SECRETS & cls.model_fields.keys():
             flag = "--" + name.replace("_", "-")
             secret = values.get(name)
             if path := values.pop(f"{name}_file", None):

@@ -15,29 +15,30 @@ from coinfer.transport.status import Context, abort
 from coinfer.transport.tls.identity import Identity, identity_of
 from coinfer.transport.tls.revocations import Revocations
 
-RequiredTokens = Mapping[str, tuple[str, SecretStr | None]]
-"""For a method's name, or "*" for all others: the name and value of the token that it wants."""
+RequiredTokens = Mapping[str, tuple[str, SecretStr | None, *tuple[SecretStr | None, ...]]]
+"""For a method's name, or "*" for all others: the name of the token that it wants, its value, and
+any earlier values that are still accepted."""
 
 
 class AuthInterceptor(grpc.aio.ServerInterceptor):
     """Tokens are checked on a call's headers, so that no message is read from a stranger.
 
-    Under TLS a method that `guards` names is for any holder of a certificate, and its handler asks
+    Under TLS a method that `tokens` names is for any holder of a certificate, and its handler asks
     `caller` who that is. All others are for services alone, checked again at each message.
     """
 
     def __init__(
-        self, service: str, guards: RequiredTokens, tls: Path | None, metrics: Metrics
+        self, service: str, tokens: RequiredTokens, tls: Path | None, metrics: Metrics
     ) -> None:
-        self.is_open = not tls and not any(token for _, token in guards.values())
+        self.is_open = not tls and not any(token[1] for token in tokens.values())
         self._prefix = f"/{service}/"
-        self._guards = guards
+        self._tokens = tokens
         self._revoked = Revocations(tls) if tls else None
         self._metrics = metrics
 
     def caller(self, context: Context) -> Identity | None:
-        """None without TLS. Raises once the certificate no longer holds, even in mid-stream."""
-        if self._revoked is None:
+        """None without mutual TLS. Raises once the certificate is void, even in mid-stream."""
+        if self._revoked is None or "x509_pem_cert" not in context.auth_context():
             return None
         (certificate,) = context.auth_context()["x509_pem_cert"]
         caller = identity_of(certificate)
@@ -57,11 +58,11 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
         if not path.startswith(self._prefix):
             return await continuation(handler_call_details)
         method = path.removeprefix(self._prefix)
-        name, token = self._guards.get(method, self._guards["*"])
+        name, *valid = self._tokens.get(method, self._tokens["*"])
         header = dict(handler_call_details.invocation_metadata or ()).get("authorization")
-        if token is None or presents(header, token):
+        if not valid[0] or any(token and presents(header, token) for token in valid):
             handler = await continuation(handler_call_details)
-            if self._revoked is None or handler is None or method in self._guards:
+            if self._revoked is None or handler is None or method in self._tokens:
                 return handler
             return self._for_services(handler)
 

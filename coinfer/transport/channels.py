@@ -8,12 +8,11 @@ from pathlib import Path
 import grpc
 from pydantic import SecretStr
 
+from coinfer.core.heartbeats import HEARTBEAT_SECONDS as HEARTBEAT_SECONDS
+from coinfer.core.heartbeats import SILENCE_SECONDS as SILENCE_SECONDS
 from coinfer.transport.access import bearer
 from coinfer.transport.tls.identity import SERVICE_HOST, client_host, read_bundle
 
-HEARTBEAT_SECONDS = 1.0
-SILENCE_SECONDS = 4.0
-"""A peer that sends no heartbeat for this long counts as gone."""
 _LAST_CHANCE_SECONDS = 0.5
 
 MAX_MESSAGE_BYTES = 256 * 2**20
@@ -25,37 +24,50 @@ MAX_PARTS = 1024
 
 PING_MS = 10_000
 """Pings keep an idle connection known to a NAT or a firewall, and replace one that it dropped."""
+LONGEST_STALL = 120.0
 
 Metadata = tuple[tuple[str, str], ...]
+
+
+def channel_options(patience: float = LONGEST_STALL) -> dict[str, int | str]:
+    """`patience` is the seconds after which an unanswered ping ends the connection."""
+    return {
+        "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
+        "grpc.max_reconnect_backoff_ms": 1000,
+        # A shared pool would hand a new channel the connection, and the back-off, of another.
+        "grpc.use_local_subchannel_pool": 1,
+        "grpc.enable_http_proxy": 0,
+        "grpc.enable_retries": 0,
+        # Otherwise each connection to a name also asks the DNS for a service's settings.
+        "grpc.service_config_disable_resolution": 1,
+        "grpc.keepalive_time_ms": PING_MS,
+        "grpc.keepalive_permit_without_calls": 1,
+        "grpc.http2.max_pings_without_data": 0,
+        # The first bounds how long TCP waits for an acknowledgement, and the second a ping.
+        "grpc.keepalive_timeout_ms": int(1000 * patience),
+        "grpc.http2.ping_timeout_ms": int(1000 * patience),
+    }
 
 
 def open_channel(
     address: str, tls: Path | None = None, client: str | None = None
 ) -> grpc.aio.Channel:
     """To a service, or to the named client. With `tls`, the peer must prove to be that."""
-    options: list[tuple[str, int | str]] = [
-        ("grpc.max_receive_message_length", _MAX_ANSWER_BYTES if client else MAX_MESSAGE_BYTES),
-        ("grpc.max_reconnect_backoff_ms", 1000),
-        # A shared pool would hand a new channel the back-off of an old one.
-        ("grpc.use_local_subchannel_pool", 1),
-        ("grpc.enable_http_proxy", 0),
-        ("grpc.enable_retries", 0),
-        ("grpc.keepalive_time_ms", PING_MS),
-        ("grpc.keepalive_permit_without_calls", 1),
-        ("grpc.http2.max_pings_without_data", 0),
-        # Not keepalive_timeout_ms, which alone leaves a dead connection in use for a minute.
-        ("grpc.http2.ping_timeout_ms", PING_MS),
-    ]
+    options = channel_options()
+    if client:
+        # No heartbeat travels on a call back, so only a ping finds that it is dead.
+        options = channel_options(PING_MS / 1000)
+        options["grpc.max_receive_message_length"] = _MAX_ANSWER_BYTES
     if not tls:
-        return grpc.aio.insecure_channel(address, options)
+        return grpc.aio.insecure_channel(address, [*options.items()])
     own = read_bundle(tls)
-    options += [("grpc.ssl_target_name_override", client_host(client) if client else SERVICE_HOST)]
+    options["grpc.ssl_target_name_override"] = client_host(client) if client else SERVICE_HOST
     mutual = grpc.ssl_channel_credentials(own.authority, own.key, own.certificate)
-    return grpc.aio.secure_channel(address, mutual, options)
+    return grpc.aio.secure_channel(address, mutual, [*options.items()])
 
 
 @asynccontextmanager
-async def until_silent() -> AsyncIterator[None]:
+async def until_silent(seconds: float = SILENCE_SECONDS) -> AsyncIterator[None]:
     """A timeout for a peer's next message, in two steps.
 
     A process that was itself stalled finds its timers due and its peers' messages unread. The
@@ -64,7 +76,7 @@ async def until_silent() -> AsyncIterator[None]:
     loop = asyncio.get_running_loop()
     async with asyncio.timeout(None) as timeout:
         first = loop.call_later(
-            SILENCE_SECONDS - _LAST_CHANCE_SECONDS,
+            seconds - _LAST_CHANCE_SECONDS,
             lambda: timeout.reschedule(loop.time() + _LAST_CHANCE_SECONDS),
         )
         try:

@@ -2,14 +2,16 @@
 
 import asyncio
 import socket
-from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator
 
 from coinfer.transport.addresses import join_address, split_address
 
 _RETRY_SECONDS = 1.0
+_Peer = TypeVar("_Peer")
 
 
 def _checked(target: str) -> str:
@@ -42,12 +44,19 @@ async def for_each_replica(
     target: str, connect: Callable[[str], Coroutine[Any, Any, None]]
 ) -> None:
     """Keep `connect(address)` running for every replica, until cancelled or one of them raises."""
-    tasks: dict[str, asyncio.Task[None]] = {}
+    await keep_connected(partial(resolve, target), connect)
+
+
+async def keep_connected(
+    find: Callable[[], Awaitable[set[_Peer]]], connect: Callable[[_Peer], Coroutine[Any, Any, None]]
+) -> None:
+    """Keep `connect(peer)` running for every peer that is found, and look again each second."""
+    tasks: dict[_Peer, asyncio.Task[None]] = {}
     try:
         while True:
             for address in [address for address, task in tasks.items() if task.done()]:
                 tasks.pop(address).result()
-            for address in await resolve(target) - tasks.keys():
+            for address in await find() - tasks.keys():
                 tasks[address] = asyncio.create_task(connect(address))
             await asyncio.sleep(_RETRY_SECONDS)
     finally:

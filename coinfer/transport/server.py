@@ -1,45 +1,82 @@
-"""A gRPC server with health checks, reflection, metrics and a gate."""
+"""A gRPC server with health checks, reflection, metrics and authentication."""
 
+import asyncio
 import logging
+import secrets
+import ssl
+from pathlib import Path
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
+from pydantic import SecretStr
 
+from coinfer.errors import InvalidInput
 from coinfer.transport.access import GrpcListener
 from coinfer.transport.addresses import join_address, listen
 from coinfer.transport.auth import AuthInterceptor, RequiredTokens
-from coinfer.transport.channels import MAX_MESSAGE_BYTES, PING_MS
+from coinfer.transport.channels import LONGEST_STALL, MAX_MESSAGE_BYTES, PING_MS
 from coinfer.transport.metrics import Metrics
 from coinfer.transport.tls.identity import read_bundle
 
 log = logging.getLogger(__name__)
+
+_OPTIONS = [
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # Otherwise a second server binds a port in use without an error.
+    ("grpc.so_reuseport", 0),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.min_ping_interval_without_data_ms", PING_MS // 2),
+    # The first bounds how long TCP waits for an acknowledgement, and the second a ping.
+    ("grpc.keepalive_timeout_ms", int(1000 * LONGEST_STALL)),
+    ("grpc.http2.ping_timeout_ms", int(1000 * LONGEST_STALL)),
+    # By default gRPC drops calls at random once a thousand wait, as when all clients rejoin.
+    ("grpc.server.max_pending_requests", 10_000),
+    ("grpc.server.max_pending_requests_hard_limit", 20_000),
+]
 
 
 class Server:
     """Health of "" says that the process lives; health of the service, that it can answer."""
 
     def __init__(
-        self, service: str, settings: GrpcListener, metrics: Metrics, guards: RequiredTokens
+        self, service: str, settings: GrpcListener, metrics: Metrics, tokens: RequiredTokens
     ) -> None:
         self._service = service
         self._settings = settings
         self._metrics = metrics
+        self._tokens = tokens
         self._health = health.aio.HealthServicer()
-        self.gate = AuthInterceptor(service, guards, settings.tls, metrics)
+        self._public: list[grpc.aio.Server] = []
+        self.auth = AuthInterceptor(service, tokens, settings.tls, metrics)
         self.grpc = grpc.aio.server(
-            interceptors=[] if self.gate.is_open else [self.gate],
-            options=[
-                ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-                # Otherwise a second server binds a port in use without an error.
-                ("grpc.so_reuseport", 0),
-                ("grpc.keepalive_permit_without_calls", 1),
-                ("grpc.http2.min_ping_interval_without_data_ms", PING_MS // 2),
-            ],
+            interceptors=[] if self.auth.is_open else [self.auth], options=_OPTIONS
         )
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.grpc)
         names = [service, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(names, self.grpc)
+
+    def add_public_port(
+        self, port: int, flag: str, certificate: Path | None, key: Path | None
+    ) -> grpc.aio.Server:
+        """A port that asks for no certificate, and serves only the methods that `tokens` names.
+
+        It has ordinary TLS with `certificate`, and none without, for a proxy that ends TLS.
+        """
+        nobodys = "right to this call on this port", SecretStr(secrets.token_hex())
+        auth = AuthInterceptor(self._service, {**self._tokens, "*": nobodys}, None, self._metrics)
+        server = grpc.aio.server(interceptors=[auth], options=_OPTIONS)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        host = self._settings.host
+        listen(host, port, flag).close()
+        if certificate:
+            keys = grpc.ssl_server_credentials([_key_pair(certificate, key or certificate)])
+            port = server.add_secure_port(join_address(host, port), keys)
+        else:
+            port = server.add_insecure_port(join_address(host, port))
+        log.info("%s takes clients on %s", self._service, join_address(host, port))
+        self._public.append(server)
+        return server
 
     async def start(self) -> int:
         """Listen, and return the port. Add the servicer to `grpc` first."""
@@ -48,7 +85,8 @@ class Server:
         metrics_url = self._metrics.serve(host, self._settings.metrics_port)
         port = self._bind(join_address(host, port))
         await self.set_ready(False)
-        await self.grpc.start()
+        for server in (*self._public, self.grpc):
+            await server.start()
         log.info(
             "%s listens on %s; metrics: %s", self._service, join_address(host, port), metrics_url
         )
@@ -70,5 +108,16 @@ class Server:
     async def stop(self, grace: float) -> None:
         """Refuse new calls, and give those in flight `grace` seconds to finish."""
         await self._health.enter_graceful_shutdown()
-        await self.grpc.stop(grace)
+        await asyncio.gather(*(server.stop(grace) for server in (*self._public, self.grpc)))
         log.info("%s stopped", self._service)
+
+
+def _key_pair(certificate: Path, key: Path) -> tuple[bytes, bytes]:
+    """Checked here, because gRPC would say only that it cannot bind the port."""
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+        return key.read_bytes(), certificate.read_bytes()
+    except OSError as error:
+        raise InvalidInput(
+            f"cannot serve TLS with {certificate}; give a PEM certificate and its unencrypted key"
+        ) from error

@@ -11,6 +11,7 @@ from grpc import StatusCode
 
 from coinfer.errors import CoinferError, DeadlineExceeded, Unavailable, error_for_status
 from coinfer.transport.metrics import Metrics
+from coinfer.v1.aggregator_pb2 import Failure
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -32,8 +33,17 @@ async def abort(context: Context, error: CoinferError) -> NoReturn:
     await context.abort(code, str(error), tuple((key, str(n)) for key, n in trailers.items()))
 
 
-def from_rpc(error: grpc.aio.AioRpcError, peer: str) -> CoinferError:
-    """The error that `peer` raised, or else the reason that it could not be heard."""
+def pack_failure(error: CoinferError) -> Failure:
+    return Failure(
+        status=error.status, message=str(error), retry_after_seconds=error.retry_after or 0
+    )
+
+
+def from_rpc(error: grpc.aio.AioRpcError, peer: str, explain: bool = False) -> CoinferError:
+    """The error that `peer` raised, or else that it could not be heard.
+
+    `explain` adds gRPC's own reason, which is for an operator's log and not for a user's reply.
+    """
     numbers = {
         key: int(text)
         for key, text in tuple(error.trailing_metadata() or ())
@@ -43,6 +53,8 @@ def from_rpc(error: grpc.aio.AioRpcError, peer: str) -> CoinferError:
         return error_for_status(status, error.details() or "", numbers.get(_RETRY_KEY) or None)
     if error.code() == StatusCode.DEADLINE_EXCEEDED:
         return DeadlineExceeded(f"{peer} did not answer in time; try again")
+    reason = (error.details() or "").rpartition("last error: ")[2][:300]
+    peer += f" ({reason!r})" if explain and reason else ""
     return Unavailable(f"cannot reach {peer}; check that it runs, and its address and TLS options")
 
 

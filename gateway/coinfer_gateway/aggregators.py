@@ -8,19 +8,19 @@ from typing import Any
 
 import grpc
 
+from coinfer.core.heartbeats import HEARTBEAT_SECONDS, SILENCE_SECONDS
 from coinfer.errors import Unavailable
 from coinfer.federation.batching import Outcomes
 from coinfer.federation.replicas import NetworkStatus, Replica, Replicas
 from coinfer.federation.requests import Request
 from coinfer.transport.channels import (
-    HEARTBEAT_SECONDS,
-    SILENCE_SECONDS,
     Metadata,
     credentials,
     open_channel,
 )
 from coinfer.transport.discovery import for_each_replica
 from coinfer.transport.status import from_rpc
+from coinfer.transport.watch import WatchReader
 from coinfer.v1 import aggregator_pb2 as pb
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from coinfer_gateway.settings import GatewaySettings
@@ -114,8 +114,10 @@ class Aggregators:
                 self._complain(f"{link.peer} is silent; check that it runs")
 
     async def _read_stream(self, channel: grpc.aio.Channel, replica: Replica[Link]) -> None:
-        stream = AggregatorStub(channel).Watch(pb.WatchRequest(), metadata=self._metadata)
-        patience = SILENCE_SECONDS
+        stream = AggregatorStub(channel).Watch(
+            pb.WatchRequest(deltas=True), metadata=self._metadata
+        )
+        reader, patience = WatchReader(), SILENCE_SECONDS
         try:
             while True:
                 async with asyncio.timeout(patience):
@@ -123,7 +125,7 @@ class Aggregators:
                 if not isinstance(message, pb.WatchResponse):
                     return
                 if message.HasField("network"):
-                    replica.network = unpack_network(message.network)
+                    replica.network = unpack_network(message.network, reader.clients(message))
                     # Queries outlast a stall that is shorter than their deadline.
                     patience = max(
                         SILENCE_SECONDS, replica.network.deadline + 2 * HEARTBEAT_SECONDS

@@ -4,8 +4,6 @@ uvicorn by itself reads headers of any size, and waits for a silent caller for e
 """
 
 import asyncio
-import contextlib
-import resource
 import time
 from collections import Counter
 
@@ -113,14 +111,3 @@ async def sweep(server: ServerState) -> None:
         for connection in list(server.connections):
             if isinstance(connection, Connection):
                 connection.close_if_stalled()
-
-
-def allow_many_files() -> None:
-    """The usual limit of 1024 open files would be met before the limit on connections."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError):
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (max(soft, min(2 * MAX_CONNECTIONS, hard)), hard)
-        )
-    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    Connection.most = max(1, min(MAX_CONNECTIONS, files - _OWN_FILES))

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import uvicorn
 
-from coinfer.core.lifecycle import alongside
+from coinfer.core.lifecycle import allow_files, alongside
 from coinfer.errors import InvalidInput
 from coinfer.transport.addresses import join_address, listen
 from coinfer.transport.tls.identity import CERTIFICATE, KEY, require_service
 from coinfer_gateway.app import create_app
-from coinfer_gateway.connections import Connection, allow_many_files, sweep
+from coinfer_gateway.connections import MAX_CONNECTIONS, Connection, sweep
 from coinfer_gateway.gateway import Gateway
 from coinfer_gateway.settings import GatewaySettings
 
@@ -33,7 +33,7 @@ async def serve(settings: GatewaySettings, stop: asyncio.Event) -> None:
     require_service(settings.tls)
     if settings.api_key and not (settings.service_token or settings.tls):
         log.warning("a direct call to the aggregator gets round --api-key; set --service-token")
-    allow_many_files()
+    allow_files(2 * MAX_CONNECTIONS)
     gateway = Gateway(settings)
     certificate, key = _https_files(settings)
     config = uvicorn.Config(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from coinfer.core.spec import ClientStatus
 from coinfer.errors import CoinferError, error_for_status
 from coinfer.federation.batching import Outcomes
 from coinfer.federation.replicas import NetworkStatus, RuleStatus
@@ -56,9 +57,9 @@ def unpack_outcomes(
     return [[outcome(next(results)) for _ in request.rules] for request in batch]
 
 
-def unpack_network(network: pb.Network) -> NetworkStatus:
+def unpack_network(network: pb.Network, clients: tuple[ClientStatus, ...]) -> NetworkStatus:
     return NetworkStatus(
-        tuple(map(unpack_client, network.clients)),
+        clients,
         tuple(RuleStatus(rule.name, rule.available, rule.reason) for rule in network.rules),
         network.default_rule,
         network.quorum,

@@ -8,6 +8,7 @@ from coinfer.v1 import aggregator_pb2 as pb
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from coinfer.v1.client_pb2 import PredictRequest
 from coinfer.v1.client_pb2_grpc import ClientStub
+from coinfer_aggregator.servicer import SITE_METHODS
 from coinfer_aggregator.settings import AggregatorSettings
 from coinfer_client.budget import Budget
 from tests.colours import colour_model, png
@@ -65,8 +66,9 @@ def test_the_aggregator_answers_services_alone(guarded):
     with channel(guarded.address) as link:
         stub = AggregatorStub(link)
         for method in pb.DESCRIPTOR.services_by_name["Aggregator"].methods:
-            if method.name != "Join":
+            if method.name not in SITE_METHODS:
                 request = getattr(pb, method.input_type.name)()
+                request = iter([]) if method.client_streaming else request
                 for token in (None, JOIN, KEY):
                     assert outcome(getattr(stub, method.name), request, token) == "UNAUTHENTICATED"
         assert outcome(stub.Query, pb.QueryRequest(pixels=PIXELS), SERVICE) == "OK"

@@ -1,15 +1,16 @@
 """The aggregator's Prometheus series. A client's own go when it does."""
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from coinfer.federation.fanout import FAILURES
+from coinfer.federation.membership import Membership
 from coinfer.transport.metrics import SECONDS, Metrics
 from coinfer.transport.statuses import STATE_NAMES
-from coinfer.v1.common_pb2 import State
-
-FAILURES = ("deadline", "error", "refused", "shape", "probabilities", "confidence", "evidence")
 
 
 class AggregatorMetrics(Metrics):
@@ -32,23 +33,33 @@ class AggregatorMetrics(Metrics):
             registry=registry,
         )
         self._latencies: dict[str, Histogram] = {}
-        self.count_states([])
+        self._holders: collections.Counter[str] = collections.Counter()
 
-    def count_states(self, states: Iterable[State.ValueType]) -> None:
-        counts = collections.Counter(states)
-        for state, name in STATE_NAMES.items():
-            self._members.labels(name).set(counts[state])
+    def count_members(self, membership: Membership) -> None:
+        """At each scrape, and not at each change, which would cost a look at every client."""
 
-    def add_client(self, name: str) -> None:
+        def count(state: str) -> int:
+            return sum(client.status.state == state for client in membership)
+
+        for state in STATE_NAMES.values():
+            self._members.labels(state).set_function(partial(count, state))
+
+    @contextmanager
+    def client_series(self, name: str) -> Iterator[None]:
+        """A client that comes back may begin its block before the last one has ended."""
+        self._holders[name] += 1
         self._latencies[name] = self._latency.labels(name)
         for reason in FAILURES:
             self._failures.labels(name, reason)
-
-    def remove_client(self, name: str) -> None:
-        del self._latencies[name]
-        self._latency.remove(name)
-        for reason in FAILURES:
-            self._failures.remove(name, reason)
+        try:
+            yield
+        finally:
+            self._holders[name] -= 1
+            if not self._holders[name]:
+                del self._holders[name], self._latencies[name]
+                self._latency.remove(name)
+                for reason in FAILURES:
+                    self._failures.remove(name, reason)
 
     def answered(self, name: str, seconds: float) -> None:
         if name in self._latencies:

@@ -1,43 +1,68 @@
 """An aggregator from start to stop."""
 
 import asyncio
+import logging
 
-from coinfer.core.lifecycle import alongside
-from coinfer.transport.channels import HEARTBEAT_SECONDS
+from coinfer.core.heartbeats import HEARTBEAT_SECONDS
+from coinfer.core.lifecycle import allow_files, alongside
+from coinfer.transport.auth import RequiredTokens
 from coinfer.transport.server import Server
 from coinfer.transport.tls.identity import require_service
-from coinfer.v1.aggregator_pb2_grpc import add_AggregatorServicer_to_server
 from coinfer_aggregator.metrics import AggregatorMetrics
-from coinfer_aggregator.servicer import Aggregator
+from coinfer_aggregator.servicer import SITE_METHODS, Aggregator
 from coinfer_aggregator.settings import AggregatorSettings
 
+log = logging.getLogger(__name__)
+
 _UPKEEP_SECONDS = 0.5
+_OWN_FILES = 24
+"""The process's own, and the connections of a gateway and an auditor."""
 
 
 async def serve(settings: AggregatorSettings, stop: asyncio.Event) -> None:
     settings.refuse_unguarded(join_token=settings.join_token, service_token=settings.service_token)
     require_service(settings.tls)
+    settings, one_connection = _within_file_limit(settings)
     metrics = AggregatorMetrics(settings.quorum)
-    guards = {
-        "Join": ("--join-token", settings.join_token),
+    joining = "--join-token", settings.join_token, settings.previous_join_token
+    tokens: RequiredTokens = {
+        **dict.fromkeys(SITE_METHODS, joining),
         "*": ("--service-token", settings.service_token),
     }
-    server = Server("coinfer.v1.Aggregator", settings, metrics, guards)
-    aggregator = Aggregator(settings, metrics, server.gate.caller)
-    add_AggregatorServicer_to_server(aggregator, server.grpc)
+    server = Server("coinfer.v1.Aggregator", settings, metrics, tokens)
+    aggregator = Aggregator(settings, metrics, server.auth.caller, one_connection)
+    aggregator.add_to(server.grpc)
+    if settings.join_port is not None:
+        files = settings.join_cert, settings.join_key
+        aggregator.add_to(server.add_public_port(settings.join_port, "--join-port", *files))
     aggregator.rules.reload()
     await server.start()
-    async with alongside(stop, _upkeep(aggregator, server, settings.quorum)):
+    async with alongside(stop, _upkeep(aggregator, server, settings)):
         await stop.wait()
-    await aggregator.drain()
+        await aggregator.drain()
     await server.stop(2 * HEARTBEAT_SECONDS)
 
 
-async def _upkeep(aggregator: Aggregator, server: Server, quorum: int) -> None:
+def _within_file_limit(settings: AggregatorSettings) -> tuple[AggregatorSettings, bool]:
+    """Settings that the limit on open files can hold, and whether a client has one connection."""
+    spare = allow_files(4 * settings.max_clients + 1024) - _OWN_FILES
+    if spare >= 2 * settings.max_clients:
+        return settings, False
+    most = max(1, min(settings.max_clients, spare))
+    log.warning(
+        "the limit on open files leaves one connection for each of %d clients, so heartbeats may "
+        "wait behind queries; raise `ulimit -n`, or lower --max-clients to %d",
+        *(most, spare // 2),
+    )
+    return settings.model_copy(update={"max_clients": most}), True
+
+
+async def _upkeep(aggregator: Aggregator, server: Server, settings: AggregatorSettings) -> None:
     membership = aggregator.membership
     while True:
-        aggregator.fanout.try_suspended()
+        membership.remove_silent(settings.quorum, settings.patience)
+        aggregator.fanout.probe()
         if aggregator.rules.reload():
             membership.changes.announce()
-        await server.set_ready(len(membership.panel().members) >= quorum)
-        await membership.changes.wait(membership.changes.count, _UPKEEP_SECONDS)
+        await server.set_ready(len(membership.ready().clients) >= settings.quorum)
+        await asyncio.sleep(_UPKEEP_SECONDS)

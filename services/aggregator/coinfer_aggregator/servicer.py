@@ -1,41 +1,68 @@
 """The aggregator's gRPC calls."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Awaitable
+from typing import Any
+
+import grpc
 
 from coinfer.aggregation.store import RuleStore
+from coinfer.core.heartbeats import HEARTBEAT_SECONDS
 from coinfer.errors import CoinferError, Unavailable
-from coinfer.transport.channels import HEARTBEAT_SECONDS
+from coinfer.federation.fanout import Fanout
+from coinfer.federation.membership import Membership
+from coinfer.federation.memory import MemoryBudget
 from coinfer.transport.metrics import Metrics
 from coinfer.transport.status import Context, abort, unary
-from coinfer.transport.tensors import unpack_pixels
+from coinfer.transport.statuses import pack_client
+from coinfer.transport.tensors import pack_answer, unpack_pixels
+from coinfer.transport.watch import WatchWriter
 from coinfer.v1 import aggregator_pb2 as pb
-from coinfer.v1.aggregator_pb2_grpc import AggregatorServicer
-from coinfer_aggregator.admission import Caller, hold_member
-from coinfer_aggregator.fanout import Fanout
-from coinfer_aggregator.members import Membership
+from coinfer.v1.aggregator_pb2_grpc import AggregatorServicer, add_AggregatorServicer_to_server
+from coinfer_aggregator.admission import Admission, Caller
+from coinfer_aggregator.links import WorkLink
 from coinfer_aggregator.metrics import AggregatorMetrics
-from coinfer_aggregator.queries import check_parts, combine_parts
+from coinfer_aggregator.queries import bytes_needed, check_parts, combine_parts, runs_of
 from coinfer_aggregator.settings import AggregatorSettings
+
+SITE_METHODS = ("Join", "Work")
+"""What a client may call, with the join token or its own certificate."""
 
 _COALESCE_SECONDS = 0.02
 """A burst of changes reaches a watcher as one message."""
+_REST_FOR_WORK = 20
 _WATCH_BYTES_A_SECOND = 1e6
+_INLINE_BYTES = 2**19
+"""More is combined in a thread, so that heartbeats are heard meanwhile."""
 
 
 class Aggregator(AggregatorServicer):
     def __init__(
-        self, settings: AggregatorSettings, metrics: AggregatorMetrics, caller: Caller
+        self,
+        settings: AggregatorSettings,
+        metrics: AggregatorMetrics,
+        caller: Caller,
+        one_connection: bool,
     ) -> None:
         self.metrics: Metrics = metrics
-        self.membership = Membership(metrics, settings)
+        self.membership = Membership(settings, time.monotonic)
         self.rules = RuleStore(settings.state)
         self.fanout = Fanout(self.membership, settings, metrics)
+        self._admission = Admission(self.membership, settings, metrics, caller, one_connection)
+        self._memory = MemoryBudget(settings.max_query_megabytes)
         self._settings = settings
-        self._caller = caller
         self._in_flight = 0
         self._draining = False
-        self._closed = asyncio.Event()
+        metrics.count_members(self.membership)
+
+    def add_to(self, server: grpc.aio.Server) -> None:
+        """`Work` takes and gives bytes, so that no message has to copy a query's pixels."""
+        raw: dict[str, Any] = {"Work": grpc.stream_stream_rpc_method_handler(self.Work)}
+        service = "coinfer.v1.Aggregator"
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, raw)])
+        add_AggregatorServicer_to_server(self, server)
+        server.add_registered_method_handlers(service, raw)
 
     async def drain(self) -> None:
         """Send the gateways elsewhere, and keep the members until the last query is done."""
@@ -43,48 +70,81 @@ class Aggregator(AggregatorServicer):
         self.membership.changes.announce()
         while self._in_flight:
             await asyncio.sleep(_COALESCE_SECONDS)
-        self._closed.set()
+        self._admission.close()
 
     async def Join(self, request_iterator: object, context: Context) -> None:  # type: ignore[override]
+        await self._stream("Join", context, self._admission.join(context))
+
+    async def Work(self, request_iterator: object, context: Context) -> None:  # type: ignore[override]
+        await self._stream("Work", context, self._admission.work(context))
+
+    async def _stream(self, route: str, context: Context, handler: Awaitable[None]) -> None:
         try:
-            await hold_member(context, self.membership, self._settings, self._caller, self._closed)
+            await handler
         except CoinferError as error:
-            self.metrics.record("Join", error.status, 0)
+            self.metrics.record(route, error.status, 0)
             await abort(context, error)
 
     @unary
     async def Query(self, request: pb.QueryRequest) -> pb.QueryResponse:
-        if self._closed.is_set():
+        if self._admission.is_closed:
             raise Unavailable("the aggregator is stopping; try again")
-        images = len(unpack_pixels(request.pixels))
+        began = time.monotonic() - max(0, request.waited_seconds)
+        pixels = unpack_pixels(request.pixels)
+        images = len(pixels)
         parts = check_parts(request.parts, images)
         self.metrics.batch_images.observe(images)
-        panel = self.membership.panel()
+        size = pixels.nbytes + bytes_needed(self.membership.ready(), parts, images)
         self._in_flight += 1
         try:
-            answers = await self.fanout.ask(panel, request.pixels, max(0, request.waited_seconds))
+            patience = self.fanout.time_left(time.monotonic() - began)
+            async with self._memory.hold(images, size // images, patience):
+                ready = self.membership.ready()
+                runs = await self.fanout.ask(
+                    ready, pixels, runs_of(parts), time.monotonic() - began
+                )
+                if len(runs) == 1 and runs[0].error:
+                    raise runs[0].error
+                arguments = ready, runs, parts, self.rules, self._settings.rule
+                if size - pixels.nbytes <= _INLINE_BYTES:
+                    return combine_parts(*arguments)
+                return await asyncio.to_thread(combine_parts, *arguments)
         finally:
             self._in_flight -= 1
-        return combine_parts(panel, answers, parts, self.rules, self._settings.rule)
 
     async def Watch(
         self, request: pb.WatchRequest, context: Context
     ) -> AsyncIterator[pb.WatchResponse]:
-        changes, seen = self.membership.changes, -1
+        changes, seen, writer = self.membership.changes, -1, WatchWriter(request.deltas)
         while not self._draining:
-            changed, seen = seen != changes.count, changes.count
-            message = pb.WatchResponse(network=self._network() if changed else None)
+            message, started = pb.WatchResponse(), time.thread_time()
+            if seen != changes.count:
+                seen = changes.count
+                message = writer.message((c.status for c in self.membership), self._network())
+            rest = _REST_FOR_WORK * (time.thread_time() - started)
+            rest += _COALESCE_SECONDS + message.ByteSize() / _WATCH_BYTES_A_SECOND
             yield message
-            rest = _COALESCE_SECONDS + message.ByteSize() / _WATCH_BYTES_A_SECOND
-            await asyncio.sleep(min(rest, HEARTBEAT_SECONDS))
-            await changes.wait(seen, HEARTBEAT_SECONDS)
+            await asyncio.sleep(rest := min(rest, HEARTBEAT_SECONDS))
+            await changes.wait(seen, HEARTBEAT_SECONDS - rest)
 
     @unary
     async def Locate(self, request: pb.LocateRequest) -> pb.LocateResponse:
-        member = self.membership[request.name]
+        client = self.membership[request.name]
         return pb.LocateResponse(
-            client=member.shown(), address=member.link.address, predict_token=member.link.token
+            client=pack_client(client.status),
+            address=client.address,
+            predict_token=client.secret,
+            dials_out=isinstance(client.link, WorkLink),
         )
+
+    @unary
+    async def Relay(self, request: pb.RelayRequest) -> pb.RelayResponse:
+        client, asked = self.membership[request.name], request.predict
+        pixels, started = unpack_pixels(asked.pixels), time.perf_counter()
+        model_id = asked.model_id or (client.status.model.model_id if client.status.model else "")
+        answer = await self.fanout.ask_one(client, pixels, model_id)
+        seconds = time.perf_counter() - started
+        return pb.RelayResponse(answer=pack_answer(answer, model_id), seconds=seconds)
 
     @unary
     async def InstallRule(self, request: pb.InstallRuleRequest) -> pb.InstallRuleResponse:
@@ -97,9 +157,8 @@ class Aggregator(AggregatorServicer):
         return pb.FetchRuleResponse(content=await asyncio.to_thread(self.rules.content))
 
     def _network(self) -> pb.Network:
-        obstacles = self.rules.obstacles(self.membership.panel().cohort)
+        obstacles = self.rules.obstacles(self.membership.ready().cohort)
         return pb.Network(
-            clients=self.membership.clients(),
             rules=[
                 pb.RuleInfo(name=r, available=not why, reason=why) for r, why in obstacles.items()
             ],

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 
-from coinfer.errors import Overloaded
+from coinfer.errors import Overloaded, TooLarge
 
 
 class Budget:
@@ -19,13 +19,22 @@ class Budget:
         self._left = 0
         self._ends = -math.inf
 
-    def spend(self, images: int) -> None:
+    @property
+    def spent_for(self) -> float:
+        """The seconds until it answers again; 0 while anything is left."""
+        return 0.0 if self._left else max(0.0, self._ends - self._clock())
+
+    def spend(self, images: int, images_after: int = 0) -> None:
+        """`images_after` must fit too, or these would be spent on an answer that nobody can use."""
+        cap = f"the client answers {self._images} images in {self._seconds:g} s"
+        if images + images_after > self._images:
+            raise TooLarge(f"{cap}; send fewer")
         now = self._clock()
         if now >= self._ends:
             self._left, self._ends = self._images, now + self._seconds
-        if images > self._left:
+        if images + images_after > self._left:
+            wait = math.ceil(self._ends - now)
             raise Overloaded(
-                f"the client answers {self._images} images in {self._seconds:g} s and has "
-                f"{self._left} left; try again in {math.ceil(self._ends - now)} s"
+                f"{cap} and has {self._left} left; try again in {wait} s", retry_after=wait
             )
         self._left -= images

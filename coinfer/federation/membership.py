@@ -1,0 +1,219 @@
+"""Who is in the network now. Membership lives in memory alone."""
+
+import asyncio
+import hmac
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from pydantic import Field
+
+from coinfer.aggregation import Cohort
+from coinfer.core.changes import Changes
+from coinfer.core.declarations import check_model, check_text, name_key
+from coinfer.core.heartbeats import SILENCE_SECONDS
+from coinfer.core.labels import label_key
+from coinfer.core.settings import Settings
+from coinfer.core.spec import MAX_CLASSES, MAX_INPUT_SIZE, ClientStatus, ModelSpec
+from coinfer.errors import Forbidden, InvalidInput, NotFound, Overloaded, Unavailable
+from coinfer.federation.breaker import CircuitBreaker
+from coinfer.federation.links import Link, answer_bytes
+
+log = logging.getLogger(__name__)
+
+_CAPPED = "its query cap is spent"
+
+
+class MembershipLimits(Settings):
+    max_classes: int = Field(MAX_CLASSES, ge=1)
+    """The most classes that one client may declare. The whole network may have twice as many."""
+    max_input_size: int = Field(MAX_INPUT_SIZE, ge=1, le=MAX_INPUT_SIZE)
+    """The largest input size that a client may declare."""
+    max_clients: int = Field(1000, ge=1)
+    """The most members at one time."""
+
+
+@dataclass(eq=False)
+class ClientProxy:
+    """One client, for as long as it is a member."""
+
+    link: Link
+    secret: str
+    """Tells the same process, when it comes back, from another that wants its name."""
+    address: str
+    declared: ClientStatus
+    status: ClientStatus
+    """As declared, or suspended. Both are replaced and never changed."""
+    breaker: CircuitBreaker
+    heard_at: float
+    classes: frozenset[str] = frozenset()
+    capped_until: float = 0.0
+    trouble: str = ""
+    """Its last failure, in words."""
+    calls: set[asyncio.Task[Any]] = field(default_factory=set)
+    gone: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class ReadyClients:
+    """The clients that a query goes to, and their models, as they were at one moment."""
+
+    def __init__(self, clients: list[ClientProxy]) -> None:
+        self.clients = clients
+        self.statuses = [client.status for client in clients]
+        self.models = [status.model for status in self.statuses if status.model]
+        self.answer_bytes = sum(map(answer_bytes, self.models))
+        """Of all their answers about one image."""
+
+    @cached_property
+    def cohort(self) -> Cohort:
+        return Cohort(self.statuses)
+
+
+class Membership:
+    def __init__(self, limits: MembershipLimits, clock: Callable[[], float]) -> None:
+        self.changes = Changes()
+        self.clock = clock
+        self._limits = limits
+        self._clients: dict[str, ClientProxy] = {}
+        self._holders: Counter[str] = Counter()
+        """For each class, the clients that have a label for it."""
+        self._ready: ReadyClients | None = None
+        self._outage_at = -math.inf
+
+    def __iter__(self) -> Iterator[ClientProxy]:
+        return iter(list(self._clients.values()))
+
+    def __getitem__(self, name: str) -> ClientProxy:
+        client = self._clients.get(name_key(name))
+        if client is None or client.status.name != name:
+            raise NotFound(f"there is no client {name[:100]!r}; `coinfer clients` lists them")
+        return client
+
+    def ready(self) -> ReadyClients:
+        """The same object until a client, or the model of one, comes or goes."""
+        if self._ready is None:
+            ready = [client for client in self if client.status.state == "ready"]
+            self._ready = ReadyClients(sorted(ready, key=lambda client: client.status.name))
+        return self._ready
+
+    def admit(self, status: ClientStatus, link: Link, secret: str, address: str) -> ClientProxy:
+        name = check_text("name", status.name)
+        if holder := self._clients.get(name_key(name)):
+            self._give_up_name(holder, secret)
+        if len(self._clients) >= self._limits.max_clients:
+            raise Overloaded(f"the network is full at {self._limits.max_clients} clients")
+        nothing, breaker = ClientStatus(name), CircuitBreaker(self.clock)
+        client = ClientProxy(link, secret, address, nothing, nothing, breaker, self.clock())
+        self.update(client, status)
+        self._clients[name_key(name)] = client
+        log.info("%r joined from %s", name, address)
+        return client
+
+    def update(self, client: ClientProxy, status: ClientStatus) -> None:
+        """With no model in `status`, it keeps the one before. A refusal changes nothing."""
+        if client.gone.is_set():
+            return
+        before = client.declared
+        if status.state == "suspended":
+            raise InvalidInput("a client's state must be training, ready or leaving")
+        if status.state == "ready" and not (status.model or before.model):
+            raise InvalidInput("a ready client must describe its model")
+        if not 0 <= status.progress <= 1:
+            raise InvalidInput("a client's progress must be from 0 to 1")
+        check_text("recipe", status.recipe)
+        if status.model:
+            self._hold_classes(client, self._checked_classes(client, status.model))
+            if before.model and before.model.model_id != status.model.model_id:
+                client.breaker = CircuitBreaker(self.clock)
+            log.info("%r serves the model %s", before.name, status.model.model_id)
+        model = status.model or before.model
+        client.declared = replace(status, name=before.name, model=model, reason="")
+        self.refresh(client)
+
+    def heard(self, client: ClientProxy, capped_seconds: float = 0.0) -> None:
+        """A heartbeat, which says for how much longer the client's query cap is spent."""
+        client.heard_at = self.clock()
+        was_capped = bool(client.capped_until)
+        client.capped_until = client.heard_at + capped_seconds if 0 < capped_seconds < 1e9 else 0.0
+        if was_capped != bool(client.capped_until):
+            self.refresh(client)
+
+    def refresh(self, client: ClientProxy) -> None:
+        """Bring its status in line with what it declared, its breaker and its cap."""
+        before, status = client.status, client.declared
+        if status.state == "ready" and (client.capped_until or client.breaker.is_open):
+            reason = _CAPPED if client.capped_until else client.trouble
+            status = replace(status, state="suspended", reason=reason)
+        if status.state != before.state or status.model is not before.model:
+            self._ready = None
+        if status != before or status.model is not before.model:
+            client.status = status
+            self.changes.announce()
+
+    def remove(self, client: ClientProxy, why: str) -> None:
+        if client.gone.is_set():
+            return
+        client.gone.set()
+        # No query waits for a client that is known to be gone.
+        for call in client.calls:
+            call.cancel()
+        self._hold_classes(client, frozenset())
+        del self._clients[name_key(client.status.name)]
+        left = client.status.state == "leaving"
+        log.info("%r is gone: %s", client.status.name, "it left" if left else why)
+        self._ready = None
+        self.changes.announce()
+
+    def remove_silent(self, quorum: int, patience: float) -> None:
+        """Call this twice a second.
+
+        When most fall silent at once, the fault is in the links or in this process, and a query
+        may still get its answers. They then stay for `patience` seconds, and once the stall is over
+        each has the usual time to be heard.
+        """
+        now = self.clock()
+        ready = self.ready().clients
+        heard = sum(now - client.heard_at < SILENCE_SECONDS / 2 for client in ready)
+        if heard < len(ready) and (heard < quorum or 2 * heard < len(ready)):
+            self._outage_at = now
+        for client in self:
+            silence = now - client.heard_at
+            if silence > patience or min(silence, now - self._outage_at) > SILENCE_SECONDS:
+                self.remove(client, "it missed its heartbeats")
+
+    def _give_up_name(self, holder: ClientProxy, secret: str) -> None:
+        silence = self.clock() - holder.heard_at
+        # The same process may come back before its broken stream is noticed.
+        if hmac.compare_digest(holder.secret, secret):
+            if silence < SILENCE_SECONDS / 2:
+                raise Unavailable("this client is a member already, by another address")
+        elif silence < SILENCE_SECONDS:
+            raise Forbidden(
+                f"the name {holder.status.name!r} belongs to a live client; pass another --name"
+            )
+        self.remove(holder, "its name was taken up again")
+
+    def _checked_classes(self, client: ClientProxy, model: ModelSpec) -> frozenset[str]:
+        """Every result is laid out on the union of the classes, so that is bounded too."""
+        check_model(model, self._limits.max_classes, self._limits.max_input_size)
+        classes = frozenset(map(label_key, model.labels))
+        brought = sum(key not in self._holders for key in classes)
+        dropped = sum(self._holders[key] == 1 for key in client.classes - classes)
+        if len(self._holders) + brought - dropped > (most := 2 * self._limits.max_classes):
+            raise InvalidInput(
+                f"this model would take the network past {most} classes; "
+                "ask the operator to raise --max-classes"
+            )
+        return classes
+
+    def _hold_classes(self, client: ClientProxy, classes: frozenset[str]) -> None:
+        self._holders.update(classes)
+        for key in client.classes:
+            self._holders[key] -= 1
+            if not self._holders[key]:
+                del self._holders[key]
+        client.classes = classes

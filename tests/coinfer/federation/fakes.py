@@ -1,0 +1,94 @@
+"""A federation on virtual time, whose clients answer as a test tells them to."""
+
+import asyncio
+import functools
+from collections import Counter
+
+import numpy as np
+
+from coinfer.core.answers import Answer
+from coinfer.core.spec import ClientStatus, ModelSpec
+from coinfer.federation.fanout import Fanout, FanoutPolicy
+from coinfer.federation.links import Reply
+from coinfer.federation.membership import Membership, MembershipLimits
+from tests.virtual_time import now, run
+
+
+def on_virtual_time(test):
+    return functools.wraps(test)(lambda *given, **named: run(test(*given, **named)))
+
+
+def images(count=1, size=32):
+    """Each image is one flat grey: its row, modulo 256."""
+    greys = np.arange(count).astype(np.uint8)
+    return np.broadcast_to(greys[:, None, None, None], (count, size, size, 3))
+
+
+def status(name, labels=("a", "b"), model_id="1", size=32):
+    model = ModelSpec(tuple(labels), (9,) * len(labels), model_id, size)
+    return ClientStatus(name, "ready", 1, "made up", model)
+
+
+class FakeLink:
+    """Its confidence is an image's grey, so an answer shows which image it is about."""
+
+    def __init__(self, delay=0.01, busy=0.0, error=None, budget=None):
+        self.delay, self.busy, self.error, self.budget = delay, busy, error, budget
+        self.shapes = []
+        self.cancelled = 0
+
+    async def predict(self, inputs, model_id, images_after=0):
+        self.shapes.append(inputs.shape)
+        try:
+            await asyncio.sleep(self.delay)
+        except asyncio.CancelledError:
+            self.cancelled += 1
+            raise
+        if self.error:
+            raise self.error
+        if self.budget:
+            self.budget.spend(len(inputs), images_after)
+        return Reply(Answer(np.full((len(inputs), 2), 0.5), inputs[:, 0, 0, 0] / 255), self.busy)
+
+
+class Federation:
+    def __init__(self, *links, **options):
+        limits = {key: options.pop(key) for key in options.keys() & MembershipLimits.model_fields}
+        self.policy = FanoutPolicy(**options)
+        self.membership = Membership(MembershipLimits(**limits), now)
+        self.fanout = Fanout(self.membership, self.policy, self)
+        self.failures = Counter()
+        self.clients = [self.join(str(row), link) for row, link in enumerate(links)]
+
+    def answered(self, client, seconds):
+        pass
+
+    def failed(self, client, reason):
+        self.failures[client, reason] += 1
+
+    def join(self, name, link=None, secret="secret", **model):
+        return self.membership.admit(status(name, **model), link or FakeLink(), secret, "there")
+
+    @property
+    def states(self):
+        return [client.status.state for client in self.membership]
+
+    async def ask(self, pixels=None, runs=()):
+        pixels = images() if pixels is None else pixels
+        return await self.fanout.ask(self.membership.ready(), pixels, runs)
+
+    async def timed(self):
+        """Who answered a query, as a string of 1 and 0, and the seconds that it took."""
+        started = now()
+        (result,) = await self.ask()
+        return "".join("01"[each is not None] for each in result.answers), round(now() - started, 2)
+
+    async def pass_time(self, seconds, silent=()):
+        """With heartbeats from all but `silent`, and the aggregator's upkeep."""
+        for _ in range(round(2 * seconds)):
+            await asyncio.sleep(0.5)
+            for client in self.membership:
+                if client not in silent:
+                    self.membership.heard(client, client.capped_until - now())
+            self.membership.remove_silent(self.policy.quorum, self.policy.deadline + 4)
+            self.fanout.probe()
