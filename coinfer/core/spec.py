@@ -90,3 +90,5 @@ class ClientStatus:
     """None until its first model is ready."""
     reason: str = ""
     """Why it is suspended."""
+    allows_audits: bool = False
+    """It audits itself when the auditor asks."""

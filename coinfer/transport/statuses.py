@@ -77,6 +77,7 @@ def pack_client(client: ClientStatus) -> pb.ClientInfo:
         recipe=client.recipe,
         model=pack_model(client.model) if client.model else None,
         reason=client.reason,
+        allows_audits=client.allows_audits,
     )
 
 
@@ -85,4 +86,6 @@ def unpack_client(info: pb.ClientInfo) -> ClientStatus:
         raise InvalidInput("a client's state must be training, ready or leaving")
     model = unpack_model(info.model, info.recipe) if info.HasField("model") else None
     state = STATE_NAMES[info.state]
-    return ClientStatus(info.name, state, info.progress, info.recipe, model, info.reason)
+    return ClientStatus(
+        info.name, state, info.progress, info.recipe, model, info.reason, info.allows_audits
+    )

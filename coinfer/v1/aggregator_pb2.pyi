@@ -119,6 +119,7 @@ class WorkRequest(_message.Message):
     ANSWER_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     BUSY_SECONDS_FIELD_NUMBER: _builtins.int
+    AUDIT_FIELD_NUMBER: _builtins.int
     window_bytes: _builtins.int
     """In the first message: the bytes of unanswered tasks that the client will hold. One task is
     allowed whatever its size. Each task gets one reply, a cancelled one too, which frees its bytes.
@@ -133,6 +134,8 @@ class WorkRequest(_message.Message):
     def answer(self) -> _client_pb2.PredictResponse: ...
     @_builtins.property
     def failure(self) -> Global___Failure: ...
+    @_builtins.property
+    def audit(self) -> Global___AuditProgress: ...
     def __init__(
         self,
         *,
@@ -141,10 +144,11 @@ class WorkRequest(_message.Message):
         answer: _client_pb2.PredictResponse | None = ...,
         failure: Global___Failure | None = ...,
         busy_seconds: _builtins.float = ...,
+        audit: Global___AuditProgress | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "failure", b"failure"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "audit", b"audit", "failure", b"failure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "busy_seconds", b"busy_seconds", "failure", b"failure", "id", b"id", "window_bytes", b"window_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "audit", b"audit", "busy_seconds", b"busy_seconds", "failure", b"failure", "id", b"id", "window_bytes", b"window_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -161,6 +165,7 @@ class WorkResponse(_message.Message):
     PREDICT_FIELD_NUMBER: _builtins.int
     IMAGES_AFTER_FIELD_NUMBER: _builtins.int
     CANCEL_FIELD_NUMBER: _builtins.int
+    AUDIT_FIELD_NUMBER: _builtins.int
     ticket: _builtins.str
     """In the first message, for the client's JoinRequest."""
     id: _builtins.int
@@ -173,6 +178,10 @@ class WorkResponse(_message.Message):
     """Nobody waits for the task with this id any more."""
     @_builtins.property
     def predict(self) -> _client_pb2.PredictRequest: ...
+    @_builtins.property
+    def audit(self) -> Global___AuditOrder:
+        """In place of predict."""
+
     def __init__(
         self,
         *,
@@ -181,14 +190,80 @@ class WorkResponse(_message.Message):
         predict: _client_pb2.PredictRequest | None = ...,
         images_after: _builtins.int = ...,
         cancel: _builtins.bool = ...,
+        audit: Global___AuditOrder | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["predict", b"predict"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "predict", b"predict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "id", b"id", "images_after", b"images_after", "predict", b"predict", "ticket", b"ticket"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cancel", b"cancel", "id", b"id", "images_after", b"images_after", "predict", b"predict", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WorkResponse: _TypeAlias = WorkResponse  # noqa: Y015
+
+@_typing.final
+class AuditOrder(_message.Message):
+    """Asks a client to audit its model on its own images. The auditor repeats it until the report
+    comes, so that an audit outlives a broken stream. The client drops one that nobody asks after.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    MODEL_ID_FIELD_NUMBER: _builtins.int
+    REFERENCES_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
+    LEVEL_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    model_id: _builtins.str
+    references: _builtins.int
+    images: _builtins.int
+    level: _builtins.float
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        model_id: _builtins.str = ...,
+        references: _builtins.int = ...,
+        images: _builtins.int = ...,
+        level: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "images", b"images", "level", b"level", "model_id", b"model_id", "references", b"references"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AuditOrder: _TypeAlias = AuditOrder  # noqa: Y015
+
+@_typing.final
+class AuditProgress(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
+    REPORT_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    progress: _builtins.float
+    stage: _builtins.str
+    report: _builtins.str
+    """Once it is done: coinfer.audits.Report as JSON."""
+    error: _builtins.str
+    """Once it has failed."""
+    def __init__(
+        self,
+        *,
+        progress: _builtins.float = ...,
+        stage: _builtins.str = ...,
+        report: _builtins.str = ...,
+        error: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "progress", b"progress", "report", b"report", "stage", b"stage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AuditProgress: _TypeAlias = AuditProgress  # noqa: Y015
 
 @_typing.final
 class QueryRequest(_message.Message):
@@ -586,18 +661,24 @@ class RelayRequest(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     PREDICT_FIELD_NUMBER: _builtins.int
+    AUDIT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     @_builtins.property
     def predict(self) -> _client_pb2.PredictRequest: ...
+    @_builtins.property
+    def audit(self) -> Global___AuditOrder:
+        """In place of predict."""
+
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         predict: _client_pb2.PredictRequest | None = ...,
+        audit: Global___AuditOrder | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["predict", b"predict"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "predict", b"predict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "predict", b"predict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "name", b"name", "predict", b"predict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -609,19 +690,23 @@ class RelayResponse(_message.Message):
 
     ANSWER_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
+    AUDIT_FIELD_NUMBER: _builtins.int
     seconds: _builtins.float
     """From sending the query to having its answer, as the aggregator saw it."""
     @_builtins.property
     def answer(self) -> _client_pb2.PredictResponse: ...
+    @_builtins.property
+    def audit(self) -> Global___AuditProgress: ...
     def __init__(
         self,
         *,
         answer: _client_pb2.PredictResponse | None = ...,
         seconds: _builtins.float = ...,
+        audit: Global___AuditProgress | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "audit", b"audit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "seconds", b"seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "audit", b"audit", "seconds", b"seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -229,6 +229,7 @@ class ClientInfo(_message.Message):
     RECIPE_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    ALLOWS_AUDITS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: Global___State.ValueType
     progress: _builtins.float
@@ -236,6 +237,8 @@ class ClientInfo(_message.Message):
     recipe: _builtins.str
     reason: _builtins.str
     """Why it is suspended."""
+    allows_audits: _builtins.bool
+    """It takes an AuditOrder down its Work stream."""
     @_builtins.property
     def model(self) -> Global___ModelInfo:
         """Unset until the first model is ready."""
@@ -249,10 +252,11 @@ class ClientInfo(_message.Message):
         recipe: _builtins.str = ...,
         model: Global___ModelInfo | None = ...,
         reason: _builtins.str = ...,
+        allows_audits: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "name", b"name", "progress", b"progress", "reason", b"reason", "recipe", b"recipe", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allows_audits", b"allows_audits", "model", b"model", "name", b"name", "progress", b"progress", "reason", b"reason", "recipe", b"recipe", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
