@@ -41,5 +41,5 @@ def hold_out_whole(groups: Integers, targets: Integers, is_held_out: Mask, seed:
         if sizes[group] <= 2 * wanted and (in_training[labels] > counts).all():
             is_held_out[rows_of[group]] = True
             in_training[labels] -= counts
-            wanted -= sizes[group]
+            wanted -= int(sizes[group])
     return is_held_out

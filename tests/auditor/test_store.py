@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from coinfer.audits import Audit, Report
+from coinfer.core.spec import ClientStatus, ModelSpec
 from coinfer.errors import NotFound
-from coinfer.v1.aggregator_pb2 import Network
-from coinfer.v1.common_pb2 import STATE_READY, ClientInfo, ModelInfo
+from coinfer.federation.replicas import NetworkStatus
 from coinfer_auditor import schedule
 from coinfer_auditor.settings import AuditorSettings
 from coinfer_auditor.store import AuditStore
@@ -63,8 +63,8 @@ def test_the_schedule_goes_on_from_stored_reports(
         store.save(finished(number, client))
     later = datetime.now(UTC).timestamp() + seconds
     monkeypatch.setattr(schedule, "time", SimpleNamespace(time=lambda: later))
-    client = ClientInfo(name="a", state=STATE_READY, model=ModelInfo(model_id=model))
-    watcher = SimpleNamespace(networks=True, best=lambda: ("", Network(clients=[client])))
+    client = ClientStatus("a", "ready", model=ModelSpec(("red",), (1,), model))
+    watcher = SimpleNamespace(networks=True, best=lambda: ("", NetworkStatus((client,))))
 
     async def start(client):
         started.append(client)

@@ -20,7 +20,7 @@ from coinfer.transport.channels import credentials, open_channel
 from coinfer.transport.chunks import Chunks, field, predict_request
 from coinfer.transport.status import Context, from_rpc
 from coinfer.transport.tensors import unpack_answer
-from coinfer.v1.aggregator_pb2 import WorkRequest, WorkResponse
+from coinfer.v1.aggregator_pb2 import AuditOrder, AuditProgress, WorkRequest, WorkResponse
 from coinfer.v1.client_pb2 import PredictResponse
 
 _MOST_TASKS = 64
@@ -52,13 +52,19 @@ class WorkLink:
         self._has_news = asyncio.Event()
 
     async def predict(self, inputs: Pixels, model_id: str, images_after: int = 0) -> Reply:
+        request = field(WorkResponse.PREDICT_FIELD_NUMBER, predict_request(inputs, model_id))
+        reply = await self._ask(WorkResponse(images_after=images_after), request, inputs.nbytes)
+        return Reply(unpack_answer(reply.answer), reply.busy_seconds)
+
+    async def audit(self, order: AuditOrder) -> AuditProgress:
+        return (await self._ask(WorkResponse(audit=order), [], 0)).audit
+
+    async def _ask(self, head: WorkResponse, rest: Chunks, size: int) -> WorkRequest:
         if self.closed.is_set():
             raise Unavailable("its stream has closed")
-        number = next(self._ids)
-        head = WorkResponse(id=number, images_after=images_after).SerializeToString()
-        request = field(WorkResponse.PREDICT_FIELD_NUMBER, predict_request(inputs, model_id))
-        future = asyncio.get_running_loop().create_future()
-        self._unsent[number] = _Task([head, *request], inputs.nbytes, future)
+        head.id = number = next(self._ids)
+        future: asyncio.Future[WorkRequest] = asyncio.get_running_loop().create_future()
+        self._unsent[number] = _Task([head.SerializeToString(), *rest], size, future)
         self._has_news.set()
         try:
             reply = await future
@@ -70,7 +76,7 @@ class WorkLink:
             failure = reply.failure
             wait = failure.retry_after_seconds if 0 < failure.retry_after_seconds < 1e9 else None
             raise error_for_status(failure.status, failure.message[:300], wait)
-        return Reply(unpack_answer(reply.answer), reply.busy_seconds)
+        return reply
 
     async def run(self, ticket: str) -> None:
         """Until either side closes the stream."""

@@ -38,8 +38,12 @@ def consenting(settings: AuditorSettings) -> dict[str, Path]:
 
 
 def no_consent(client: str | None) -> Forbidden:
-    who = "no ready client has" if client is None else f"the owner of {client!r} has not"
+    if client is None:
+        return Forbidden(
+            "no ready client has consented to an audit of the combined answer, which needs its "
+            "images; name a client, or give the auditor --model and --data folders, or --state"
+        )
     return Forbidden(
-        f"{who} consented to an audit of the model being served; "
-        "give the auditor its --model and --data folders, or its --state"
+        f"the owner of {client!r} has not consented to an audit of the model being served; start "
+        "it with --allow-audits, or give the auditor its --model and --data folders, or its --state"
     )

@@ -13,6 +13,7 @@ _GAUGES = {
     "auc": ("An attack's AUC.", ["client", "view", "attack"]),
     "epsilon": ("The best lower bound on epsilon.", ["client", "view"]),
     "class_auc": ("How well answers tell which classes a client holds.", ["client"]),
+    "self_reported": ("1 if the newest report is the site's own word.", ["client"]),
     "failed": ("1 if the newest audit that ended has failed.", ["client"]),
     "finished_timestamp_seconds": ("When the newest report was made.", ["client"]),
 }
@@ -32,7 +33,7 @@ class Gauges(Collector):
         }
         # Copies, as a scrape runs on another thread.
         networks = list(self._watcher.networks.values())
-        serving = {each.name: each.model.model_id for net in networks for each in net.clients}
+        serving = {c.name: c.model and c.model.model_id for net in networks for c in net.clients}
         ended = {audit.client: audit for audit in list(self._store.audits.values()) if audit.ended}
         for client, audit in ended.items():
             if client is None or client in serving:
@@ -42,6 +43,7 @@ class Gauges(Collector):
             if not (report and audit.finished and report.models.items() <= serving.items()):
                 continue
             gauges["finished_timestamp_seconds"].add_metric([name], audit.finished.timestamp())
+            gauges["self_reported"].add_metric([name], report.self_reported)
             if report.class_exposure:
                 gauges["class_auc"].add_metric([name], report.class_exposure.auc)
             views = {"direct": report, "network": report.network} if name else {"network": report}

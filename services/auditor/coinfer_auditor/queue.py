@@ -1,19 +1,20 @@
-"""Taking audits in, and running them one at a time, each in a child process."""
+"""Taking audits in, and running them: one at a time here, and one at a time at each site."""
 
 import asyncio
 import logging
 import shutil
+from weakref import WeakValueDictionary
 
 from coinfer.audits import Audit, Report
 from coinfer.core.child import run_in_child
 from coinfer.errors import CoinferError, InvalidInput, NotFound, Overloaded, Unavailable
 from coinfer.privacy.settings import check_references
-from coinfer.transport.statuses import STATE_NAMES
 from coinfer_auditor.consent import consenting, no_consent
 from coinfer_auditor.job import AuditJob
+from coinfer_auditor.orders import SiteOrder
 from coinfer_auditor.settings import AuditorSettings
 from coinfer_auditor.store import AuditStore
-from coinfer_auditor.watcher import Watcher, ready_models
+from coinfer_auditor.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ class AuditQueue:
         self._watcher = watcher
         self._store = store
         self._waiting: asyncio.Queue[Audit] = asyncio.Queue()
+        self._turns: WeakValueDictionary[str | None, asyncio.Lock] = WeakValueDictionary()
         self._scratch = settings.reports_folder / ".references"
 
     async def start(self, client: str | None, references: int = 0) -> Audit:
@@ -33,20 +35,27 @@ class AuditQueue:
         check_references(references)
         if references and client is None:
             raise InvalidInput("reference models are trained like one client's; name the client")
-        await self._job(client, references)
-        for audit in self._store.audits.values():
-            if not audit.ended and (audit.client, audit.references) == (client, references):
+        at_home = isinstance(await self._job(client, references), SiteOrder)
+        unfinished = [audit for audit in self._store.audits.values() if not audit.ended]
+        for audit in unfinished:
+            if (audit.client, audit.references) == (client, references):
                 return audit
-        if self._waiting.qsize() >= _MOST_WAITING:
+        if len(unfinished) > _MOST_WAITING:
             raise Overloaded(f"{_MOST_WAITING} audits are waiting; try again later")
-        audit = Audit.new(client, references)
+        audit = Audit.new(client, references).model_copy(update={"self_reported": at_home})
         self._store.save(audit)
         self._waiting.put_nowait(audit)
         return audit
 
     async def work(self) -> None:
-        while True:
-            audit = await self._waiting.get()
+        async with asyncio.TaskGroup() as audits:
+            while True:
+                audits.create_task(self._finish(await self._waiting.get()))
+
+    async def _finish(self, audit: Audit) -> None:
+        place = audit.client if audit.self_reported else None
+        turn = self._turns.setdefault(place, asyncio.Lock())
+        async with turn:
             try:
                 report = await self._run(audit)
                 self._store.save(audit.done(report))
@@ -54,13 +63,12 @@ class AuditQueue:
             except CoinferError as error:
                 log.warning("audit of %s failed: %s", audit.client or "the network", error)
                 self._store.fail(audit, str(error))
-            finally:
-                shutil.rmtree(self._scratch, ignore_errors=True)
 
-    async def _job(self, client: str | None, references: int) -> AuditJob:
+    async def _job(self, client: str | None, references: int) -> AuditJob | SiteOrder:
+        """The owner's folders come first, as the auditor then need not take the site's word."""
         address, network = self._watcher.best()
-        states = {each.name: STATE_NAMES[each.state] for each in network.clients}
-        models = ready_models(network)
+        states = {each.name: each.state for each in network.clients}
+        models = network.models
         if client is not None and client not in states:
             raise NotFound(f"there is no client {client[:60]!r}; `coinfer clients` lists them")
         if client is not None and client not in models:
@@ -69,6 +77,10 @@ class AuditQueue:
             raise Unavailable("no client is ready; audit the network once one is")
         given = await asyncio.to_thread(consenting, self._settings)
         folders = {n: given[m.model_id] for n, m in sorted(models.items()) if m.model_id in given}
+        willing = {each.name for each in network.clients if each.allows_audits}
+        if client is not None and client not in folders and client in willing:
+            model_id = models[client].model_id
+            return SiteOrder(client, model_id, lambda: self._watcher.best()[0], self._settings)
         if not folders or (client is not None and client not in folders):
             raise no_consent(client)
         return AuditJob(
@@ -77,7 +89,7 @@ class AuditQueue:
             folders=folders,
             unconsenting=len(models) - len(folders),
             aggregator=address,
-            input_size=max(model.input_size for model in models.values()),
+            input_size=network.input_size,
             scratch=self._scratch,
             settings=self._settings,
         )
@@ -86,16 +98,23 @@ class AuditQueue:
         self._store.note(audit := audit.model_copy(update={"state": "running"}))
         # The network may have changed while the audit waited.
         job = await self._job(audit.client, audit.references)
+        if isinstance(job, SiteOrder) != audit.self_reported:
+            raise Unavailable("the owner's consent changed while the audit waited; audit again")
 
         def progress(done: float, stage: str) -> None:
             self._store.note(audit.model_copy(update={"progress": round(done, 2), "stage": stage}))
 
-        return await run_in_child(
-            job.run,
-            progress,
-            name="the audit's process",
-            advice="lower --audit-images",
-            variables={"OMP_NUM_THREADS": "1"},
-            # Clients that serve on this machine come before training.
-            nice=5 if audit.references else 0,
-        )
+        if isinstance(job, SiteOrder):
+            return await job.run(audit, progress)
+        try:
+            return await run_in_child(
+                job.run,
+                progress,
+                name="the audit's process",
+                advice="lower --audit-images",
+                variables={"OMP_NUM_THREADS": "1"},
+                # Clients that serve on this machine come before training.
+                nice=5 if audit.references else 0,
+            )
+        finally:
+            shutil.rmtree(self._scratch, ignore_errors=True)

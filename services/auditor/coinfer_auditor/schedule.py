@@ -6,12 +6,11 @@ import time
 from dataclasses import dataclass
 
 from coinfer.errors import CoinferError, Forbidden
-from coinfer.v1.aggregator_pb2 import Network
-from coinfer.v1.common_pb2 import STATE_TRAINING
+from coinfer.federation.replicas import NetworkStatus
 from coinfer_auditor.queue import AuditQueue
 from coinfer_auditor.settings import AuditorSettings
 from coinfer_auditor.store import AuditStore
-from coinfer_auditor.watcher import Watcher, ready_models
+from coinfer_auditor.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -27,12 +26,12 @@ class Attempt:
     """None if it was refused."""
 
 
-def subjects(network: Network) -> dict[str | None, dict[str, str]]:
+def subjects(network: NetworkStatus) -> dict[str | None, dict[str, str]]:
     """What can be audited now, with the models that it consists of. None is the network."""
-    models = {name: model.model_id for name, model in ready_models(network).items()}
+    models = {name: model.model_id for name, model in network.models.items()}
     found: dict[str | None, dict[str, str]] = {name: {name: models[name]} for name in models}
     # While clients still train, the combined answer is about to change again.
-    if models and not any(each.state == STATE_TRAINING for each in network.clients):
+    if models and not any(each.state == "training" for each in network.clients):
         found[None] = models
     return found
 

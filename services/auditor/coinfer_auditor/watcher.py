@@ -6,24 +6,21 @@ import logging
 import grpc
 
 from coinfer.errors import Unavailable
+from coinfer.federation.replicas import NetworkStatus
 from coinfer.transport.channels import SILENCE_SECONDS, credentials, open_channel
 from coinfer.transport.discovery import for_each_replica
 from coinfer.transport.status import from_rpc
-from coinfer.v1.aggregator_pb2 import Network, WatchRequest, WatchResponse
+from coinfer.transport.watch import WatchReader
+from coinfer.v1.aggregator_pb2 import WatchRequest, WatchResponse
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
-from coinfer.v1.common_pb2 import STATE_READY, ModelInfo
 from coinfer_auditor.settings import AuditorSettings
 
 log = logging.getLogger(__name__)
 
 
-def ready_models(network: Network) -> dict[str, ModelInfo]:
-    return {each.name: each.model for each in network.clients if each.state == STATE_READY}
-
-
 class Watcher:
     def __init__(self, settings: AuditorSettings) -> None:
-        self.networks: dict[str, Network] = {}
+        self.networks: dict[str, NetworkStatus] = {}
         """By the address of the aggregator that describes it."""
         self._settings = settings
         self._trouble = (
@@ -33,23 +30,24 @@ class Watcher:
     async def follow(self) -> None:
         await for_each_replica(self._settings.aggregator, self._watch)
 
-    def best(self) -> tuple[str, Network]:
+    def best(self) -> tuple[str, NetworkStatus]:
         """The aggregator with the most ready clients, and its network."""
         if not self.networks:
             raise Unavailable(self._trouble)
-        return max(self.networks.items(), key=lambda item: len(ready_models(item[1])))
+        return max(self.networks.items(), key=lambda item: len(item[1].models))
 
     async def _watch(self, address: str) -> None:
         metadata = credentials(self._settings.service_token)
         async with open_channel(address, self._settings.tls) as channel:
-            stream = AggregatorStub(channel).Watch(WatchRequest(), metadata=metadata)
+            stream = AggregatorStub(channel).Watch(WatchRequest(deltas=True), metadata=metadata)
+            reader = WatchReader()
             try:
                 while True:
                     message = await asyncio.wait_for(stream.read(), SILENCE_SECONDS)
                     if not isinstance(message, WatchResponse):
                         return
                     if message.HasField("network"):
-                        self.networks[address] = message.network
+                        self.networks[address] = NetworkStatus(reader.clients(message))
             except grpc.aio.AioRpcError as error:
                 trouble = f"the auditor has no aggregator: {from_rpc(error, address)}"
                 if trouble != self._trouble:
