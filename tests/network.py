@@ -155,10 +155,17 @@ class Network:
         port = port or self.url.split(":")[2]
         return self.start("gateway", "--port", port, "--aggregator", self.address, *flags)
 
-    def client(self, *flags):
+    def client(self, *flags, **variables):
         ports = ["--port", free_port(), "--metrics-port", free_port()]
         return self.start(
-            "client", *ports, "--aggregator", self.address, "--state", self.state, *flags
+            "client",
+            *ports,
+            "--aggregator",
+            self.address,
+            "--state",
+            self.state,
+            *flags,
+            **variables,
         )
 
     def serve(self, model, *flags):

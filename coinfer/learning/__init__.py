@@ -1,1 +1,1 @@
-"""Networks, recipes and export. Only `settings` and the two name tables load without torch."""
+"""Networks, recipes and export. Settings, tables, jobs and `training` load without torch."""

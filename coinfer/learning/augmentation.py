@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from coinfer.data.source import Dataset
-from coinfer.learning.job import to_images
+from coinfer.learning.classifier import to_images
 from coinfer.learning.sgd import Batch
 
 TURNS = 4

@@ -1,4 +1,4 @@
-"""Three ways to train an ensemble's members in place. From the same batches they end alike."""
+"""Three ways to train an ensemble's estimators in place. From the same batches they end alike."""
 
 import contextlib
 import io
@@ -28,37 +28,37 @@ class Schedule:
     epochs: int
     rate: float
     order: Callable[[int, int], Tensor]
-    """The rows of `data` for an epoch and a member."""
+    """The rows of `data` for an epoch and an estimator."""
     device: torch.device
     adversarial: bool = False
     progress: Callable[[float], None] = lambda done: None
 
-    def batches(self, epoch: int, member: int) -> Iterator[Batch]:
-        return image_batches(self.data, self.order(epoch, member), self.device)
+    def batches(self, epoch: int, estimator: int) -> Iterator[Batch]:
+        return image_batches(self.data, self.order(epoch, estimator), self.device)
 
 
-def fit_fused(members: Sequence[nn.Module], schedule: Schedule) -> None:
+def fit_fused(estimators: Sequence[nn.Module], schedule: Schedule) -> None:
     """LeNets only, by the fastest way that this machine has."""
-    if schedule.adversarial or not lenet_step.supports(members[0], schedule.data):
-        return fit_grouped(members, schedule)
+    if schedule.adversarial or not lenet_step.supports(estimators[0], schedule.data):
+        return fit_grouped(estimators, schedule)
     for epoch in range(schedule.epochs):
-        for position, member in enumerate(members):
+        for position, estimator in enumerate(estimators):
             order = schedule.order(epoch, position)
-            lenet_step.run_epoch(member, schedule.data, order, schedule.rate)
+            lenet_step.run_epoch(estimator, schedule.data, order, schedule.rate)
         schedule.progress((epoch + 1) / schedule.epochs)
 
 
-def fit_grouped(members: Sequence[nn.Module], schedule: Schedule) -> None:
-    """All members see the first one's batches, which makes their first layers one convolution."""
-    network = FusedLeNets(members)
+def fit_grouped(estimators: Sequence[nn.Module], schedule: Schedule) -> None:
+    """All see the first one's batches, which makes their first layers one convolution."""
+    network = FusedLeNets(estimators)
 
     def loss(network: nn.Module, images: Tensor, targets: Tensor) -> Tensor:
-        targets = targets[:, None].expand(-1, len(members))
-        # The sum over members, so that each gets the gradient that it would get alone.
-        return functional.cross_entropy(network(images), targets) * len(members)
+        targets = targets[:, None].expand(-1, len(estimators))
+        # The sum over estimators, so that each gets the gradient that it would get alone.
+        return functional.cross_entropy(network(images), targets) * len(estimators)
 
     def adversarial_loss(network: nn.Module, images: Tensor, targets: Tensor) -> Tensor:
-        copies = images.permute(0, 2, 3, 1).repeat(1, 1, 1, len(members)).permute(0, 3, 1, 2)
+        copies = images.permute(0, 2, 3, 1).repeat(1, 1, 1, len(estimators)).permute(0, 3, 1, 2)
         clean = loss(network, copies.requires_grad_(), targets)
         (gradient,) = torch.autograd.grad(clean, copies, retain_graph=True)
         perturbed = (copies.detach() + EPSILON * gradient.sign()).clamp(0, 1)
@@ -68,11 +68,11 @@ def fit_grouped(members: Sequence[nn.Module], schedule: Schedule) -> None:
     for epoch in range(schedule.epochs):
         descend(network, schedule.batches(epoch, 0), schedule.rate, chosen)
         schedule.progress((epoch + 1) / schedule.epochs)
-    network.write_to(members)
+    network.write_to(estimators)
 
 
-class _Member(nn.Module):
-    """torchensemble builds its members from a class. This one hands it ours, one by one."""
+class _Estimator(nn.Module):
+    """torchensemble builds its estimators from a class. This one hands it ours, one by one."""
 
     def __init__(self, networks: Iterator[nn.Module]) -> None:
         super().__init__()
@@ -84,38 +84,40 @@ class _Member(nn.Module):
 
 
 class _Loader:
-    """torchensemble walks its loader once for each member in each epoch."""
+    """torchensemble walks its loader once for each estimator in each epoch."""
 
-    def __init__(self, schedule: Schedule, members: int) -> None:
+    def __init__(self, schedule: Schedule, estimators: int) -> None:
         self.dataset = SimpleNamespace(classes=schedule.data.labels)
         self._schedule = schedule
-        self._members = members
+        self._estimators = estimators
         self._walks = count()
 
     def __iter__(self) -> Iterator[Batch]:
         walk = next(self._walks)
-        for images, targets in self._schedule.batches(*divmod(walk, self._members)):
+        for images, targets in self._schedule.batches(*divmod(walk, self._estimators)):
             if self._schedule.adversarial and images.min() == images.max():
                 # torchensemble's range check refuses a batch of one flat colour.
                 images[0, 0, 0, 0] = abs(images[0, 0, 0, 0] - 1e-6)
             yield images, targets
-        self._schedule.progress((walk + 1) / (self._members * self._schedule.epochs))
+        self._schedule.progress((walk + 1) / (self._estimators * self._schedule.epochs))
 
 
-def fit_torchensemble(members: Sequence[nn.Module], schedule: Schedule) -> Any:
+def fit_torchensemble(estimators: Sequence[nn.Module], schedule: Schedule) -> Any:
     """Any network, through torchensemble's own loop. Returns its classifier."""
     from torchensemble import AdversarialTrainingClassifier, VotingClassifier
 
     kind = AdversarialTrainingClassifier if schedule.adversarial else VotingClassifier
     ensemble = kind(
-        estimator=_Member,
-        estimator_args={"networks": iter(members)},
-        n_estimators=len(members),
+        estimator=_Estimator,
+        estimator_args={"networks": iter(estimators)},
+        n_estimators=len(estimators),
         cuda=schedule.device.type == "cuda",
     )
     ensemble.set_optimizer("SGD", lr=schedule.rate)
     options = {"epsilon": EPSILON} if schedule.adversarial else {}
     # It prints its progress, and standard output is kept for results.
     with contextlib.redirect_stdout(io.StringIO()):
-        ensemble.fit(_Loader(schedule, len(members)), schedule.epochs, save_model=False, **options)
+        ensemble.fit(
+            _Loader(schedule, len(estimators)), schedule.epochs, save_model=False, **options
+        )
     return ensemble

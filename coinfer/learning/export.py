@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from coinfer.learning.job import to_images
+from coinfer.learning.classifier import to_images
 from coinfer.models.manifest import WEIGHTS
 
 

@@ -1,30 +1,24 @@
 """What a recipe is given, and what it gives back."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Generic, TypeVar
 
-import torch
-from torch import Tensor, nn
-
-from coinfer.core.arrays import Pixels
 from coinfer.data.source import Dataset
-from coinfer.learning.settings import Training
+from coinfer.learning.devices import Device, choose_device
+from coinfer.learning.recipes.settings import NetworkSettings, RecipeSettings
 
+if TYPE_CHECKING:
+    import torch
 
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
-def to_images(pixels: Pixels | Tensor) -> Tensor:
-    """uint8 [images, size, size, 3] to float [images, 3, size, size] in [0, 1], channels last."""
-    return torch.as_tensor(pixels).permute(0, 3, 1, 2).float() / 255
+_Settings_co = TypeVar("_Settings_co", bound=RecipeSettings, covariant=True)
 
 
 @dataclass(frozen=True)
-class Job:
-    settings: Training
+class Job(Generic[_Settings_co]):
+    settings: _Settings_co
     """With `flips` decided."""
     train: Dataset
     held_out: Dataset
@@ -32,13 +26,19 @@ class Job:
     seed: int = 0
     progress: Callable[[float], None] = lambda done: None
     """Takes the share of the work that is done; cheap enough to call at every step."""
-    strangers: Callable[[], Dataset] | None = None
+    unseen: Callable[[], Dataset] | None = None
     """Loads images that are not this client's: `--unseen`, or the others' held-out images."""
     base: Path | None = None
     """A finished model folder on the same images, for a recipe that builds on another."""
-    device: torch.device = field(default_factory=best_device)
+    state: Path | None = None
+    """The client's state folder, for what outlives one model."""
+    wanted_device: Device = "auto"
 
-    def epochs(self, usual: int, batch: int, least_steps: int) -> int:
+    @property
+    def device(self) -> "torch.device":
+        return choose_device(self.wanted_device)
+
+    def epochs(self: "Job[NetworkSettings]", usual: int, batch: int, least_steps: int) -> int:
         """`--epochs` if given. Otherwise the usual number, or more to reach `least_steps`."""
         steps_per_epoch = math.ceil(len(self.train) / batch)
         return self.settings.epochs or max(usual, math.ceil(least_steps / steps_per_epoch))
@@ -46,10 +46,13 @@ class Job:
 
 @dataclass(frozen=True)
 class Trained:
-    stages: Sequence[nn.Module]
+    stages: Sequence["torch.nn.Module"] = ()
     """Usually one. The first takes `to_images` output, each later one the `features` before it.
 
     Each returns a dict of the outputs that `coinfer.models.runtime` describes.
     """
-    exit_threshold: float = 1.0
     warnings: tuple[str, ...] = ()
+    write: Callable[[Path], tuple[str, ...]] | None = None
+    """Fills the model's folder and returns its graphs' names. By default `stages` are exported."""
+    declares: Mapping[str, object] = field(default_factory=dict)
+    """Fields of the manifest that only the trained model knows."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from coinfer.data.source import Dataset
-from coinfer.learning.job import to_images
+from coinfer.learning.classifier import to_images
 from coinfer.learning.networks import lenet_step
 
 BATCH = 16

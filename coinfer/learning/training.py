@@ -3,36 +3,50 @@
 import pkgutil
 import time
 from collections.abc import Callable
-from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-import torch
 
+from coinfer.core.packages import missing_package
 from coinfer.core.storage import publish_folder
+from coinfer.data.holdout import Selection
 from coinfer.data.source import Dataset, Source
 from coinfer.errors import InvalidInput
-from coinfer.learning.export import export
+from coinfer.learning import recipes
 from coinfer.learning.job import Job, Trained
-from coinfer.learning.recipes import RECIPES
 from coinfer.learning.settings import Training
 from coinfer.learning.unseen import open_unseen
 from coinfer.models.manifest import Manifest, seal
 from coinfer.models.runtime import Model
-from coinfer.simulation.partitions import Partition
 
 _LOADING_SHARE = 0.05
+
+
+def check_inputs(settings: Training, selection: Selection) -> None:
+    """Refuse at once what could only fail later, in training."""
+    if recipes.RECIPES[settings.recipe].torch and not find_spec("torch"):
+        raise missing_package(ModuleNotFoundError(name="torch"))
+    if not settings.reads("unseen"):
+        return
+    if settings.unseen:
+        open_unseen(settings.unseen)
+    elif selection.clients == 1 or not selection.settings.hold_out:
+        raise InvalidInput(
+            f"the recipe {settings.recipe} needs images that are not this client's; "
+            "give a folder of public images as --unseen DIR, or use --recipe turns"
+        )
 
 
 def make_job(
     source: Source,
     settings: Training,
-    partition: Partition,
-    slot: int = 0,
+    selection: Selection,
     progress: Callable[[float], None] = lambda done: None,
-) -> Job:
-    """Load one slot's images, or all of them if the partition divides nothing."""
-    shard = partition.shard(source.targets("train"), slot)
+) -> Job[Training]:
+    """Load the selected images."""
+    check_inputs(settings, selection)
+    shard = selection.shard(source)
     own = np.concatenate([shard.train, shard.held_out])
     images = source.load("train", settings.size, own, lambda done: progress(done * _LOADING_SHARE))
     is_held_out = np.isin(images.indices, shard.held_out)
@@ -40,65 +54,72 @@ def make_job(
         raise InvalidInput(f"{source.spec} has no readable training image; check its files")
     if settings.flips is None:
         settings = settings.model_copy(update={"flips": source.mirror_safe})
-    strangers: Callable[[], Dataset] | None = None
-    if settings.unseen:
-        strangers = partial(open_unseen(settings.unseen).load, "train", settings.size)
-    elif partition.resolved().clients > 1:
-        strangers = partial(_others_held_out, source, partition, slot, settings.size)
+
+    def unseen() -> Dataset:
+        if settings.unseen:
+            return open_unseen(settings.unseen).load("train", settings.size)
+        return source.load("train", settings.size, selection.others_held_out(source))
+
     return Job(
         settings,
         train=images.take(np.flatnonzero(~is_held_out)),
         held_out=images.take(np.flatnonzero(is_held_out)),
-        seed=partition.seed * 10_000 + slot,
+        seed=selection.seed,
         progress=lambda done: progress(_LOADING_SHARE + done * (1 - _LOADING_SHARE)),
-        strangers=strangers,
+        unseen=unseen,
     )
 
 
-def _others_held_out(source: Source, partition: Partition, slot: int, size: int) -> Dataset:
-    draw, position = divmod(slot, partition.clients)
-    shards = partition.divide(source.targets("train"), draw)
-    del shards[position]
-    return source.load("train", size, np.concatenate([shard.held_out for shard in shards]))
+def run_recipe(job: Job[Training]) -> Trained:
+    recipe = recipes.RECIPES[job.settings.recipe]
+    if recipe.torch:
+        import torch
 
-
-def run_recipe(job: Job) -> Trained:
-    torch.manual_seed(job.seed)
-    trained: Trained = pkgutil.resolve_name(RECIPES[job.settings.recipe].function)(job)
+        torch.manual_seed(job.seed)
+    trained: Trained = pkgutil.resolve_name(f"{recipes.__name__}.{recipe.function}")(job)
     return trained
 
 
-def train_model(job: Job, folder: Path, data: str = "", fingerprint: str = "") -> Manifest:
+def train_model(
+    job: Job[Training], folder: Path, data: str = "", fingerprint: str = ""
+) -> Manifest:
     """Run the job's recipe and publish the result as `folder`, which must not exist."""
-    started = time.process_time()
+    settings, started = job.settings, time.process_time()
     trained = run_recipe(job)
     seconds = time.process_time() - started
     with publish_folder(folder) as staged:
-        manifest = Manifest(
-            labels=job.train.labels,
-            counts=job.train.counts.tolist(),
-            input_size=job.settings.size,
-            recipe=job.settings.recipe,
-            network=job.settings.network_name or job.settings.backbone,
-            graphs=export(trained.stages, job.settings.size, staged),
-            exit_threshold=trained.exit_threshold,
-            data=data,
-            fingerprint=fingerprint,
-            trained_on=job.train.indices.tolist(),
-            held_out=job.held_out.indices.tolist(),
-            settings=job.settings.effective(),
-            training_seconds=round(seconds, 2),
-            warnings=trained.warnings,
+        manifest = Manifest.model_validate(
+            {
+                "labels": job.train.labels,
+                "counts": job.train.counts.tolist(),
+                "input_size": settings.size,
+                "recipe": settings.recipe,
+                "network": settings.network_name,
+                "scale": recipes.RECIPES[settings.recipe].scale,
+                "graphs": _write(trained, settings.size, staged),
+                "data": data,
+                "fingerprint": fingerprint,
+                "trained_on": job.train.indices.tolist(),
+                "held_out": job.held_out.indices.tolist(),
+                "settings": settings.effective(),
+                "training_seconds": round(seconds, 2),
+                "warnings": trained.warnings,
+                **trained.declares,
+            }
         )
-        if manifest.settings.get("int8"):
-            from coinfer.learning.int8 import quantise
-
-            quantise(staged / manifest.graphs[0], job.train.pixels)
         seal(staged, manifest)
         return seal(staged, _scored(manifest, Model(staged), job))
 
 
-def _scored(manifest: Manifest, model: Model, job: Job) -> Manifest:
+def _write(trained: Trained, input_size: int, folder: Path) -> tuple[str, ...]:
+    if trained.write:
+        return trained.write(folder)
+    from coinfer.learning.export import export
+
+    return export(trained.stages, input_size, folder)
+
+
+def _scored(manifest: Manifest, model: Model, job: Job[Training]) -> Manifest:
     """Add the exported model's held-out accuracy, and a warning if it learnt nothing."""
     if not len(job.held_out):
         return manifest

@@ -66,7 +66,7 @@ class Model:
             model_id=self.model_id,
             input_size=manifest.input_size,
             score="evidence" if self.gives_evidence else "probabilities",
-            scale=undeclared_scale(manifest.recipe),
+            scale=manifest.scale or undeclared_scale(manifest.recipe),
             network=manifest.network,
             held_out_accuracy=manifest.held_out_accuracy,
             warnings=manifest.warnings,

@@ -1,28 +1,19 @@
 """How a simulated network divides one data set among its clients."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
 from coinfer.core.arrays import Integers
-from coinfer.core.settings import Settings
+from coinfer.data.holdout import HoldOut, Shard, hold_out
 from coinfer.errors import InvalidInput
 
 DEFAULT_SHARDS = 5
 _LEAST_DIRICHLET_IMAGES = 10
 
 
-@dataclass(frozen=True)
-class Shard:
-    """One client's positions in the training split, ascending."""
-
-    train: Integers
-    held_out: Integers
-
-
-class Partition(Settings):
+class Partition(HoldOut):
     """With none of `shards`, `alpha` and `partition` set, a client takes all of the data."""
 
     clients: int = Field(12, ge=1, le=1000)
@@ -33,10 +24,6 @@ class Partition(Settings):
     """Dirichlet concentration. A small value means few classes a client."""
     partition: Literal["shards", "dirichlet", "iid"] | None = None
     """How the data is divided. --shards implies `shards`, and --alpha `dirichlet`."""
-    seed: int = Field(0, ge=0, lt=2**31)
-    """Seeds the partition and the training."""
-    hold_out: float = Field(0.2, ge=0, lt=1)
-    """Share of a client's images kept out of training, for calibration and audits."""
 
     def resolved(self) -> "Partition":
         """The same division, spelled one way: no implied value and no unused one."""
@@ -65,12 +52,7 @@ class Partition(Settings):
             parts = _dirichlet(targets, plan.clients, plan.alpha, random)
         else:
             parts = list(np.array_split(random.permutation(len(targets)), plan.clients))
-        return [_hold_out(part, targets, self.hold_out, random) for part in parts]
-
-    def shard(self, targets: Integers, slot: int) -> Shard:
-        """One slot's shard. Slots past the partition's size draw from a further partition."""
-        draw, position = divmod(slot, self.resolved().clients)
-        return self.divide(targets, draw)[position]
+        return [hold_out(part, targets, self.hold_out, random) for part in parts]
 
 
 def _k_shards(
@@ -103,13 +85,3 @@ def _dirichlet(
         if np.bincount(owners, minlength=clients).min() >= least:
             return [np.flatnonzero(owners == client) for client in range(clients)]
     raise InvalidInput(f"--alpha {alpha:g} leaves a client empty; raise it, or lower --clients")
-
-
-def _hold_out(
-    part: Integers, targets: Integers, share: float, random: np.random.Generator
-) -> Shard:
-    part = random.permutation(part)
-    # The first image of each class stays in training, so that no class is lost by chance.
-    _, firsts = np.unique(targets[part], return_index=True)
-    held_out = np.delete(part, firsts)[::-1][: int(len(part) * share)]
-    return Shard(np.setdiff1d(part, held_out), np.sort(held_out))

@@ -1,67 +1,79 @@
-"""File locks by which the clients of one state folder share it. A killed holder frees its locks."""
+"""A simulated client's place in a partition, and the locks by which clients find a free one."""
 
-import asyncio
 import fcntl
 import itertools
-import os
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
-import psutil
+import numpy as np
+from pydantic import Field, JsonValue
 
-from coinfer.core.storage import locked
-
-_BYTES_FOR_A_TRAINER = 2 * 10**9
-_POLL_SECONDS = 0.2
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from coinfer.core.arrays import Integers
+from coinfer.core.settings import Settings
+from coinfer.core.storage import locked, try_lock
+from coinfer.data.holdout import Shard
+from coinfer.data.source import Source
+from coinfer.simulation.partitions import Partition
 
 
-def default_trainers() -> int:
-    return max(1, min(cores(), psutil.virtual_memory().total // _BYTES_FOR_A_TRAINER))
+class SlotChoice(Settings):
+    slot: int | None = Field(None, ge=0)
+    """Which shard of the partition to take. By default the lowest free one."""
 
 
 def slot_name(slot: int) -> str:
     return f"client-{slot:02d}"
 
 
-def _try_lock(path: Path, kind: int = fcntl.LOCK_EX) -> IO[str] | None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    file = path.open("a")
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        return None
-    return file
+@dataclass(frozen=True)
+class Slot:
+    """A `Selection`. Slots past the partition's size draw from a further partition."""
+
+    settings: Partition
+    number: int = 0
+
+    @property
+    def name(self) -> str:
+        return slot_name(self.number)
+
+    @property
+    def clients(self) -> int:
+        return self.settings.resolved().clients
+
+    @property
+    def seed(self) -> int:
+        return self.settings.seed * 10_000 + self.number
+
+    @property
+    def key(self) -> list[JsonValue]:
+        return [self.settings.resolved().model_dump(), self.number]
+
+    def shard(self, source: Source) -> Shard:
+        return self._shards(source)[self.number % self.clients]
+
+    def others_held_out(self, source: Source) -> Integers:
+        shards = self._shards(source)
+        del shards[self.number % self.clients]
+        return np.concatenate([np.empty(0, np.int64), *(shard.held_out for shard in shards)])
+
+    def _shards(self, source: Source) -> list[Shard]:
+        return self.settings.divide(source.targets("train"), self.number // self.clients)
 
 
-def claim_slot(state: Path, wanted: int | None) -> tuple[int, IO[str]]:
-    """The wanted slot or the lowest free one, held until the returned file is closed.
+@contextmanager
+def claim_slot(state: Path, wanted: int | None) -> Iterator[int]:
+    """Hold the wanted slot or the lowest free one. A killed holder frees it.
 
     Holders share a slot's lock, so two networks that number their own clients can use one folder.
     """
     with locked(state / "locks" / "slots"):
         for slot in itertools.count(wanted or 0):
             kind = fcntl.LOCK_EX if wanted is None else fcntl.LOCK_SH
-            if file := _try_lock(state / "locks" / f"slot-{slot}", kind):
+            if file := try_lock(state / "locks" / f"slot-{slot}", kind):
                 break
         assert file
         fcntl.flock(file, fcntl.LOCK_SH)
-        return slot, file
-
-
-@asynccontextmanager
-async def hold_one(state: Path, names: Sequence[str]) -> AsyncIterator[None]:
-    """Wait until one of the named locks is free, and hold it."""
-    while True:
-        for name in names:
-            if file := _try_lock(state / "locks" / name):
-                with file:
-                    yield
-                return
-        await asyncio.sleep(_POLL_SECONDS)
+    with file:
+        yield slot

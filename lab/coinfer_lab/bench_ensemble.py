@@ -49,8 +49,9 @@ def _measure(members: int, runs: int) -> list[dict[str, Any]]:
 
     from coinfer.data.source import Dataset
     from coinfer.learning import ensembles
+    from coinfer.learning.classifier import to_images
     from coinfer.learning.export import export
-    from coinfer.learning.job import Job, to_images
+    from coinfer.learning.job import Job
     from coinfer.learning.networks import lenet_step
     from coinfer.learning.recipes import ensemble, plain
     from coinfer.learning.settings import Training
@@ -61,7 +62,7 @@ def _measure(members: int, runs: int) -> list[dict[str, Any]]:
     random = np.random.default_rng(0)
     pixels = random.integers(256, size=(_IMAGES, 32, 32, 3), dtype=np.uint8)
     data = Dataset(pixels, np.arange(_IMAGES) % 10, tuple("0123456789"), np.arange(_IMAGES))
-    job = Job(Training(recipe="ensemble", epochs=1), data, data, device=torch.device("cpu"))
+    job = Job(Training(recipe="ensemble", epochs=1), data, data, wanted_device="cpu")
     networks = [plain.untrained(job).network for _ in range(members)]
     schedule = ensemble.schedule_for(job)
     fits = {_PEER: ensembles.fit_torchensemble, "grouped convolutions": ensembles.fit_grouped}

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from coinfer.core.storage import check_version, write_file
 from coinfer.data.source import Dataset
 from coinfer.errors import BadFormat
-from coinfer.learning.job import to_images
+from coinfer.learning.classifier import to_images
 from coinfer_lab.cells import FORMAT_VERSION
 
 LocalTraining = Callable[[nn.Module, Dataset, int], None]

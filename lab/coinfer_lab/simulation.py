@@ -19,6 +19,7 @@ from coinfer.core.answers import Answer
 from coinfer.core.arrays import Integers, Pixels
 from coinfer.core.spec import ClientStatus, ModelSpec, undeclared_scale
 from coinfer.core.storage import locked, remove_partials, write_file
+from coinfer.data.holdout import Shard
 from coinfer.data.source import Dataset
 from coinfer.errors import BadFormat
 from coinfer.learning.recipes import RECIPES
@@ -26,7 +27,8 @@ from coinfer.learning.settings import Training
 from coinfer.learning.unseen import open_unseen
 from coinfer.models.manifest import Manifest, read_manifest
 from coinfer.models.runtime import Model
-from coinfer.simulation.partitions import Partition, Shard
+from coinfer.simulation.partitions import Partition
+from coinfer.simulation.slots import Slot
 from coinfer_lab.cells import FORMAT_VERSION, stored_name
 from coinfer_lab.data import LabData, open_data
 from coinfer_lab.pool import Progress, Task
@@ -89,7 +91,7 @@ class Simulation:
                 from coinfer.learning.training import make_job, train_model
 
                 remove_partials(folder)
-                job = make_job(self.source, self.training, self.partition, slot, progress)
+                job = make_job(self.source, self.training, Slot(self.partition, slot), progress)
                 if base := RECIPES[self.training.recipe].base:
                     job = replace(job, base=self.with_recipe(base).model(slot, progress))
                 train_model(job, folder, self.source.spec, self.source.fingerprint())
@@ -120,7 +122,10 @@ class Simulation:
 def client_of(name: str, model: Manifest) -> ClientStatus:
     """What a client with this model would declare. Its answers show their kind of score."""
     spec = ModelSpec(
-        model.labels, model.counts, model.model_id, scale=undeclared_scale(model.recipe)
+        model.labels,
+        model.counts,
+        model.model_id,
+        scale=model.scale or undeclared_scale(model.recipe),
     )
     return ClientStatus(name, "ready", 1, model.recipe, spec)
 

@@ -16,6 +16,7 @@ from coinfer.learning.settings import Training
 from coinfer.sdk.audits import Audits
 from coinfer.sdk.transport import Transport
 from coinfer.simulation.partitions import Partition
+from coinfer.simulation.slots import Slot
 from coinfer.transport.addresses import free_port
 from tests.colours import colour_model
 from tests.network import Network, refusal, run, wait_for
@@ -40,7 +41,9 @@ def train(folder, data, partition, epochs):
 
     source = open_source(str(data))
     settings = Training(recipe="early-exit", input_size=16, epochs=epochs)
-    train_model(make_job(source, settings, partition), folder, source.spec, source.fingerprint())
+    train_model(
+        make_job(source, settings, Slot(partition)), folder, source.spec, source.fingerprint()
+    )
     return folder
 
 

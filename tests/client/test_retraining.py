@@ -9,9 +9,11 @@ def test_a_client_joins_while_it_trains_and_swaps_in_a_new_model_with_no_failed_
     network.aggregator()
     network.gateway()
     flags = ["--data", data, "--name", "farm", "--recipe", "plain", "--watch", 0.3]
-    client = network.client(*flags)
+    client = network.client(*flags, "--int8", ONEDNN_VERBOSE="1")
     wait_for(lambda: network.clients().get("farm", {}).get("state") == "training")
     network.wait_until_ready(1)
+    assert "onednn_verbose" in client.log
+    assert client.log.count("--recipe plain ignores --int8") == 1
     assert not psutil.Process(client.process.pid).children()
 
     with network.under_load(png("red"), callers=2) as replies:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,10 +32,12 @@ class Child:
 
 
 class Children:
-    def __init__(self, logs: Path) -> None:
+    def __init__(self, logs: Path, said_once: Collection[str] = ()) -> None:
+        """Warnings in `said_once` are the launcher's to give, and are not passed on."""
         logs.mkdir(parents=True, exist_ok=True)
         self.all: list[Child] = []
         self._logs = logs
+        self._said_once = said_once
         self._quiet = False
 
     async def start(self, name: str, command: str, *settings: Settings) -> Child:
@@ -65,7 +68,8 @@ class Children:
                     file.write(raw)
                 line = raw.decode(errors="replace").rstrip()
                 level, _, message = line.split(" ", 2)[-1].partition(" ")
-                if level in ("WARNING", "ERROR") and not self._quiet:
+                wanted = not self._quiet and message not in self._said_once
+                if level in ("WARNING", "ERROR") and wanted:
                     print(f"{name}: {message}", file=sys.stderr, flush=True)
         await process.wait()
         return line

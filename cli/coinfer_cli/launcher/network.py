@@ -14,7 +14,7 @@ from coinfer.learning.settings import Training
 from coinfer.privacy.defences import Defence
 from coinfer.sdk.transport import Transport
 from coinfer.simulation.partitions import Partition
-from coinfer.simulation.slots import slot_name
+from coinfer.simulation.slots import SlotChoice, slot_name
 from coinfer_cli.launcher.children import Children
 from coinfer_cli.launcher.plan import Plan
 from coinfer_cli.launcher.sample import ensure_samples
@@ -37,7 +37,7 @@ class Launch:
             plan.url, key.get_secret_value() if key else None, timeout=5, ca=plan.ca, by_proxy=False
         )
         self._logs = plan.client.state / "logs" / str(plan.gateway.port)
-        self._children = Children(self._logs)
+        self._children = Children(self._logs, said_once=training.warnings())
 
     async def run(self, stop: asyncio.Event) -> None:
         try:
@@ -54,8 +54,8 @@ class Launch:
         await children.start("gateway", "gateway", plan.gateway)
         await children.start("auditor", "auditor", plan.auditor)
         for slot, name in enumerate(self._names):
-            client = plan.client.model_copy(update={"slot": slot})
-            await children.start(name, "client", client, *self._learning)
+            choice = SlotChoice(slot=slot)
+            await children.start(name, "client", plan.client, choice, *self._learning)
         await self._wait_until_ready()
         print(f"ready: {plan.url}")
         print(f"aggregator: {plan.client.aggregator}")

@@ -38,7 +38,6 @@ class Plan:
     auditor: AuditorSettings
     gateway: GatewaySettings
     client: ClientSettings
-    """Without a slot."""
 
     @property
     def url(self) -> str:

@@ -10,12 +10,12 @@ from coinfer.learning.networks.lenet import centre, pool
 
 
 class _Stacked(nn.Module):
-    """One layer of every member."""
+    """One layer of every estimator."""
 
-    def __init__(self, members: Sequence[nn.Module], name: str) -> None:
+    def __init__(self, estimators: Sequence[nn.Module], name: str) -> None:
         super().__init__()
-        weights = [member.get_parameter(f"{name}.weight").detach() for member in members]
-        biases = [member.get_parameter(f"{name}.bias").detach() for member in members]
+        weights = [estimator.get_parameter(f"{name}.weight").detach() for estimator in estimators]
+        biases = [estimator.get_parameter(f"{name}.bias").detach() for estimator in estimators]
         if weights[0].ndim == 4:
             weight = torch.cat(weights).contiguous(memory_format=torch.channels_last)
             bias = torch.cat(biases)
@@ -33,35 +33,39 @@ class _Stacked(nn.Module):
         return torch.cat([pool(functional.conv2d(*part)) for part in zip(*parts, strict=True)], 1)
 
     def multiply(self, features: Tensor) -> Tensor:
-        """[members, inputs, images] to [members, outputs, images]."""
+        """[estimators, inputs, images] to [estimators, outputs, images]."""
         return torch.bmm(self.weight, features) + self.bias
 
 
 class FusedLeNets(nn.Module):
-    """Starts from the members' weights. No value passes from one member to another."""
+    """Starts from the estimators' weights. No value passes from one estimator to another."""
 
-    def __init__(self, members: Sequence[nn.Module]) -> None:
+    def __init__(self, estimators: Sequence[nn.Module]) -> None:
         super().__init__()
-        self.members = len(members)
-        self.conv1 = _Stacked(members, "conv1")
-        self.conv2 = _Stacked(members, "conv2")
-        self.linear1 = _Stacked(members, "linear1")
-        self.linear2 = _Stacked(members, "linear2")
-        self.linear3 = _Stacked(members, "linear3")
+        self.estimators = len(estimators)
+        self.conv1 = _Stacked(estimators, "conv1")
+        self.conv2 = _Stacked(estimators, "conv2")
+        self.linear1 = _Stacked(estimators, "linear1")
+        self.linear2 = _Stacked(estimators, "linear2")
+        self.linear3 = _Stacked(estimators, "linear3")
 
     def forward(self, images: Tensor) -> Tensor:
-        """Logits, [images, labels, members].
+        """Logits, [images, labels, estimators].
 
-        `images` has 3 channels that every member sees, or 3 for each member in turn.
+        `images` has 3 channels that every estimator sees, or 3 for each estimator in turn.
         """
         features = self.conv1.convolve(centre(images), int(images.shape[1]) // 3)
-        features = self.conv2.convolve(features, self.members)
-        features = features.reshape(-1, self.members, self.linear1.weight.shape[2]).permute(1, 2, 0)
+        features = self.conv2.convolve(features, self.estimators)
+        features = features.reshape(-1, self.estimators, self.linear1.weight.shape[2]).permute(
+            1, 2, 0
+        )
         features = self.linear2.multiply(self.linear1.multiply(features).relu()).relu()
         return self.linear3.multiply(features).permute(2, 1, 0)
 
-    def write_to(self, members: Sequence[nn.Module]) -> None:
+    def write_to(self, estimators: Sequence[nn.Module]) -> None:
         for name, stacked in self.named_parameters():
-            for member, part in zip(members, stacked.detach().chunk(self.members), strict=True):
-                parameter = member.get_parameter(name).detach()
+            for estimator, part in zip(
+                estimators, stacked.detach().chunk(self.estimators), strict=True
+            ):
+                parameter = estimator.get_parameter(name).detach()
                 parameter.copy_(part.reshape(parameter.shape))

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from coinfer.core.arrays import Pixels
 from coinfer.errors import InvalidInput
-from coinfer.learning.job import to_images
+from coinfer.learning.classifier import to_images
 from coinfer.learning.muon import fast_precision
 
 _PIXELS_AT_ONCE = 32 * 98 * 98
@@ -57,12 +57,8 @@ class Pretrained(nn.Module):
 
 def load_pretrained(name: str, input_size: int) -> Pretrained:
     """Only safetensors weights are read, and none of a repository's own code is run."""
-    try:
-        import transformers
-    except ModuleNotFoundError as error:
-        raise InvalidInput(
-            "the recipe backbone needs more packages; run: pip install 'coinfer[backbone]'"
-        ) from error
+    import transformers
+
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:

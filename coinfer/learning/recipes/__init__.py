@@ -1,49 +1,53 @@
 """The table of recipes. A recipe is a function from a `Job` to a `Trained` model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+
+from coinfer.core.spec import Scale
+from coinfer.learning.recipes.settings import (
+    AttackSettings,
+    BackboneSettings,
+    EarlyExitSettings,
+    EnsembleSettings,
+    NetworkSettings,
+    RecipeSettings,
+    TurnsSettings,
+)
 
 
 @dataclass(frozen=True)
 class Recipe:
     function: str
-    """`module:name`, imported only to train, so that reading this table needs no torch."""
-    network: str
+    """`module:name` below this package, imported only to train."""
+    settings: type[RecipeSettings]
+    """The options that it reads. Any other gets a warning, and does not make it train again."""
+    network: str = ""
     """The network that it trains unless `--network` names another."""
-    options: tuple[str, ...] = ()
-    """Its own fields of `Training`. No other recipe's fields make it train again."""
     input_size: int = 32
+    scale: Scale = field(default_factory=Scale)
+    """How its scores compare with other models', unless the trained model declares a scale."""
     revision: int = 1
     """Raise this when the recipe changes what it learns, so that clients train again."""
     base: str | None = None
     """The recipe whose finished model it can take as `Job.base` instead of training it again."""
-    trust: float = 1.0
-    """What the rule `blend` counts one of its images as, so that weak models spoil no good one."""
-    calibrated: bool = False
-    """Its evidence for a class does not depend on what else the client holds, or how much."""
+    torch: bool = True
+    """Without it, the recipe runs where torch is not installed, and takes no turn on a GPU."""
+    also_named_by: tuple[str, ...] = ()
+    """Options that it ignores, but that are in the digests of its existing model folders."""
 
 
-_HERE = "coinfer.learning.recipes"
-_ENSEMBLE = ("members", "engine")
-_papers = partial(Recipe, trust=0.02)
+_papers = partial(Recipe, scale=Scale(weight=0.02))
 
 RECIPES = {
-    "turns": Recipe(
-        f"{_HERE}.turns:train", "convnet", ("turns", "flips", "quality", "int8"), revision=2
-    ),
-    "plain": _papers(f"{_HERE}.plain:train", "lenet"),
-    "attack-class": _papers(f"{_HERE}.attack:train_class", "lenet", ("unseen",), base="plain"),
-    "attack-sample": _papers(f"{_HERE}.attack:train_sample", "lenet", ("unseen",), base="plain"),
-    "ensemble": _papers(f"{_HERE}.ensemble:train", "lenet", _ENSEMBLE),
-    "adversarial": _papers(f"{_HERE}.ensemble:train_adversarial", "lenet", _ENSEMBLE),
-    "early-exit": _papers(f"{_HERE}.early_exit:train", "cnn", ("exit_weight", "exit_threshold")),
+    "turns": Recipe("turns:train", TurnsSettings, "convnet", revision=2),
+    "plain": _papers("plain:train", NetworkSettings, "lenet"),
+    "attack-class": _papers("attack:train_class", AttackSettings, "lenet", base="plain"),
+    "attack-sample": _papers("attack:train_sample", AttackSettings, "lenet", base="plain"),
+    "ensemble": _papers("ensemble:train", EnsembleSettings, "lenet"),
+    "adversarial": _papers("ensemble:train_adversarial", EnsembleSettings, "lenet"),
+    "early-exit": _papers("early_exit:train", EarlyExitSettings, "cnn"),
+    # The default network loses 5 points of accuracy from 140 pixels to 126.
     "backbone": Recipe(
-        # The default network loses 5 points of accuracy from 140 pixels to 126.
-        f"{_HERE}.backbone:train",
-        "",
-        ("backbone",),
-        input_size=140,
-        trust=100,
-        calibrated=True,
+        "backbone:train", BackboneSettings, input_size=140, also_named_by=("epochs", "network")
     ),
 }

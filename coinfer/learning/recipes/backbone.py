@@ -6,6 +6,7 @@ the client holds, so the evidence of different clients is on one scale.
 """
 
 import math
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,12 +15,15 @@ from torch.nn import functional
 
 from coinfer.core.answers import EVIDENCE_FLOOR
 from coinfer.core.arrays import Integers
+from coinfer.core.spec import Scale, undeclared_scale
+from coinfer.data.source import digest_files
 from coinfer.learning.job import Job, Trained
 from coinfer.learning.networks.pretrained import load_pretrained
+from coinfer.learning.recipes.settings import BackboneSettings
 from coinfer.learning.recipes.turns import AllLabels
 
 _RIDGE = 2.0
-# These put an image of the client's own class near 0 and a stranger near -4, as `turns` does.
+# These put an image of the client's own class near 0 and any other near -4, as `turns` does.
 _SHARPNESS = 12.0
 _TYPICAL_COSINE = 0.55
 
@@ -56,8 +60,22 @@ class Head(nn.Module):
         }
 
 
-def train(job: Job) -> Trained:
+def train(job: Job[BackboneSettings]) -> Trained:
     network = load_pretrained(job.settings.backbone, job.settings.size).to(job.device)
     features = network.features(job.train.pixels, job.progress)
     head = Head(features, job.train.targets, len(job.train.labels))
-    return Trained([nn.Sequential(network, head)])
+    declares = {"network": job.settings.backbone, "scale": scale_of(job.settings)}
+    return Trained([nn.Sequential(network, head)], declares=declares)
+
+
+def scale_of(settings: BackboneSettings) -> Scale:
+    """Evidence compares between clients that run one network at one size."""
+    network, usual = settings.backbone, undeclared_scale("backbone")
+    if Path(network).is_dir():
+        # Sites keep one network under different paths, and different ones under the same.
+        weights = sorted(Path(network).glob("*.safetensors"))
+        network = digest_files(("", path) for path in weights)[:16]
+    elif (network, settings.size) == ("facebook/dinov2-small", 140):
+        # What clients that declare no scale most likely run.
+        return usual
+    return Scale(f"{network[-80:]}@{settings.size}", usual.weight)

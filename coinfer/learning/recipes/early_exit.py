@@ -7,10 +7,11 @@ from torch.nn import functional
 from coinfer.core.arrays import Integers
 from coinfer.data.source import Dataset
 from coinfer.errors import InvalidInput
-from coinfer.learning.classifier import Classifier, one_class_warnings
-from coinfer.learning.job import Job, Trained, to_images
+from coinfer.learning.classifier import Classifier, one_class_warnings, to_images
+from coinfer.learning.job import Job, Trained
 from coinfer.learning.muon import fast_precision
 from coinfer.learning.networks.exits import BRANCHY, Branchy
+from coinfer.learning.recipes.settings import EarlyExitSettings
 
 BATCH = 64
 RATE = 0.01
@@ -78,7 +79,7 @@ def stages_of(network: Branchy, counts: Integers) -> list[nn.Module]:
     ]
 
 
-def train(job: Job) -> Trained:
+def train(job: Job[EarlyExitSettings]) -> Trained:
     settings, counts = job.settings, job.train.counts
     if settings.network_name not in BRANCHY:
         raise InvalidInput(
@@ -92,4 +93,5 @@ def train(job: Job) -> Trained:
     for epoch in range(epochs):
         train_epoch(network, optimiser, job.train, settings.exit_weight)
         job.progress((epoch + 1) / epochs)
-    return Trained(stages_of(network, counts), settings.exit_threshold, one_class_warnings(counts))
+    declares = {"exit_threshold": settings.exit_threshold}
+    return Trained(stages_of(network, counts), one_class_warnings(counts), declares=declares)

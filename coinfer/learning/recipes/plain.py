@@ -3,6 +3,7 @@
 from coinfer.learning.classifier import Classifier, one_class_warnings
 from coinfer.learning.job import Job, Trained
 from coinfer.learning.networks import build_network
+from coinfer.learning.recipes.settings import NetworkSettings
 from coinfer.learning.sgd import BATCH, run_epochs
 
 RATE = 0.0025
@@ -11,20 +12,20 @@ _EPOCHS = 50
 _LEAST_STEPS = 2000
 
 
-def epochs(job: Job) -> int:
+def epochs(job: Job[NetworkSettings]) -> int:
     return job.epochs(_EPOCHS, BATCH, _LEAST_STEPS)
 
 
-def untrained(job: Job) -> Classifier:
+def untrained(job: Job[NetworkSettings]) -> Classifier:
     network = build_network(job.settings.network_name, len(job.train.labels), job.settings.size)
     return Classifier(network, job.train.counts).to(job.device)
 
 
-def fit(job: Job) -> Classifier:
+def fit(job: Job[NetworkSettings]) -> Classifier:
     classifier = untrained(job)
     run_epochs(classifier.network, job.train, epochs(job), RATE, job.progress)
     return classifier
 
 
-def train(job: Job) -> Trained:
+def train(job: Job[NetworkSettings]) -> Trained:
     return Trained([fit(job)], warnings=one_class_warnings(job.train.counts))

@@ -1,11 +1,13 @@
 """The default recipe: recognise the class, and by how many quarter turns the image was rotated.
 
 A client can tell which way is up only for things that it knows, so it learns to say "not mine"
-without ever seeing a stranger.
+without ever seeing another class.
 """
 
 import math
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,9 +18,10 @@ from coinfer.core.arrays import Integers
 from coinfer.learning import fitting
 from coinfer.learning.augmentation import TURNS, augmented_batches
 from coinfer.learning.classifier import Classifier, one_class_warnings
+from coinfer.learning.export import export
 from coinfer.learning.job import Job, Trained
 from coinfer.learning.networks import build_network
-from coinfer.learning.settings import Training
+from coinfer.learning.recipes.settings import TurnsSettings
 
 _EPOCHS = {"standard": 40, "high": 100}
 _LEAST_STEPS = {"standard": 300, "high": 1000}
@@ -66,14 +69,14 @@ class Turns(nn.Module):
         }
 
 
-def batch_and_steps(images: int, settings: Training) -> tuple[int, int]:
+def batch_and_steps(images: int, settings: TurnsSettings) -> tuple[int, int]:
     # A few hundred images learn more from many small steps than from a few large ones.
     batch = int(np.clip(images // 64 * TURNS, _LEAST_BATCH, fitting.BATCH))
     steps = math.ceil((settings.epochs or _EPOCHS[settings.quality]) * images / batch)
     return batch, steps if settings.epochs else max(steps, _LEAST_STEPS[settings.quality])
 
 
-def fit(job: Job) -> nn.Module:
+def fit(job: Job[TurnsSettings]) -> nn.Module:
     """A network with outputs only for the classes that the client holds."""
     settings = job.settings
     held, targets = np.unique(job.train.targets, return_inverse=True)
@@ -87,10 +90,23 @@ def fit(job: Job) -> nn.Module:
     return network
 
 
-def train(job: Job) -> Trained:
+def train(job: Job[TurnsSettings]) -> Trained:
     network, counts = fit(job), job.train.counts
+    stage: nn.Module
+    warnings: tuple[str, ...]
     if job.settings.turns:
-        return Trained([Turns(network, counts, bool(job.settings.flips))])
-    # Without turns nothing says "not mine", so the model gives no evidence.
-    classifier = Classifier(nn.Sequential(network, AllLabels(counts, -math.inf)), counts)
-    return Trained([classifier], warnings=one_class_warnings(counts))
+        stage, warnings = Turns(network, counts, bool(job.settings.flips)), ()
+    else:
+        # Without turns nothing says "not mine", so the model gives no evidence.
+        stage = Classifier(nn.Sequential(network, AllLabels(counts, -math.inf)), counts)
+        warnings = one_class_warnings(counts)
+    write = partial(_export_int8, stage, job) if job.settings.int8 else None
+    return Trained([stage], warnings, write)
+
+
+def _export_int8(stage: nn.Module, job: Job[TurnsSettings], folder: Path) -> tuple[str, ...]:
+    from coinfer.learning.int8 import quantise
+
+    graphs = export([stage], job.settings.size, folder)
+    quantise(folder / graphs[0], job.train.pixels)
+    return graphs

@@ -14,7 +14,7 @@ from coinfer.core.answers import Answer
 from coinfer.core.arrays import Integers
 from coinfer.core.storage import locked, write_file
 from coinfer.data.source import Split
-from coinfer.learning.job import best_device
+from coinfer.learning.devices import choose_device
 from coinfer.learning.networks.pretrained import load_pretrained
 from coinfer.learning.recipes.backbone import Head
 from coinfer.models.manifest import Manifest
@@ -43,7 +43,7 @@ def _features(network: Simulation, split: Split, progress: Progress) -> _Feature
         if not path.exists():
             chosen = np.random.default_rng(0).permutation(len(source.targets(split)))
             data = source.load(split, settings.size, chosen[: IMAGES[split]])
-            backbone = load_pretrained(settings.backbone, settings.size).to(best_device())
+            backbone = load_pretrained(settings.backbone, settings.size).to(choose_device())
             started = time.process_time()
             fresh = {
                 "values": backbone.features(data.pixels, progress),

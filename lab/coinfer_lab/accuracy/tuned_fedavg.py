@@ -13,7 +13,7 @@ from coinfer.core.arrays import Integers
 from coinfer.data.source import Dataset
 from coinfer.learning import fitting
 from coinfer.learning.augmentation import augmented_batches
-from coinfer.learning.job import best_device
+from coinfer.learning.devices import choose_device
 from coinfer.learning.muon import Muon
 from coinfer.learning.networks import build_network
 from coinfer.learning.recipes.turns import batch_and_steps
@@ -73,7 +73,7 @@ def run(
     split: Simulation, tuning: Tuning, score_on: Dataset, share: float, progress: Progress
 ) -> Result:
     """Train on the split's clients. A `share` below 1 shortens the run, with rounds as long."""
-    source, settings, device = split.source, split.training, best_device()
+    source, settings, device = split.source, split.training, choose_device()
     clients = [source.load("train", settings.size, shard.train) for shard in split.shards()]
     rounds = max(1, round(tuning.rounds * share))
     torch.manual_seed(split.partition.seed)

@@ -11,11 +11,11 @@ from coinfer.core.answers import Answer
 from coinfer.core.arrays import Integers, Mask
 from coinfer.core.spec import ClientStatus
 from coinfer.core.storage import locked
+from coinfer.data.holdout import HoldOut, OwnData
 from coinfer.data.source import Dataset
 from coinfer.learning.training import make_job, train_model
 from coinfer.models.manifest import read_manifest
 from coinfer.privacy.metrics import auc
-from coinfer.simulation.partitions import Partition
 from coinfer_lab.cells import Result, stored_name
 from coinfer_lab.pool import Progress
 from coinfer_lab.simulation import Simulation, cached_answer, client_of, targets_in
@@ -44,7 +44,7 @@ def outsider(network: Simulation, indices: Integers, test: Dataset) -> Client:
     folder = network.state / "lab" / "models" / stored_name("outsider", key)
     with locked(folder.parent / ".locks" / folder.name):
         if not folder.exists():
-            job = make_job(source, settings, Partition(hold_out=0))
+            job = make_job(source, settings, OwnData(HoldOut(hold_out=0)))
             train_model(replace(job, train=source.load("train", settings.size, indices)), folder)
     return _client(folder, test, network)
 

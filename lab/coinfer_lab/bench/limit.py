@@ -8,8 +8,8 @@ import numpy as np
 
 from coinfer.aggregation import AUTO
 from coinfer.data.images import decode
+from coinfer.learning.devices import cores
 from coinfer.models.runtime import Model
-from coinfer.simulation.slots import cores
 from coinfer_lab.bench.combining import cohort_of
 from coinfer_lab.bench.figures import Run
 

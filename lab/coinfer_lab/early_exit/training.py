@@ -5,7 +5,8 @@ import torch
 
 from coinfer.core.arrays import Floats, Pixels
 from coinfer.data.source import Dataset
-from coinfer.learning.job import best_device, to_images
+from coinfer.learning.classifier import to_images
+from coinfer.learning.devices import choose_device
 from coinfer.learning.networks.exits import BRANCHY, Branchy
 from coinfer.learning.recipes.early_exit import low_precision, optimiser_for, train_epoch
 from coinfer_lab.early_exit.plan import Run, two_classes_each
@@ -15,7 +16,7 @@ from coinfer_lab.pool import Progress
 
 @torch.no_grad()
 def _ask(network: Branchy, pixels: Pixels) -> Floats:
-    device = best_device()
+    device = choose_device()
     network.eval()
     with low_precision(device):
         logits = [network(to_images(part.to(device))) for part in torch.tensor(pixels).split(250)]
@@ -28,7 +29,7 @@ def train(run: Run, data: Dataset, judged: Pixels, progress: Progress) -> tuple[
     torch.manual_seed(2 * run.seed + run.reference)
     network = BRANCHY[run.network](len(data.labels), data.pixels.shape[1])
     network = network if run.exits else network.without_exits()
-    network.to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(choose_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
     history = []
 
     def after_round(done: int) -> None:

@@ -81,7 +81,7 @@ def _collaborate(network: Simulation, progress: Progress) -> Result:
 def _fedavg(split: Simulation, rounds: int, checkpoint: Path, progress: Progress) -> Result:
     import torch
 
-    from coinfer.learning.job import best_device
+    from coinfer.learning.devices import choose_device
     from coinfer.learning.networks import build_network
     from coinfer.learning.sgd import run_epochs
     from coinfer_lab.fedavg import fedavg, network_accuracy
@@ -90,7 +90,7 @@ def _fedavg(split: Simulation, rounds: int, checkpoint: Path, progress: Progress
     clients = [source.load("train", size, shard.train) for shard in split.shards()]
     test = split.test()
     torch.manual_seed(seed)
-    network = build_network("lenet", len(source.labels), size).to(best_device())
+    network = build_network("lenet", len(source.labels), size).to(choose_device())
     fedavg(
         network,
         [client for client in clients if len(client)],

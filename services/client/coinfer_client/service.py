@@ -1,10 +1,9 @@
 """A client from start to stop."""
 
 import asyncio
-import contextlib
+import logging
 import secrets
 import socket
-from functools import partial
 from pathlib import Path
 
 from prometheus_client import Gauge
@@ -13,12 +12,13 @@ from pydantic import SecretStr
 from coinfer.core.declarations import check_text
 from coinfer.core.lifecycle import alongside
 from coinfer.data.catalog import open_source
+from coinfer.data.holdout import Selection
 from coinfer.errors import InvalidInput
 from coinfer.learning.settings import Training
+from coinfer.learning.training import check_inputs
 from coinfer.models.manifest import read_manifest
+from coinfer.models.runtime import Model
 from coinfer.privacy.defences import Defence
-from coinfer.simulation.partitions import Partition
-from coinfer.simulation.slots import claim_slot, slot_name
 from coinfer.transport.addresses import split_address
 from coinfer.transport.discovery import for_each_replica
 from coinfer.transport.metrics import Metrics
@@ -28,10 +28,12 @@ from coinfer.v1.aggregator_pb2 import JoinRequest
 from coinfer.v1.client_pb2_grpc import add_ClientServicer_to_server
 from coinfer_client.budget import Budget
 from coinfer_client.joining import Joiner
+from coinfer_client.reloader import ModelReloader
 from coinfer_client.servicer import Predictor
 from coinfer_client.settings import ClientSettings
 from coinfer_client.standing import Standing
-from coinfer_client.upkeep import Upkeep
+
+log = logging.getLogger(__name__)
 
 _NOTICE_SECONDS = 0.2
 """Time for the aggregators to hear that the client is leaving, before it refuses their calls."""
@@ -41,23 +43,25 @@ _GRACE_SECONDS = 8.0
 async def serve(
     settings: ClientSettings,
     training: Training,
-    partition: Partition,
+    selection: Selection,
     defence: Defence,
     stop: asyncio.Event,
 ) -> None:
     settings.refuse_unguarded(join_token=settings.join_token)
-    with contextlib.ExitStack() as held:
-        slot, name = 0, _default_name(settings)
-        if partition.resolved().partition and not settings.model:
-            slot, lock = claim_slot(settings.state, settings.slot)
-            held.enter_context(lock)
-            name = slot_name(slot)
-        elif settings.slot is not None and not settings.model:
-            raise InvalidInput("--slot needs a partition; add --shards, --alpha or --partition")
-        name = _certified_name(settings) or settings.name or name
-        standing = Standing(check_text("name", name), training.recipe)
-        upkeep = Upkeep(standing, settings, training, partition, slot)
-        await _run(settings, defence, standing, upkeep, stop)
+    default_name = _default_name(settings)
+    name = _certified_name(settings) or settings.name or selection.name or default_name
+    _check_training(settings, training, selection)
+    standing = Standing(check_text("name", name), training.recipe)
+    await _run(settings, defence, standing, ModelReloader(settings, training, selection), stop)
+
+
+def _check_training(settings: ClientSettings, training: Training, selection: Selection) -> None:
+    if not settings.model:
+        check_inputs(training, selection)
+        for warning in training.warnings():
+            log.warning("%s", warning)
+    elif flags := training.given().values():
+        log.warning("--model trains nothing, and so ignores %s", ", ".join(flags))
 
 
 def _certified_name(settings: ClientSettings) -> str | None:
@@ -87,7 +91,7 @@ async def _run(
     settings: ClientSettings,
     defence: Defence,
     standing: Standing,
-    upkeep: Upkeep,
+    reloader: ModelReloader,
     stop: asyncio.Event,
 ) -> None:
     # The join token is known to every client, so it cannot be what guards this one.
@@ -102,9 +106,14 @@ async def _run(
     hello = JoinRequest(host=host, port=port or own_port, predict_token=predict_token, streams=True)
     joiner = Joiner(standing, hello, settings)
     _add_gauges(metrics, standing, joiner)
+
+    async def serve_model(model: Model) -> None:
+        standing.serve(model)
+        await server.set_ready(True)
+
     async with alongside(stop, for_each_replica(settings.aggregator, joiner.join)):
         try:
-            async with alongside(stop, upkeep.run(partial(server.set_ready, True))):
+            async with alongside(stop, reloader.run(standing.report_progress, serve_model)):
                 await stop.wait()
         finally:
             standing.leave()

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from coinfer.core.settings import Settings
 from coinfer.data.catalog import DEFAULT_STATE
+from coinfer.learning.devices import Device
 from coinfer.transport.access import GrpcListener, JoinToken
 from coinfer.transport.discovery import Target
 
@@ -15,6 +16,8 @@ class Resources(Settings):
     """The folder for models and downloads. Clients that share it share slots and take turns."""
     trainers: int | None = Field(None, ge=1)
     """How many clients of one state folder train at once. By default one a core and 2 GB."""
+    device: Device = "auto"
+    """Where to train. `auto` takes a GPU if the installed torch can use it."""
 
 
 class ClientSettings(GrpcListener, JoinToken, Resources):
@@ -26,8 +29,6 @@ class ClientSettings(GrpcListener, JoinToken, Resources):
     """Serve this finished model folder, and train nothing."""
     name: str | None = None
     """The name in the network. By default the certificate's, the slot's or the host's."""
-    slot: int | None = Field(None, ge=0)
-    """Which shard of the partition to take. By default the lowest free one."""
     advertise: str | None = None
     """HOST or HOST:PORT at which aggregators reach this client, if not where it joins from."""
     watch: float | None = Field(None, gt=0)

@@ -16,6 +16,7 @@ from coinfer.learning.training import make_job, run_recipe, train_model
 from coinfer.learning.unseen import open_unseen
 from coinfer.models.runtime import Model
 from coinfer.simulation.partitions import Partition
+from coinfer.simulation.slots import Slot
 from tests.colours import colour_folder, png
 
 DIGITS = Digits()
@@ -36,7 +37,9 @@ def head_inputs(monkeypatch):
 
 def real_client(tmp_path, recipe, unseen):
     own = open_source(str(colour_folder(tmp_path / "own", ["red", "green"])))
-    return make_job(own, Training(recipe=recipe, epochs=1, unseen=unseen), Partition(hold_out=0))
+    return make_job(
+        own, Training(recipe=recipe, epochs=1, unseen=unseen), Slot(Partition(hold_out=0))
+    )
 
 
 def test_the_heads_steps_are_torchs_sgd_on_binary_cross_entropy():
@@ -54,7 +57,7 @@ def test_the_heads_steps_are_torchs_sgd_on_binary_cross_entropy():
 
 
 def test_the_head_trusts_held_classes_and_is_the_same_on_a_reused_plain_model(tmp_path):
-    job = make_job(DIGITS, Training(recipe="attack-class", epochs=100), Partition(shards=2))
+    job = make_job(DIGITS, Training(recipe="attack-class", epochs=100), Slot(Partition(shards=2)))
     train_model(job, tmp_path / "whole")
     train_model(replace(job, settings=Training(recipe="plain", epochs=100)), tmp_path / "plain")
     train_model(replace(job, base=tmp_path / "plain"), tmp_path / "reused")
@@ -97,7 +100,9 @@ def test_a_client_without_negatives_is_told_the_way_out(tmp_path):
 
 
 def test_a_simulated_client_with_every_class_uses_the_sample_variant(head_inputs):
-    job = make_job(DIGITS, Training(recipe="attack-class", epochs=1), Partition(partition="iid"))
+    job = make_job(
+        DIGITS, Training(recipe="attack-class", epochs=1), Slot(Partition(partition="iid"))
+    )
     (warning,) = run_recipe(job).warnings
     assert "attack-sample" in warning
     assert head_inputs == [(len(job.train), len(job.train))]

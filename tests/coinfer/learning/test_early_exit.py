@@ -11,6 +11,7 @@ from coinfer.learning.settings import Training
 from coinfer.learning.training import make_job, run_recipe, train_model
 from coinfer.models.runtime import Model
 from coinfer.simulation.partitions import Partition
+from coinfer.simulation.slots import Slot
 
 
 @pytest.mark.parametrize(("name", "exits"), [("cnn", 2), ("alexnet", 3), ("resnet18", 2)])
@@ -29,7 +30,7 @@ def test_early_exits_share_lambda_and_the_last_has_the_rest():
 
 def test_serving_runs_the_later_layers_only_for_the_unsure_images_of_a_batch(tmp_path):
     settings = Training(recipe="early-exit", epochs=4, exit_threshold=0.9)
-    job = make_job(open_source("digits"), settings, Partition())
+    job = make_job(open_source("digits"), settings, Slot(Partition()))
     assert train_model(job, tmp_path / "model").held_out_accuracy > 0.8
     model, reached = Model(tmp_path / "model"), []
     last = model._graphs[-1]
@@ -43,4 +44,4 @@ def test_serving_runs_the_later_layers_only_for_the_unsure_images_of_a_batch(tmp
 def test_a_network_without_exits_is_refused_with_those_that_have_them():
     settings = Training(recipe="early-exit", network="lenet")
     with pytest.raises(InvalidInput, match="cnn, alexnet, resnet18"):
-        run_recipe(make_job(open_source("digits"), settings, Partition(shards=2)))
+        run_recipe(make_job(open_source("digits"), settings, Slot(Partition(shards=2))))

@@ -7,18 +7,19 @@ from torch.nn.utils import parameters_to_vector
 
 from coinfer.data.digits import Digits
 from coinfer.learning import ensembles
-from coinfer.learning.job import to_images
+from coinfer.learning.classifier import to_images
 from coinfer.learning.recipes import ensemble, plain
 from coinfer.learning.settings import Training
 from coinfer.learning.training import make_job, train_model
 from coinfer.models.runtime import Model
 from coinfer.simulation.partitions import Partition
+from coinfer.simulation.slots import Slot
 
 
 @pytest.fixture(scope="module")
 def job():
     settings = Training(recipe="ensemble", members=3, epochs=2)
-    job = make_job(Digits(), settings, Partition(clients=32, partition="iid"))
+    job = make_job(Digits(), settings, Slot(Partition(clients=32, partition="iid")))
     return replace(job, device=torch.device("cpu"))
 
 

@@ -9,7 +9,7 @@ from torch.nn.utils import parameters_to_vector
 
 from coinfer.data.source import Dataset
 from coinfer.learning import sgd
-from coinfer.learning.job import to_images
+from coinfer.learning.classifier import to_images
 from coinfer.learning.networks import build_network, lenet_step
 
 

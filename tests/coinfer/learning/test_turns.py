@@ -8,7 +8,8 @@ from coinfer.data.catalog import open_source
 from coinfer.data.source import Dataset
 from coinfer.learning import fitting
 from coinfer.learning.augmentation import augmented_batches
-from coinfer.learning.job import Job, to_images
+from coinfer.learning.classifier import to_images
+from coinfer.learning.job import Job
 from coinfer.learning.muon import orthogonalise
 from coinfer.learning.networks import build_network
 from coinfer.learning.recipes.turns import Turns, batch_and_steps
@@ -30,7 +31,7 @@ def of_classes(data, *classes):
 
 def trained(data, folder, **options):
     settings = Training(input_size=16, flips=False, **{"epochs": 5} | options)
-    train_model(Job(settings, data, data.take(np.arange(0)), device=CPU), folder / "model")
+    train_model(Job(settings, data, data.take(np.arange(0)), wanted_device="cpu"), folder / "model")
     return Model(folder / "model")
 
 

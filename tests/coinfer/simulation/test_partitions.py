@@ -1,12 +1,19 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from coinfer.data.holdout import OwnData
 from coinfer.errors import InvalidInput
 from coinfer.simulation.partitions import Partition
+from coinfer.simulation.slots import Slot, claim_slot
 
 TARGETS = np.random.default_rng(0).permutation(np.repeat(np.arange(10), 120))
+SOURCE = SimpleNamespace(
+    targets=lambda split: TARGETS, groups=lambda split: np.arange(len(TARGETS))
+)
 
 
 def classes(partition):
@@ -29,7 +36,7 @@ def test_no_image_goes_to_two_places_and_a_fifth_is_held_out(seed, clients, kind
     for shard in shards:
         assert len(shard.held_out) == (len(shard.train) + len(shard.held_out)) // 5
         assert set(TARGETS[shard.held_out]) <= set(TARGETS[shard.train])
-    assert np.array_equal(partition.shard(TARGETS, clients - 1).train, shards[-1].train)
+    assert np.array_equal(Slot(partition, clients - 1).shard(SOURCE).train, shards[-1].train)
 
 
 def test_fewer_shards_or_a_smaller_alpha_mean_fewer_classes():
@@ -39,16 +46,24 @@ def test_fewer_shards_or_a_smaller_alpha_mean_fewer_classes():
 
 def test_a_slot_past_the_end_draws_from_another_partition():
     partition = Partition(shards=5)
-    first, extra = partition.shard(TARGETS, 0), partition.shard(TARGETS, 12)
+    first, extra = Slot(partition, 0).shard(SOURCE), Slot(partition, 12).shard(SOURCE)
     assert len(first.train) == len(extra.train)
     assert not np.array_equal(first.train, extra.train)
 
 
 def test_with_no_partition_a_client_takes_everything():
-    shard = Partition().shard(TARGETS, 0)
+    shard = OwnData().shard(SOURCE)
     assert (len(shard.train), len(shard.held_out)) == (960, 240)
 
 
 def test_too_little_data_is_refused():
     with pytest.raises(InvalidInput, match="too few for 12 clients"):
         Partition(shards=5).divide(TARGETS[:50])
+
+
+def test_a_client_takes_the_lowest_slot_that_nobody_holds(tmp_path):
+    with claim_slot(tmp_path, 1), claim_slot(tmp_path, 1) as shared:
+        with claim_slot(tmp_path, None) as first, claim_slot(tmp_path, None) as second:
+            assert (shared, first, second) == (1, 0, 2)
+        with claim_slot(tmp_path, None) as freed:
+            assert freed == 0

@@ -1,0 +1,81 @@
+"""Each recipe's own options. They stand apart from the recipes, as reading them needs no torch."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from coinfer.core.settings import Settings
+from coinfer.core.spec import MAX_INPUT_SIZE
+from coinfer.errors import unknown_name
+from coinfer.learning.networks import NETWORKS
+
+
+class RecipeSettings(Settings):
+    """A recipe is handed `Training`, which has every option, under its own class of these."""
+
+    recipe: str
+
+    @property
+    def size(self) -> int:
+        """The side of the square that images are scaled to."""
+        raise NotImplementedError
+
+
+class SizedSettings(RecipeSettings):
+    input_size: int | None = Field(None, ge=16, le=MAX_INPUT_SIZE)
+    """Side of the square that images are scaled to. By default the recipe's own."""
+
+
+class NetworkSettings(SizedSettings):
+    network: str | None = Field(
+        None, description=f"Instead of the recipe's own network: {', '.join(NETWORKS)}."
+    )
+    epochs: int | None = Field(None, ge=1)
+    """Exactly this many epochs. By default the recipe's own, or more on little data."""
+
+    @field_validator("network")
+    @classmethod
+    def _known_network(cls, name: str | None) -> str | None:
+        if name is not None and name not in NETWORKS:
+            raise unknown_name("network", name, NETWORKS)
+        return name
+
+    @property
+    def network_name(self) -> str:
+        raise NotImplementedError
+
+
+class TurnsSettings(NetworkSettings):
+    turns: bool = True
+    """Recipe turns: learn quarter turns. Switch off for images with no upright, such as cells."""
+    flips: bool | None = None
+    """Recipe turns: mirror images. On by default except for digits; switch off for text."""
+    quality: Literal["standard", "high"] = "standard"
+    """Recipe turns: `high` trains for longer."""
+    int8: bool = False
+    """Recipe turns: serve with eight-bit convolutions, which is faster."""
+
+
+class AttackSettings(NetworkSettings):
+    unseen: Path | None = None
+    """Attack recipes: a folder of public images that the client did not train on."""
+
+
+class EnsembleSettings(NetworkSettings):
+    members: int = Field(10, ge=1, le=100)
+    """Ensemble recipes: how many networks vote."""
+    engine: Literal["fused", "torchensemble"] = "fused"
+    """Ensemble recipes: train the networks as one, or with torchensemble's own loop."""
+
+
+class EarlyExitSettings(NetworkSettings):
+    exit_weight: float = Field(0.5, ge=0, le=1)
+    """Recipe early-exit: λ, the share of the loss that goes to the early exits."""
+    exit_threshold: float = Field(0.8, ge=0, le=1)
+    """Recipe early-exit: an image leaves at the first exit whose top probability reaches this."""
+
+
+class BackboneSettings(SizedSettings):
+    backbone: str = "facebook/dinov2-small"
+    """Recipe backbone: a name on the Hugging Face hub, or a local folder."""

@@ -1,0 +1,80 @@
+"""Keeping the served model in step with the data, with no pause in answering."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from coinfer.data.holdout import Selection
+from coinfer.errors import CoinferError
+from coinfer.learning.settings import Training
+from coinfer.models.runtime import Model
+from coinfer_client.settings import ClientSettings
+from coinfer_client.store import ModelStore, ModelVersion, Progress, listing_of
+
+log = logging.getLogger(__name__)
+
+
+class ModelReloader:
+    def __init__(self, settings: ClientSettings, training: Training, selection: Selection) -> None:
+        self._settings = settings
+        self._store = ModelStore(settings.data or "", training, selection, settings)
+        self._model_id = ""
+        self._listing = ""
+        """Of the files that the last attempt was made on."""
+        self._asked = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._asked.set)
+
+    def retrain(self, training: Training) -> None:
+        """Use these settings from now on."""
+        self._store = replace(self._store, training=training)
+        self._asked.set()
+
+    async def run(self, progress: Progress, serve: Callable[[Model], Awaitable[None]]) -> None:
+        """Get the first model, or raise. A later failure leaves the served model in place."""
+        await self._reload(progress, serve)
+        while True:
+            await self._next_change()
+            try:
+                await self._reload(progress, serve)
+            except (CoinferError, OSError) as error:
+                progress(1)
+                log.error("still serving the earlier model: %s", error)
+
+    async def _reload(self, progress: Progress, serve: Callable[[Model], Awaitable[None]]) -> None:
+        self._asked.clear()
+        if self._settings.model:
+            version = ModelVersion(self._settings.model, await asyncio.to_thread(self._list))
+        else:
+            version = await self._store.get(progress)
+        self._listing = version.listing
+        model = await asyncio.to_thread(Model, version.folder, self._settings.threads)
+        if model.model_id == self._model_id:
+            progress(1)
+            log.info("the model is unchanged")
+            return
+        await serve(model)
+        self._model_id = model.model_id
+        log.info("serving %s", model.folder)
+        for warning in model.manifest.warnings:
+            log.warning("%s", warning)
+
+    async def _next_change(self) -> None:
+        """Wait for SIGHUP, or for files that have changed and then stayed still for a period."""
+        last = self._listing
+        while True:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._asked.wait(), self._settings.watch)
+            listing = await asyncio.to_thread(self._list)
+            if self._asked.is_set() or self._listing != listing == last:
+                self._listing = listing
+                return
+            last = listing
+
+    def _list(self) -> str:
+        model = self._settings.model
+        with contextlib.suppress(CoinferError, OSError):
+            return listing_of(sorted(model.iterdir()) if model else self._store.open().files())
+        return ""
