@@ -10,6 +10,7 @@ import numpy as np
 
 from coinfer.core.packages import missing_package
 from coinfer.core.storage import publish_folder
+from coinfer.data.groups import group_ids, hold_out_whole
 from coinfer.data.holdout import Selection
 from coinfer.data.source import Dataset, Source
 from coinfer.errors import InvalidInput
@@ -49,7 +50,9 @@ def make_job(
     shard = selection.shard(source)
     own = np.concatenate([shard.train, shard.held_out])
     images = source.load("train", settings.size, own, lambda done: progress(done * _LOADING_SHARE))
+    groups = group_ids(images.pixels, source.groups("train")[images.indices])
     is_held_out = np.isin(images.indices, shard.held_out)
+    is_held_out = hold_out_whole(groups, images.targets, is_held_out, selection.seed)
     if is_held_out.all():
         raise InvalidInput(f"{source.spec} has no readable training image; check its files")
     if settings.flips is None:
