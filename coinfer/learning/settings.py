@@ -9,12 +9,15 @@ from coinfer.learning.recipes.settings import (
     BackboneSettings,
     EarlyExitSettings,
     EnsembleSettings,
+    PrivacySettings,
     TurnsSettings,
 )
 
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 """For the environment of a process that trains. glibc would hand each step's buffers back to the
 kernel, and mapping them again takes up to a third of the step."""
+
+_PRIVACY_OPTIONS = PrivacySettings.model_fields.keys() - {"recipe"}
 
 
 class Training(
@@ -46,6 +49,8 @@ class Training(
         options = self.model_dump(mode="json")
         options |= {"network": self.network_name or None, "input_size": self.size}
         named_by = {*recipe.settings.model_fields, *recipe.also_named_by}
+        if not self.private:
+            named_by -= _PRIVACY_OPTIONS
         return {name: value for name, value in options.items() if name in named_by}
 
     def given(self) -> dict[str, str]:
@@ -58,9 +63,18 @@ class Training(
 
     def warnings(self) -> list[str]:
         """One line for each option that the chosen recipe ignores."""
-        return [
-            f"--recipe {self.recipe} ignores {flag}, which is for "
-            + ", ".join(key for key, each in RECIPES.items() if name in each.settings.model_fields)
-            for name, flag in self.given().items()
-            if not self.reads(name)
-        ]
+        lines = []
+        for name, flag in self.given().items():
+            # Every recipe gives what `--epsilon inf` asks for.
+            if name == "epsilon":
+                continue
+            if not self.reads(name):
+                lines.append(f"--recipe {self.recipe} ignores {flag}, which is for {readers(name)}")
+            elif name in _PRIVACY_OPTIONS and not self.private:
+                lines.append(f"{flag} does nothing without a number as --epsilon")
+        return lines
+
+
+def readers(option: str) -> str:
+    """The recipes that read an option."""
+    return ", ".join(name for name, each in RECIPES.items() if option in each.settings.model_fields)

@@ -16,7 +16,7 @@ from coinfer.data.source import Dataset, Source
 from coinfer.errors import InvalidInput
 from coinfer.learning import recipes
 from coinfer.learning.job import Job, Trained
-from coinfer.learning.settings import Training
+from coinfer.learning.settings import Training, readers
 from coinfer.learning.unseen import open_unseen
 from coinfer.models.manifest import Manifest, seal
 from coinfer.models.runtime import Model
@@ -28,6 +28,11 @@ def check_inputs(settings: Training, selection: Selection) -> None:
     """Refuse at once what could only fail later, in training."""
     if recipes.RECIPES[settings.recipe].torch and not find_spec("torch"):
         raise missing_package(ModuleNotFoundError(name="torch"))
+    if settings.private and not settings.reads("epsilon"):
+        raise InvalidInput(
+            f"--recipe {settings.recipe} adds no noise, so it cannot keep --epsilon; "
+            f"drop that, or choose one of: {readers('epsilon')}"
+        )
     if not settings.reads("unseen"):
         return
     if settings.unseen:

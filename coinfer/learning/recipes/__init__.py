@@ -9,7 +9,7 @@ from coinfer.learning.recipes.settings import (
     BackboneSettings,
     EarlyExitSettings,
     EnsembleSettings,
-    NetworkSettings,
+    PlainSettings,
     RecipeSettings,
     TurnsSettings,
 )
@@ -40,7 +40,7 @@ _papers = partial(Recipe, scale=Scale(weight=0.02))
 
 RECIPES = {
     "turns": Recipe("turns:train", TurnsSettings, "convnet", revision=2),
-    "plain": _papers("plain:train", NetworkSettings, "lenet"),
+    "plain": _papers("plain:train", PlainSettings, "lenet"),
     "attack-class": _papers("attack:train_class", AttackSettings, "lenet", base="plain"),
     "attack-sample": _papers("attack:train_sample", AttackSettings, "lenet", base="plain"),
     "ensemble": _papers("ensemble:train", EnsembleSettings, "lenet"),

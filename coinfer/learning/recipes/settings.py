@@ -1,5 +1,6 @@
 """Each recipe's own options. They stand apart from the recipes, as reading them needs no torch."""
 
+import math
 from pathlib import Path
 from typing import Literal
 
@@ -25,6 +26,19 @@ class RecipeSettings(Settings):
 class SizedSettings(RecipeSettings):
     input_size: int | None = Field(None, ge=16, le=MAX_INPUT_SIZE)
     """Side of the square that images are scaled to. By default the recipe's own."""
+
+
+class PrivacySettings(RecipeSettings):
+    epsilon: float | None = Field(None, ge=0.01, allow_inf_nan=True)
+    """Differential privacy: the ε that one fit spends. Lower is more private; `inf` is no noise."""
+    delta: float = Field(1e-5, ge=1e-12, le=0.01)
+    """The δ that goes with --epsilon. Keep it well under one over the number of images."""
+    group_cap: int | None = Field(None, ge=1)
+    """Make --epsilon hold for a whole group, such as a patient, by using this many images of it."""
+
+    @property
+    def private(self) -> bool:
+        return self.epsilon is not None and math.isfinite(self.epsilon)
 
 
 class NetworkSettings(SizedSettings):
@@ -57,6 +71,10 @@ class TurnsSettings(NetworkSettings):
     """Recipe turns: serve with eight-bit convolutions, which is faster."""
 
 
+class PlainSettings(PrivacySettings, NetworkSettings):
+    pass
+
+
 class AttackSettings(NetworkSettings):
     unseen: Path | None = None
     """Attack recipes: a folder of public images that the client did not train on."""
@@ -69,7 +87,7 @@ class EnsembleSettings(NetworkSettings):
     """Ensemble recipes: train the networks as one, or with torchensemble's own loop."""
 
 
-class EarlyExitSettings(NetworkSettings):
+class EarlyExitSettings(PlainSettings):
     exit_weight: float = Field(0.5, ge=0, le=1)
     """Recipe early-exit: λ, the share of the loss that goes to the early exits."""
     exit_threshold: float = Field(0.8, ge=0, le=1)
