@@ -9,6 +9,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -19,6 +20,25 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _CalibrationState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CalibrationStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CalibrationState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CALIBRATION_STATE_UNSPECIFIED: _CalibrationState.ValueType  # 0
+    """There is none."""
+    CALIBRATION_STATE_CURRENT: _CalibrationState.ValueType  # 1
+    CALIBRATION_STATE_STALE: _CalibrationState.ValueType  # 2
+
+class CalibrationState(_CalibrationState, metaclass=_CalibrationStateEnumTypeWrapper): ...
+
+CALIBRATION_STATE_UNSPECIFIED: CalibrationState.ValueType  # 0
+"""There is none."""
+CALIBRATION_STATE_CURRENT: CalibrationState.ValueType  # 1
+CALIBRATION_STATE_STALE: CalibrationState.ValueType  # 2
+Global___CalibrationState: _TypeAlias = CalibrationState  # noqa: Y015
 
 @_typing.final
 class JoinRequest(_message.Message):
@@ -78,6 +98,7 @@ class JoinResponse(_message.Message):
     PATIENCE_SECONDS_FIELD_NUMBER: _builtins.int
     ONE_CONNECTION_FIELD_NUMBER: _builtins.int
     MODEL_REFUSAL_FIELD_NUMBER: _builtins.int
+    CLASS_WARNINGS_FIELD_NUMBER: _builtins.int
     ENCODER_FIELD_NUMBER: _builtins.int
     offers_work: _builtins.bool
     """The first says whether this aggregator serves Work,"""
@@ -87,6 +108,10 @@ class JoinResponse(_message.Message):
     """and that it has too few files for two connections a client, so Work must share this one."""
     model_refusal: _builtins.str
     """To a client with a ticket: why its new model is refused. It stays, with the model before."""
+    @_builtins.property
+    def class_warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each is sent once: classes of its model that are left out, or look like another client's."""
+
     @_builtins.property
     def encoder(self) -> _common_pb2.EncoderInfo:
         """In the first, if the network has one."""
@@ -98,11 +123,12 @@ class JoinResponse(_message.Message):
         patience_seconds: _builtins.float = ...,
         one_connection: _builtins.bool = ...,
         model_refusal: _builtins.str = ...,
+        class_warnings: _abc.Iterable[_builtins.str] | None = ...,
         encoder: _common_pb2.EncoderInfo | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "model_refusal", b"model_refusal", "offers_work", b"offers_work", "one_connection", b"one_connection", "patience_seconds", b"patience_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_warnings", b"class_warnings", "encoder", b"encoder", "model_refusal", b"model_refusal", "offers_work", b"offers_work", "one_connection", b"one_connection", "patience_seconds", b"patience_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -320,6 +346,7 @@ class Part(_message.Message):
     RULE_FIELD_NUMBER: _builtins.int
     EXPLAIN_FIELD_NUMBER: _builtins.int
     UNFITTED_FIELD_NUMBER: _builtins.int
+    UNCALIBRATED_FIELD_NUMBER: _builtins.int
     start: _builtins.int
     stop: _builtins.int
     rule: _builtins.str
@@ -328,6 +355,8 @@ class Part(_message.Message):
     """Also give each client's own answer and weight."""
     unfitted: _builtins.bool
     """In the place of a fitted rule, use what `auto` would if none were installed."""
+    uncalibrated: _builtins.bool
+    """Apply no calibration, and give what one is fitted on."""
     def __init__(
         self,
         *,
@@ -336,10 +365,11 @@ class Part(_message.Message):
         rule: _builtins.str = ...,
         explain: _builtins.bool = ...,
         unfitted: _builtins.bool = ...,
+        uncalibrated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["explain", b"explain", "rule", b"rule", "start", b"start", "stop", b"stop", "unfitted", b"unfitted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["explain", b"explain", "rule", b"rule", "start", b"start", "stop", b"stop", "uncalibrated", b"uncalibrated", "unfitted", b"unfitted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -390,7 +420,12 @@ class Result(_message.Message):
     FAMILIARITY_FIELD_NUMBER: _builtins.int
     VOTES_FIELD_NUMBER: _builtins.int
     DECLINED_FIELD_NUMBER: _builtins.int
+    CALIBRATION_FIELD_NUMBER: _builtins.int
+    DECISIONS_FIELD_NUMBER: _builtins.int
+    CANDIDATES_FIELD_NUMBER: _builtins.int
+    APPEARANCE_FIELD_NUMBER: _builtins.int
     rule: _builtins.str
+    calibration: Global___CalibrationState.ValueType
     @_builtins.property
     def failure(self) -> Global___Failure:
         """If set, this part alone failed and no other field is."""
@@ -411,6 +446,18 @@ class Result(_message.Message):
     def declined(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Those of QueryResponse.answered whose query caps did not fit this part."""
 
+    @_builtins.property
+    def decisions(self) -> _common_pb2.Tensor:
+        """uint8 [images]: 1 for sure, 2 for unsure and 3 for unknown. Unset without a calibration."""
+
+    @_builtins.property
+    def candidates(self) -> _common_pb2.Tensor:
+        """With decisions: uint8 [images, classes / 8], a bit for each class, the first the highest."""
+
+    @_builtins.property
+    def appearance(self) -> _common_pb2.Tensor:
+        """With uncalibrated, if the query has pixels: float32 [images, statistics]."""
+
     def __init__(
         self,
         *,
@@ -420,10 +467,14 @@ class Result(_message.Message):
         familiarity: _common_pb2.Tensor | None = ...,
         votes: _abc.Iterable[Global___Vote] | None = ...,
         declined: _abc.Iterable[_builtins.str] | None = ...,
+        calibration: Global___CalibrationState.ValueType = ...,
+        decisions: _common_pb2.Tensor | None = ...,
+        candidates: _common_pb2.Tensor | None = ...,
+        appearance: _common_pb2.Tensor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "familiarity", b"familiarity", "probabilities", b"probabilities"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["appearance", b"appearance", "candidates", b"candidates", "decisions", b"decisions", "failure", b"failure", "familiarity", b"familiarity", "probabilities", b"probabilities"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["declined", b"declined", "failure", b"failure", "familiarity", b"familiarity", "probabilities", b"probabilities", "rule", b"rule", "votes", b"votes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["appearance", b"appearance", "calibration", b"calibration", "candidates", b"candidates", "decisions", b"decisions", "declined", b"declined", "failure", b"failure", "familiarity", b"familiarity", "probabilities", b"probabilities", "rule", b"rule", "votes", b"votes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -471,7 +522,7 @@ class Vote(_message.Message):
 
     @_builtins.property
     def weight(self) -> _common_pb2.Tensor:
-        """float32 [images]; its share in the result."""
+        """float32 [images]; its share in the result, or NaN under a rule that has no shares."""
 
     def __init__(
         self,
@@ -550,9 +601,11 @@ class Network(_message.Message):
     QUORUM_FIELD_NUMBER: _builtins.int
     DEADLINE_SECONDS_FIELD_NUMBER: _builtins.int
     ENCODER_FIELD_NUMBER: _builtins.int
+    HAS_CLASS_LIST_FIELD_NUMBER: _builtins.int
     default_rule: _builtins.str
     quorum: _builtins.int
     deadline_seconds: _builtins.float
+    has_class_list: _builtins.bool
     @_builtins.property
     def clients(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.ClientInfo]: ...
     @_builtins.property
@@ -570,10 +623,11 @@ class Network(_message.Message):
         quorum: _builtins.int = ...,
         deadline_seconds: _builtins.float = ...,
         encoder: _common_pb2.EncoderInfo | None = ...,
+        has_class_list: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clients", b"clients", "deadline_seconds", b"deadline_seconds", "default_rule", b"default_rule", "encoder", b"encoder", "quorum", b"quorum", "rules", b"rules"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clients", b"clients", "deadline_seconds", b"deadline_seconds", "default_rule", b"default_rule", "encoder", b"encoder", "has_class_list", b"has_class_list", "quorum", b"quorum", "rules", b"rules"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -586,24 +640,62 @@ class RuleInfo(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     AVAILABLE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    CALIBRATION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     available: _builtins.bool
     reason: _builtins.str
     """Why it cannot be used now."""
+    @_builtins.property
+    def calibration(self) -> Global___CalibrationInfo: ...
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         available: _builtins.bool = ...,
         reason: _builtins.str = ...,
+        calibration: Global___CalibrationInfo | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "name", b"name", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "calibration", b"calibration", "name", b"name", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RuleInfo: _TypeAlias = RuleInfo  # noqa: Y015
+
+@_typing.final
+class CalibrationInfo(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
+    PER_CLASS_FIELD_NUMBER: _builtins.int
+    state: Global___CalibrationState.ValueType
+    reason: _builtins.str
+    """Why it is stale, or cannot be read."""
+    error: _builtins.float
+    """The share of candidate sets that may miss the true class."""
+    images: _builtins.int
+    per_class: _builtins.bool
+    """The error holds for each class."""
+    def __init__(
+        self,
+        *,
+        state: Global___CalibrationState.ValueType = ...,
+        reason: _builtins.str = ...,
+        error: _builtins.float = ...,
+        images: _builtins.int = ...,
+        per_class: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "images", b"images", "per_class", b"per_class", "reason", b"reason", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CalibrationInfo: _TypeAlias = CalibrationInfo  # noqa: Y015
 
 @_typing.final
 class LocateRequest(_message.Message):
@@ -868,3 +960,130 @@ class FetchRuleResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___FetchRuleResponse: _TypeAlias = FetchRuleResponse  # noqa: Y015
+
+@_typing.final
+class InstallCalibrationRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONTENT_FIELD_NUMBER: _builtins.int
+    content: _builtins.bytes
+    """A calibration file, as JSON. It names its rule."""
+    def __init__(
+        self,
+        *,
+        content: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InstallCalibrationRequest: _TypeAlias = InstallCalibrationRequest  # noqa: Y015
+
+@_typing.final
+class InstallCalibrationResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InstallCalibrationResponse: _TypeAlias = InstallCalibrationResponse  # noqa: Y015
+
+@_typing.final
+class RemoveCalibrationRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RULE_FIELD_NUMBER: _builtins.int
+    rule: _builtins.str
+    def __init__(
+        self,
+        *,
+        rule: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rule", b"rule"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RemoveCalibrationRequest: _TypeAlias = RemoveCalibrationRequest  # noqa: Y015
+
+@_typing.final
+class RemoveCalibrationResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RemoveCalibrationResponse: _TypeAlias = RemoveCalibrationResponse  # noqa: Y015
+
+@_typing.final
+class ListClassesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListClassesRequest: _TypeAlias = ListClassesRequest  # noqa: Y015
+
+@_typing.final
+class ListClassesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLASSES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClassInfo]: ...
+    def __init__(
+        self,
+        *,
+        classes: _abc.Iterable[Global___ClassInfo] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListClassesResponse: _TypeAlias = ListClassesResponse  # noqa: Y015
+
+@_typing.final
+class ClassInfo(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    ALIASES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def aliases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        aliases: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClassInfo: _TypeAlias = ClassInfo  # noqa: Y015

@@ -85,6 +85,21 @@ class AggregatorStub:
                 request_serializer=coinfer_dot_v1_dot_aggregator__pb2.FetchRuleRequest.SerializeToString,
                 response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.FetchRuleResponse.FromString,
                 _registered_method=True)
+        self.InstallCalibration = channel.unary_unary(
+                '/coinfer.v1.Aggregator/InstallCalibration',
+                request_serializer=coinfer_dot_v1_dot_aggregator__pb2.InstallCalibrationRequest.SerializeToString,
+                response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.InstallCalibrationResponse.FromString,
+                _registered_method=True)
+        self.RemoveCalibration = channel.unary_unary(
+                '/coinfer.v1.Aggregator/RemoveCalibration',
+                request_serializer=coinfer_dot_v1_dot_aggregator__pb2.RemoveCalibrationRequest.SerializeToString,
+                response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.RemoveCalibrationResponse.FromString,
+                _registered_method=True)
+        self.ListClasses = channel.unary_unary(
+                '/coinfer.v1.Aggregator/ListClasses',
+                request_serializer=coinfer_dot_v1_dot_aggregator__pb2.ListClassesRequest.SerializeToString,
+                response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.ListClassesResponse.FromString,
+                _registered_method=True)
 
 
 class AggregatorServicer:
@@ -161,6 +176,25 @@ class AggregatorServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def InstallCalibration(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveCalibration(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListClasses(self, request, context):
+        """The class list that the operator has fixed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AggregatorServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -213,6 +247,21 @@ def add_AggregatorServicer_to_server(servicer, server):
                     servicer.FetchRule,
                     request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.FetchRuleRequest.FromString,
                     response_serializer=coinfer_dot_v1_dot_aggregator__pb2.FetchRuleResponse.SerializeToString,
+            ),
+            'InstallCalibration': grpc.unary_unary_rpc_method_handler(
+                    servicer.InstallCalibration,
+                    request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.InstallCalibrationRequest.FromString,
+                    response_serializer=coinfer_dot_v1_dot_aggregator__pb2.InstallCalibrationResponse.SerializeToString,
+            ),
+            'RemoveCalibration': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveCalibration,
+                    request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.RemoveCalibrationRequest.FromString,
+                    response_serializer=coinfer_dot_v1_dot_aggregator__pb2.RemoveCalibrationResponse.SerializeToString,
+            ),
+            'ListClasses': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListClasses,
+                    request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.ListClassesRequest.FromString,
+                    response_serializer=coinfer_dot_v1_dot_aggregator__pb2.ListClassesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -486,6 +535,87 @@ class Aggregator:
             '/coinfer.v1.Aggregator/FetchRule',
             coinfer_dot_v1_dot_aggregator__pb2.FetchRuleRequest.SerializeToString,
             coinfer_dot_v1_dot_aggregator__pb2.FetchRuleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def InstallCalibration(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/coinfer.v1.Aggregator/InstallCalibration',
+            coinfer_dot_v1_dot_aggregator__pb2.InstallCalibrationRequest.SerializeToString,
+            coinfer_dot_v1_dot_aggregator__pb2.InstallCalibrationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveCalibration(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/coinfer.v1.Aggregator/RemoveCalibration',
+            coinfer_dot_v1_dot_aggregator__pb2.RemoveCalibrationRequest.SerializeToString,
+            coinfer_dot_v1_dot_aggregator__pb2.RemoveCalibrationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListClasses(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/coinfer.v1.Aggregator/ListClasses',
+            coinfer_dot_v1_dot_aggregator__pb2.ListClassesRequest.SerializeToString,
+            coinfer_dot_v1_dot_aggregator__pb2.ListClassesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -55,6 +55,10 @@ class AggregatorStub:
     """
     InstallRule: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.InstallRuleRequest, _aggregator_pb2.InstallRuleResponse]
     FetchRule: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.FetchRuleRequest, _aggregator_pb2.FetchRuleResponse]
+    InstallCalibration: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.InstallCalibrationRequest, _aggregator_pb2.InstallCalibrationResponse]
+    RemoveCalibration: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.RemoveCalibrationRequest, _aggregator_pb2.RemoveCalibrationResponse]
+    ListClasses: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.ListClassesRequest, _aggregator_pb2.ListClassesResponse]
+    """The class list that the operator has fixed."""
 
 @_typing.type_check_only
 class AggregatorAsyncStub(AggregatorStub):
@@ -83,6 +87,10 @@ class AggregatorAsyncStub(AggregatorStub):
     """
     InstallRule: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.InstallRuleRequest, _aggregator_pb2.InstallRuleResponse]  # type: ignore[assignment]
     FetchRule: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.FetchRuleRequest, _aggregator_pb2.FetchRuleResponse]  # type: ignore[assignment]
+    InstallCalibration: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.InstallCalibrationRequest, _aggregator_pb2.InstallCalibrationResponse]  # type: ignore[assignment]
+    RemoveCalibration: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.RemoveCalibrationRequest, _aggregator_pb2.RemoveCalibrationResponse]  # type: ignore[assignment]
+    ListClasses: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.ListClassesRequest, _aggregator_pb2.ListClassesResponse]  # type: ignore[assignment]
+    """The class list that the operator has fixed."""
 
 class AggregatorServicer(metaclass=_abc_1.ABCMeta):
     """Join and Work want the join token. Every other call wants the service token."""
@@ -168,5 +176,27 @@ class AggregatorServicer(metaclass=_abc_1.ABCMeta):
         request: _aggregator_pb2.FetchRuleRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_aggregator_pb2.FetchRuleResponse, _abc.Awaitable[_aggregator_pb2.FetchRuleResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def InstallCalibration(
+        self,
+        request: _aggregator_pb2.InstallCalibrationRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_aggregator_pb2.InstallCalibrationResponse, _abc.Awaitable[_aggregator_pb2.InstallCalibrationResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def RemoveCalibration(
+        self,
+        request: _aggregator_pb2.RemoveCalibrationRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_aggregator_pb2.RemoveCalibrationResponse, _abc.Awaitable[_aggregator_pb2.RemoveCalibrationResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def ListClasses(
+        self,
+        request: _aggregator_pb2.ListClassesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_aggregator_pb2.ListClassesResponse, _abc.Awaitable[_aggregator_pb2.ListClassesResponse]]:
+        """The class list that the operator has fixed."""
 
 def add_AggregatorServicer_to_server(servicer: AggregatorServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
