@@ -7,6 +7,9 @@ from hypothesis import settings
 from tests.colours import colour_model
 from tests.network import Network
 
+# Some images set this, and then each of the tests' hundreds of processes compiles coinfer again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 

@@ -1,5 +1,6 @@
 """The `coinfer` command."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ import typer
 import coinfer
 from coinfer.core.lifecycle import configure_logging
 from coinfer.core.packages import missing_package
+from coinfer.core.settings import Settings
 from coinfer.errors import CoinferError
 from coinfer_cli.options import expand, variable_of
 from coinfer_cli.table import COMMANDS, GROUPS
@@ -60,6 +62,19 @@ def build(arguments: Sequence[str]) -> Any:
     return root
 
 
+def _load(arguments: Sequence[str]) -> Any:
+    """`build`, without the work that took a third of a process's start."""
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    # Help texts are parsed from the source.
+    Settings.model_config["use_attribute_docstrings"] = "--help" in arguments
+    gc.disable()
+    try:
+        return build(arguments)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _fail(message: str) -> NoReturn:
     print("error:", " ".join(message.split()), file=sys.stderr)
     sys.exit(2)
@@ -73,7 +88,7 @@ def main() -> None:
     if " ".join(arguments) in ("", *GROUPS):
         arguments.append("--help")
     try:
-        sys.exit(build(arguments)(arguments, prog_name="coinfer", standalone_mode=False))
+        sys.exit(_load(arguments)(arguments, prog_name="coinfer", standalone_mode=False))
     except CoinferError as error:
         _fail(str(error))
     except ModuleNotFoundError as error:

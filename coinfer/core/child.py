@@ -5,6 +5,7 @@ Whatever the child's libraries print goes to standard error.
 """
 
 import asyncio
+import gc
 import os
 import pickle
 import socket
@@ -79,6 +80,8 @@ async def run_in_child(
 
 def _work(channel: socket.socket) -> NoReturn:
     configure_logging()
+    # With the usual threshold, importing torch spends a fifth of its time in the collector.
+    gc.set_threshold(50_000)
     incoming, sending = channel.makefile("rb"), threading.Lock()
     name, nice = pickle.load(incoming)
     os.nice(nice)
