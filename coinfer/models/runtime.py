@@ -50,6 +50,7 @@ class Model:
         self.folder = folder
         self.manifest = read_manifest(folder)
         self.model_id = self.manifest.model_id
+        self.moment: Floats | None = None
         verify_files(folder, self.manifest)
         try:
             self._graphs = [_Graph(folder / name, threads) for name in self.manifest.graphs]

@@ -52,11 +52,11 @@ def proxy_for(target: str) -> str:
 
 
 class Dialer:
-    def __init__(self, targets: str, settings: DialSettings) -> None:
+    def __init__(self, targets: str, settings: DialSettings, use_proxy: bool = True) -> None:
         self.targets = [join_address(*split_address(each)) for each in targets.split(",")]
         self._by_host_name = settings.aggregator_tls or bool(settings.aggregator_ca)
         self._credentials = _credentials(settings) if settings.tls or self._by_host_name else None
-        self._proxies = {target: proxy_for(target) for target in self.targets}
+        self._proxies = {each: proxy_for(each) if use_proxy else "" for each in self.targets}
         self._proven: dict[str, bool] = {}
         """For a target, whether it has been reached by proxy or directly."""
         self._proxy_failed: set[str] = set()

@@ -24,7 +24,7 @@ _CODES = {
     503: StatusCode.UNAVAILABLE,
     504: StatusCode.DEADLINE_EXCEEDED,
 }
-_CALLER_LEFT = 499
+CALLER_LEFT = 499
 
 
 async def abort(context: Context, error: CoinferError) -> NoReturn:
@@ -74,7 +74,7 @@ def unary(
 
     @wraps(method)
     async def handler(servicer: _Servicer, request: _Request, context: Context) -> _Response:
-        started, status = time.perf_counter(), _CALLER_LEFT
+        started, status = time.perf_counter(), CALLER_LEFT
         try:
             response = await method(servicer, request)
             status = 200

@@ -142,9 +142,7 @@ class Aggregator(AggregatorServicer):
         client, asked = self.membership[request.name], request.predict
         if request.HasField("audit"):
             if not isinstance(client.link, WorkLink):
-                raise Unavailable(
-                    f"{request.name!r} must dial out to take an audit"
-                )
+                raise Unavailable(f"{request.name!r} must dial out to take an audit")
             return pb.RelayResponse(audit=await client.link.audit(request.audit))
         pixels, started = unpack_pixels(asked.pixels), time.perf_counter()
         model_id = asked.model_id or (client.status.model.model_id if client.status.model else "")

@@ -1,92 +1,171 @@
-"""Holding a `Join` stream to an aggregator."""
+"""Staying a member at every aggregator that accepts this client."""
 
 import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
 
 import grpc
 
-from coinfer.errors import CoinferError, Forbidden, Unavailable
-from coinfer.transport.channels import (
-    HEARTBEAT_SECONDS,
-    SILENCE_SECONDS,
-    credentials,
-    open_channel,
-    until_silent,
-)
+from coinfer.core.heartbeats import SILENCE_SECONDS
+from coinfer.errors import CoinferError, Forbidden, InvalidInput, Unavailable
+from coinfer.models.runtime import Model
+from coinfer.transport.channels import credentials, until_silent
+from coinfer.transport.dialing import Dialer, Endpoint
+from coinfer.transport.discovery import keep_connected
 from coinfer.transport.status import from_rpc
-from coinfer.v1.aggregator_pb2 import JoinRequest, JoinResponse
+from coinfer.transport.statuses import pack_model
+from coinfer.transport.tensors import pack
+from coinfer.v1.aggregator_pb2 import GiveMomentRequest, JoinRequest, JoinResponse
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
+from coinfer_client.servicer import Predictor
+from coinfer_client.session import Session, warn_of_refused_model
 from coinfer_client.settings import ClientSettings
-from coinfer_client.standing import Standing
+from coinfer_client.state import ClientState
+from coinfer_client.work import Auditor, WorkStream
+
+if TYPE_CHECKING:
+    from coinfer.v1.aggregator_pb2_grpc import AggregatorAsyncStub
 
 log = logging.getLogger(__name__)
 
-_REFUSAL_PATIENCE = 2 * SILENCE_SECONDS
+_NAME_PATIENCE = 2 * SILENCE_SECONDS
 """A dead predecessor can hold this client's name until its heartbeats are missed."""
+_CONNECT_SECONDS = 2 * SILENCE_SECONDS
+_REFUSED_PAUSE = 4.0
+_PIECE_BYTES = 2**18
+_NOTICE_SECONDS = 0.2
+"""Time for an aggregator that calls back to hear that the client is leaving."""
+
+
+@dataclass
+class _Record:
+    """How it has gone with one aggregator since the client was last a member there."""
+
+    session: Session | None = None
+    complaint: str = ""
+    forbidden_since: float | None = None
+    refuses: bool = False
+    refused_model: Model | None = None
 
 
 class Joiner:
-    def __init__(self, standing: Standing, hello: JoinRequest, settings: ClientSettings) -> None:
-        self.joined: set[str] = set()
-        self._standing = standing
-        self._hello = hello
-        self._settings = settings
-        self._refused_since: float | None = None
-        self._complaint = ""
+    def __init__(self, state: ClientState, predictor: Predictor, settings: ClientSettings) -> None:
+        self.auditor: Auditor | None = None
+        self._state = state
+        self._predictor = predictor
+        self._dials_out = settings.dial_out and not settings.advertise
+        # An aggregator that calls back would call the proxy.
+        self._dialer = Dialer(settings.aggregator, settings, use_proxy=self._dials_out)
+        self._metadata = credentials(settings.join_token)
+        self._records: dict[Endpoint, _Record] = {}
 
-    async def join(self, address: str) -> None:
-        """Stay a member until the link breaks. Raise only what trying again cannot mend."""
-        peer = f"the aggregator at {address}"
+    @property
+    def sessions(self) -> list[Session]:
+        return [r.session for r in self._records.values() if r.session and r.session.is_member]
+
+    async def run(self, hello: JoinRequest) -> None:
+        """Until cancelled, or until every aggregator refuses this client."""
+        await keep_connected(self._find, partial(self._join, hello))
+
+    async def leave(self, grace: float) -> None:
+        """An aggregator ends a work stream once no query needs it."""
+        self._state.leave()
+        if any(not session.work for session in self.sessions):
+            await asyncio.sleep(_NOTICE_SECONDS)
+        ends = time.monotonic() + grace
+        while any(session.work for session in self.sessions) and time.monotonic() < ends:
+            await asyncio.sleep(0.02)
+
+    async def _find(self) -> set[Endpoint]:
+        found = set() if self._state.is_leaving else await self._dialer.endpoints()
+        known = found | {endpoint for endpoint, record in self._records.items() if record.session}
+        self._records = {each: self._records.get(each) or _Record() for each in known}
+        return found
+
+    async def _join(self, hello: JoinRequest, endpoint: Endpoint) -> None:
+        record, peer = self._records[endpoint], f"the aggregator at {endpoint}"
+        session = Session(endpoint, self._state, self._predictor, record.refused_model)
+        record.session, record.refused_model = session, None
         failure: CoinferError = Unavailable(f"{peer} has stopped")
         try:
-            async with open_channel(address, self._settings.tls) as channel:
-                await self._hold(channel, address)
+            await self._hold(endpoint, session, JoinRequest.FromString(hello.SerializeToString()))
         except grpc.aio.AioRpcError as error:
-            failure = from_rpc(error, peer)
+            failure = from_rpc(error, peer, explain=True)
         except TimeoutError:
             failure = Unavailable(f"{peer} is silent")
+        except CoinferError as error:
+            failure = error
         finally:
-            self.joined.discard(address)
+            record.session = None
+        if session.is_member:
+            record.complaint, record.forbidden_since = "", None
+        earlier = self._state.accepted.get(endpoint.target)
+        if (
+            isinstance(failure, InvalidInput)
+            and earlier
+            and session.unconfirmed not in (None, earlier)
+        ):
+            record.refused_model, record.refuses = session.unconfirmed, False
+            warn_of_refused_model(endpoint, str(failure))
+        elif not self._state.is_leaving:
+            await self._failed(record, peer, failure)
+
+    async def _failed(self, record: _Record, peer: str, failure: CoinferError) -> None:
+        record.refuses = failure.status < 429
         if isinstance(failure, Forbidden):
-            self._refused_since = self._refused_since or time.monotonic()
-            if time.monotonic() - self._refused_since > _REFUSAL_PATIENCE:
-                raise failure
-        elif failure.status < 429:
+            record.forbidden_since = record.forbidden_since or time.monotonic()
+            record.refuses = time.monotonic() - record.forbidden_since > _NAME_PATIENCE
+            if not record.refuses:
+                return
+        found_all = {each.target for each in self._records} == set(self._dialer.targets)
+        if found_all and all(r.refuses for r in self._records.values()) and not self.sessions:
             raise failure
-        elif str(failure) != self._complaint and not self.joined:
-            self._complaint = str(failure)
-            log.warning("%s; trying again every second", failure)
+        if str(failure) != record.complaint:
+            record.complaint = str(failure)
+            if record.refuses:
+                log.warning("%s refuses this client: %s", peer, failure)
+            else:
+                log.warning("%s; trying again every second", failure)
+        if record.refuses:
+            await asyncio.sleep(_REFUSED_PAUSE)
 
-    async def _hold(self, channel: grpc.aio.Channel, address: str) -> None:
-        call = AggregatorStub(channel).Join(metadata=credentials(self._settings.join_token))
-        # The aggregator speaks first, as a write to a refused stream would hide the reason.
-        async with until_silent():
-            await call.read()
-        async for request in self._requests():
-            async with until_silent():
-                with contextlib.suppress(asyncio.InvalidStateError):
-                    await call.write(request)
-                if not isinstance(await call.read(), JoinResponse):
+    async def _hold(self, endpoint: Endpoint, session: Session, hello: JoinRequest) -> None:
+        async with contextlib.AsyncExitStack() as channels:
+            stub = AggregatorStub(await channels.enter_async_context(self._dialer.open(endpoint)))
+            call = stub.Join(metadata=self._metadata)
+            # The aggregator speaks first, as a write to a refused stream would hide the reason.
+            with self._dialer.attempt(endpoint):
+                async with until_silent(_CONNECT_SECONDS):
+                    greeting = await call.read()
+                if not isinstance(greeting, JoinResponse):
                     return
-            if address not in self.joined:
-                self.joined.add(address)
-                self._refused_since, self._complaint = None, ""
-                log.info("joined the aggregator at %s as %r", address, self._standing.info.name)
+                if endpoint.proxy and not greeting.offers_work:
+                    raise Unavailable(f"the aggregator at {endpoint} is too old for a proxy")
+            if self._dials_out and greeting.offers_work:
+                if not greeting.one_connection:
+                    second = await channels.enter_async_context(self._dialer.open(endpoint))
+                    stub = AggregatorStub(second)
+                work = stub.Work(metadata=self._metadata)
+                session.work = WorkStream(work, self._predictor, self.auditor)
+                async with until_silent(_CONNECT_SECONDS):
+                    hello.ticket = await session.work.ticket()
+            elif self._dials_out:
+                log.info("the aggregator at %s is older, and calls this client back", endpoint)
+            introduce = partial(self._give_moment, stub, hello.predict_token)
+            await session.run(call, hello, greeting.patience_seconds, introduce)
 
-    async def _requests(self) -> AsyncIterator[JoinRequest]:
-        standing, seen, model_id = self._standing, -1, ""
-        request = JoinRequest()
-        request.CopyFrom(self._hello)
-        while True:
-            if seen != standing.changes.count:
-                seen = standing.changes.count
-                request.client.CopyFrom(standing.info)
-                if standing.info.model.model_id == model_id:
-                    request.client.ClearField("model")
-                model_id = standing.info.model.model_id
-            yield request
-            request = JoinRequest()
-            await standing.changes.wait(seen, HEARTBEAT_SECONDS)
+    async def _give_moment(self, stub: "AggregatorAsyncStub", secret: str, model: Model) -> None:
+        """On the work stream's connection, so that no heartbeat waits behind it."""
+        assert model.moment is not None
+        content, info = pack(model.moment).data, pack_model(model.spec)
+        pieces = [GiveMomentRequest(name=self._state.name, predict_token=secret, model=info)]
+        for start in range(0, len(content), _PIECE_BYTES):
+            pieces.append(GiveMomentRequest(content=content[start : start + _PIECE_BYTES]))
+        try:
+            await stub.GiveMoment(iter(pieces), metadata=self._metadata)
+        except grpc.aio.AioRpcError as error:
+            raise from_rpc(error, "the aggregator", explain=True) from error

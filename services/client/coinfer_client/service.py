@@ -11,6 +11,7 @@ from pydantic import SecretStr
 
 from coinfer.core.declarations import check_text
 from coinfer.core.lifecycle import alongside
+from coinfer.core.spec import ClientStatus
 from coinfer.data.catalog import open_source
 from coinfer.data.holdout import Selection
 from coinfer.errors import InvalidInput
@@ -20,7 +21,6 @@ from coinfer.models.manifest import read_manifest
 from coinfer.models.runtime import Model
 from coinfer.privacy.defences import Defence
 from coinfer.transport.addresses import split_address
-from coinfer.transport.discovery import for_each_replica
 from coinfer.transport.metrics import Metrics
 from coinfer.transport.server import Server
 from coinfer.transport.tls.identity import read_bundle
@@ -31,12 +31,10 @@ from coinfer_client.joining import Joiner
 from coinfer_client.reloader import ModelReloader
 from coinfer_client.servicer import Predictor
 from coinfer_client.settings import ClientSettings
-from coinfer_client.standing import Standing
+from coinfer_client.state import ClientState
 
 log = logging.getLogger(__name__)
 
-_NOTICE_SECONDS = 0.2
-"""Time for the aggregators to hear that the client is leaving, before it refuses their calls."""
 _GRACE_SECONDS = 8.0
 
 
@@ -51,8 +49,8 @@ async def serve(
     default_name = _default_name(settings)
     name = _certified_name(settings) or settings.name or selection.name or default_name
     _check_training(settings, training, selection)
-    standing = Standing(check_text("name", name), training.recipe)
-    await _run(settings, defence, standing, ModelReloader(settings, training, selection), stop)
+    state = ClientState(ClientStatus(check_text("name", name), recipe=training.recipe))
+    await _run(settings, defence, state, ModelReloader(settings, training, selection), stop)
 
 
 def _check_training(settings: ClientSettings, training: Training, selection: Selection) -> None:
@@ -90,7 +88,7 @@ def _default_name(settings: ClientSettings) -> str:
 async def _run(
     settings: ClientSettings,
     defence: Defence,
-    standing: Standing,
+    state: ClientState,
     reloader: ModelReloader,
     stop: asyncio.Event,
 ) -> None:
@@ -100,24 +98,24 @@ async def _run(
     metrics = Metrics("client")
     budget = Budget(settings.max_queries, settings.query_period) if settings.max_queries else None
     server = Server("coinfer.v1.Client", settings, metrics, {"*": ("client's token", guard)})
-    add_ClientServicer_to_server(Predictor(standing, metrics, defence, budget), server.grpc)
+    predictor = Predictor(state, metrics, defence, budget)
+    add_ClientServicer_to_server(predictor, server.grpc)
+    joiner = Joiner(state, predictor, settings)
+    _add_gauges(metrics, state, joiner)
     host, port = _advertised(settings.advertise)
     own_port = await server.start()
     hello = JoinRequest(host=host, port=port or own_port, predict_token=predict_token, streams=True)
-    joiner = Joiner(standing, hello, settings)
-    _add_gauges(metrics, standing, joiner)
 
     async def serve_model(model: Model) -> None:
-        standing.serve(model)
+        state.serve(model)
         await server.set_ready(True)
 
-    async with alongside(stop, for_each_replica(settings.aggregator, joiner.join)):
+    async with alongside(stop, joiner.run(hello)):
         try:
-            async with alongside(stop, reloader.run(standing.report_progress, serve_model)):
+            async with alongside(stop, reloader.run(state.report_progress, serve_model)):
                 await stop.wait()
         finally:
-            standing.leave()
-            await asyncio.sleep(_NOTICE_SECONDS)
+            await joiner.leave(_GRACE_SECONDS)
             await server.stop(_GRACE_SECONDS)
 
 
@@ -125,11 +123,11 @@ def _advertised(address: str | None) -> tuple[str, int]:
     return split_address(address) if address and ":" in address else (address or "", 0)
 
 
-def _add_gauges(metrics: Metrics, standing: Standing, joiner: Joiner) -> None:
+def _add_gauges(metrics: Metrics, state: ClientState, joiner: Joiner) -> None:
     for name, meaning, read in [
-        ("ready", "1 once it serves a model.", lambda: float(standing.current is not None)),
-        ("training_ratio", "Share of its training that is done.", lambda: standing.info.progress),
-        ("aggregators", "Aggregators that it has joined.", lambda: len(joiner.joined)),
+        ("ready", "1 once it serves a model.", lambda: float(state.current is not None)),
+        ("training_ratio", "Share of its training that is done.", lambda: state.progress),
+        ("aggregators", "Aggregators that it has joined.", lambda: len(joiner.sessions)),
     ]:
         gauge = Gauge(f"coinfer_client_{name}", meaning, ["client"], registry=metrics.registry)
-        gauge.labels(standing.info.name).set_function(read)
+        gauge.labels(state.name).set_function(read)

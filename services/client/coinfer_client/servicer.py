@@ -1,4 +1,4 @@
-"""`Predict`, the one question that a client answers."""
+"""`Predict`, the one question that a client answers, whichever way it comes."""
 
 import asyncio
 import time
@@ -15,7 +15,7 @@ from coinfer.transport.tensors import pack_answer, unpack_pixels
 from coinfer.v1.client_pb2 import PredictRequest, PredictResponse
 from coinfer.v1.client_pb2_grpc import ClientServicer
 from coinfer_client.budget import Budget
-from coinfer_client.standing import Standing
+from coinfer_client.state import ClientState
 
 _INLINE_SECONDS = 0.005
 """Work below this stays on the event loop, as handing it to a thread would add much to its cost."""
@@ -23,28 +23,40 @@ _INLINE_SECONDS = 0.005
 
 class Predictor(ClientServicer):
     def __init__(
-        self, standing: Standing, metrics: Metrics, defence: Defence, budget: Budget | None
+        self, state: ClientState, metrics: Metrics, defence: Defence, budget: Budget | None
     ) -> None:
         self.metrics = metrics
-        self._standing = standing
+        self._state = state
         self._defence = defence
         self._budget = budget
         self._worker = ThreadPoolExecutor(1, "predict")
-        self._seconds_an_image = _INLINE_SECONDS
+        self._timed = "", _INLINE_SECONDS
+        """The model that answered last, and its seconds for an image."""
+
+    @property
+    def capped_for(self) -> float:
+        """The seconds until its query cap lets it answer again."""
+        return self._budget.spent_for if self._budget else 0.0
+
+    async def answer(self, request: PredictRequest, images_after: int = 0) -> PredictResponse:
+        model = self._state.model(request.model_id)
+        pixels = unpack_pixels(request.pixels)
+        if self._budget:
+            self._budget.spend(len(pixels), images_after)
+            if self._budget.spent_for:
+                self._state.changes.announce()
+        self.metrics.batch_images.observe(len(pixels))
+        model_id, seconds = self._timed
+        if model_id == model.model_id and len(pixels) * seconds < _INLINE_SECONDS:
+            answer = self._run(model, pixels)
+        else:
+            loop = asyncio.get_running_loop()
+            answer = await loop.run_in_executor(self._worker, self._run, model, pixels)
+        return pack_answer(answer, model.model_id)
 
     @unary
     async def Predict(self, request: PredictRequest) -> PredictResponse:
-        model = self._standing.model(request.model_id)
-        pixels = unpack_pixels(request.pixels)
-        if self._budget:
-            self._budget.spend(len(pixels))
-        self.metrics.batch_images.observe(len(pixels))
-        if len(pixels) * self._seconds_an_image < _INLINE_SECONDS:
-            answer = self._answer(model, pixels)
-        else:
-            loop = asyncio.get_running_loop()
-            answer = await loop.run_in_executor(self._worker, self._answer, model, pixels)
-        return pack_answer(answer, model.model_id)
+        return await self.answer(request)
 
     async def PredictStream(
         self, request_iterator: AsyncIterator[PredictRequest], context: Context
@@ -52,8 +64,8 @@ class Predictor(ClientServicer):
         async for request in request_iterator:
             yield await self.Predict(request, context)
 
-    def _answer(self, model: Model, pixels: Pixels) -> Answer:
+    def _run(self, model: Model, pixels: Pixels) -> Answer:
         started = time.thread_time()
         answer = defend(model.answer(pixels), self._defence)
-        self._seconds_an_image = (time.thread_time() - started) / len(pixels)
+        self._timed = model.model_id, (time.thread_time() - started) / len(pixels)
         return answer

@@ -8,6 +8,7 @@ from coinfer.core.settings import Settings
 from coinfer.data.catalog import DEFAULT_STATE
 from coinfer.learning.devices import Device
 from coinfer.transport.access import GrpcListener, JoinToken
+from coinfer.transport.dialing import DialSettings
 from coinfer.transport.discovery import Target
 
 
@@ -20,7 +21,7 @@ class Resources(Settings):
     """Where to train. `auto` takes a GPU if the installed torch can use it."""
 
 
-class ClientSettings(GrpcListener, JoinToken, Resources):
+class ClientSettings(GrpcListener, DialSettings, JoinToken, Resources):
     aggregator: Target = "127.0.0.1:50051"
     """HOST:PORT, or several with commas. The client joins every address that they resolve to."""
     data: str | None = None
@@ -29,8 +30,10 @@ class ClientSettings(GrpcListener, JoinToken, Resources):
     """Serve this finished model folder, and train nothing."""
     name: str | None = None
     """The name in the network. By default the certificate's, the slot's or the host's."""
+    dial_out: bool = True
+    """Take queries over a connection that this client opens. Otherwise it is called at --port."""
     advertise: str | None = None
-    """HOST or HOST:PORT at which aggregators reach this client, if not where it joins from."""
+    """Be called at this HOST or HOST:PORT, in place of dialling out."""
     watch: float | None = Field(None, gt=0)
     """Look for changed images this often, in seconds, and train again. SIGHUP looks at once."""
     threads: int = Field(1, ge=1)

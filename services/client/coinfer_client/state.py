@@ -1,0 +1,58 @@
+"""What a client serves now, and what it tells the aggregators about that."""
+
+import time
+from collections.abc import Hashable
+from dataclasses import replace
+
+from coinfer.core.changes import Changes
+from coinfer.core.declarations import check_model
+from coinfer.core.spec import ClientStatus, State
+from coinfer.errors import Unavailable
+from coinfer.models.runtime import Model
+
+_OVERLAP_SECONDS = 60.0
+"""How long a replaced model still answers the queries that were meant for it."""
+
+
+class ClientState:
+    def __init__(self, status: ClientStatus) -> None:
+        self.name = status.name
+        self.changes = Changes()
+        self.progress = 0.0
+        self.is_leaving = False
+        self.current: Model | None = None
+        self.accepted: dict[Hashable, Model] = {}
+        """The model that each aggregator last took. It stays in use where a newer is refused."""
+        self._status = status
+        self._previous: Model | None = None
+        self._swapped_at = 0.0
+
+    def report_progress(self, done: float) -> None:
+        self.progress = done
+        self.changes.announce()
+
+    def serve(self, model: Model) -> None:
+        check_model(model.spec, max_classes=len(model.manifest.labels))
+        self._previous, self.current, self._swapped_at = self.current, model, time.monotonic()
+        self.report_progress(1)
+
+    def leave(self) -> None:
+        self.is_leaving = True
+        self.changes.announce()
+
+    def status(self, model: Model | None) -> ClientStatus:
+        """For an aggregator that is offered `model`, but without that model's long description."""
+        state: State = "leaving" if self.is_leaving else "ready" if model else "training"
+        recipe = model.manifest.recipe if model else self._status.recipe
+        return replace(self._status, state=state, progress=self.progress, recipe=recipe)
+
+    def model(self, model_id: str) -> Model:
+        """The model with this id, or the current one for an empty id."""
+        if self._previous and time.monotonic() - self._swapped_at > _OVERLAP_SECONDS:
+            self._previous = None
+        if self.current is None:
+            raise Unavailable(f"{self.name} is still training; ask again when it is ready")
+        for model in (self.current, self._previous, *self.accepted.values()):
+            if model and model_id in ("", model.model_id):
+                return model
+        raise Unavailable(f"{self.name} now serves another model; ask again")

@@ -1,0 +1,105 @@
+"""The client's end of a `Work` stream: tasks come down it, and each gets one reply."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+
+import grpc
+
+from coinfer.core.lifecycle import race
+from coinfer.errors import CoinferError, Forbidden, Unavailable
+from coinfer.transport.status import CALLER_LEFT, pack_failure
+from coinfer.v1.aggregator_pb2 import AuditOrder, AuditProgress, Failure, WorkRequest, WorkResponse
+from coinfer_client.servicer import Predictor
+
+log = logging.getLogger(__name__)
+
+Auditor = Callable[[AuditOrder], AuditProgress]
+_WINDOW_BYTES = 3 * 2**20
+"""Fills a link of 100 Mbit/s and 240 ms, and is little to throw away when a query is cancelled."""
+_BUSY_STEP = 0.02
+_IDLE_SECONDS = 15.0
+"""A proxy ends a stream on which nothing is said, commonly after a minute."""
+
+
+class WorkStream:
+    def __init__(
+        self,
+        call: grpc.aio.StreamStreamCall[WorkRequest, WorkResponse],
+        predictor: Predictor,
+        auditor: Auditor | None,
+    ) -> None:
+        self.on_message: Callable[[], None] = lambda: None
+        self._call = call
+        self._predictor = predictor
+        self._auditor = auditor
+        self._tasks: dict[int, asyncio.Task[WorkRequest]] = {}
+        self._replies: asyncio.Queue[WorkRequest] = asyncio.Queue()
+        self._replies.put_nowait(WorkRequest(window_bytes=_WINDOW_BYTES))
+
+    async def ticket(self) -> str:
+        if not isinstance(first := await self._call.read(), WorkResponse):
+            raise Unavailable("the aggregator has stopped")
+        return first.ticket
+
+    async def run(self) -> None:
+        """Until the aggregator ends the stream."""
+        try:
+            await race(self._read(), self._write(), self._keep_open())
+        finally:
+            for task in self._tasks.values():
+                task.cancel()
+
+    def keep_alive(self) -> None:
+        if self._replies.empty():
+            self._replies.put_nowait(WorkRequest())
+
+    async def _keep_open(self) -> None:
+        while True:
+            await asyncio.sleep(_IDLE_SECONDS)
+            self.keep_alive()
+
+    async def _read(self) -> None:
+        while isinstance(message := await self._call.read(), WorkResponse):
+            self.on_message()
+            if message.cancel and message.id in self._tasks:
+                self._tasks[message.id].cancel()
+            elif message.id and not message.cancel:
+                route = "Audit" if message.HasField("audit") else "Predict"
+                task = self._tasks[message.id] = asyncio.create_task(self._do(message))
+                task.add_done_callback(partial(self._reply, message.id, route, time.perf_counter()))
+
+    async def _write(self) -> None:
+        # Concurrent writes would kill the stream, so all go through here.
+        with contextlib.suppress(asyncio.InvalidStateError, grpc.aio.AioRpcError):
+            while True:
+                await self._call.write(await self._replies.get())
+        # The reader learns why it has ended.
+        await asyncio.Event().wait()
+
+    async def _do(self, task: WorkResponse) -> WorkRequest:
+        try:
+            if task.HasField("audit"):
+                if not self._auditor:
+                    raise Forbidden("this client takes no audits; its site can pass --allow-audits")
+                return WorkRequest(audit=self._auditor(task.audit))
+            return WorkRequest(answer=await self._predictor.answer(task.predict, task.images_after))
+        except CoinferError as error:
+            return WorkRequest(failure=pack_failure(error))
+        except Exception:
+            log.exception("a query failed")
+            return WorkRequest(failure=Failure(status=500, message="see the client's log"))
+
+    def _reply(
+        self, number: int, route: str, started: float, task: asyncio.Task[WorkRequest]
+    ) -> None:
+        self._tasks.pop(number, None)
+        seconds = time.perf_counter() - started
+        cancelled = task.cancelled()
+        reply = WorkRequest(failure=Failure(status=CALLER_LEFT)) if cancelled else task.result()
+        reply.id, reply.busy_seconds = number, seconds - seconds % _BUSY_STEP
+        self._predictor.metrics.record(route, reply.failure.status or 200, seconds)
+        self._replies.put_nowait(reply)
