@@ -298,6 +298,7 @@ class QueryRequest(_message.Message):
     PIXELS_FIELD_NUMBER: _builtins.int
     PARTS_FIELD_NUMBER: _builtins.int
     WAITED_SECONDS_FIELD_NUMBER: _builtins.int
+    ORIGINS_FIELD_NUMBER: _builtins.int
     FEATURES_FIELD_NUMBER: _builtins.int
     ENCODER_FIELD_NUMBER: _builtins.int
     waited_seconds: _builtins.float
@@ -315,6 +316,10 @@ class QueryRequest(_message.Message):
         """
 
     @_builtins.property
+    def origins(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Origin]:
+        """One for each user's request, in the order of the images."""
+
+    @_builtins.property
     def features(self) -> _common_pb2.Tensor:
         """float32 [images, width], beside or in place of the pixels. A client is asked only if the query
         has what it takes.
@@ -326,12 +331,13 @@ class QueryRequest(_message.Message):
         pixels: _common_pb2.Tensor | None = ...,
         parts: _abc.Iterable[Global___Part] | None = ...,
         waited_seconds: _builtins.float = ...,
+        origins: _abc.Iterable[_common_pb2.Origin] | None = ...,
         features: _common_pb2.Tensor | None = ...,
         encoder: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["features", b"features", "pixels", b"pixels"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "features", b"features", "parts", b"parts", "pixels", b"pixels", "waited_seconds", b"waited_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "features", b"features", "origins", b"origins", "parts", b"parts", "pixels", b"pixels", "waited_seconds", b"waited_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -383,6 +389,7 @@ class QueryResponse(_message.Message):
     ASKED_FIELD_NUMBER: _builtins.int
     ANSWERED_FIELD_NUMBER: _builtins.int
     RESULTS_FIELD_NUMBER: _builtins.int
+    MODEL_IDS_FIELD_NUMBER: _builtins.int
     asked: _builtins.int
     @_builtins.property
     def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
@@ -394,6 +401,10 @@ class QueryResponse(_message.Message):
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Result]:
         """One for each part."""
 
+    @_builtins.property
+    def model_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The model that each of `answered` answered with."""
+
     def __init__(
         self,
         *,
@@ -401,10 +412,11 @@ class QueryResponse(_message.Message):
         asked: _builtins.int = ...,
         answered: _abc.Iterable[_builtins.str] | None = ...,
         results: _abc.Iterable[Global___Result] | None = ...,
+        model_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answered", b"answered", "asked", b"asked", "labels", b"labels", "results", b"results"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answered", b"answered", "asked", b"asked", "labels", b"labels", "model_ids", b"model_ids", "results", b"results"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,8 +4,10 @@ isort:skip_file
 """
 
 from coinfer.v1 import common_pb2 as _common_pb2
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -24,6 +26,7 @@ class PredictRequest(_message.Message):
     PIXELS_FIELD_NUMBER: _builtins.int
     MODEL_ID_FIELD_NUMBER: _builtins.int
     FEATURES_FIELD_NUMBER: _builtins.int
+    ORIGINS_FIELD_NUMBER: _builtins.int
     model_id: _builtins.str
     """The model that the caller knows the labels of. Empty means the current one."""
     @_builtins.property
@@ -36,16 +39,21 @@ class PredictRequest(_message.Message):
         they are whitened by the sum of all moments.
         """
 
+    @_builtins.property
+    def origins(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Origin]:
+        """One for each user with images in it."""
+
     def __init__(
         self,
         *,
         pixels: _common_pb2.Tensor | None = ...,
         model_id: _builtins.str = ...,
         features: _common_pb2.Tensor | None = ...,
+        origins: _abc.Iterable[_common_pb2.Origin] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["features", b"features", "pixels", b"pixels"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["features", b"features", "model_id", b"model_id", "pixels", b"pixels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["features", b"features", "model_id", b"model_id", "origins", b"origins", "pixels", b"pixels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
