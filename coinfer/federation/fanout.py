@@ -14,6 +14,7 @@ from pydantic import Field
 
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Pixels
+from coinfer.core.origins import AUDITOR, NO_ORIGINS, PROBE, Origins
 from coinfer.core.settings import Settings
 from coinfer.core.spec import ModelSpec
 from coinfer.errors import (
@@ -91,7 +92,12 @@ class Fanout:
         return deadline - min(_RESERVE_SHARE * deadline, _LONGEST_RESERVE) - waited
 
     async def ask(
-        self, ready: ReadyClients, pixels: Pixels, runs: Sequence[range] = (), waited: float = 0
+        self,
+        ready: ReadyClients,
+        pixels: Pixels,
+        runs: Sequence[range] = (),
+        waited: float = 0,
+        origins: Origins = NO_ORIGINS,
     ) -> list[Answers]:
         """The answers about all images, or about each of `runs` if a client answered only some.
 
@@ -100,7 +106,8 @@ class Fanout:
         if len(ready.clients) < self._policy.quorum:
             raise self._shortage(len(ready.clients))
         whole = range(len(pixels))
-        outcomes, late = await self._gather(ready, Inputs(pixels), runs or [whole], waited)
+        inputs = Inputs(pixels, origins=origins)
+        outcomes, late = await self._gather(ready, inputs, runs or [whole], waited)
         self._judge(ready, outcomes, late, waited)
         if any(outcome.runs for outcome in outcomes):
             return [self._of_run(run, outcomes, late) for run in runs or [whole]]
@@ -111,7 +118,9 @@ class Fanout:
         model, name = client.status.model, client.status.name
         if not model or model_id != model.model_id:
             raise Unavailable(f"{name!r} does not serve that model now; ask again")
-        call = _tracked(client, links.ask(client.link, model, pixels))
+        call = _tracked(
+            client, links.ask(client.link, model, pixels, Origins.of(AUDITOR, len(pixels)))
+        )
         try:
             await asyncio.wait([call])
         finally:
@@ -128,7 +137,8 @@ class Fanout:
 
     async def _probe(self, client: ClientProxy, model: ModelSpec) -> None:
         breaker, was_open = client.breaker, client.breaker.is_open
-        blank = Inputs(np.full((1, model.input_size, model.input_size, 3), 128, np.uint8))
+        grey = np.full((1, model.input_size, model.input_size, 3), 128, np.uint8)
+        blank = Inputs(grey, origins=Origins.of(PROBE, 1))
         outcome = _Outcome(failure="deadline")
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self._policy.deadline):
@@ -187,11 +197,13 @@ class Fanout:
             own = await inputs.for_model(model)
             started = self._clock()
             try:
-                reply = await links.ask(client.link, model, own)
+                reply = await links.ask(client.link, model, own, inputs.origins)
                 outcome.answer, outcome.busy_seconds = reply.answer, reply.busy_seconds
             except (Overloaded, TooLarge) as refusal:
                 outcome.failure, outcome.busy_seconds = "refused", 0
-                outcome.runs = await _run_by_run(client.link, model, own, runs, refusal)
+                outcome.runs = await _run_by_run(
+                    client.link, model, own, inputs.origins, runs, refusal
+                )
                 if any(isinstance(each, Answer) for each in outcome.runs.values()):
                     outcome.busy_seconds = None
         except InvalidInput as error:
@@ -320,7 +332,12 @@ def _tracked(client: ClientProxy, work: Coroutine[Any, Any, _T]) -> asyncio.Task
 
 
 async def _run_by_run(
-    link: links.Link, model: ModelSpec, inputs: Pixels, runs: Sequence[range], refusal: CoinferError
+    link: links.Link,
+    model: ModelSpec,
+    inputs: Pixels,
+    origins: Origins,
+    runs: Sequence[range],
+    refusal: CoinferError,
 ) -> dict[range, Answer | CoinferError]:
     """Ask about the merged requests one by one, the smallest first, as far as the cap reaches."""
     if len(runs) == 1 and len(runs[0]) == len(inputs):
@@ -328,7 +345,8 @@ async def _run_by_run(
 
     async def one(run: range) -> Answer | CoinferError:
         try:
-            return (await links.ask(link, model, inputs[run.start : run.stop])).answer
+            askers = origins.of_images(run.start, run.stop)
+            return (await links.ask(link, model, inputs[run.start : run.stop], askers)).answer
         except (Overloaded, TooLarge) as error:
             return error
 

@@ -3,6 +3,7 @@
 import asyncio
 
 from coinfer.core.arrays import Pixels
+from coinfer.core.origins import NO_ORIGINS, Origins
 from coinfer.core.spec import ModelSpec
 
 _INLINE_BYTES = 2**16
@@ -12,7 +13,8 @@ _INLINE_BYTES = 2**16
 class Inputs:
     """Each form is made once, however many clients take it."""
 
-    def __init__(self, pixels: Pixels) -> None:
+    def __init__(self, pixels: Pixels, *, origins: Origins = NO_ORIGINS) -> None:
+        self.origins = origins
         self._pixels = pixels
         self._scaled: dict[int, asyncio.Future[Pixels]] = {}
 

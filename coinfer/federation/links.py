@@ -7,6 +7,7 @@ from typing import Protocol
 
 from coinfer.core.answers import Answer, concatenate, fault
 from coinfer.core.arrays import Pixels
+from coinfer.core.origins import NO_ORIGINS, Origins
 from coinfer.core.spec import ModelSpec
 from coinfer.errors import InvalidInput
 
@@ -22,7 +23,9 @@ class Reply:
 
 
 class Link(Protocol):
-    async def predict(self, inputs: Pixels, model_id: str, images_after: int = 0) -> Reply:
+    async def predict(
+        self, inputs: Pixels, model_id: str, images_after: int = 0, origins: Origins = NO_ORIGINS
+    ) -> Reply:
         """The client's unchecked answer, or a `CoinferError`. The caller cancels a late one.
 
         `images_after` are those of the same query that are still to come.
@@ -38,7 +41,7 @@ def answer_bytes(model: ModelSpec) -> int:
     return 4 * (len(model.labels) * (2 if model.score == "evidence" else 1) + 1)
 
 
-async def ask(link: Link, model: ModelSpec, inputs: Pixels) -> Reply:
+async def ask(link: Link, model: ModelSpec, inputs: Pixels, origins: Origins = NO_ORIGINS) -> Reply:
     """A valid answer, or a `CoinferError`.
 
     A large query goes as tasks of about a megabyte, a few at a time. So other queries pass between
@@ -48,7 +51,8 @@ async def ask(link: Link, model: ModelSpec, inputs: Pixels) -> Reply:
 
     async def task(start: int) -> Reply:
         some = inputs[start : start + step]
-        reply = await link.predict(some, model.model_id, len(inputs) - start - len(some))
+        askers = origins if len(inputs) <= step else origins.of_images(start, start + step)
+        reply = await link.predict(some, model.model_id, len(inputs) - start - len(some), askers)
         if reason := fault(reply.answer, len(some), len(model.labels)):
             raise BadAnswer(reason)
         return reply

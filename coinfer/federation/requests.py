@@ -1,7 +1,9 @@
 """What a user asks of the network through a gateway, and what comes back."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -20,6 +22,8 @@ class Request:
     """The first rule's outcome carries the votes."""
     caller: str = ""
     """Whose share of the queue it uses."""
+    user: str = ""
+    request_id: str = ""
 
     @property
     def images(self) -> int:
@@ -52,13 +56,19 @@ class Vote:
         return self.client.model
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Respondents:
     """The clients that answered, each as (name, model id)."""
 
     clients: tuple[tuple[str, str], ...]
     partly: tuple[tuple[str, str], ...] = ()
     """Those that answered only some batches of a large request."""
+
+    @cached_property
+    def cohort_id(self) -> str:
+        """The same for the same clients with the same models, at any gateway and any time."""
+        lines = sorted(f"{name}\t{model_id}\n" for name, model_id in (*self.clients, *self.partly))
+        return hashlib.sha256("".join(lines).encode()).hexdigest()[:16]
 
 
 @dataclass(slots=True)

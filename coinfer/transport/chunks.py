@@ -3,6 +3,8 @@
 import numpy as np
 
 from coinfer.core.arrays import Pixels
+from coinfer.core.origins import NO_ORIGINS, Origins
+from coinfer.transport.origins import origins_field
 from coinfer.v1.client_pb2 import PredictRequest
 from coinfer.v1.common_pb2 import Tensor
 
@@ -20,8 +22,8 @@ def field(number: int, chunks: Chunks) -> Chunks:
     return [bytes(head), *chunks]
 
 
-def predict_request(pixels: Pixels, model_id: str) -> Chunks:
+def predict_request(pixels: Pixels, model_id: str, origins: Origins = NO_ORIGINS) -> Chunks:
     data = field(Tensor.DATA_FIELD_NUMBER, [np.ascontiguousarray(pixels).data.cast("B")])
     tensor = [Tensor(shape=pixels.shape).SerializeToString(), *data]
     head = PredictRequest(model_id=model_id).SerializeToString()
-    return [head, *field(PredictRequest.PIXELS_FIELD_NUMBER, tensor)]
+    return [head, origins_field(origins), *field(PredictRequest.PIXELS_FIELD_NUMBER, tensor)]

@@ -1,6 +1,7 @@
 """A batch of requests as a query to an aggregator, and its reply as their outcomes."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -23,6 +24,9 @@ def pack_query(batch: Sequence[Request]) -> pb.QueryRequest:
         for rule in request.rules:
             query.parts.add(start=start, stop=stop, rule=rule, explain=explain)
             explain = False
+        query.origins.add(
+            user=request.user, images=request.images, request_ids=[request.request_id]
+        )
         start = stop
     return query
 
@@ -31,9 +35,10 @@ def unpack_outcomes(
     response: pb.QueryResponse, batch: Sequence[Request], network: NetworkStatus
 ) -> list[Outcomes]:
     labels, asked, models = list(response.labels), response.asked, network.models
-    everyone = Respondents(
-        tuple((name, models[name].model_id if name in models else "") for name in response.answered)
-    )
+    names = tuple(response.answered)
+    # An aggregator of the first release names no models.
+    model_ids = response.model_ids or (models[n].model_id if n in models else "" for n in names)
+    everyone = _respondents(names, tuple(model_ids))
 
     def outcome(result: pb.Result) -> Outcome | CoinferError:
         if result.HasField("failure"):
@@ -65,6 +70,12 @@ def unpack_network(network: pb.Network, clients: tuple[ClientStatus, ...]) -> Ne
         network.quorum,
         network.deadline_seconds,
     )
+
+
+@lru_cache(maxsize=8)
+def _respondents(names: tuple[str, ...], model_ids: tuple[str, ...]) -> Respondents:
+    """One object for as long as the same clients answer, so that its id is worked out once."""
+    return Respondents(tuple(zip(names, model_ids, strict=True)))
 
 
 def _vote(vote: pb.Vote) -> Vote:

@@ -14,6 +14,7 @@ from pydantic import SecretStr
 
 from coinfer.core.arrays import Pixels
 from coinfer.core.lifecycle import race
+from coinfer.core.origins import NO_ORIGINS, Origins
 from coinfer.errors import InvalidInput, Unavailable, error_for_status
 from coinfer.federation.links import Reply
 from coinfer.transport.channels import credentials, open_channel
@@ -51,8 +52,12 @@ class WorkLink:
         self._notices: deque[WorkResponse] = deque()
         self._has_news = asyncio.Event()
 
-    async def predict(self, inputs: Pixels, model_id: str, images_after: int = 0) -> Reply:
-        request = field(WorkResponse.PREDICT_FIELD_NUMBER, predict_request(inputs, model_id))
+    async def predict(
+        self, inputs: Pixels, model_id: str, images_after: int = 0, origins: Origins = NO_ORIGINS
+    ) -> Reply:
+        request = field(
+            WorkResponse.PREDICT_FIELD_NUMBER, predict_request(inputs, model_id, origins)
+        )
         reply = await self._ask(WorkResponse(images_after=images_after), request, inputs.nbytes)
         return Reply(unpack_answer(reply.answer), reply.busy_seconds)
 
@@ -166,8 +171,10 @@ class CallbackLink:
         self._idle: list[grpc.aio.StreamStreamCall[bytes, bytes]] = []
         self._most_idle = _IDLE_STREAMS
 
-    async def predict(self, inputs: Pixels, model_id: str, images_after: int = 0) -> Reply:
-        request = b"".join(predict_request(inputs, model_id))
+    async def predict(
+        self, inputs: Pixels, model_id: str, images_after: int = 0, origins: Origins = NO_ORIGINS
+    ) -> Reply:
+        request = b"".join(predict_request(inputs, model_id, origins))
         try:
             if self._streams:
                 reply = await self._on_stream(request)

@@ -55,6 +55,7 @@ def combine_parts(
     response = QueryResponse(
         labels=ready.cohort.labels, asked=len(names), answered=[names[row] for row in answered]
     )
+    response.model_ids.extend(ready.models[row].model_id for row in answered)
     results = [response.results.add() for _ in parts]
     for run in runs:
         declined = [names[row] for row in answered if not run.answers[row]]

@@ -7,6 +7,7 @@ from typing import Any
 
 import grpc
 
+from coinfer.accounts.query_log import QueryLog
 from coinfer.aggregation.store import RuleStore
 from coinfer.core.heartbeats import HEARTBEAT_SECONDS
 from coinfer.errors import CoinferError, Unavailable
@@ -14,6 +15,7 @@ from coinfer.federation.fanout import Fanout
 from coinfer.federation.membership import Membership
 from coinfer.federation.memory import MemoryBudget
 from coinfer.transport.metrics import Metrics
+from coinfer.transport.origins import unpack_origins
 from coinfer.transport.status import Context, abort, unary
 from coinfer.transport.statuses import pack_client
 from coinfer.transport.tensors import pack_answer, unpack_pixels
@@ -52,6 +54,7 @@ class Aggregator(AggregatorServicer):
         self._admission = Admission(self.membership, settings, metrics, caller, one_connection)
         self._memory = MemoryBudget(settings.max_query_megabytes)
         self._settings = settings
+        self.query_log = QueryLog(settings)
         self._in_flight = 0
         self._draining = False
         metrics.count_members(self.membership)
@@ -71,6 +74,7 @@ class Aggregator(AggregatorServicer):
         while self._in_flight:
             await asyncio.sleep(_COALESCE_SECONDS)
         self._admission.close()
+        self.query_log.flush()
 
     async def Join(self, request_iterator: object, context: Context) -> None:  # type: ignore[override]
         await self._stream("Join", context, self._admission.join(context))
@@ -93,6 +97,7 @@ class Aggregator(AggregatorServicer):
         pixels = unpack_pixels(request.pixels)
         images = len(pixels)
         parts = check_parts(request.parts, images)
+        origins = unpack_origins(request.origins, images)
         self.metrics.batch_images.observe(images)
         size = pixels.nbytes + bytes_needed(self.membership.ready(), parts, images)
         self._in_flight += 1
@@ -100,9 +105,13 @@ class Aggregator(AggregatorServicer):
             patience = self.fanout.time_left(time.monotonic() - began)
             async with self._memory.hold(images, size // images, patience):
                 ready = self.membership.ready()
-                runs = await self.fanout.ask(
-                    ready, pixels, runs_of(parts), time.monotonic() - began
-                )
+                with self.query_log.failures(origins.runs):
+                    runs = await self.fanout.ask(
+                        ready, pixels, runs_of(parts), time.monotonic() - began, origins
+                    )
+                for run in runs:
+                    own = origins.of_images(run.rows.start, run.rows.stop) if runs[1:] else origins
+                    self.query_log.note(own.runs, run.error.status if run.error else 200)
                 if len(runs) == 1 and runs[0].error:
                     raise runs[0].error
                 arguments = ready, runs, parts, self.rules, self._settings.rule

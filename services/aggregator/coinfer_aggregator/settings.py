@@ -5,6 +5,7 @@ from typing import Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
+from coinfer.accounts.query_log import QueryLogSettings
 from coinfer.aggregation import RULES
 from coinfer.core.heartbeats import SILENCE_SECONDS
 from coinfer.data.catalog import DEFAULT_STATE
@@ -25,7 +26,9 @@ class QueryPolicy(FanoutPolicy):
         return name
 
 
-class AggregatorSettings(GrpcListener, JoinToken, ServiceToken, QueryPolicy, MembershipLimits):
+class AggregatorSettings(
+    GrpcListener, JoinToken, ServiceToken, QueryPolicy, MembershipLimits, QueryLogSettings
+):
     port: int = Field(50051, ge=0, le=65535)
     """The port to listen on; 0 takes a free one."""
     state: Path = DEFAULT_STATE

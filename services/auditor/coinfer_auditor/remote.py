@@ -11,6 +11,7 @@ from pydantic import SecretStr
 from coinfer.aggregation import RULES
 from coinfer.core.answers import Answer, fault
 from coinfer.core.arrays import Pixels
+from coinfer.core.origins import AUDITOR, new_request_id
 from coinfer.errors import CoinferError, Unavailable, error_for_status
 from coinfer.models.manifest import Manifest
 from coinfer.privacy.oracles import CombinedAnswer, Oracle, Progress, query
@@ -123,6 +124,7 @@ class RemoteNetwork:
         request = QueryRequest(
             pixels=pack(pixels), parts=[Part(stop=len(pixels), unfitted=unfitted)]
         )
+        request.origins.add(user=AUDITOR, images=len(pixels), request_ids=[new_request_id()])
         for _ in range(_TRIES):
             response: QueryResponse = self._call(
                 self._stub.Query, request, self._metadata, self._peer

@@ -37,7 +37,7 @@ class FakeLink:
         self.shapes = []
         self.cancelled = 0
 
-    async def predict(self, inputs, model_id, images_after=0):
+    async def predict(self, inputs, model_id, images_after=0, origins=None):
         self.shapes.append(inputs.shape)
         try:
             await asyncio.sleep(self.delay)

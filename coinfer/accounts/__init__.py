@@ -1,0 +1,1 @@
+"""Who may ask the network, how much, and the record of who did."""
