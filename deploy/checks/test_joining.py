@@ -43,7 +43,7 @@ class Host:
             shell = subprocess.Popen(
                 ["ip", "netns", "exec", self.namespace, "sh", "-ec", commands],
                 cwd=self.folder,
-                env=environment(PATH=path, COINFER_EPOCHS="10"),
+                env=environment(PATH=path, COINFER_EPOCHS="10", SSL_CERT_FILE="fullchain.pem"),
                 stdout=log,
                 stderr=log,
                 process_group=0,
@@ -79,21 +79,32 @@ def hosts(tmp_path):
             host.close()
 
 
-@pytest.mark.parametrize(("way", "credential"), [("tokens", "join-token"), ("TLS", "certs/north")])
-def test_an_organisation_joins_as_the_page_says(hosts, way, credential):
+@pytest.mark.parametrize(
+    ("way", "credential", "asking"),
+    [("a token", "join-token", ""), ("a certificate", "north", "--ca north/ca.crt")],
+)
+def test_an_organisation_joins_as_the_page_says(hosts, way, credential, asking):
     operator, member = hosts
     section = PAGE.read_text().split(f"## With {way}\n")[1].split("\n## ")[0]
-    start, join, ask = re.findall(r"(?s)```sh\n(.*?)```", section)
+    join, start = re.findall(r"(?s)```sh\n(.*?)```", section)
     colour_folder(member.folder / "photos", ["red", "blue"], images=20)
-    (member.folder / "photo.png").write_bytes(png("blue"))
+    (operator.folder / "photo.png").write_bytes(png("blue"))
+    operator.run(
+        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=operator -out fullchain.pem "
+        "-keyout privkey.pem -addext subjectAltName=IP:192.0.2.1"
+    )
+    member.run(
+        "nft 'add table inet wall; add chain inet wall in { type filter hook input priority 0; "
+        "policy drop; }; add rule inet wall in ct state established accept'"
+    )
 
     operator.run(start)
     operator.wait_for_log("following")
-    subprocess.run(["cp", "-r", credential, "api-key", member.folder], cwd=operator.folder)
+    files = [credential, "fullchain.pem"]
+    subprocess.run(["cp", "-r", *files, member.folder], cwd=operator.folder, check=True)
     member.run(join)
-    operator.wait_for_log("'north' joined from 192.0.2.2:50053")
-    member.wait_for_log("serving")
-    member.run(ask)
+    operator.wait_for_log("'north' serves the model")
+    url = f"http{'s' if asking else ''}://localhost:8000"
+    operator.run(f"coinfer predict photo.png --url {url} {asking}")
 
-    assert re.search(r"north.*ready", member.log), member.log
-    assert re.search(r"photo\.png\W+blue", member.log), member.log
+    assert re.search(r"photo\.png\W+blue", operator.log), operator.log
