@@ -10,6 +10,7 @@ import os
 import pickle
 import socket
 import struct
+import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping
@@ -44,9 +45,10 @@ async def run_in_child(
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
-            child = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", __name__, str(theirs.fileno())),
-                stdin=asyncio.subprocess.DEVNULL,
+            # Not uvloop's way, which runs gRPC's fork handlers: they can abort the new process.
+            child = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
                 stdout=sys.__stderr__,
                 pass_fds=[theirs.fileno()],
                 env={**(variables or {}), **os.environ},
@@ -68,14 +70,12 @@ async def run_in_child(
             progress(*arguments, **keywords)
     except (asyncio.IncompleteReadError, ConnectionError):
         fix = f", and if it ran out of memory, {advice}" if advice else ""
-        raise Unavailable(
-            f"{name} ended with status {await child.wait()}; see the log{fix}"
-        ) from None
+        status = await asyncio.to_thread(child.wait)
+        raise Unavailable(f"{name} ended with status {status}; see the log{fix}") from None
     finally:
-        with suppress(ProcessLookupError):
-            child.kill()
+        child.kill()
         writer.close()
-        await child.wait()
+        await asyncio.to_thread(child.wait)
 
 
 def _work(channel: socket.socket) -> NoReturn:
