@@ -8,6 +8,7 @@ import copy
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -128,7 +129,11 @@ class Cohort:
             return ""
         changes = [f"{name} is missing" for name in then if name not in now]
         changes += [f"{name} is new" for name in now if name not in then]
-        changes += [f"{n} has another model" for n in then if now.get(n, then[n]) != then[n]]
+        changes += [
+            f"{n} has another model or other classes"
+            for n in then
+            if now.get(n, then[n]) != then[n]
+        ]
         return ", ".join(changes[:3])
 
     def by_client(self, values: Floats) -> Floats:
@@ -208,6 +213,8 @@ def _without_evidence(cohort: Cohort) -> Integers:
 
 
 def _identity(cohort: Cohort) -> dict[str, str]:
-    described = ("\0".join([model.model_id, *model.labels]) for model in cohort.models)
+    """A class may be spelt otherwise, and it is the same model."""
+    keys = iter(np.array(cohort.label_space.keys, object)[cohort.columns].tolist())
+    described = ("\0".join([m.model_id, *islice(keys, len(m.labels))]) for m in cohort.models)
     digests = (hashlib.sha256(text.encode()).hexdigest()[:16] for text in described)
     return {client.name: digest for client, digest in zip(cohort.clients, digests, strict=True)}

@@ -5,6 +5,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import safetensors.numpy
@@ -73,11 +74,27 @@ class Learned(Rule):
         order = {client.name: row for row, client in enumerate(self.examples.votes.cohort.clients)}
         rows = np.array([order[client.name] for client in cohort.clients])
         inputs = np.zeros((votes.images, len(self.hidden) - 1), np.float32)
-        inputs[:, rows[cohort.owners] * len(cohort.labels) + cohort.columns] = votes.probabilities
+        places = rows[cohort.owners] * len(cohort.labels) + cohort.columns
+        inputs[:, places] = votes.probabilities
         activations = np.maximum(inputs @ self.hidden[:-1] + self.hidden[-1], 0)
         logits = activations @ self.output[:-1] + self.output[-1]
         probabilities, _ = Scored.softmax(cohort, logits, cohort.counts)
-        return Scored(probabilities, lambda: np.full((votes.images, len(rows)), 1 / len(rows)))
+
+        def weights() -> Floats:
+            """How far each client's answer, against its usual one, raised the label's logit."""
+            output = self.output[:-1]
+            lead = output.T[logits.argmax(1)] - output.mean(1)
+            slopes = (lead * (activations > 0)) @ self.hidden[places].T
+            usual = np.concatenate([self._usual_answers[row] for row in rows])
+            pulls = cohort.by_client(slopes * (votes.probabilities - usual)).clip(1e-12)
+            shares: Floats = pulls / pulls.sum(1, keepdims=True)
+            return shares
+
+        return Scored(probabilities, weights)
+
+    @cached_property
+    def _usual_answers(self) -> list[Floats]:
+        return [answer.probabilities.mean(0) for answer in self.examples.votes.answers]
 
 
 class _Client(BaseModel):

@@ -10,6 +10,7 @@ import numpy as np
 from coinfer.aggregation.cohort import Cohort, Votes
 from coinfer.aggregation.pooling import familiarity
 from coinfer.core.arrays import Floats
+from coinfer.core.decisions import CalibrationState, Decisions
 from coinfer.errors import Unavailable
 
 
@@ -24,6 +25,8 @@ class Combined:
     """[images], in [0, 1]; low means that no client knows the image."""
     weights: Floats | None
     """[clients that answered, images]; each one's share in the result. Only on request."""
+    calibration: CalibrationState = "none"
+    decisions: Decisions | None = None
 
 
 class Scored(NamedTuple):

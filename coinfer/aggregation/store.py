@@ -1,4 +1,4 @@
-"""The rules that an aggregator offers: the table's, and what was fitted, from its state folder."""
+"""The rules that an aggregator offers: the table's, and what its state folder adds to them."""
 
 import logging
 import threading
@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from coinfer.aggregation import AUTO, RULES, Cohort, Combined, learned, rule_table
+from coinfer.aggregation.calibration import UNCALIBRATED, Appearance, Calibrations, Match
 from coinfer.aggregation.rule import Unfitted
 from coinfer.core.answers import Answer
+from coinfer.core.decisions import CalibrationStatus
 from coinfer.core.storage import write_file
 from coinfer.errors import BadFormat, NotFound, Unavailable, unknown_name
 
@@ -42,11 +44,12 @@ class _StoredFile(Generic[T]):
         self._stamp = stamp
         return True
 
-    def write(self, content: bytes, what: str) -> None:
-        if self.damage:
+    def write(self, content: bytes | None, what: str) -> None:
+        """None removes the file, a damaged one too."""
+        if self.damage and content:
             raise BadFormat(f"the installed {what} was not replaced: {self.damage}")
         try:
-            write_file(self.path, content)
+            write_file(self.path, content) if content else self.path.unlink(missing_ok=True)
         except OSError as error:
             raise Unavailable(
                 f"the aggregator cannot store the {what} ({error.strerror}); check its --state"
@@ -62,14 +65,18 @@ class RuleStore:
         self._file = _StoredFile(
             state / "rules" / self._name / "rule.safetensors", learned.from_bytes
         )
-        self._lock = threading.Lock()
+        self._calibrations = {
+            name: _StoredFile(state / "rules" / name / "calibration.json", Calibrations.from_bytes)
+            for name in RULES
+        }
+        self._lock = threading.RLock()
 
     def reload(self) -> bool:
         """Load what has changed on disk, and say whether anything had."""
         with self._lock:
             if changed := self._file.reload():
                 self.rules = rule_table(self._file.value or Unfitted(self._name, self._file.damage))
-            return changed
+            return changed | bool([file for file in self._calibrations.values() if file.reload()])
 
     def install(self, content: bytes) -> None:
         learned.from_bytes(content)
@@ -81,6 +88,41 @@ class RuleStore:
         if not self._file.value:
             raise NotFound(self.rules[self._name].obstacle(Cohort([])))
         return self._file.path.read_bytes()
+
+    def install_calibration(self, content: bytes) -> None:
+        new = Calibrations.from_bytes(content)
+        self._change_calibrations(new.rule, lambda old: old.replaced_by(new))
+
+    def remove_calibration(self, rule: str, only_automatic: bool = False) -> None:
+        def rest(old: Calibrations) -> Calibrations:
+            return Calibrations(rule, tuple(c for c in old.every if only_automatic > c.automatic))
+
+        self._change_calibrations(rule, rest)
+
+    def _change_calibrations(
+        self, rule: str, change: Callable[[Calibrations], Calibrations]
+    ) -> None:
+        if not (file := self._calibrations.get(rule)):
+            raise unknown_name("rule", rule, RULES)
+        with self._lock:
+            self.reload()
+            new = change(file.value or Calibrations(rule))
+            content = new.to_bytes() if new.every else None
+            if content:
+                Calibrations.from_bytes(content)
+            file.write(content, "calibration")
+            self.reload()
+
+    def calibration(self, rule: str, cohort: Cohort) -> CalibrationStatus:
+        if damage := self._calibrations[rule].damage:
+            return CalibrationStatus(reason=damage)
+        if not cohort:
+            return CalibrationStatus()
+        return self._match(rule, cohort, self.rules[rule].choose(cohort).name).status
+
+    def _match(self, rule: str, cohort: Cohort, basis: str) -> Match:
+        calibrations = self._calibrations[rule].value
+        return calibrations.match(cohort, basis) if calibrations else UNCALIBRATED
 
     def obstacles(self, cohort: Cohort) -> dict[str, str]:
         """For each rule, why it cannot be used with these clients; empty if it can."""
@@ -96,6 +138,8 @@ class RuleStore:
         answers: Sequence[Answer | None],
         explain: bool = False,
         unfitted: bool = False,
+        calibrated: bool = True,
+        appearance: Appearance | None = None,
     ) -> Combined:
         """From one answer, or None, for each client of the cohort.
 
@@ -107,4 +151,6 @@ class RuleStore:
         chosen = self.rules[rule].choose(votes.cohort)
         if unfitted and chosen.fitted:
             chosen = AUTO
-        return chosen(votes, explain)
+        combined = chosen(votes, explain)
+        match = self._match(rule, cohort, combined.rule) if calibrated else UNCALIBRATED
+        return match.apply(combined, len(votes.cohort) == len(cohort), appearance)

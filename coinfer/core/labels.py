@@ -43,6 +43,11 @@ class LabelSpace:
             [known[x] if x in known else by_key.get(label_key(x), -1) for x in labels], np.intp
         )
 
+    def spelt(self, labels: Collection[str]) -> list[str]:
+        """Each label as this space spells it. One that it lacks stays as it is."""
+        pairs = zip(labels, self.positions(labels).tolist(), strict=True)
+        return [label if position < 0 else self.labels[position] for label, position in pairs]
+
 
 def lookalikes(
     labels: Collection[str], among: Collection[str] | None = None

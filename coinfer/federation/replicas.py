@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic, TypeVar
 
+from coinfer.core.decisions import CalibrationStatus
+from coinfer.core.labels import LabelSpace
 from coinfer.core.spec import ClientStatus, ModelSpec
 from coinfer.errors import CoinferError, DeadlineExceeded, Unavailable
 
@@ -24,6 +26,7 @@ class RuleStatus:
     available: bool = True
     reason: str = ""
     """Why it cannot be used now."""
+    calibration: CalibrationStatus = field(default_factory=CalibrationStatus)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class NetworkStatus:
     default_rule: str = ""
     quorum: int = 1
     deadline: float = 10.0
+    has_class_list: bool = field(default=False, kw_only=True)
 
     @cached_property
     def models(self) -> dict[str, ModelSpec]:
@@ -54,6 +58,12 @@ class NetworkStatus:
     def scores(self) -> int:
         """The classes of all ready clients, added up."""
         return sum(len(model.labels) for model in self.models.values())
+
+    @cached_property
+    def label_space(self) -> LabelSpace:
+        """Of all members. A class is spelt as in a prediction: by its first ready client."""
+        models = [*self.models.values(), *(c.model for c in self.clients if c.model)]
+        return LabelSpace(label for model in models for label in model.labels)
 
     @cached_property
     def rule_names(self) -> list[str]:

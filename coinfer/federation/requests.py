@@ -9,6 +9,7 @@ import numpy as np
 
 from coinfer.core.answers import Answer, concatenate
 from coinfer.core.arrays import Floats, Pixels
+from coinfer.core.decisions import DECISIONS, UNCALIBRATED, CalibrationState, Decisions
 from coinfer.core.spec import ClientStatus, ModelSpec
 
 
@@ -24,6 +25,7 @@ class Request:
     """Whose share of the queue it uses."""
     user: str = ""
     request_id: str = ""
+    calibrated: bool = True
 
     @property
     def images(self) -> int:
@@ -84,10 +86,31 @@ class Outcome:
     familiarity: Floats
     """[images]"""
     votes: Sequence[Vote] = ()
+    calibration: CalibrationState = "none"
+    decisions: Decisions | None = None
+    appearance: Floats | None = None
+    """[images, statistics]; for fitting a calibration, if the request asked for none."""
 
     @property
     def answered(self) -> int:
         return len(self.respondents.clients)
+
+    def decision_names(self, rows: slice = slice(None)) -> list[str]:
+        if self.decisions is None:
+            return [DECISIONS[UNCALIBRATED]] * len(self.familiarity[rows])
+        return [DECISIONS[code] for code in self.decisions.codes[rows].tolist()]
+
+    def candidates(self, rows: slice = slice(None)) -> list[list[str]]:
+        """For each image, the likeliest first. Without a calibration, the label alone."""
+        labels, probabilities = self.labels, self.probabilities[rows]
+        if self.decisions is None:
+            return [[labels[column]] for column in probabilities.argmax(1).tolist()]
+        images, columns = self.decisions.candidates[rows].nonzero()
+        order = (-probabilities[images, columns]).argsort(kind="stable")
+        names: list[list[str]] = [[] for _ in probabilities]
+        for image, column in zip(images[order].tolist(), columns[order].tolist(), strict=True):
+            names[image].append(labels[column])
+        return names
 
 
 def join_outcomes(outcomes: Sequence[Outcome]) -> Outcome:
@@ -96,16 +119,29 @@ def join_outcomes(outcomes: Sequence[Outcome]) -> Outcome:
     columns = {label: column for column, label in enumerate(labels)}
     familiarity = np.concatenate([outcome.familiarity for outcome in outcomes])
     probabilities = np.zeros((len(familiarity), len(labels)), np.float32)
+    decisions = Decisions(np.zeros(len(familiarity), np.uint8), np.zeros(probabilities.shape, bool))
     start = 0
     for outcome in outcomes:
         rows = slice(start, start := start + len(outcome.familiarity))
-        probabilities[rows, [columns[label] for label in outcome.labels]] = outcome.probabilities
+        own = [columns[label] for label in outcome.labels]
+        probabilities[rows, own] = outcome.probabilities
+        if outcome.decisions:
+            decisions.codes[rows] = outcome.decisions.codes
+            decisions.candidates[rows, own] = outcome.decisions.candidates
+    decisions.candidates[np.arange(start), probabilities.argmax(1)] = True
+    states = {outcome.calibration for outcome in outcomes}
+    looks = [outcome.appearance for outcome in outcomes if outcome.appearance is not None]
     heard = [set(outcome.respondents.clients) for outcome in outcomes]
     always = set.intersection(*heard)
     answered = Respondents(tuple(sorted(always)), tuple(sorted(set.union(*heard) - always)))
     asked = max(outcome.asked for outcome in outcomes)
-    votes = _join_votes(outcomes)
-    return Outcome(outcomes[0].rule, labels, asked, answered, probabilities, familiarity, votes)
+    return Outcome(
+        *(outcomes[0].rule, labels, asked, answered, probabilities, familiarity),
+        _join_votes(outcomes),
+        states.pop() if len(states) == 1 else "stale",
+        decisions,
+        np.concatenate(looks) if len(looks) == len(outcomes) else None,
+    )
 
 
 def _join_votes(outcomes: Sequence[Outcome]) -> list[Vote]:

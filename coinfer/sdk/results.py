@@ -41,6 +41,17 @@ class Prediction(_Result):
     """Empty without `explain`."""
     file: str | None = field(default=None, compare=False)
     """The image's path, if it was given as one or lay in a folder."""
+    candidates: list[str] = field(default_factory=list)
+    """The classes that it may be, the label first. Before a calibration, the label alone."""
+    decision: str = "uncalibrated"
+    """`unknown` for an image like nothing that the network knows; else `sure` for one candidate,
+    and `unsure` for more."""
+    calibration: str = "none"
+    """`current`; or `stale`, if other clients or models answered than when it was calibrated."""
+
+    def __post_init__(self) -> None:
+        if not self.candidates:
+            object.__setattr__(self, "candidates", [self.label])
 
 
 @dataclass(frozen=True)

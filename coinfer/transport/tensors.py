@@ -34,6 +34,10 @@ def unpack_floats(tensor: Tensor) -> Floats:
     return _unpack(tensor, _FLOAT)
 
 
+def unpack_bytes(tensor: Tensor) -> NDArray[np.uint8]:
+    return _unpack(tensor, _BYTE)
+
+
 def unpack_pixels(tensor: Tensor) -> Pixels:
     pixels = _unpack(tensor, _BYTE)
     if pixels.ndim != 4 or pixels.shape[3] != 3:

@@ -534,7 +534,7 @@ class Vote(_message.Message):
 
     @_builtins.property
     def weight(self) -> _common_pb2.Tensor:
-        """float32 [images]; its share in the result, or NaN under a rule that has no shares."""
+        """float32 [images]; its share in the result."""
 
     def __init__(
         self,

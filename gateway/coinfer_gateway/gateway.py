@@ -15,6 +15,7 @@ from coinfer.federation.requests import Outcome, Request
 from coinfer.transport.metrics import Metrics
 from coinfer_gateway.aggregators import Aggregators
 from coinfer_gateway.context import RequestContext
+from coinfer_gateway.decisions import DecisionMetrics
 from coinfer_gateway.decoding import Decoder
 from coinfer_gateway.settings import GatewaySettings
 from coinfer_gateway.uploads import Upload
@@ -28,6 +29,7 @@ class Gateway:
         self.settings = settings
         self.metrics = Metrics("gateway")
         self.aggregators = Aggregators(settings)
+        self.decisions = DecisionMetrics(self.metrics.registry, self.aggregators)
         self.decoder = Decoder(int(settings.max_megapixels * 1e6))
         self._batcher = Batcher(self._send, time.monotonic, self._answer_bytes)
         self._queue = FairPool(
@@ -48,6 +50,7 @@ class Gateway:
         images: Sequence[Upload] | Pixels,
         rules: tuple[str, ...],
         explain: bool = False,
+        calibrated: bool = True,
     ) -> tuple[Outcome, Outcomes]:
         """The first rule's outcome, which raises if it fails, and those of the others."""
         network = self.aggregators.network()
@@ -60,7 +63,7 @@ class Gateway:
         try:
             pixels = await self.decoder.decode(context, images, network.input_size)
             first, *others = await self._batcher.ask(
-                Request(pixels, rules, explain, context.caller)
+                Request(pixels, rules, explain, context.caller, calibrated=calibrated)
             )
         finally:
             self._queued -= len(images)

@@ -1,8 +1,10 @@
 """The shapes of requests and replies, as OpenAPI shows them."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
+
+from coinfer.core.decisions import CalibrationState
 
 
 class _Schema(BaseModel):
@@ -29,6 +31,10 @@ class Prediction(_Schema):
     """The most likely first."""
     familiarity: float
     """From 0 to 1. A low score means that no client knows anything like this image."""
+    candidates: list[str]
+    """The classes that it may be, the label first. Before a calibration, the label alone."""
+    decision: Literal["sure", "unsure", "unknown", "uncalibrated"]
+    """`unknown` for an image like nothing that the network knows; else `sure` for one candidate."""
     votes: list[Vote] | None = None
 
 
@@ -38,6 +44,8 @@ class Predictions(_Schema):
     """The rule that was used."""
     asked: int
     answered: int
+    calibration: CalibrationState
+    """`stale` if other clients or models answered than when it was calibrated."""
 
 
 class RuleLabels(_Schema):
@@ -65,11 +73,23 @@ class ClientAnswer(_Schema):
     evidence: list[list[float]] | None
 
 
+class Details(_Schema):
+    classes: list[str]
+    probabilities: list[list[float]]
+    familiarity: list[float]
+    candidates: list[list[str]]
+    decisions: list[str]
+    calibration: CalibrationState
+    appearance: list[list[float]] | None
+    """With `calibrated=false`: statistics of the pixels that clients were sent."""
+
+
 class Comparison(_Schema):
     rules: dict[str, RuleLabels | Error]
     asked: int
     answered: int
     answers: list[ClientAnswer] | None = None
+    details: Details | None = None
 
 
 class Client(_Schema):
@@ -108,6 +128,32 @@ class Rule(_Schema):
 class Rules(_Schema):
     rules: list[Rule]
     default: str
+
+
+class Calibration(_Schema):
+    rule: str
+    state: CalibrationState
+    reason: str
+    """Why it is stale, or cannot be read."""
+    error: float
+    """The share of candidate sets that may miss the true class."""
+    images: int
+    per_class: bool
+    """The error holds for each class."""
+
+
+class NetworkClass(_Schema):
+    name: str
+    clients: int
+    """The ready clients that have training images of it."""
+    images: int
+    aliases: list[str]
+
+
+class Classes(_Schema):
+    classes: list[NetworkClass]
+    fixed: bool
+    """The operator has given a class list."""
 
 
 ERRORS: dict[int | str, dict[str, Any]] = {

@@ -5,11 +5,13 @@ from functools import lru_cache
 
 import numpy as np
 
+from coinfer.core.decisions import CALIBRATION_STATES
 from coinfer.core.spec import ClientStatus
 from coinfer.errors import CoinferError, error_for_status
 from coinfer.federation.batching import Outcomes
 from coinfer.federation.replicas import NetworkStatus, RuleStatus
 from coinfer.federation.requests import Outcome, Request, Respondents, Vote
+from coinfer.transport.decisions import unpack_calibration, unpack_decisions
 from coinfer.transport.statuses import unpack_client
 from coinfer.transport.tensors import pack, unpack_answer, unpack_floats
 from coinfer.v1 import aggregator_pb2 as pb
@@ -21,8 +23,9 @@ def pack_query(batch: Sequence[Request]) -> pb.QueryRequest:
     start = 0
     for request in batch:
         stop, explain = start + request.images, request.explain
+        raw = not request.calibrated
         for rule in request.rules:
-            query.parts.add(start=start, stop=stop, rule=rule, explain=explain)
+            query.parts.add(start=start, stop=stop, rule=rule, explain=explain, uncalibrated=raw)
             explain = False
         query.origins.add(
             user=request.user, images=request.images, request_ids=[request.request_id]
@@ -56,6 +59,9 @@ def unpack_outcomes(
             unpack_floats(result.probabilities),
             unpack_floats(result.familiarity),
             [_vote(vote) for vote in result.votes],
+            CALIBRATION_STATES[result.calibration],
+            unpack_decisions(result, len(labels)),
+            unpack_floats(result.appearance) if result.HasField("appearance") else None,
         )
 
     results = iter(response.results)
@@ -65,10 +71,14 @@ def unpack_outcomes(
 def unpack_network(network: pb.Network, clients: tuple[ClientStatus, ...]) -> NetworkStatus:
     return NetworkStatus(
         clients,
-        tuple(RuleStatus(rule.name, rule.available, rule.reason) for rule in network.rules),
+        tuple(
+            RuleStatus(rule.name, rule.available, rule.reason, unpack_calibration(rule.calibration))
+            for rule in network.rules
+        ),
         network.default_rule,
         network.quorum,
         network.deadline_seconds,
+        has_class_list=network.has_class_list,
     )
 
 

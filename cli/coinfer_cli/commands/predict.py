@@ -16,6 +16,10 @@ from coinfer_cli.remote import JsonFlag, Remote
 from coinfer_cli.terminal import print_json, print_table, printable, progress
 
 _Results = list[tuple[Path, Prediction]]
+_STALE = (
+    "the calibration is stale, as other clients or models answered than it was made for; "
+    "unless one was only late, run `coinfer calibrate` again"
+)
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
@@ -57,6 +61,8 @@ def command(
         elif results:
             (_print_csv if as_csv else _print_table)(results)
         sys.stdout.flush()
+        if any(prediction.calibration == "stale" for _, prediction in results):
+            print(f"warning: {_STALE}", file=sys.stderr)
         for _, error in errors:
             print("error:", printable(str(error)), file=sys.stderr)
     if errors:
@@ -69,7 +75,7 @@ def _reply(results: _Results, errors: list[tuple[Path, CoinferError]]) -> dict[s
     worst = min(rows, key=lambda row: row["answered"], default={})
     return {
         "predictions": [{k: v for k, v in row.items() if v != []} for row in rows],
-        **{key: worst.get(key) for key in ("rule", "asked", "answered")},
+        **{key: worst.get(key) for key in ("rule", "asked", "answered", "calibration")},
         "errors": [{"file": str(path), "error": str(error)} for path, error in errors],
     }
 
@@ -78,12 +84,14 @@ def _print_table(results: _Results) -> None:
     def others(p: Prediction) -> str:
         return ", ".join(f"{k} {v:.1%}" for k, v in list(p.probabilities.items())[1:3])
 
+    def row(p: Prediction) -> tuple[str, ...]:
+        more = f" and {len(p.candidates) - 5} more" * (len(p.candidates) > 5)
+        candidates, answered = ", ".join(p.candidates[:5]) + more, f"{p.answered} of {p.asked}"
+        return p.label, f"{p.probability:.1%}", p.decision, candidates, others(p), answered
+
     print_table(
-        ["file", "label", "probability", "next", "answered"],
-        [
-            (path, p.label, f"{p.probability:.1%}", others(p), f"{p.answered} of {p.asked}")
-            for path, p in results
-        ],
+        ["file", "label", "probability", "decision", "candidates", "next", "answered"],
+        [(path, *row(p)) for path, p in results],
     )
     votes = [
         (path, vote.name, vote.label, f"{vote.confidence:.3g}", f"{vote.weight:.1%}")
@@ -97,8 +105,12 @@ def _print_table(results: _Results) -> None:
 
 def _print_csv(results: _Results) -> None:
     columns = ["label", "probability", "familiarity", "rule", "asked", "answered"]
-    rows = [[str(path), *(getattr(p, column) for column in columns)] for path, p in results]
-    sys.stdout.buffer.write(to_csv([["file", *columns], *rows]))
+    columns += ["decision", "calibration"]
+    rows = [
+        [str(path), *(getattr(p, column) for column in columns), "; ".join(p.candidates)]
+        for path, p in results
+    ]
+    sys.stdout.buffer.write(to_csv([["file", *columns, "candidates"], *rows]))
 
 
 def to_csv(rows: Iterable[Sequence[object]]) -> bytes:

@@ -10,7 +10,7 @@ from starlette.responses import Response, StreamingResponse
 from coinfer.errors import InvalidInput, unknown_name
 from coinfer.federation.requests import Outcome
 from coinfer_gateway.oip.requests import HEADER_LENGTH, Inference, Output
-from coinfer_gateway.responses import CHUNK_VALUES, json_pieces, json_response, row_chunks
+from coinfer_gateway.responses import CHUNK_VALUES, dumps, json_pieces, json_response, row_chunks
 
 MODEL, VERSION = "coinfer", "1"
 _BYTES = "application/octet-stream"
@@ -20,6 +20,12 @@ def _classes(outcome: Outcome) -> NDArray[np.object_]:
     return np.array(outcome.labels, object)
 
 
+def _candidates(outcome: Outcome) -> NDArray[np.object_]:
+    """A JSON list for each image, as their numbers differ."""
+    chunks = map(outcome.candidates, row_chunks(*outcome.probabilities.shape))
+    return np.array([dumps(names).decode() for chunk in chunks for names in chunk], object)
+
+
 OUTPUTS: dict[str, tuple[str, list[int], Callable[[Outcome], NDArray[Any]]]] = {
     "label": ("BYTES", [-1], lambda o: _classes(o)[o.probabilities.argmax(1)]),
     "probability": ("FP32", [-1], lambda o: o.probabilities.max(1)),
@@ -27,6 +33,8 @@ OUTPUTS: dict[str, tuple[str, list[int], Callable[[Outcome], NDArray[Any]]]] = {
     # The columns of `probabilities`, in every reply, as they change when clients come and go.
     "classes": ("BYTES", [-1], _classes),
     "familiarity": ("FP32", [-1], lambda o: o.familiarity),
+    "candidates": ("BYTES", [-1], _candidates),
+    "decision": ("BYTES", [-1], lambda o: np.array(o.decision_names(), object)),
 }
 
 
@@ -57,6 +65,7 @@ def reply(inference: Inference, outputs: list[Output], outcome: Outcome) -> Resp
             tensor["data"] = (chunk.ravel().tolist() for chunk in chunks)
         tensors.append(tensor)
     facts = {"rule": outcome.rule, "asked": outcome.asked, "answered": outcome.answered}
+    facts["calibration"] = outcome.calibration
     content: dict[str, Any] = {"model_name": MODEL, "model_version": VERSION, "parameters": facts}
     # KServe's client needs an id in the reply even if it sent none.
     content |= {"id": inference.id or "", "outputs": tensors}

@@ -1,9 +1,12 @@
-"""The clients and the rules."""
+"""The clients, the classes and the rules."""
+
+from collections import Counter
 
 from fastapi import APIRouter, Request, Response
 
+from coinfer.core.labels import LabelSpace
 from coinfer.core.spec import ClientStatus, ModelSpec
-from coinfer.v1.aggregator_pb2 import FetchRuleRequest, InstallRuleRequest
+from coinfer.v1.aggregator_pb2 import FetchRuleRequest, InstallRuleRequest, ListClassesRequest
 from coinfer_gateway import schemas
 from coinfer_gateway.context import context_of
 from coinfer_gateway.gateway import gateway_of
@@ -17,7 +20,30 @@ _RULE_FILE = {"content": {_BYTES: {"schema": schemas.BINARY}}}
 async def clients(request: Request) -> schemas.Clients:
     """Every member, with its state and its classes."""
     network = gateway_of(request).aggregators.network()
-    return schemas.Clients(clients=list(map(_client, network.clients)), quorum=network.quorum)
+    shown = [_client(client, network.label_space) for client in network.clients]
+    return schemas.Clients(clients=shown, quorum=network.quorum)
+
+
+@router.get("/v1/classes")
+async def classes(request: Request) -> schemas.Classes:
+    """The classes that ready clients hold, or those of the operator's list."""
+    aggregators = gateway_of(request).aggregators
+    network, holders, images = aggregators.network(), Counter[str](), Counter[str]()
+    for model in network.models.values():
+        for name, count in zip(network.label_space.spelt(model.labels), model.counts, strict=True):
+            holders[name] += count > 0
+            images[name] += count
+    aliases: dict[str, list[str]] = {
+        name: [] for name in network.label_space.labels if images[name]
+    }
+    if network.has_class_list:
+        listed = await aggregators.call_any("ListClasses", ListClassesRequest())
+        aliases = {entry.name: list(entry.aliases) for entry in listed.classes}
+    shown = [
+        schemas.NetworkClass(name=name, clients=holders[name], images=images[name], aliases=others)
+        for name, others in aliases.items()
+    ]
+    return schemas.Classes(classes=shown, fixed=network.has_class_list)
 
 
 @router.get("/v1/rules")
@@ -49,7 +75,7 @@ async def fetch_rule(request: Request) -> Response:
     return Response(reply.content, media_type=_BYTES)
 
 
-def _client(client: ClientStatus) -> schemas.Client:
+def _client(client: ClientStatus, space: LabelSpace) -> schemas.Client:
     model = client.model or ModelSpec((), (), input_size=0)
     accuracy = model.held_out_accuracy
     return schemas.Client(
@@ -58,7 +84,7 @@ def _client(client: ClientStatus) -> schemas.Client:
         reason=client.reason,
         progress=round(client.progress, 3),
         recipe=client.recipe,
-        labels=list(model.labels),
+        labels=space.spelt(model.labels),
         counts=list(model.counts),
         network=model.network,
         input_size=model.input_size,

@@ -110,6 +110,7 @@ async def infer(request: Request, model: str) -> Response:
     )
     outputs = wanted_outputs(inference)
     outcome, _ = await gateway.ask(context, images, (inference.options.rule,))
+    gateway.decisions.count(outcome)
     if outcome.probabilities.size <= CHUNK_VALUES:
         return reply(inference, outputs, outcome)
     return await asyncio.to_thread(reply, inference, outputs, outcome)

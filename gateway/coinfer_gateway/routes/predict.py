@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from coinfer.core.labels import LabelSpace
 from coinfer.errors import CoinferError, InvalidInput
 from coinfer.federation.requests import Outcome, Vote
 from coinfer_gateway import schemas
@@ -68,13 +69,18 @@ async def predict(
     if explain:
         context.require("votes")
     outcome, _ = await gateway_of(request).ask(context, uploads, (rule,), explain)
+    gateway_of(request).decisions.count(outcome)
     values_each = len(outcome.labels) + 10 * len(outcome.votes)
-    chunks = (_predictions(outcome, rows, top_k) for rows in row_chunks(len(uploads), values_each))
+    space = LabelSpace(outcome.labels if outcome.votes else ())
+    chunks = (
+        _predictions(outcome, rows, top_k, space) for rows in row_chunks(len(uploads), values_each)
+    )
     reply = {
         "predictions": chunks,
         "rule": outcome.rule,
         "asked": outcome.asked,
         "answered": outcome.answered,
+        "calibration": outcome.calibration,
     }
     return json_response(reply, len(uploads) * values_each)
 
@@ -102,6 +108,8 @@ async def compare(
     request: Request,
     rule: Annotated[list[str] | None, Query(description="By default all rules.")] = None,
     answers: Annotated[bool, Query(description="Add each client's whole answer.")] = False,
+    details: Annotated[bool, Query(description="Add the first rule's whole result.")] = False,
+    calibrated: Annotated[bool, Query(description="False applies no calibration.")] = True,
 ) -> Response:
     """The label that each rule gives each image, from one round of answers."""
     gateway, context = gateway_of(request), context_of(request)
@@ -111,19 +119,26 @@ async def compare(
         context.require("votes")
     rules = tuple(dict.fromkeys(given.rule or gateway.aggregators.network().rule_names))
     # The average never fails, so it is what carries the votes and the counts.
-    lead, outcomes = await gateway.ask(context, uploads, ("average", *rules), given.answers)
+    lead, outcomes = await gateway.ask(
+        context, uploads, ("average", *rules), given.answers, calibrated
+    )
     reply: dict[str, Any] = {
         "rules": dict(zip(rules, map(_winners, outcomes), strict=True)),
         "asked": lead.asked,
         "answered": lead.answered,
     }
     if given.answers:
-        reply["answers"] = [_whole_answer(vote) for vote in lead.votes]
+        space = LabelSpace(lead.labels)
+        reply["answers"] = [_whole_answer(vote, space) for vote in lead.votes]
+    if details and isinstance(outcomes[0], Outcome):
+        reply["details"] = _details(outcomes[0])
     scores = sum(vote.answer.probabilities.size for vote in lead.votes)
-    return json_response(reply, lead.probabilities.size * len(rules) + scores)
+    return json_response(reply, lead.probabilities.size * (len(rules) + details) + scores)
 
 
-def _predictions(outcome: Outcome, rows: slice, top_k: int | None) -> list[dict[str, Any]]:
+def _predictions(
+    outcome: Outcome, rows: slice, top_k: int | None, space: LabelSpace
+) -> list[dict[str, Any]]:
     labels, probabilities = outcome.labels, outcome.probabilities[rows]
     orders = (-probabilities).argsort(1, kind="stable")[:, : min(top_k or len(labels), len(labels))]
     predictions: list[dict[str, Any]] = [
@@ -132,26 +147,28 @@ def _predictions(outcome: Outcome, rows: slice, top_k: int | None) -> list[dict[
             "probability": row[order[0]],
             "probabilities": {labels[column]: row[column] for column in order},
             "familiarity": familiarity,
+            "candidates": candidates,
+            "decision": decision,
         }
-        for order, row, familiarity in zip(
-            orders.tolist(), probabilities, outcome.familiarity[rows], strict=True
+        for order, row, familiarity, candidates, decision in zip(
+            *(orders.tolist(), probabilities, outcome.familiarity[rows]),
+            *(outcome.candidates(rows), outcome.decision_names(rows)),
+            strict=True,
         )
     ]
     for vote in outcome.votes:
-        for prediction, own in zip(predictions, _votes(vote, rows), strict=True):
+        for prediction, own in zip(predictions, _votes(vote, rows, space), strict=True):
             prediction.setdefault("votes", []).append(own)
     return predictions
 
 
-def _votes(vote: Vote, rows: slice) -> Iterator[dict[str, Any]]:
+def _votes(vote: Vote, rows: slice, space: LabelSpace) -> Iterator[dict[str, Any]]:
     name, labels, answer = vote.client.name, vote.model.labels, vote.answer
-    for column, confidence, weight in zip(
-        answer.probabilities[rows].argmax(1),
-        answer.confidence[rows],
-        vote.weights[rows],
-        strict=True,
+    chosen = space.spelt([labels[column] for column in answer.probabilities[rows].argmax(1)])
+    for label, confidence, weight in zip(
+        chosen, answer.confidence[rows], vote.weights[rows], strict=True
     ):
-        yield {"name": name, "label": labels[column], "confidence": confidence, "weight": weight}
+        yield {"name": name, "label": label, "confidence": confidence, "weight": weight}
 
 
 def _winners(outcome: Outcome | CoinferError) -> dict[str, Any]:
@@ -165,13 +182,25 @@ def _winners(outcome: Outcome | CoinferError) -> dict[str, Any]:
     return {"rule": outcome.rule, "labels": chunks}
 
 
-def _whole_answer(vote: Vote) -> dict[str, Any]:
+def _details(outcome: Outcome) -> dict[str, Any]:
+    return {
+        "classes": outcome.labels,
+        "probabilities": outcome.probabilities,
+        "familiarity": outcome.familiarity,
+        "candidates": map(outcome.candidates, row_chunks(*outcome.probabilities.shape)),
+        "decisions": outcome.decision_names(),
+        "calibration": outcome.calibration,
+        "appearance": outcome.appearance,
+    }
+
+
+def _whole_answer(vote: Vote, space: LabelSpace) -> dict[str, Any]:
     answer, model = vote.answer, vote.model
     return {
         "name": vote.client.name,
         "recipe": vote.client.recipe,
         "model_id": model.model_id,
-        "labels": model.labels,
+        "labels": space.spelt(model.labels),
         "counts": model.counts,
         "score": model.score,
         "scale": vars(model.scale),

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from coinfer.aggregation import Combined
+from coinfer.aggregation.appearance import appearance
 from coinfer.aggregation.store import RuleStore
+from coinfer.core.arrays import Pixels
 from coinfer.errors import CoinferError, InvalidInput
 from coinfer.federation.fanout import Answers
 from coinfer.federation.membership import ReadyClients
 from coinfer.transport.channels import MAX_PARTS
+from coinfer.transport.decisions import fill_decisions
 from coinfer.transport.status import pack_failure
 from coinfer.transport.statuses import pack_client
 from coinfer.transport.tensors import pack, pack_answer
@@ -48,6 +52,7 @@ def combine_parts(
     parts: Sequence[Part],
     rules: RuleStore,
     default_rule: str,
+    pixels: Pixels | None = None,
 ) -> QueryResponse:
     """A rule that cannot be used, or a run that lacks its quorum, fails its own parts alone."""
     names = [status.name for status in ready.statuses]
@@ -64,11 +69,13 @@ def combine_parts(
             rows = slice(first.start - run.rows.start, last.stop - run.rows.start)
             whole = rows == slice(0, len(run.rows))
             answers = run.answers if whole else [a and a.of_images(rows) for a in run.answers]
+            looks = None if pixels is None else partial(appearance, pixels[first.start : last.stop])
             try:
                 if run.error:
                     raise run.error
                 combined = rules.combine(
-                    first.rule or default_rule, ready.cohort, answers, first.explain, first.unfitted
+                    *(first.rule or default_rule, ready.cohort, answers, first.explain),
+                    *(first.unfitted, not first.uncalibrated, looks),
                 )
             except CoinferError as error:
                 for position in group:
@@ -78,6 +85,8 @@ def combine_parts(
                 own = slice(parts[position].start - first.start, parts[position].stop - first.start)
                 _fill(results[position], combined, own)
                 results[position].declined.extend(declined)
+            if first.uncalibrated and looks:
+                results[group[0]].appearance.CopyFrom(pack(looks()))
             if combined.weights is not None:
                 heard = [(s, a) for s, a in zip(ready.statuses, answers, strict=True) if a]
                 results[group[0]].votes.extend(
@@ -95,6 +104,9 @@ def _fill(result: Result, combined: Combined, rows: slice) -> None:
     result.rule = combined.rule
     result.probabilities.CopyFrom(pack(combined.probabilities[rows]))
     result.familiarity.CopyFrom(pack(combined.familiarity[rows]))
+    if combined.calibration != "none":
+        decisions = combined.decisions and combined.decisions.of_images(rows)
+        fill_decisions(result, combined.calibration, decisions)
 
 
 def _like_neighbours(parts: Sequence[Part], rows: range) -> Iterator[list[int]]:
@@ -103,11 +115,9 @@ def _like_neighbours(parts: Sequence[Part], rows: range) -> Iterator[list[int]]:
     for position, part in enumerate(parts):
         if part.start not in rows:
             continue
-        group = [] if part.explain else groups.pop((part.rule, part.unfitted, part.start), [])
+        alone = part.explain or part.uncalibrated
+        group = [] if alone else groups.pop((part.rule, part.unfitted, part.start), [])
         group.append(position)
-        if (
-            part.explain
-            or groups.setdefault((part.rule, part.unfitted, part.stop), group) is not group
-        ):
+        if alone or groups.setdefault((part.rule, part.unfitted, part.stop), group) is not group:
             yield group
     yield from groups.values()

@@ -14,6 +14,7 @@ from coinfer.errors import CoinferError, Unavailable
 from coinfer.federation.fanout import Fanout
 from coinfer.federation.membership import Membership
 from coinfer.federation.memory import MemoryBudget
+from coinfer.transport.decisions import pack_calibration
 from coinfer.transport.metrics import Metrics
 from coinfer.transport.origins import unpack_origins
 from coinfer.transport.status import Context, abort, unary
@@ -114,8 +115,8 @@ class Aggregator(AggregatorServicer):
                     self.query_log.note(own.runs, run.error.status if run.error else 200)
                 if len(runs) == 1 and runs[0].error:
                     raise runs[0].error
-                arguments = ready, runs, parts, self.rules, self._settings.rule
-                if size - pixels.nbytes <= _INLINE_BYTES:
+                arguments = ready, runs, parts, self.rules, self._settings.rule, pixels
+                if size <= _INLINE_BYTES:
                     return combine_parts(*arguments)
                 return await asyncio.to_thread(combine_parts, *arguments)
         finally:
@@ -169,11 +170,37 @@ class Aggregator(AggregatorServicer):
     async def FetchRule(self, request: pb.FetchRuleRequest) -> pb.FetchRuleResponse:
         return pb.FetchRuleResponse(content=await asyncio.to_thread(self.rules.content))
 
+    @unary
+    async def InstallCalibration(
+        self, request: pb.InstallCalibrationRequest
+    ) -> pb.InstallCalibrationResponse:
+        await asyncio.to_thread(self.rules.install_calibration, request.content)
+        self.membership.changes.announce()
+        return pb.InstallCalibrationResponse()
+
+    @unary
+    async def RemoveCalibration(
+        self, request: pb.RemoveCalibrationRequest
+    ) -> pb.RemoveCalibrationResponse:
+        await asyncio.to_thread(self.rules.remove_calibration, request.rule)
+        self.membership.changes.announce()
+        return pb.RemoveCalibrationResponse()
+
+    @unary
+    async def ListClasses(self, request: pb.ListClassesRequest) -> pb.ListClassesResponse:
+        return pb.ListClassesResponse()
+
     def _network(self) -> pb.Network:
-        obstacles = self.rules.obstacles(self.membership.ready().cohort)
+        cohort = self.membership.ready().cohort
         return pb.Network(
             rules=[
-                pb.RuleInfo(name=r, available=not why, reason=why) for r, why in obstacles.items()
+                pb.RuleInfo(
+                    name=rule,
+                    available=not why,
+                    reason=why,
+                    calibration=pack_calibration(self.rules.calibration(rule, cohort)),
+                )
+                for rule, why in self.rules.obstacles(cohort).items()
             ],
             default_rule=self._settings.rule,
             quorum=self._settings.quorum,

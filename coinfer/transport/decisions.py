@@ -1,0 +1,41 @@
+"""Decisions and the state of a calibration on the wire."""
+
+from dataclasses import asdict
+
+import numpy as np
+
+from coinfer.core.decisions import (
+    CALIBRATION_STATES,
+    CalibrationState,
+    CalibrationStatus,
+    Decisions,
+)
+from coinfer.transport.tensors import pack, unpack_bytes
+from coinfer.v1 import aggregator_pb2 as pb
+
+
+def _number(state: CalibrationState) -> pb.CalibrationState.ValueType:
+    return pb.CalibrationState.ValueType(CALIBRATION_STATES.index(state))
+
+
+def fill_decisions(result: pb.Result, state: CalibrationState, decisions: Decisions | None) -> None:
+    result.calibration = _number(state)
+    if decisions:
+        result.decisions.CopyFrom(pack(decisions.codes))
+        result.candidates.CopyFrom(pack(np.packbits(decisions.candidates, 1)))
+
+
+def unpack_decisions(result: pb.Result, classes: int) -> Decisions | None:
+    if not result.HasField("decisions"):
+        return None
+    candidates = np.unpackbits(unpack_bytes(result.candidates), 1, classes).view(bool)
+    return Decisions(unpack_bytes(result.decisions), candidates)
+
+
+def pack_calibration(status: CalibrationStatus) -> pb.CalibrationInfo:
+    return pb.CalibrationInfo(**asdict(status) | {"state": _number(status.state)})
+
+
+def unpack_calibration(info: pb.CalibrationInfo) -> CalibrationStatus:
+    state = CALIBRATION_STATES[info.state]
+    return CalibrationStatus(state, info.reason, info.error, info.images, info.per_class)
