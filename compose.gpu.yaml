@@ -12,6 +12,6 @@ x-gpu: &gpu
 
 services:
   client: {build: *cuda, deploy: *gpu}
-  auditor: {build: *cuda, deploy: *gpu}
-  # Needs no GPU, but this way it shares the clients' layers.
+  # These need no GPU, but this way they share the clients' layers.
+  auditor: {build: *cuda}
   data: {build: *cuda}

@@ -63,6 +63,7 @@ services:
       COINFER_ANSWER_DECIMALS:
       COINFER_ANSWER_TOP_K:
       COINFER_LABEL_ONLY:
+      COINFER_ALLOW_AUDITS: ${COINFER_ALLOW_AUDITS:-true}
     volumes:
       - state:/state
       - join-token:/tokens/join:ro
@@ -104,6 +105,7 @@ services:
       - service-token:/tokens/service:ro
     networks: [operator]
 
+  # It orders audits from the clients, and sees no model and no image.
   auditor:
     <<: *service
     build: {<<: *build, target: auditor}
@@ -114,11 +116,9 @@ services:
       COINFER_AUDIT_EVERY:
       COINFER_AUDIT_ON_CHANGE:
     volumes:
-      - state:/state:ro
       - reports:/reports
       - service-token:/tokens/service:ro
-      - *data
-    networks: [members, operator]
+    networks: [operator]
 
   prometheus:
     <<: *confined

@@ -110,6 +110,8 @@ class Audit(_Record):
     verdict: Verdict | None = None
     auc: float | None = None
     """Of the strongest attack."""
+    models: dict[str, str] = {}
+    """Those of the report, so that a list shows which model a verdict is about."""
     report: Report | None = None
     """Once it is done. Lists leave it out."""
 
@@ -125,6 +127,7 @@ class Audit(_Record):
 
     def done(self, report: Report) -> "Audit":
         result = {"report": report, "verdict": report.verdict, "auc": report.auc, "progress": 1.0}
+        result["models"] = report.models
         return self.model_copy(update={"state": "done", "finished": datetime.now(UTC), **result})
 
     def failed(self, error: str) -> "Audit":

@@ -25,6 +25,8 @@ class HomeAudit:
     defence: Defence
     references: int = 0
     state: Path = DEFAULT_STATE
+    scratch: Path | None = None
+    """For reference models. By default the system's temporary folder."""
 
     def run(self, progress: Callable[[float, str], None] = lambda done, stage: None) -> Report:
         # A serving client imports this module, and leaves the work to a child process.
@@ -44,4 +46,4 @@ class HomeAudit:
 
         audit = MembershipAudit(self.settings, progress)
         audit.notes.append("The network's combined answer: no image leaves the site to ask for it.")
-        return audit.of_model(target, oracle, references=self.references)
+        return audit.of_model(target, oracle, references=self.references, scratch=self.scratch)

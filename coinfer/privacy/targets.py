@@ -20,6 +20,10 @@ _FOREIGN_IMAGES = 500
 _THUMBNAIL_SIZE = 32
 
 
+class Unauditable(InvalidInput):
+    """A model whose members are unknown. The message names no file, so it may leave the site."""
+
+
 def columns(labels: Sequence[str], among: Sequence[str]) -> Integers:
     """[labels]; the position of each among others, or -1."""
     positions = {label_key(label): position for position, label in enumerate(among)}
@@ -107,7 +111,7 @@ class TargetModel:
 def open_target(name: str, manifest: Manifest, data: Iterable[str], state: Path) -> TargetModel:
     """With the one of `data` on which the manifest's lists of images are still true."""
     if not (manifest.fingerprint and manifest.trained_on):
-        raise InvalidInput(
+        raise Unauditable(
             f"the manifest of {name!r} does not say which images it was trained on; "
             "only a model that coinfer trained can be audited"
         )
@@ -116,7 +120,7 @@ def open_target(name: str, manifest: Manifest, data: Iterable[str], state: Path)
             source = open_source(spec, state)
             if source.fingerprint() == manifest.fingerprint:
                 return TargetModel(name, manifest, source)
-    raise InvalidInput(
+    raise Unauditable(
         f"the data of {name!r} is missing or no longer matches its manifest; give "
         "the --data that the model was trained on, or let the client train again"
     )

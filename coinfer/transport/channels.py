@@ -8,8 +8,7 @@ from pathlib import Path
 import grpc
 from pydantic import SecretStr
 
-from coinfer.core.heartbeats import HEARTBEAT_SECONDS as HEARTBEAT_SECONDS
-from coinfer.core.heartbeats import SILENCE_SECONDS as SILENCE_SECONDS
+from coinfer.core.heartbeats import SILENCE_SECONDS
 from coinfer.transport.access import bearer
 from coinfer.transport.tls.identity import SERVICE_HOST, client_host, read_bundle
 

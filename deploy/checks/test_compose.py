@@ -142,8 +142,10 @@ def test_a_client_has_the_join_token_and_not_the_service_token(stack):
     assert service not in seen
 
 
-def test_the_network_can_be_audited(stack):
-    started = stack.http.post("/v1/audits", json={"client": None}).raise_for_status().json()
+def test_a_client_audits_itself_for_an_auditor_that_has_no_model(stack):
+    assert stack.shell("auditor", "find /state -name manifest.json") == ""
+    order = {"client": min(stack.models())}
+    started = stack.http.post("/v1/audits", json=order).raise_for_status().json()
 
     def ended():
         audit = stack.http.get(f"/v1/audits/{started['id']}").json()
@@ -151,7 +153,8 @@ def test_the_network_can_be_audited(stack):
 
     audit = wait_for(ended)
     assert audit["state"] == "done", audit["error"]
-    wait_for(lambda: stack.query("coinfer_audit_leaks") and stack.query("coinfer_audit_failed"))
+    assert audit["report"]["self_reported"]
+    wait_for(lambda: stack.query("coinfer_audit_auc") and stack.query("coinfer_audit_failed"))
 
 
 def test_clients_come_and_go_under_load_and_a_replacement_takes_over_a_model(stack, image):

@@ -1,4 +1,4 @@
-# It can audit only the models that their owners copy into its /state.
+# It orders audits from the clients, and sees no model and no image. Its volume keeps the reports.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

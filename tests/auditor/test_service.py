@@ -18,7 +18,7 @@ from coinfer.sdk.transport import Transport
 from coinfer.simulation.partitions import Partition
 from coinfer.simulation.slots import Slot
 from coinfer.transport.addresses import free_port
-from tests.colours import colour_model
+from tests.colours import colour_folder, colour_model, png, trained_on
 from tests.network import Network, refusal, run, wait_for
 
 ODD_LABEL = "<b>&é"
@@ -181,6 +181,27 @@ def test_a_client_that_dies_in_mid_audit_gives_no_verdict_and_leaves_no_series(s
     with pytest.raises(Unavailable, match=r"'mortal' .* in mid-audit"):
         site.audits.wait(started.id)
     wait_for(lambda: not any("mortal" in key for key in site.auditor.metrics))
+
+
+@pytest.mark.slow
+def test_a_site_that_allows_it_audits_itself_while_it_serves(site):
+    network = site.network
+    data = colour_folder(network.folder / "own", ["red", "blue"], 110)
+    model = colour_model(network.folder / "homely", ["red", "blue"], size=16)
+    client = network.serve(trained_on(model, data, range(0, 220, 2)), "--allow-audits")
+    wait_for(lambda: network.http.post("/v1/audits", json={"client": "homely"}).is_success)
+    (started,) = [each for each in site.audits.list() if each.client == "homely"]
+    while not site.audits.get(started.id).ended:
+        reply = network.predict(png("red")).json()
+        assert reply["answered"] == reply["asked"]
+    report = site.audits.wait(started.id)
+    assert (report.verdict, report.members, report.self_reported) == ("no leak found", 110, True)
+    assert site.audits.list()[0].models == {"homely": network.clients()["homely"]["model_id"]}
+    assert site.auditor.metrics["coinfer_audit_self_reported", "homely"] == 1
+    assert "own word" in site.audits.page(started.id)
+    files = " ".join(part.path for part in psutil.Process(client.process.pid).memory_maps())
+    assert "/sklearn/" not in files
+    assert client.stop() == 0
 
 
 def test_reports_survive_a_restart_and_a_new_model_is_audited_unasked(site, parrot):

@@ -55,7 +55,9 @@ def test_a_fitted_rule_answers(sample):
 def test_an_audit_opens(sample, tmp_path):
     stored = json.loads(sample.read_text())
     shutil.copy(sample, tmp_path / f"{stored['id']}.json")
-    report = AuditStore(tmp_path, keep=1).get(stored["id"]).report
+    store = AuditStore(tmp_path, keep=1)
+    report = store.get(stored["id"]).report
+    assert store.audits[stored["id"]].models == stored["report"]["models"]
     assert report.verdict == stored["report"]["verdict"]
     assert report.attacks["loss"].auc == stored["report"]["attacks"]["loss"]["auc"]
 

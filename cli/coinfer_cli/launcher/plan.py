@@ -77,4 +77,5 @@ def make_plan(up: UpSettings) -> Plan:
     auditor = of(AuditorSettings, port=free_port(), data=None)
     shared["auditor"] = join_address(_LOOPBACK, auditor.port)
     gateway = of(GatewaySettings, host=up.host, port=gateway_port)
-    return Plan(aggregator, auditor, gateway, of(ClientSettings))
+    # The auditor has the state folder, and need not take a client's word.
+    return Plan(aggregator, auditor, gateway, of(ClientSettings, allow_audits=False))

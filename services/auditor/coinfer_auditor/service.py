@@ -2,8 +2,8 @@
 
 import asyncio
 
+from coinfer.core.heartbeats import HEARTBEAT_SECONDS
 from coinfer.core.lifecycle import alongside
-from coinfer.transport.channels import HEARTBEAT_SECONDS
 from coinfer.transport.metrics import Metrics
 from coinfer.transport.server import Server
 from coinfer.transport.tls.identity import require_service

@@ -19,7 +19,9 @@ def _read(path: Path) -> Audit:
         content = json.loads(path.read_bytes())
         version = content.get("format_version") if isinstance(content, dict) else None
         check_version(f"the audit {path}", version, FORMAT_VERSION)
-        return Audit.model_validate(content)
+        audit = Audit.model_validate(content)
+        # The first release named the models in the report alone.
+        return audit.model_copy(update={"models": audit.report.models}) if audit.report else audit
     except (OSError, ValueError, RecursionError) as error:
         raise BadFormat(f"the audit {path} is damaged; restore or remove it") from error
 

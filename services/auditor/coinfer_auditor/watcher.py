@@ -5,9 +5,10 @@ import logging
 
 import grpc
 
+from coinfer.core.heartbeats import SILENCE_SECONDS
 from coinfer.errors import Unavailable
 from coinfer.federation.replicas import NetworkStatus
-from coinfer.transport.channels import SILENCE_SECONDS, credentials, open_channel
+from coinfer.transport.channels import credentials, open_channel
 from coinfer.transport.discovery import for_each_replica
 from coinfer.transport.status import from_rpc
 from coinfer.transport.watch import WatchReader

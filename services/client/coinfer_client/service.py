@@ -26,6 +26,7 @@ from coinfer.transport.server import Server
 from coinfer.transport.tls.identity import read_bundle
 from coinfer.v1.aggregator_pb2 import JoinRequest
 from coinfer.v1.client_pb2_grpc import add_ClientServicer_to_server
+from coinfer_client.audits import SiteAuditor
 from coinfer_client.budget import Budget
 from coinfer_client.joining import Joiner
 from coinfer_client.reloader import ModelReloader
@@ -49,7 +50,14 @@ async def serve(
     default_name = _default_name(settings)
     name = _certified_name(settings) or settings.name or selection.name or default_name
     _check_training(settings, training, selection)
-    state = ClientState(ClientStatus(check_text("name", name), recipe=training.recipe))
+    check_text("name", name)
+    if settings.allow_audits and (settings.advertise or not settings.dial_out):
+        raise InvalidInput(
+            "an audit is ordered down the stream of a client that dials out; "
+            "drop --allow-audits, or --advertise and --no-dial-out"
+        )
+    status = ClientStatus(name, recipe=training.recipe, allows_audits=settings.allow_audits)
+    state = ClientState(status)
     await _run(settings, defence, state, ModelReloader(settings, training, selection), stop)
 
 
@@ -101,6 +109,8 @@ async def _run(
     predictor = Predictor(state, metrics, defence, budget)
     add_ClientServicer_to_server(predictor, server.grpc)
     joiner = Joiner(state, predictor, settings)
+    auditor = SiteAuditor(state, settings, defence)
+    joiner.auditor = auditor.answer if settings.allow_audits else None
     _add_gauges(metrics, state, joiner)
     host, port = _advertised(settings.advertise)
     own_port = await server.start()
@@ -110,7 +120,7 @@ async def _run(
         state.serve(model)
         await server.set_ready(True)
 
-    async with alongside(stop, joiner.run(hello)):
+    async with alongside(stop, joiner.run(hello), auditor.run()):
         try:
             async with alongside(stop, reloader.run(state.report_progress, serve_model)):
                 await stop.wait()

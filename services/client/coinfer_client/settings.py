@@ -38,6 +38,8 @@ class ClientSettings(GrpcListener, DialSettings, JoinToken, Resources):
     """Look for changed images this often, in seconds, and train again. SIGHUP looks at once."""
     threads: int = Field(1, ge=1)
     """Threads that answer a query."""
+    allow_audits: bool = False
+    """Audit the model on this site's images when the auditor asks. Only the report leaves."""
     max_queries: int | None = Field(None, ge=1)
     """Answer at most this many images in each --query-period."""
     query_period: float = Field(3600, gt=0)
