@@ -26,8 +26,6 @@ def open_graph(graph: Path | bytes, threads: int = 1, gpu: bool = False) -> Any:
     options.inter_op_num_threads = 1
     options.log_severity_level = 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Sums of eight-bit products overflow on processors without VNNI, unless this is set.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(graph, options, providers=[_CUDA, _CPU] if gpu else [_CPU])
 
 

@@ -59,7 +59,7 @@ def encoder_from_onnx(
     with publish_folder(folder) as staged:
         progress(0.3, "tuning")
         probes = samples[: 2 if manifest.batches else 1]
-        for step in (tuning.fold_constants, tuning.fuse_attention):
+        for step in (tuning.fold_constants, tuning.fuse_attention, tuning.fold_scales):
             model = _tried(step, model, probes, samples, plain, _LEAST_COSINE_EXACT) or model
         onnx.save(model, staged / FLOAT_GRAPH)
         progress(0.6, "eight bits")

@@ -155,6 +155,24 @@ def fuse_attention(model: onnx.ModelProto, pixels: Pixels) -> onnx.ModelProto | 
     return model
 
 
+def fold_scales(model: onnx.ModelProto, pixels: Pixels) -> onnx.ModelProto | None:
+    """Move a factor for each channel, such as LayerScale, into the linear layer before it."""
+    index, found = _Index(model.graph), False
+    for product in (node for node in model.graph.node if node.op_type == "MatMul"):
+        with contextlib.suppress(LookupError, ValueError):
+            addition = index.after(product.output[0], "Add")
+            scaling = index.after(addition.output[0], "Mul")
+            (bias,) = set(addition.input) - set(product.output)
+            (factor,) = map(index.array, set(scaling.input) - set(addition.output))
+            names = product.input[1], bias
+            if all(index.array(n).shape[-1:] == factor.shape for n in names):
+                for name in names:
+                    index.scale(name, factor)
+                scaling.op_type, scaling.input[:], found = "Identity", addition.output, True
+    _replace_nodes(model.graph, model.graph.node)
+    return model if found else None
+
+
 def quantise(model: onnx.ModelProto, pixels: Pixels) -> onnx.ModelProto | None:
     """Make the products with weights eight-bit. A CNN has none."""
     index = _Index(model.graph)
@@ -173,7 +191,7 @@ def quantise(model: onnx.ModelProto, pixels: Pixels) -> onnx.ModelProto | None:
     _smooth(model, products, pixels)
     for node in products:
         weights = index.array(node.input[1])
-        step = np.abs(weights).max(0).clip(1e-12) / 127
+        step = _range_of(weights).clip(1e-12) / 127
         arrays = {"weights": np.round(weights / step).astype(np.int8), "step": step}
         names = [f"{node.output[0]}/{name}" for name in arrays]
         model.graph.initializer.extend(map(numpy_helper.from_array, arrays.values(), names))
@@ -187,6 +205,17 @@ def quantise(model: onnx.ModelProto, pixels: Pixels) -> onnx.ModelProto | None:
     _replace_nodes(model.graph, model.graph.node)
     _use_contrib(model)
     return model
+
+
+def _range_of(weights: Floats) -> Floats:
+    """[inputs, outputs] to [outputs]: the largest size that any part of a pair of rows adds up to.
+
+    A processor without VNNI adds neighbouring products in 16 bits. Within this range that never
+    overflows, so all processors give the same features, each by its fastest instructions.
+    """
+    first, second = weights[0::2], np.pad(weights, [(0, len(weights) % 2), (0, 0)])[1::2]
+    largest: Floats = np.abs([first, second, first + second]).max((0, 1))
+    return largest
 
 
 def _smooth(model: onnx.ModelProto, products: list[onnx.NodeProto], pixels: Pixels) -> None:

@@ -136,13 +136,16 @@ def add_pixel_input(graph: onnx.GraphProto, layout: Layout, scaling: Scaling) ->
     offset, divisor = (0, 1) if kind == TensorProto.UINT8 else (255 * mean, 255 * deviation)
     mix = np.eye(3) if layout.channels == 3 else [[0.299], [0.587], [0.114]]
     order = [0, 3, 1, 2] if layout.channels_first else [0, 1, 2, 3]
+    if layout.channels_first:
+        offset, divisor = np.reshape(offset, (-1, 1, 1)), np.reshape(divisor, (-1, 1, 1))
     nodes = [
         helper.make_node("Cast", ["pixels"], ["floats"], to=TensorProto.FLOAT),
         helper.make_node("MatMul", ["floats", _constant(graph, "mix", mix)], ["channels"]),
-        helper.make_node("Sub", ["channels", _constant(graph, "offset", offset)], ["centred"]),
+        # Arithmetic along a last axis of 3 would be ten times as slow.
+        helper.make_node("Transpose", ["channels"], ["ordered"], perm=order),
+        helper.make_node("Sub", ["ordered", _constant(graph, "offset", offset)], ["centred"]),
         helper.make_node("Div", ["centred", _constant(graph, "divisor", divisor)], ["scaled"]),
-        helper.make_node("Transpose", ["scaled"], ["ordered"], perm=order),
-        helper.make_node("Cast", ["ordered"], [own.name], to=kind),
+        helper.make_node("Cast", ["scaled"], [own.name], to=kind),
         *graph.node,
     ]
     graph.ClearField("node")
