@@ -153,7 +153,15 @@ class Network:
 
     def gateway(self, *flags, port=None):
         port = port or self.url.split(":")[2]
-        return self.start("gateway", "--port", port, "--aggregator", self.address, *flags)
+        return self.start(
+            "gateway",
+            "--port",
+            port,
+            "--aggregator",
+            self.address,
+            *flags,
+            COINFER_ENCODER_CACHE=str(self.folder / "encoders"),
+        )
 
     def client(self, *flags, **variables):
         ports = ["--port", free_port(), "--metrics-port", free_port()]

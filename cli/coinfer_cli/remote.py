@@ -9,6 +9,9 @@ from coinfer.sdk.transport import DEFAULT_URL, Transport
 from coinfer.transport.access import ApiKey
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
+LocalFlag = Annotated[
+    bool, typer.Option("--local", help="Encode the images here, and send only their features.")
+]
 
 
 class Remote(ApiKey):

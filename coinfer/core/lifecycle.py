@@ -81,6 +81,10 @@ async def race(*jobs: Coroutine[Any, Any, object]) -> None:
             raise error
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def allow_files(wanted: int) -> int:
     """Raise the limit on open files, often 1,024, as far as `wanted`. Returns the limit."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

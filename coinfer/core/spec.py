@@ -77,6 +77,9 @@ class ModelSpec:
     moment: MomentSpec | None = None
     """Set for a model whose score is a summand."""
 
+    def takes_features(self, offered: EncoderSpec | None) -> bool:
+        return offered is not None and self.encoder == offered.digest
+
 
 @dataclass(frozen=True)
 class ClientStatus:

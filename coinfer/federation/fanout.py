@@ -5,15 +5,15 @@ import contextlib
 import logging
 import statistics
 from collections.abc import Coroutine, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-import numpy as np
 from pydantic import Field
 
+from coinfer.aggregation.moments import PooledMoment
 from coinfer.core.answers import Answer
-from coinfer.core.arrays import Pixels
+from coinfer.core.arrays import Floats, ModelInput, Pixels
 from coinfer.core.origins import AUDITOR, NO_ORIGINS, PROBE, Origins
 from coinfer.core.settings import Settings
 from coinfer.core.spec import ModelSpec
@@ -26,8 +26,9 @@ from coinfer.errors import (
     Unavailable,
 )
 from coinfer.federation import links
-from coinfer.federation.inputs import Inputs
+from coinfer.federation.inputs import Inputs, sized
 from coinfer.federation.membership import ClientProxy, Membership, ReadyClients
+from coinfer.federation.requests import Features
 
 log = logging.getLogger(__name__)
 
@@ -98,22 +99,31 @@ class Fanout:
         runs: Sequence[range] = (),
         waited: float = 0,
         origins: Origins = NO_ORIGINS,
+        features: Features | None = None,
     ) -> list[Answers]:
         """The answers about all images, or about each of `runs` if a client answered only some.
 
         `runs` are the users' requests that were merged into this query.
         """
         if len(ready.clients) < self._policy.quorum:
-            raise self._shortage(len(ready.clients))
-        whole = range(len(pixels))
-        inputs = Inputs(pixels, origins=origins)
+            raise self._shortage(len(ready.clients), features is not None)
+        whole, started = range(len(pixels)), self._clock()
+        inputs = Inputs(pixels, features, origins=origins)
+        if pooled := await ready.pooled_moment():
+            await inputs.whiten(pooled)
+            waited += self._clock() - started
         outcomes, late = await self._gather(ready, inputs, runs or [whole], waited)
         self._judge(ready, outcomes, late, waited)
         if any(outcome.runs for outcome in outcomes):
-            return [self._of_run(run, outcomes, late) for run in runs or [whole]]
-        return [self._counted(whole, [outcome.answer for outcome in outcomes], [], late)]
+            results = [self._of_run(run, outcomes, late) for run in runs or [whole]]
+        else:
+            results = [self._counted(whole, [outcome.answer for outcome in outcomes], [], late)]
+        if not pooled:
+            return results
+        complete = partial(_completed, results, pooled, inputs.familiarity)
+        return await sized(len(whole) * ready.answer_bytes, complete)
 
-    async def ask_one(self, client: ClientProxy, pixels: Pixels, model_id: str) -> Answer:
+    async def ask_one(self, client: ClientProxy, pixels: ModelInput, model_id: str) -> Answer:
         """For an audit. It has no deadline of its own, and does not count against the client."""
         model, name = client.status.model, client.status.name
         if not model or model_id != model.model_id:
@@ -137,8 +147,7 @@ class Fanout:
 
     async def _probe(self, client: ClientProxy, model: ModelSpec) -> None:
         breaker, was_open = client.breaker, client.breaker.is_open
-        grey = np.full((1, model.input_size, model.input_size, 3), 128, np.uint8)
-        blank = Inputs(grey, origins=Origins.of(PROBE, 1))
+        blank = Inputs.blank(model, self._membership.encoder, Origins.of(PROBE, 1))
         outcome = _Outcome(failure="deadline")
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self._policy.deadline):
@@ -309,8 +318,17 @@ class Fanout:
             )
         return None
 
-    def _shortage(self, ready: int) -> CoinferError:
+    def _shortage(self, ready: int, has_features: bool) -> CoinferError:
         quorum = self._policy.quorum
+        if len(self._membership.ready().clients) >= quorum:
+            form, fix = (
+                ("features", "send images, without --local")
+                if has_features
+                else ("pixels", "ask again, through a gateway as new as the aggregator")
+            )
+            return Unavailable(
+                f"{ready} ready clients take {form}, and the quorum is {quorum}; {fix}"
+            )
         count = f"{ready} clients are ready, and the quorum is {quorum}"
         training = sum(client.status.state == "training" for client in self._membership)
         fix = (
@@ -321,6 +339,20 @@ class Fanout:
         return self._capped(count, quorum - ready, []) or Unavailable(
             f"{count if ready else 'no client is ready'}; {fix}"
         )
+
+
+def _completed(results: list[Answers], pooled: PooledMoment, familiarity: Floats) -> list[Answers]:
+    """With each summand made into an answer that any rule can use."""
+
+    def complete(row: int, answer: Answer | None, images: range) -> Answer | None:
+        if answer is None or answer.scores is None:
+            return answer
+        return pooled.complete(row, answer.scores, familiarity[images.start : images.stop])
+
+    return [
+        replace(run, answers=[complete(row, a, run.rows) for row, a in enumerate(run.answers)])
+        for run in results
+    ]
 
 
 def _tracked(client: ClientProxy, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
@@ -334,7 +366,7 @@ def _tracked(client: ClientProxy, work: Coroutine[Any, Any, _T]) -> asyncio.Task
 async def _run_by_run(
     link: links.Link,
     model: ModelSpec,
-    inputs: Pixels,
+    inputs: ModelInput,
     origins: Origins,
     runs: Sequence[range],
     refusal: CoinferError,

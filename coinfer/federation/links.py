@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from coinfer.core.answers import Answer, concatenate, fault
-from coinfer.core.arrays import Pixels
+from coinfer.core.arrays import ModelInput
 from coinfer.core.origins import NO_ORIGINS, Origins
 from coinfer.core.spec import ModelSpec
 from coinfer.errors import InvalidInput
 
 _TASK_BYTES = 2**20
 _TASKS_AHEAD = 2
+_ARRAYS = {"probabilities": 1, "evidence": 2, "summand": 3}
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +25,11 @@ class Reply:
 
 class Link(Protocol):
     async def predict(
-        self, inputs: Pixels, model_id: str, images_after: int = 0, origins: Origins = NO_ORIGINS
+        self,
+        inputs: ModelInput,
+        model_id: str,
+        images_after: int = 0,
+        origins: Origins = NO_ORIGINS,
     ) -> Reply:
         """The client's unchecked answer, or a `CoinferError`. The caller cancels a late one.
 
@@ -38,10 +43,12 @@ class BadAnswer(InvalidInput):
 
 def answer_bytes(model: ModelSpec) -> int:
     """Of one image's answer."""
-    return 4 * (len(model.labels) * (2 if model.score == "evidence" else 1) + 1)
+    return 4 * (len(model.labels) * _ARRAYS[model.score] + 1)
 
 
-async def ask(link: Link, model: ModelSpec, inputs: Pixels, origins: Origins = NO_ORIGINS) -> Reply:
+async def ask(
+    link: Link, model: ModelSpec, inputs: ModelInput, origins: Origins = NO_ORIGINS
+) -> Reply:
     """A valid answer, or a `CoinferError`.
 
     A large query goes as tasks of about a megabyte, a few at a time. So other queries pass between
@@ -55,6 +62,8 @@ async def ask(link: Link, model: ModelSpec, inputs: Pixels, origins: Origins = N
         reply = await link.predict(some, model.model_id, len(inputs) - start - len(some), askers)
         if reason := fault(reply.answer, len(some), len(model.labels)):
             raise BadAnswer(reason)
+        if (reply.answer.scores is None) == (model.score == "summand" and inputs.ndim == 2):
+            raise BadAnswer("shape")
         return reply
 
     # The first goes alone, as a client whose cap does not fit the query refuses that one.

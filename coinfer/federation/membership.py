@@ -13,12 +13,13 @@ from typing import Any
 from pydantic import Field
 
 from coinfer.aggregation import Cohort
+from coinfer.aggregation.moments import Moment, PooledMoment
 from coinfer.core.changes import Changes
 from coinfer.core.declarations import check_model, check_text, name_key
 from coinfer.core.heartbeats import SILENCE_SECONDS
 from coinfer.core.labels import label_key
 from coinfer.core.settings import Settings
-from coinfer.core.spec import MAX_CLASSES, MAX_INPUT_SIZE, ClientStatus, ModelSpec
+from coinfer.core.spec import MAX_CLASSES, MAX_INPUT_SIZE, ClientStatus, EncoderSpec, ModelSpec
 from coinfer.errors import Forbidden, InvalidInput, NotFound, Overloaded, Unavailable
 from coinfer.federation.breaker import CircuitBreaker
 from coinfer.federation.links import Link, answer_bytes
@@ -54,6 +55,11 @@ class ClientProxy:
     capped_until: float = 0.0
     trouble: str = ""
     """Its last failure, in words."""
+    moment: Moment | None = None
+    """Of the model that it has declared."""
+    given: tuple[ModelSpec, Moment] | None = None
+    """The model that it may declare next, and that model's moment."""
+    is_giving: bool = False
     calls: set[asyncio.Task[Any]] = field(default_factory=set)
     gone: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -61,8 +67,11 @@ class ClientProxy:
 class ReadyClients:
     """The clients that a query goes to, and their models, as they were at one moment."""
 
-    def __init__(self, clients: list[ClientProxy]) -> None:
+    def __init__(self, clients: list[ClientProxy], encoder: EncoderSpec | None = None) -> None:
         self.clients = clients
+        self._encoder = encoder
+        self._moments = [client.moment for client in clients]
+        self._pooled: asyncio.Future[PooledMoment] | None = None
         self.statuses = [client.status for client in clients]
         self.models = [status.model for status in self.statuses if status.model]
         self.answer_bytes = sum(map(answer_bytes, self.models))
@@ -72,9 +81,35 @@ class ReadyClients:
     def cohort(self) -> Cohort:
         return Cohort(self.statuses)
 
+    def taking(self, pixels: bool, features: bool) -> "ReadyClients":
+        """Those that can answer a query which has these forms of its images."""
+        return self if pixels and features else self._by_form[features]
+
+    @cached_property
+    def _by_form(self) -> list["ReadyClients"]:
+        forms = [model.takes_features(self._encoder) for model in self.models]
+        pairs = list(zip(self.clients, forms, strict=True))
+        parts = ([client for client, form in pairs if form == wanted] for wanted in (False, True))
+        return [self if p == self.clients else ReadyClients(p, self._encoder) for p in parts]
+
+    async def pooled_moment(self) -> PooledMoment | None:
+        """Of exactly these clients, so one that has left has no part in it."""
+        if not any(self._moments):
+            return None
+        if not self._pooled:
+            loop = asyncio.get_running_loop()
+            self._pooled = loop.run_in_executor(None, PooledMoment, self.cohort, self._moments)
+        return await asyncio.shield(self._pooled)
+
 
 class Membership:
-    def __init__(self, limits: MembershipLimits, clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        limits: MembershipLimits,
+        clock: Callable[[], float],
+        encoder: EncoderSpec | None = None,
+    ) -> None:
+        self.encoder = encoder
         self.changes = Changes()
         self.clock = clock
         self._limits = limits
@@ -97,7 +132,7 @@ class Membership:
         """The same object until a client, or the model of one, comes or goes."""
         if self._ready is None:
             ready = [client for client in self if client.status.state == "ready"]
-            self._ready = ReadyClients(sorted(ready, key=lambda client: client.status.name))
+            self._ready = ReadyClients(sorted(ready, key=lambda c: c.status.name), self.encoder)
         return self._ready
 
     def admit(self, status: ClientStatus, link: Link, secret: str, address: str) -> ClientProxy:
@@ -126,7 +161,9 @@ class Membership:
             raise InvalidInput("a client's progress must be from 0 to 1")
         check_text("recipe", status.recipe)
         if status.model:
+            moment = self._moment_of(client, status.model)
             self._hold_classes(client, self._checked_classes(client, status.model))
+            client.moment = moment
             if before.model and before.model.model_id != status.model.model_id:
                 client.breaker = CircuitBreaker(self.clock)
             log.info("%r serves the model %s", before.name, status.model.model_id)
@@ -184,6 +221,26 @@ class Membership:
             silence = now - client.heard_at
             if silence > patience or min(silence, now - self._outage_at) > SILENCE_SECONDS:
                 self.remove(client, "it missed its heartbeats")
+
+    def encoder_for(self, model: ModelSpec) -> EncoderSpec:
+        """Refuses a model with a moment that could not be added to the others'."""
+        check_model(model, self._limits.max_classes, self._limits.max_input_size)
+        if not (self.encoder and model.moment and model.takes_features(self.encoder)):
+            raise InvalidInput(
+                "the model's moment is not from this network's encoder; "
+                "fit it again with `coinfer client --data DIR --recipe ridge`"
+            )
+        return self.encoder
+
+    def _moment_of(self, client: ClientProxy, model: ModelSpec) -> Moment | None:
+        if not model.moment:
+            return None
+        self.encoder_for(model)
+        if client.given and client.given[0] == model:
+            return client.given[1]
+        if client.declared.model == model:
+            return client.moment
+        raise InvalidInput("a client must give a model's moment before it declares the model")
 
     def _give_up_name(self, holder: ClientProxy, secret: str) -> None:
         silence = self.clock() - holder.heard_at

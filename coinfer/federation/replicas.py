@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 
 from coinfer.core.decisions import CalibrationStatus
 from coinfer.core.labels import LabelSpace
-from coinfer.core.spec import ClientStatus, ModelSpec
+from coinfer.core.spec import ClientStatus, EncoderSpec, ModelSpec
 from coinfer.errors import CoinferError, DeadlineExceeded, Unavailable
 
 _Link = TypeVar("_Link")
@@ -39,6 +39,7 @@ class NetworkStatus:
     quorum: int = 1
     deadline: float = 10.0
     has_class_list: bool = field(default=False, kw_only=True)
+    encoder: EncoderSpec | None = field(default=None, kw_only=True)
 
     @cached_property
     def models(self) -> dict[str, ModelSpec]:
@@ -48,6 +49,11 @@ class NetworkStatus:
     @cached_property
     def input_size(self) -> int:
         return max((model.input_size for model in self.models.values()), default=32)
+
+    @cached_property
+    def feature_clients(self) -> int:
+        """The ready clients that are sent features, and no pixels."""
+        return sum(model.takes_features(self.encoder) for model in self.models.values())
 
     @cached_property
     def classes(self) -> int:

@@ -10,13 +10,20 @@ import numpy as np
 from coinfer.core.answers import Answer, concatenate
 from coinfer.core.arrays import Floats, Pixels
 from coinfer.core.decisions import DECISIONS, UNCALIBRATED, CalibrationState, Decisions
-from coinfer.core.spec import ClientStatus, ModelSpec
+from coinfer.core.spec import ClientStatus, EncoderSpec, ModelSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Features:
+    encoder: EncoderSpec
+    values: Floats
+    """[images, width]"""
 
 
 @dataclass(slots=True)
 class Request:
     pixels: Pixels
-    """[images, size, size, 3]"""
+    """[images, size, size, 3]; of size 0 if no client is to see them."""
     rules: tuple[str, ...] = ("",)
     """All are applied to one round of answers. Empty names the aggregator's default."""
     explain: bool = False
@@ -26,6 +33,7 @@ class Request:
     user: str = ""
     request_id: str = ""
     calibrated: bool = True
+    features: Features | None = None
 
     @property
     def images(self) -> int:
@@ -33,15 +41,16 @@ class Request:
 
     @property
     def input_bytes(self) -> int:
-        return self.pixels.nbytes
+        return self.pixels.nbytes + (self.features.values.nbytes if self.features else 0)
 
     @property
     def form(self) -> object:
         """Requests of equal form can share a batch."""
-        return self.pixels.shape[1:]
+        return self.pixels.shape[1:], self.features and self.features.encoder.digest
 
     def of_images(self, rows: slice) -> "Request":
-        return replace(self, pixels=self.pixels[rows])
+        features = self.features and replace(self.features, values=self.features.values[rows])
+        return replace(self, pixels=self.pixels[rows], features=features)
 
 
 @dataclass(frozen=True, slots=True)

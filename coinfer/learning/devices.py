@@ -1,7 +1,6 @@
 """Where a model trains, and how many train there at once. Importing this needs no torch."""
 
 import logging
-import os
 import re
 from collections.abc import Sequence
 from functools import cache
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 import psutil
 
+from coinfer.core.lifecycle import cores
 from coinfer.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -22,10 +22,6 @@ _BYTES_FOR_A_TRAINER = 2 * 10**9
 # An estimate: CUDA's context and libraries, and a batch of 128 at 600 bytes for each pixel.
 _GPU_BYTES_FOR_A_TRAINER = 1.5e9
 _GPU_BYTES_FOR_A_PIXEL = 128 * 600
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def default_trainers() -> int:

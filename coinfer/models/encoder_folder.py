@@ -6,6 +6,7 @@ runs nothing, so an aggregator needs no ONNX Runtime to offer an encoder.
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from coinfer.core.arrays import Floats
-from coinfer.core.spec import MAX_INPUT_SIZE
+from coinfer.core.spec import MAX_INPUT_SIZE, EncoderSpec
 from coinfer.core.storage import check_version, locked
 from coinfer.errors import BadFormat, InvalidInput, NotFound
 
@@ -65,6 +66,11 @@ class EncoderFolder:
     path: Path
     digest: str
     manifest: EncoderManifest
+
+    @property
+    def spec(self) -> EncoderSpec:
+        manifest = self.manifest
+        return EncoderSpec(self.digest, manifest.name, manifest.input_size, manifest.width)
 
     def file(self, name: str) -> Path:
         if name != MANIFEST and name not in self.manifest.files:
@@ -136,10 +142,15 @@ def read_encoder(folder: Path) -> EncoderFolder:
     return EncoderFolder(folder, hashlib.sha256(content).hexdigest(), manifest)
 
 
+def user_store() -> Path:
+    """Where a process that has no state folder keeps the encoders that it has fetched."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "coinfer", "encoders")
+
+
 def fetch_encoder(store: Path, digest: str, download: Download, gpu: bool = False) -> EncoderFolder:
     """The encoder of this digest in `store`, downloaded unless a sound copy is there.
 
-    Only the graph that this machine runs is fetched.
+    The graph in floats, which is three times as large, is fetched only where it is run.
     """
     folder = store / parse_digest(digest)
     with locked(store / f".{folder.name}.lock"):
@@ -147,7 +158,7 @@ def fetch_encoder(store: Path, digest: str, download: Download, gpu: bool = Fals
         _fetch_file(folder, MANIFEST, folder.name, _MAX_MANIFEST_BYTES, download)
         encoder = read_encoder(folder)
         for name, file in encoder.manifest.files.items():
-            if name in (encoder.manifest.graph(gpu), REFERENCE):
+            if name in (encoder.manifest.graph(), encoder.manifest.graph(gpu), REFERENCE):
                 _fetch_file(folder, name, file.sha256, file.size, download)
     return encoder
 

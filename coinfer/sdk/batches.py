@@ -4,12 +4,15 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from coinfer.errors import BadImage, CoinferError, DeadlineExceeded, Overloaded, TooLarge
 from coinfer.sdk.inputs import name_of, path_of, to_file
 from coinfer.sdk.results import Prediction, Vote
 from coinfer.sdk.transport import Transport
+
+if TYPE_CHECKING:
+    from coinfer.sdk.local import LocalEncoder
 
 _FIRST_IMAGES, _MOST_IMAGES = 8, 128
 _QUICK_SECONDS = 1.0
@@ -33,9 +36,15 @@ class _Item:
 class Batches:
     """One run of predictions. After a refusal for size, its later batches are smaller."""
 
-    def __init__(self, transport: Transport, parameters: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        transport: Transport,
+        parameters: dict[str, Any],
+        encoder: "LocalEncoder | None" = None,
+    ) -> None:
         self._transport = transport
-        self._parameters = parameters
+        self._parameters = parameters | ({"encoder": encoder.digest} if encoder else {})
+        self._encoder = encoder
         self._size, self._ceiling = _FIRST_IMAGES, _MOST_IMAGES
 
     def predict(self, images: Iterable[object]) -> Iterator[Prediction | CoinferError]:
@@ -44,7 +53,8 @@ class Batches:
         for position, image in enumerate(images):
             item = _Item(name_of(image, position), path_of(image))
             try:
-                item.data = to_file(image)
+                data = to_file(image)
+                item.data = self._encoder(data) if self._encoder else data
             except (BadImage, TooLarge) as error:
                 item.fail(type(error), str(error))
             if len(batch) == _MOST_IMAGES or size + len(item.data) > _MOST_BYTES:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from PIL import Image
 
     from coinfer.sdk.audits import Audits
+    from coinfer.sdk.local import LocalEncoder
 
 
 def connect(
@@ -40,6 +41,7 @@ class Connection:
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
+        self._encoder: LocalEncoder | None = None
 
     @overload
     def predict(  # type: ignore[overload-overlap]
@@ -49,6 +51,7 @@ class Connection:
         rule: str | None = None,
         top_k: int | None = None,
         explain: bool = False,
+        local: bool = False,
     ) -> Prediction: ...
 
     @overload
@@ -59,6 +62,7 @@ class Connection:
         rule: str | None = None,
         top_k: int | None = None,
         explain: bool = False,
+        local: bool = False,
     ) -> list[Prediction]: ...
 
     @overload
@@ -69,6 +73,7 @@ class Connection:
         rule: str | None = None,
         top_k: int | None = None,
         explain: bool = False,
+        local: bool = False,
     ) -> Any: ...
 
     def predict(
@@ -78,14 +83,17 @@ class Connection:
         rule: str | None = None,
         top_k: int | None = None,
         explain: bool = False,
+        local: bool = False,
     ) -> Any:
         """One prediction for one image, and a list for several. A bad image raises, by name.
 
         An image is a path, a file's bytes, an open file, a PIL image, or an array
         [height, width] or [height, width, channels]. A folder gives a list.
+        With `local`, the images are encoded on this machine, and only their features are sent.
         """
         predictions = []
-        for result in self.predict_each(images, rule=rule, top_k=top_k, explain=explain):
+        results = self.predict_each(images, rule=rule, top_k=top_k, explain=explain, local=local)
+        for result in results:
             if isinstance(result, CoinferError):
                 raise result
             predictions.append(result)
@@ -98,11 +106,21 @@ class Connection:
         rule: str | None = None,
         top_k: int | None = None,
         explain: bool = False,
+        local: bool = False,
     ) -> Iterator[Prediction | CoinferError]:
         """Results in order, as they come. A bad image yields its error, and the rest go on."""
         given = {"rule": rule, "top_k": top_k, "explain": explain}
         parameters = {name: value for name, value in given.items() if value is not None}
-        return Batches(self._transport, parameters).predict(each_image(images))
+        encoder = self._local_encoder() if local else None
+        return Batches(self._transport, parameters, encoder).predict(each_image(images))
+
+    def _local_encoder(self) -> "LocalEncoder":
+        from coinfer.sdk.local import LocalEncoder, offered_digest
+
+        digest = offered_digest(self._transport)
+        if not self._encoder or self._encoder.digest != digest:
+            self._encoder = LocalEncoder(self._transport, digest)
+        return self._encoder
 
     def clients(self) -> list[Client]:
         """Every member, with its state and its classes."""

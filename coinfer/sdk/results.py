@@ -77,6 +77,8 @@ class Client(_Result):
     """The richest kind of score in its answers, such as `evidence`."""
     scale: dict[str, Any] | None = None
     """The `name` of the scale that its scores are on, and the `weight` of a training image."""
+    input: str | None = None
+    """What it is sent of an image: `features`, or `pixels`."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Who may call a gRPC service: a token in the headers, and under TLS a certificate's role."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -28,8 +28,15 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
     """
 
     def __init__(
-        self, service: str, tokens: RequiredTokens, tls: Path | None, metrics: Metrics
+        self,
+        service: str,
+        tokens: RequiredTokens,
+        tls: Path | None,
+        metrics: Metrics,
+        shared: Collection[str] = (),
     ) -> None:
+        """The `shared` methods take the token of "*" as well as their own."""
+        self._shared = shared
         self.is_open = not tls and not any(token[1] for token in tokens.values())
         self._prefix = f"/{service}/"
         self._tokens = tokens
@@ -59,6 +66,8 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
             return await continuation(handler_call_details)
         method = path.removeprefix(self._prefix)
         name, *valid = self._tokens.get(method, self._tokens["*"])
+        if valid[0] and method in self._shared:
+            valid = [*self._tokens["*"][1:], *valid]
         header = dict(handler_call_details.invocation_metadata or ()).get("authorization")
         if not valid[0] or any(token and presents(header, token) for token in valid):
             handler = await continuation(handler_call_details)

@@ -18,6 +18,8 @@ MAX_MESSAGE_BYTES = 256 * 2**20
 """Room for 256 images at the largest input size."""
 _MAX_ANSWER_BYTES = 64 * 2**20
 """What a client may send back: over three times an answer for 256 images and 10,000 classes."""
+PIECE_BYTES = 2**18
+"""An encoder's files and a moment travel in pieces of this size."""
 MAX_PARTS = 1024
 """In one query to an aggregator."""
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from coinfer.core.arrays import Pixels
+from coinfer.core.arrays import ModelInput
 from coinfer.core.origins import NO_ORIGINS, Origins
 from coinfer.transport.origins import origins_field
 from coinfer.v1.client_pb2 import PredictRequest
@@ -22,8 +22,11 @@ def field(number: int, chunks: Chunks) -> Chunks:
     return [bytes(head), *chunks]
 
 
-def predict_request(pixels: Pixels, model_id: str, origins: Origins = NO_ORIGINS) -> Chunks:
-    data = field(Tensor.DATA_FIELD_NUMBER, [np.ascontiguousarray(pixels).data.cast("B")])
-    tensor = [Tensor(shape=pixels.shape).SerializeToString(), *data]
+def predict_request(inputs: ModelInput, model_id: str, origins: Origins = NO_ORIGINS) -> Chunks:
+    number = PredictRequest.PIXELS_FIELD_NUMBER
+    if inputs.dtype != np.uint8:
+        number, inputs = PredictRequest.FEATURES_FIELD_NUMBER, inputs.astype("<f4", copy=False)
+    data = field(Tensor.DATA_FIELD_NUMBER, [np.ascontiguousarray(inputs).data.cast("B")])
+    tensor = [Tensor(shape=inputs.shape).SerializeToString(), *data]
     head = PredictRequest(model_id=model_id).SerializeToString()
-    return [head, origins_field(origins), *field(PredictRequest.PIXELS_FIELD_NUMBER, tensor)]
+    return [head, origins_field(origins), *field(number, tensor)]

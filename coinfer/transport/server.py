@@ -4,6 +4,7 @@ import asyncio
 import logging
 import secrets
 import ssl
+from collections.abc import Collection
 from pathlib import Path
 
 import grpc
@@ -40,7 +41,12 @@ class Server:
     """Health of "" says that the process lives; health of the service, that it can answer."""
 
     def __init__(
-        self, service: str, settings: GrpcListener, metrics: Metrics, tokens: RequiredTokens
+        self,
+        service: str,
+        settings: GrpcListener,
+        metrics: Metrics,
+        tokens: RequiredTokens,
+        shared: Collection[str] = (),
     ) -> None:
         self._service = service
         self._settings = settings
@@ -48,7 +54,7 @@ class Server:
         self._tokens = tokens
         self._health = health.aio.HealthServicer()
         self._public: list[grpc.aio.Server] = []
-        self.auth = AuthInterceptor(service, tokens, settings.tls, metrics)
+        self.auth = AuthInterceptor(service, tokens, settings.tls, metrics, shared)
         self.grpc = grpc.aio.server(
             interceptors=[] if self.auth.is_open else [self.auth], options=_OPTIONS
         )

@@ -7,14 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coinfer.core.answers import Answer
-from coinfer.core.arrays import Floats, Pixels
+from coinfer.core.arrays import Floats, ModelInput, Pixels
 from coinfer.errors import InvalidInput
-from coinfer.v1.client_pb2 import PredictResponse
+from coinfer.v1.client_pb2 import PredictRequest, PredictResponse
 from coinfer.v1.common_pb2 import Tensor
 
 _FLOAT = np.dtype("<f4")
 _BYTE = np.dtype("u1")
 _MAX_RANK = 4
+_LARGEST_FEATURE = 1e3
+"""Far above what whitening makes of a feature, and far below what could overflow an answer."""
 
 
 def pack(array: NDArray[Any]) -> Tensor:
@@ -43,6 +45,22 @@ def unpack_pixels(tensor: Tensor) -> Pixels:
     if pixels.ndim != 4 or pixels.shape[3] != 3:
         raise InvalidInput(f"pixels have the shape {pixels.shape}; send [images, height, width, 3]")
     return pixels
+
+
+def unpack_features(tensor: Tensor, width: int) -> Floats:
+    features = unpack_floats(tensor)
+    if features.shape[1:] != (width,) or not np.abs(features).max() <= _LARGEST_FEATURE:
+        raise InvalidInput(f"features must be [images, {width}], and from the model's encoder")
+    return features
+
+
+def unpack_input(request: PredictRequest, width: int) -> ModelInput:
+    """`width` is that of the model's encoder, or 0 if it has none."""
+    if not request.HasField("features"):
+        return unpack_pixels(request.pixels)
+    if not width:
+        raise InvalidInput("this model takes no features; send pixels")
+    return unpack_features(request.features, width)
 
 
 def pack_answer(answer: Answer, model_id: str = "") -> PredictResponse:

@@ -13,12 +13,14 @@ from coinfer.errors import Unavailable
 from coinfer.federation.batching import Outcomes
 from coinfer.federation.replicas import NetworkStatus, Replica, Replicas
 from coinfer.federation.requests import Request
+from coinfer.models.encoder_folder import EncoderFolder, user_store
 from coinfer.transport.channels import (
     Metadata,
     credentials,
     open_channel,
 )
 from coinfer.transport.discovery import for_each_replica
+from coinfer.transport.encoders import fetch_offered
 from coinfer.transport.status import from_rpc
 from coinfer.transport.watch import WatchReader
 from coinfer.v1 import aggregator_pb2 as pb
@@ -39,6 +41,7 @@ class Link:
     def __init__(self, address: str, channel: grpc.aio.Channel, metadata: Metadata) -> None:
         self.peer = f"the aggregator at {address}"
         self.calls = 0
+        self.channel = channel
         self._stub = AggregatorStub(channel)
         self._metadata = metadata
 
@@ -62,6 +65,7 @@ class Aggregators:
     def __init__(self, settings: GatewaySettings) -> None:
         self._target = settings.aggregator
         self._tls = settings.tls
+        self._encoders = settings.encoder_cache
         self._metadata = credentials(settings.service_token)
         absence = f"no aggregator answers at {self._target}; start one, or check --aggregator"
         self.replicas: Replicas[Link] = Replicas(time.monotonic, absence)
@@ -94,6 +98,12 @@ class Aggregators:
 
     async def call_any(self, method: str, request: object) -> Any:
         return await self.replicas.ask_any(lambda replica: replica.link.call(method, request))
+
+    async def fetch_encoder(self, digest: str, gpu: bool) -> EncoderFolder:
+        store = self._encoders or user_store()
+        return await self.replicas.ask_any(
+            lambda replica: fetch_offered(replica.link.channel, self._metadata, store, digest, gpu)
+        )
 
     async def _watch(self, address: str) -> None:
         # Heartbeats have a connection of their own, so that none waits behind a large message.

@@ -12,7 +12,16 @@ from coinfer_gateway import schemas
 from coinfer_gateway.gateway import Gateway
 from coinfer_gateway.middleware import AdmissionMiddleware
 from coinfer_gateway.responses import error_response
-from coinfer_gateway.routes import audits, calibration, dashboard, health, network, oip, predict
+from coinfer_gateway.routes import (
+    audits,
+    calibration,
+    dashboard,
+    encoder,
+    health,
+    network,
+    oip,
+    predict,
+)
 
 
 def create_app(gateway: Gateway) -> FastAPI:
@@ -26,7 +35,7 @@ def create_app(gateway: Gateway) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.gateway = gateway
-    for routes in (predict, network, calibration, health, audits, oip, dashboard):
+    for routes in (predict, network, encoder, calibration, health, audits, oip, dashboard):
         app.include_router(routes.router)
     app.add_middleware(predict.Shortcut)
     app.add_middleware(AdmissionMiddleware, gateway=gateway)

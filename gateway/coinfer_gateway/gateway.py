@@ -6,17 +6,19 @@ from collections.abc import Sequence
 from prometheus_client import Gauge
 from starlette.requests import Request as HttpRequest
 
-from coinfer.core.arrays import Pixels
+from coinfer.core.arrays import Pixels, no_pixels
+from coinfer.core.lifecycle import cores
 from coinfer.errors import unknown_name
 from coinfer.federation.batching import Batcher, Outcomes
 from coinfer.federation.fairness import FairPool
 from coinfer.federation.replicas import NetworkStatus
-from coinfer.federation.requests import Outcome, Request
+from coinfer.federation.requests import Features, Outcome, Request
 from coinfer.transport.metrics import Metrics
 from coinfer_gateway.aggregators import Aggregators
 from coinfer_gateway.context import RequestContext
 from coinfer_gateway.decisions import DecisionMetrics
 from coinfer_gateway.decoding import Decoder
+from coinfer_gateway.encoding import NetworkEncoder, read_features
 from coinfer_gateway.settings import GatewaySettings
 from coinfer_gateway.uploads import Upload
 
@@ -31,6 +33,9 @@ class Gateway:
         self.aggregators = Aggregators(settings)
         self.decisions = DecisionMetrics(self.metrics.registry, self.aggregators)
         self.decoder = Decoder(int(settings.max_megapixels * 1e6))
+        self.encoder = NetworkEncoder(
+            self.aggregators.fetch_encoder, settings.encoder_threads or cores()
+        )
         self._batcher = Batcher(self._send, time.monotonic, self._answer_bytes)
         self._queue = FairPool(
             settings.max_queue, "the gateway's queue is full; try again in a second"
@@ -51,8 +56,12 @@ class Gateway:
         rules: tuple[str, ...],
         explain: bool = False,
         calibrated: bool = True,
+        encoder: str = "",
     ) -> tuple[Outcome, Outcomes]:
-        """The first rule's outcome, which raises if it fails, and those of the others."""
+        """The first rule's outcome, which raises if it fails, and those of the others.
+
+        With `encoder`, a digest, the uploads are features and not images.
+        """
         network = self.aggregators.network()
         for rule in rules:
             if rule and rule not in network.rule_names:
@@ -61,14 +70,35 @@ class Gateway:
         self._queue.hold(context.lease(self._queue), room)
         self._queued += len(images)
         try:
-            pixels = await self.decoder.decode(context, images, network.input_size)
+            pixels, features = await self._inputs(context, images, network, encoder)
             first, *others = await self._batcher.ask(
-                Request(pixels, rules, explain, context.caller, calibrated=calibrated)
+                Request(
+                    pixels, rules, explain, context.caller, calibrated=calibrated, features=features
+                )
             )
         finally:
             self._queued -= len(images)
         assert isinstance(first, Outcome)
         return first, others
+
+    async def _inputs(
+        self,
+        context: RequestContext,
+        images: Sequence[Upload] | Pixels,
+        network: NetworkStatus,
+        digest: str,
+    ) -> tuple[Pixels, Features | None]:
+        """The forms that the ready clients take. Each image is decoded once and encoded once."""
+        if digest:
+            assert isinstance(images, Sequence)
+            return no_pixels(len(images)), read_features(images, digest, network.encoder)
+        pixels = await self.decoder.decode(context, images, network.input_size)
+        if not (network.encoder and network.feature_clients):
+            return pixels, None
+        encoder = await self.encoder.get(network.encoder)
+        features = Features(network.encoder, await encoder.encode(context.caller, pixels))
+        all_take_features = network.feature_clients == len(network.models)
+        return no_pixels(len(pixels)) if all_take_features else pixels, features
 
     async def _send(self, batch: Sequence[Request], since: float) -> list[Outcomes]:
         self.metrics.batch_images.observe(sum(request.images for request in batch))

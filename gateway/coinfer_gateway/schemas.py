@@ -104,6 +104,8 @@ class Client(_Schema):
     counts: list[int]
     """Training images of each label."""
     network: str
+    input: str | None
+    """What it is sent: `features`, or `pixels`."""
     input_size: int
     model_id: str
     score: str | None
@@ -116,6 +118,16 @@ class Client(_Schema):
 class Clients(_Schema):
     clients: list[Client]
     quorum: int
+
+
+class Encoder(_Schema):
+    digest: str
+    name: str
+    input_size: int
+    width: int
+    """Features of one image."""
+    clients: int
+    """The ready clients that take its features."""
 
 
 class Rule(_Schema):

@@ -66,7 +66,7 @@ async def serve(settings: GatewaySettings, stop: asyncio.Event) -> None:
         address = join_address(settings.host, socket.getsockname()[1])
         log.info("gateway listens on %s://%s", "https" if certificate else "http", address)
         jobs = gateway.aggregators.follow(), sweep(server.server_state), stop_server()
-        async with alongside(stop, *jobs):
+        async with alongside(stop, *jobs, gateway.encoder.follow(gateway.aggregators.network)):
             await server.serve([socket])
     log.info("gateway stopped")
 

@@ -40,6 +40,10 @@ class GatewaySettings(Listener, ApiKey, ServiceToken, Limits, Permissions):
     """HOST:PORT of the auditor, if there is one."""
     samples: Path | None = None
     """A folder of images that the dashboard offers as samples."""
+    encoder_cache: Path | None = None
+    """The folder that keeps the network's encoder. By default ~/.cache/coinfer/encoders."""
+    encoder_threads: int | None = Field(None, ge=1)
+    """Images that are encoded at one time. By default one for each core."""
     https_cert: Path | None = None
     """Serve HTTPS with this PEM certificate chain, in place of the one in --tls."""
     https_key: Path | None = None

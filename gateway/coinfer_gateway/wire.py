@@ -12,14 +12,20 @@ from coinfer.federation.batching import Outcomes
 from coinfer.federation.replicas import NetworkStatus, RuleStatus
 from coinfer.federation.requests import Outcome, Request, Respondents, Vote
 from coinfer.transport.decisions import unpack_calibration, unpack_decisions
-from coinfer.transport.statuses import unpack_client
+from coinfer.transport.statuses import unpack_client, unpack_encoder
 from coinfer.transport.tensors import pack, unpack_answer, unpack_floats
 from coinfer.v1 import aggregator_pb2 as pb
 
 
 def pack_query(batch: Sequence[Request]) -> pb.QueryRequest:
     """Each request has parts of its own, so that a query cap refuses only what does not fit."""
-    query = pb.QueryRequest(pixels=pack(np.concatenate([request.pixels for request in batch])))
+    pixels = np.concatenate([request.pixels for request in batch])
+    features = [request.features for request in batch if request.features]
+    query = pb.QueryRequest(
+        pixels=pack(pixels) if pixels.size else None,
+        features=pack(np.concatenate([each.values for each in features])) if features else None,
+        encoder=features[0].encoder.digest if features else "",
+    )
     start = 0
     for request in batch:
         stop, explain = start + request.images, request.explain
@@ -78,6 +84,7 @@ def unpack_network(network: pb.Network, clients: tuple[ClientStatus, ...]) -> Ne
         network.default_rule,
         network.quorum,
         network.deadline_seconds,
+        encoder=unpack_encoder(network.encoder),
         has_class_list=network.has_class_list,
     )
 

@@ -12,7 +12,7 @@ from coinfer.errors import CoinferError, InvalidInput
 from coinfer.sdk.connection import Connection
 from coinfer.sdk.inputs import each_image
 from coinfer.sdk.results import Prediction
-from coinfer_cli.remote import JsonFlag, Remote
+from coinfer_cli.remote import JsonFlag, LocalFlag, Remote
 from coinfer_cli.terminal import print_json, print_table, printable, progress
 
 _Results = list[tuple[Path, Prediction]]
@@ -29,6 +29,7 @@ def command(
     rule: Annotated[str | None, typer.Option(help="By default the aggregator's.")] = None,
     top_k: Annotated[int | None, typer.Option(min=1, help="Only the likeliest classes.")] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Add each client's vote.")] = False,
+    local: LocalFlag = False,
     as_json: JsonFlag = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, one row an image.")] = False,
 ) -> None:
@@ -44,7 +45,7 @@ def command(
     results: _Results = []
     errors: list[tuple[Path, CoinferError]] = []
     answers = Connection(remote.transport()).predict_each(
-        paths, rule=rule, top_k=top_k, explain=explain
+        paths, rule=rule, top_k=top_k, explain=explain, local=local
     )
     try:
         with progress("predicting") as update:

@@ -5,7 +5,7 @@ from collections import Counter
 from fastapi import APIRouter, Request, Response
 
 from coinfer.core.labels import LabelSpace
-from coinfer.core.spec import ClientStatus, ModelSpec
+from coinfer.core.spec import ClientStatus, EncoderSpec, ModelSpec
 from coinfer.v1.aggregator_pb2 import FetchRuleRequest, InstallRuleRequest, ListClassesRequest
 from coinfer_gateway import schemas
 from coinfer_gateway.context import context_of
@@ -20,7 +20,7 @@ _RULE_FILE = {"content": {_BYTES: {"schema": schemas.BINARY}}}
 async def clients(request: Request) -> schemas.Clients:
     """Every member, with its state and its classes."""
     network = gateway_of(request).aggregators.network()
-    shown = [_client(client, network.label_space) for client in network.clients]
+    shown = [_client(client, network.label_space, network.encoder) for client in network.clients]
     return schemas.Clients(clients=shown, quorum=network.quorum)
 
 
@@ -75,8 +75,9 @@ async def fetch_rule(request: Request) -> Response:
     return Response(reply.content, media_type=_BYTES)
 
 
-def _client(client: ClientStatus, space: LabelSpace) -> schemas.Client:
+def _client(client: ClientStatus, space: LabelSpace, encoder: EncoderSpec | None) -> schemas.Client:
     model = client.model or ModelSpec((), (), input_size=0)
+    form = "features" if model.takes_features(encoder) else "pixels"
     accuracy = model.held_out_accuracy
     return schemas.Client(
         name=client.name,
@@ -87,6 +88,7 @@ def _client(client: ClientStatus, space: LabelSpace) -> schemas.Client:
         labels=space.spelt(model.labels),
         counts=list(model.counts),
         network=model.network,
+        input=form if client.model else None,
         input_size=model.input_size,
         model_id=model.model_id,
         score=model.score if client.model else None,

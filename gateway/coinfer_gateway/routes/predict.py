@@ -19,6 +19,10 @@ from coinfer_gateway.uploads import Fields, Upload, read_body
 router = APIRouter(tags=["predict"])
 _PREDICT = "/v1/predict"
 _Options = TypeVar("_Options", bound=BaseModel)
+_Encoder = Annotated[
+    str,
+    Query(description="The digest at /v1/encoder: each file then holds an image's features."),
+]
 
 
 class _PredictOptions(BaseModel):
@@ -59,6 +63,7 @@ async def predict(
     rule: Annotated[str, Query(description="By default the aggregator's.")] = "",
     top_k: Annotated[int | None, Query(ge=1, description="Only the likeliest classes.")] = None,
     explain: Annotated[bool, Query(description="Add each client's vote.")] = False,
+    encoder: _Encoder = "",
 ) -> Response:
     """The collaborative prediction for each image."""
     context = context_of(request)
@@ -68,7 +73,7 @@ async def predict(
         rule, top_k, explain = given.rule, given.top_k, given.explain
     if explain:
         context.require("votes")
-    outcome, _ = await gateway_of(request).ask(context, uploads, (rule,), explain)
+    outcome, _ = await gateway_of(request).ask(context, uploads, (rule,), explain, encoder=encoder)
     gateway_of(request).decisions.count(outcome)
     values_each = len(outcome.labels) + 10 * len(outcome.votes)
     space = LabelSpace(outcome.labels if outcome.votes else ())
@@ -110,6 +115,7 @@ async def compare(
     answers: Annotated[bool, Query(description="Add each client's whole answer.")] = False,
     details: Annotated[bool, Query(description="Add the first rule's whole result.")] = False,
     calibrated: Annotated[bool, Query(description="False applies no calibration.")] = True,
+    encoder: _Encoder = "",
 ) -> Response:
     """The label that each rule gives each image, from one round of answers."""
     gateway, context = gateway_of(request), context_of(request)
@@ -120,7 +126,7 @@ async def compare(
     rules = tuple(dict.fromkeys(given.rule or gateway.aggregators.network().rule_names))
     # The average never fails, so it is what carries the votes and the counts.
     lead, outcomes = await gateway.ask(
-        context, uploads, ("average", *rules), given.answers, calibrated
+        context, uploads, ("average", *rules), given.answers, calibrated, encoder
     )
     reply: dict[str, Any] = {
         "rules": dict(zip(rules, map(_winners, outcomes), strict=True)),

@@ -18,7 +18,7 @@ from coinfer.federation.membership import ClientProxy, Membership
 from coinfer.transport.addresses import join_address, split_address
 from coinfer.transport.channels import until_silent
 from coinfer.transport.status import Context
-from coinfer.transport.statuses import unpack_client
+from coinfer.transport.statuses import pack_encoder, unpack_client
 from coinfer.transport.tls.identity import Identity
 from coinfer.v1.aggregator_pb2 import JoinRequest, JoinResponse
 from coinfer_aggregator.links import CallbackLink, WorkLink
@@ -73,7 +73,10 @@ class Admission:
         self._metrics = metrics
         self._caller = caller
         self._greeting = JoinResponse(
-            offers_work=True, patience_seconds=settings.patience, one_connection=one_connection
+            offers_work=True,
+            patience_seconds=settings.patience,
+            one_connection=one_connection,
+            encoder=pack_encoder(membership.encoder),
         )
         self._unclaimed: dict[str, WorkLink] = {}
         """Work streams by their ticket, until a Join names it."""

@@ -12,7 +12,7 @@ import grpc
 from google.protobuf.message import DecodeError
 from pydantic import SecretStr
 
-from coinfer.core.arrays import Pixels
+from coinfer.core.arrays import ModelInput
 from coinfer.core.lifecycle import race
 from coinfer.core.origins import NO_ORIGINS, Origins
 from coinfer.errors import InvalidInput, Unavailable, error_for_status
@@ -53,7 +53,11 @@ class WorkLink:
         self._has_news = asyncio.Event()
 
     async def predict(
-        self, inputs: Pixels, model_id: str, images_after: int = 0, origins: Origins = NO_ORIGINS
+        self,
+        inputs: ModelInput,
+        model_id: str,
+        images_after: int = 0,
+        origins: Origins = NO_ORIGINS,
     ) -> Reply:
         request = field(
             WorkResponse.PREDICT_FIELD_NUMBER, predict_request(inputs, model_id, origins)
@@ -172,7 +176,11 @@ class CallbackLink:
         self._most_idle = _IDLE_STREAMS
 
     async def predict(
-        self, inputs: Pixels, model_id: str, images_after: int = 0, origins: Origins = NO_ORIGINS
+        self,
+        inputs: ModelInput,
+        model_id: str,
+        images_after: int = 0,
+        origins: Origins = NO_ORIGINS,
     ) -> Reply:
         request = b"".join(predict_request(inputs, model_id, origins))
         try:

@@ -29,7 +29,7 @@ async def serve(settings: AggregatorSettings, stop: asyncio.Event) -> None:
         **dict.fromkeys(SITE_METHODS, joining),
         "*": ("--service-token", settings.service_token),
     }
-    server = Server("coinfer.v1.Aggregator", settings, metrics, tokens)
+    server = Server("coinfer.v1.Aggregator", settings, metrics, tokens, shared=["FetchEncoder"])
     aggregator = Aggregator(settings, metrics, server.auth.caller, one_connection)
     aggregator.add_to(server.grpc)
     if settings.join_port is not None:

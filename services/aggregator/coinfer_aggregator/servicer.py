@@ -18,18 +18,19 @@ from coinfer.transport.decisions import pack_calibration
 from coinfer.transport.metrics import Metrics
 from coinfer.transport.origins import unpack_origins
 from coinfer.transport.status import Context, abort, unary
-from coinfer.transport.statuses import pack_client
-from coinfer.transport.tensors import pack_answer, unpack_pixels
+from coinfer.transport.statuses import pack_client, pack_encoder
+from coinfer.transport.tensors import pack_answer, unpack_input
 from coinfer.transport.watch import WatchWriter
 from coinfer.v1 import aggregator_pb2 as pb
 from coinfer.v1.aggregator_pb2_grpc import AggregatorServicer, add_AggregatorServicer_to_server
 from coinfer_aggregator.admission import Admission, Caller
+from coinfer_aggregator.encoding import MomentReceiver, encoder_pieces, images_of, open_offered
 from coinfer_aggregator.links import WorkLink
 from coinfer_aggregator.metrics import AggregatorMetrics
 from coinfer_aggregator.queries import bytes_needed, check_parts, combine_parts, runs_of
 from coinfer_aggregator.settings import AggregatorSettings
 
-SITE_METHODS = ("Join", "Work")
+SITE_METHODS = ("Join", "Work", "FetchEncoder", "GiveMoment")
 """What a client may call, with the join token or its own certificate."""
 
 _COALESCE_SECONDS = 0.02
@@ -49,7 +50,10 @@ class Aggregator(AggregatorServicer):
         one_connection: bool,
     ) -> None:
         self.metrics: Metrics = metrics
-        self.membership = Membership(settings, time.monotonic)
+        self._encoder = open_offered(settings.encoder) if settings.encoder else None
+        self.membership = Membership(settings, time.monotonic, self._encoder and self._encoder.spec)
+        self._moments = MomentReceiver(self.membership)
+        self._caller = caller
         self.rules = RuleStore(settings.state)
         self.fanout = Fanout(self.membership, settings, metrics)
         self._admission = Admission(self.membership, settings, metrics, caller, one_connection)
@@ -83,6 +87,22 @@ class Aggregator(AggregatorServicer):
     async def Work(self, request_iterator: object, context: Context) -> None:  # type: ignore[override]
         await self._stream("Work", context, self._admission.work(context))
 
+    async def FetchEncoder(self, request: pb.FetchEncoderRequest, context: Context) -> None:  # type: ignore[override]
+        async def send() -> None:
+            self._caller(context)
+            async for piece in encoder_pieces(self._encoder, request):
+                await context.write(pb.FetchEncoderResponse(content=piece))
+
+        await self._stream("FetchEncoder", context, send())
+
+    async def GiveMoment(self, request_iterator: object, context: Context) -> pb.GiveMomentResponse:
+        async def receive() -> None:
+            self._caller(context)
+            await self._moments.receive(context)
+
+        await self._stream("GiveMoment", context, receive())
+        return pb.GiveMomentResponse()
+
     async def _stream(self, route: str, context: Context, handler: Awaitable[None]) -> None:
         try:
             await handler
@@ -95,27 +115,29 @@ class Aggregator(AggregatorServicer):
         if self._admission.is_closed:
             raise Unavailable("the aggregator is stopping; try again")
         began = time.monotonic() - max(0, request.waited_seconds)
-        pixels = unpack_pixels(request.pixels)
-        images = len(pixels)
+        pixels, features = images_of(request, self.membership.encoder)
+        images, input_bytes = len(pixels), pixels.nbytes
+        input_bytes += 2 * features.values.nbytes if features else 0
         parts = check_parts(request.parts, images)
         origins = unpack_origins(request.origins, images)
         self.metrics.batch_images.observe(images)
-        size = pixels.nbytes + bytes_needed(self.membership.ready(), parts, images)
+        size = input_bytes + bytes_needed(self.membership.ready(), parts, images)
         self._in_flight += 1
         try:
             patience = self.fanout.time_left(time.monotonic() - began)
             async with self._memory.hold(images, size // images, patience):
-                ready = self.membership.ready()
+                ready = self.membership.ready().taking(pixels.size > 0, features is not None)
                 with self.query_log.failures(origins.runs):
                     runs = await self.fanout.ask(
-                        ready, pixels, runs_of(parts), time.monotonic() - began, origins
+                        ready, pixels, runs_of(parts), time.monotonic() - began, origins, features
                     )
                 for run in runs:
                     own = origins.of_images(run.rows.start, run.rows.stop) if runs[1:] else origins
                     self.query_log.note(own.runs, run.error.status if run.error else 200)
                 if len(runs) == 1 and runs[0].error:
                     raise runs[0].error
-                arguments = ready, runs, parts, self.rules, self._settings.rule, pixels
+                seen = pixels if pixels.size else None
+                arguments = ready, runs, parts, self.rules, self._settings.rule, seen
                 if size <= _INLINE_BYTES:
                     return combine_parts(*arguments)
                 return await asyncio.to_thread(combine_parts, *arguments)
@@ -154,9 +176,10 @@ class Aggregator(AggregatorServicer):
             if not isinstance(client.link, WorkLink):
                 raise Unavailable(f"{request.name!r} must dial out to take an audit")
             return pb.RelayResponse(audit=await client.link.audit(request.audit))
-        pixels, started = unpack_pixels(asked.pixels), time.perf_counter()
+        width = self._encoder.manifest.width if self._encoder else 0
+        inputs, started = unpack_input(asked, width), time.perf_counter()
         model_id = asked.model_id or (client.status.model.model_id if client.status.model else "")
-        answer = await self.fanout.ask_one(client, pixels, model_id)
+        answer = await self.fanout.ask_one(client, inputs, model_id)
         seconds = time.perf_counter() - started
         return pb.RelayResponse(answer=pack_answer(answer, model_id), seconds=seconds)
 
@@ -205,4 +228,5 @@ class Aggregator(AggregatorServicer):
             default_rule=self._settings.rule,
             quorum=self._settings.quorum,
             deadline_seconds=self._settings.deadline,
+            encoder=pack_encoder(self.membership.encoder),
         )

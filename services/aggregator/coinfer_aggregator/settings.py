@@ -33,6 +33,8 @@ class AggregatorSettings(
     """The port to listen on; 0 takes a free one."""
     state: Path = DEFAULT_STATE
     """The folder that keeps a fitted rule. Aggregators that share it all load that rule."""
+    encoder: Path | None = None
+    """Offer this folder, from `coinfer encoder`, to gateways, clients and users."""
     previous_join_token: SecretStr | None = None
     """Also accepted, while clients change over to a new --join-token."""
     previous_join_token_file: Path | None = None

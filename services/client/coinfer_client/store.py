@@ -14,13 +14,14 @@ from typing import IO
 import numpy as np
 
 from coinfer.core.child import run_in_child
+from coinfer.core.lifecycle import cores
 from coinfer.core.storage import remove_partials, try_lock
 from coinfer.data.catalog import open_source
 from coinfer.data.holdout import Selection
 from coinfer.data.images import decode
 from coinfer.data.source import Source
 from coinfer.errors import BadImage, TooLarge, Unavailable
-from coinfer.learning.devices import cores, default_trainers, gpu_turns
+from coinfer.learning.devices import default_trainers, gpu_turns
 from coinfer.learning.job import Job
 from coinfer.learning.recipes import RECIPES
 from coinfer.learning.settings import KEEP_FREED_MEMORY, Training

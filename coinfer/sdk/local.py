@@ -1,0 +1,50 @@
+"""Encoding on the user's machine, so that features leave it and no image does."""
+
+import logging
+
+from coinfer.core.lifecycle import cores
+from coinfer.data.images import decode
+from coinfer.errors import InvalidInput, NotFound
+from coinfer.models.encoder import Encoder
+from coinfer.models.encoder_folder import fetch_encoder, user_store
+from coinfer.sdk.transport import Transport
+
+log = logging.getLogger(__name__)
+
+_THREADS = 4
+
+
+def offered_digest(gateway: Transport) -> str:
+    """Of the network's encoder, if a ready client takes its features."""
+    fix = "send images, without --local"
+    try:
+        offered = gateway.json("GET", "/v1/encoder")
+    except NotFound:
+        raise InvalidInput(f"no client takes features: the network has no encoder; {fix}") from None
+    if not offered["clients"]:
+        raise InvalidInput(f"no ready client takes features; wait for a ridge client, or {fix}")
+    return str(offered["digest"])
+
+
+class LocalEncoder:
+    def __init__(self, gateway: Transport, digest: str) -> None:
+        """The encoder is fetched once for each user, and checked against its digest."""
+
+        def download(digest: str, file: str) -> list[bytes]:
+            log.info("fetching the network's %s", file)
+            return [gateway.request("GET", f"/v1/encoder/{digest}/{file}").content]
+
+        try:
+            folder = fetch_encoder(user_store(), digest, download)
+        except OSError as error:
+            raise InvalidInput(
+                f"cannot keep the encoder in {user_store()} ({error.strerror}); "
+                "set XDG_CACHE_HOME to a folder with room"
+            ) from error
+        self._encoder = Encoder(folder.path, min(_THREADS, cores()))
+        self.digest = folder.digest
+
+    def __call__(self, image: bytes) -> bytes:
+        """What is sent in the place of an image file."""
+        pixels = decode(image, self._encoder.size)
+        return self._encoder.encode(pixels[None]).astype("<f4").tobytes()

@@ -1,0 +1,156 @@
+"""The network's encoder at a gateway: fetching it, and running it in batches off the event loop."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from coinfer.core.arrays import Floats, Pixels
+from coinfer.core.spec import EncoderSpec
+from coinfer.data.images import resize
+from coinfer.errors import BadImage, CoinferError, InvalidInput, Unavailable
+from coinfer.federation.fairness import FairQueue
+from coinfer.federation.replicas import NetworkStatus
+from coinfer.federation.requests import Features
+from coinfer.models.encoder_folder import EncoderFolder
+from coinfer_gateway.uploads import Upload
+
+if TYPE_CHECKING:
+    from coinfer.models.encoder import Encoder
+
+log = logging.getLogger(__name__)
+
+_FOLLOW_SECONDS = 0.5
+_RUN_IMAGES = 4
+"""A request is queued in runs of so many, which threads share and a cancellation recalls."""
+_TURN_IMAGES = 16
+"""Images that are encoded together go on to the clients together, at the cost of one query."""
+
+
+@dataclass(slots=True)
+class _Run:
+    pixels: Pixels
+    features: asyncio.Future[Floats]
+
+
+class BatchEncoder:
+    """A lone image starts at once. Those that come while every thread is busy form a batch."""
+
+    def __init__(self, encoder: "Encoder", threads: int) -> None:
+        self.folder = encoder.folder
+        self._encoder = encoder
+        self._threads = self._free = threads
+        self._executor = ThreadPoolExecutor(threads, "encode")
+        self._queue: FairQueue[_Run] = FairQueue()
+        self._waiting = 0
+
+    async def encode(self, caller: str, pixels: Pixels) -> Floats:
+        """`pixels: [images, height, width, 3]` to [images, width]."""
+        starts = range(0, len(pixels), _RUN_IMAGES)
+        runs = [_Run(pixels[start : start + _RUN_IMAGES], asyncio.Future()) for start in starts]
+        for run in runs:
+            self._queue.push(caller, len(run.pixels), run)
+        self._waiting += len(pixels)
+        self._dispatch()
+        return np.concatenate(await asyncio.gather(*(run.features for run in runs)))
+
+    def _dispatch(self) -> None:
+        while self._free and (batch := self._take()):
+            self._free -= 1
+            work = asyncio.get_running_loop().run_in_executor(self._executor, self._run, batch)
+            work.add_done_callback(lambda work, batch=batch: self._finish(batch, work))  # type: ignore[misc]
+
+    def _take(self) -> list[_Run]:
+        room = min(max(_TURN_IMAGES, self._encoder.batch), math.ceil(self._waiting / self._free))
+        batch = []
+        while self._queue and (room > 0 or not batch):
+            run = self._queue.pop()
+            self._waiting -= len(run.pixels)
+            if not run.features.done():
+                batch.append(run)
+                room -= len(run.pixels)
+        return batch
+
+    def _run(self, batch: list[_Run]) -> list[Floats]:
+        size = self._encoder.size
+        features = self._encoder.encode(np.concatenate([resize(r.pixels, size) for r in batch]))
+        return np.split(features, np.cumsum([len(run.pixels) for run in batch])[:-1])
+
+    def _finish(self, batch: list[_Run], work: asyncio.Future[list[Floats]]) -> None:
+        self._free += 1
+        self._dispatch()
+        for row, run in enumerate(batch):
+            if run.features.done():
+                continue
+            if error := work.exception():
+                run.features.set_exception(error)
+            else:
+                run.features.set_result(work.result()[row])
+
+
+class NetworkEncoder:
+    """Whichever encoder the network offers now."""
+
+    def __init__(
+        self, fetch: Callable[[str, bool], Awaitable[EncoderFolder]], threads: int
+    ) -> None:
+        """`fetch(digest, gpu)` copies it from an aggregator."""
+        self._fetch, self._threads = fetch, threads
+        self._digest = ""
+        self._loading: asyncio.Task[BatchEncoder] | None = None
+
+    async def follow(self, network: Callable[[], NetworkStatus]) -> None:
+        """Load an encoder as soon as it is offered, so that no query waits for it."""
+        complaint = ""
+        while True:
+            spec = None
+            try:
+                if spec := network().encoder:
+                    await self.get(spec)
+            except Unavailable as error:
+                if spec and complaint != str(error):
+                    log.warning("%s", complaint := str(error))
+            await asyncio.sleep(_FOLLOW_SECONDS)
+
+    async def get(self, spec: EncoderSpec) -> BatchEncoder:
+        """It is loaded once, however many wait. After a failure the next caller tries again."""
+        loading = self._loading
+        if not loading or self._digest != spec.digest or (loading.done() and loading.exception()):
+            loading = self._loading = asyncio.create_task(self._load(spec))
+            self._digest = spec.digest
+        return loading.result() if loading.done() else await asyncio.shield(loading)
+
+    async def _load(self, spec: EncoderSpec) -> BatchEncoder:
+        from coinfer.models.encoder import Encoder, has_gpu
+
+        try:
+            folder = await self._fetch(spec.digest, has_gpu())
+            encoder = await asyncio.to_thread(Encoder, folder.path, 1, has_gpu())
+        except OSError as error:
+            raise Unavailable(
+                f"the gateway cannot store the encoder ({error.strerror}); set its --encoder-cache"
+            ) from error
+        except CoinferError as error:
+            raise Unavailable(f"the gateway has no encoder: {error}") from error
+        place = "a GPU" if encoder.on_gpu else f"{self._threads} threads"
+        log.info("encoding with %r (%s) on %s", spec.name, spec.digest[:12], place)
+        return BatchEncoder(encoder, self._threads)
+
+
+def read_features(uploads: Sequence[Upload], digest: str, offered: EncoderSpec | None) -> Features:
+    """What a user has encoded at home."""
+    if not offered or digest != offered.digest:
+        raise InvalidInput("the features are not from the network's encoder now; see /v1/encoder")
+    features = np.empty((len(uploads), offered.width), np.float32)
+    for row, upload in zip(features, uploads, strict=True):
+        row[:] = np.frombuffer(upload.data, "<f4") if len(upload.data) == row.nbytes else np.nan
+        if not np.abs(row).max() <= 1.001 or np.linalg.norm(row) > 1.001:
+            raise BadImage(
+                f"{upload.name}: not features; send {offered.width} float32 values of length 1"
+            )
+    return Features(offered, features)

@@ -1,0 +1,33 @@
+"""A tiny encoder that needs no torch: random features of an image's mean colour."""
+
+import numpy as np
+import onnx
+from onnx import numpy_helper, parser
+
+from coinfer.models.encoder_folder import FLOAT_GRAPH, EncoderManifest, seal_encoder
+
+_GRAPH = """
+<ir_version: 9, opset_import: ["": 17]>
+colours (uint8[n, {size}, {size}, 3] pixels) => (float[n, {width}] features) {{
+    floats = Cast<to = 1>(pixels)
+    mean = ReduceMean<axes = [1, 2], keepdims = 0>(floats)
+    mixed = MatMul(mean, directions)
+    shifted = Add(mixed, phases)
+    features = Cos(shifted)
+}}
+"""
+
+
+def colour_encoder(folder, seed=0, size=16, width=32):
+    """An `EncoderFolder`. Each seed gives another digest."""
+    random = np.random.default_rng(seed)
+    model = parser.parse_model(_GRAPH.format(size=size, width=width))
+    arrays = {
+        "directions": random.normal(0, 0.01, (3, width)),
+        "phases": random.uniform(0, 2 * np.pi, width),
+    }
+    for name, values in arrays.items():
+        model.graph.initializer.append(numpy_helper.from_array(values.astype("f4"), name))
+    folder.mkdir(parents=True)
+    onnx.save(model, folder / FLOAT_GRAPH)
+    return seal_encoder(folder, EncoderManifest(name="colours", input_size=size, width=width))
