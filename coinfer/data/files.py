@@ -1,6 +1,7 @@
 """Finding and reading image files as people keep them. Needs neither NumPy nor Pillow to import."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ _LITTER = {
     "thumbs.db",
     "ehthumbs.db",
     "desktop.ini",
+    "dicomdir",
     "$recycle.bin",
     "system volume information",
     "@eadir",
@@ -20,9 +22,16 @@ _LITTER = {
 }
 _IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp"),
-    *(".tif", ".tiff", ".heic", ".heif", ".avif"),
+    *(".tif", ".tiff", ".heic", ".heif", ".avif", ".dcm", ".dicom"),
 }
 _PEEK_PAST_BYTES = 8_000_000
+SIGNATURE_BYTES = 132
+_FIRST_DICOM_TAG = re.compile(rb"[\x02\x08]\0[\0\x01\x05\x08]\0|\x08\0[\x12\x16]\0")
+
+
+def is_dicom(data: bytes) -> bool:
+    """Its first 128 bytes are free, and may hold a TIFF header. Old files start with a tag."""
+    return data[128:SIGNATURE_BYTES] == b"DICM" or bool(_FIRST_DICOM_TAG.match(data))
 
 
 def _is_litter(name: str) -> bool:
@@ -80,9 +89,13 @@ def visible_files(folder: Path) -> list[Path]:
     return list(walk(folder))
 
 
+def has_image_suffix(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in _IMAGE_SUFFIXES
+
+
 def is_image(path: Path) -> bool:
     """Named like an image, or else starting like one. It may still be damaged."""
-    if path.suffix.lower() in _IMAGE_SUFFIXES:
+    if has_image_suffix(path.name):
         return True
     from coinfer.data.images import identify
 

@@ -11,13 +11,17 @@ import numpy as np
 from PIL import Image
 
 from coinfer.core.arrays import Pixels
+from coinfer.data.deep import is_deep, mend_byte_order, register_deep_tiffs, shown_range
+from coinfer.data.dicom import DicomImage
+from coinfer.data.files import SIGNATURE_BYTES, is_dicom
 from coinfer.data.tones import to_srgb
 from coinfer.errors import BadImage, TooLarge
 
 MAX_PIXELS = 120_000_000
+FIRST_FRAME = "only the first of several frames is used"
 _PLUGINS = ("Png", "Jpeg", "WebP", "Gif", "Bmp", "Tiff", "Avif")
 _FORMATS = (*map(str.upper, _PLUGINS), "HEIF")
-_FORMAT_HINT = "use a JPEG, PNG, WebP, GIF, BMP, TIFF, HEIC or AVIF file"
+_FORMAT_HINT = "use a JPEG, PNG, WebP, GIF, BMP, TIFF, HEIC, AVIF or DICOM file"
 
 _MARGIN = 4
 """Shortcuts shrink a picture to no less than this many times its final size."""
@@ -40,6 +44,7 @@ def _prepare_pillow() -> None:
     for plugin in _PLUGINS:
         import_module(f"PIL.{plugin}ImagePlugin")
     pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+    register_deep_tiffs()
     # `open_image` holds the limit. Pillow's own guard would warn below it.
     Image.MAX_IMAGE_PIXELS = None
 
@@ -47,6 +52,10 @@ def _prepare_pillow() -> None:
 def identify(file: BinaryIO) -> Image.Image:
     """Read only the header, and refuse what is no image."""
     _prepare_pillow()
+    start = file.read(SIGNATURE_BYTES)
+    file.seek(0)
+    if is_dicom(start):
+        return DicomImage(file)
     try:
         return Image.open(file, formats=_FORMATS)
     except Exception as error:  # Pillow's plug-ins raise many kinds on foreign bytes.
@@ -58,6 +67,8 @@ def decoding() -> Iterator[None]:
     """Whatever a codec raises inside becomes a `BadImage`."""
     try:
         yield
+    except BadImage:
+        raise
     except Exception as error:
         cause = " ".join(str(error).split())[:100]
         raise BadImage(f"the image is damaged ({cause}); save or send it again") from error
@@ -76,8 +87,26 @@ def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
     return image
 
 
+def has_more_frames(image: Image.Image) -> bool:
+    """Whether it is a stack or a film. A photo's further frames are only previews of it."""
+    if isinstance(image, DicomImage):
+        return image.n_frames > 1
+    return image.format == "TIFF" and bool(getattr(image, "is_animated", False))
+
+
+def depth_of(image: Image.Image) -> str:
+    """Of a loaded image, as it is read: 12-bit values in a 16-bit file count as `12-bit`."""
+    if isinstance(image, DicomImage):
+        return f"{image.bits}-bit"
+    if not is_deep(image):
+        return "8-bit"
+    black, white = shown_range(image)
+    return "float" if image.mode == "F" else "signed" if black else f"{int(white).bit_length()}-bit"
+
+
 def upright_rgb(image: Image.Image) -> Image.Image:
     """The picture as a viewer shows it on a white page. Of an animation, the first frame."""
+    mend_byte_order(image)
     # Some formats turn themselves as they load, and drop the tag then.
     image.load()
     turn = _turn_of(image)

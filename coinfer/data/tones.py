@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from coinfer.data.deep import is_deep, to_grey
+
 if TYPE_CHECKING:
     from PIL.ImageCms import ImageCmsTransform
 
@@ -18,8 +20,8 @@ _NEAR_SRGB = 2
 def to_srgb(image: Image.Image) -> Image.Image:
     """Transparent areas become white. `image` is not changed, but may be what is returned."""
     profile = image.info.get("icc_profile")
-    if image.mode[0] in "IF":
-        image = _eight_bit(image)
+    if is_deep(image):
+        image = Image.fromarray(to_grey(image))
     alpha = None
     if image.has_transparency_data:
         image = image if image.mode == "RGBA" else image.convert("RGBA")
@@ -35,24 +37,6 @@ def to_srgb(image: Image.Image) -> Image.Image:
     page = Image.new("RGB", image.size, "white")
     page.paste(image, mask=alpha)
     return page
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Deep grey, which Pillow's `convert` would clip to white, or to black if it is 0 to 1."""
-    values = np.asarray(image)
-    if image.mode.startswith("I;16"):
-        levels = values >> 8
-    else:
-        # 32-bit files state no white, so it is the least of the usual ones that fits.
-        values = np.nan_to_num(values, posinf=0).clip(0)
-        brightest = float(values.max())
-        usual = (1, 255, 65535) if image.mode == "F" else (255, 65535)
-        white = next((white for white in usual if brightest <= white), brightest)
-        levels = values * np.float32(255 / white) + np.float32(0.5)
-    grey = levels.astype(np.uint8)
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey)
 
 
 @lru_cache(maxsize=4)

@@ -53,7 +53,7 @@ class Batches:
         for position, image in enumerate(images):
             item = _Item(name_of(image, position), path_of(image))
             try:
-                data = to_file(image)
+                data = to_file(image, item.name)
                 item.data = self._encoder(data) if self._encoder else data
             except (BadImage, TooLarge) as error:
                 item.fail(type(error), str(error))

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
-from coinfer.data.files import is_image, read_image_file, visible_files
+from coinfer.data.files import is_dicom, is_image, read_image_file, visible_files
 from coinfer.errors import BadImage
 
 if TYPE_CHECKING:
@@ -67,13 +67,17 @@ def each_image(given: Any) -> Iterator[Any]:
         yield from filter(files.get, files)
 
 
-def to_file(image: Any) -> bytes:
+def to_file(image: Any, name: str = "an image") -> bytes:
+    """Of a DICOM file only the pixels, as its tags name the patient."""
     data = _as_given(image)
-    if len(data) <= _MOST_BYTES:
+    if len(data) <= _MOST_BYTES and not is_dicom(data):
         return data
-    from coinfer.data.images import open_image
+    from coinfer.data.images import FIRST_FRAME, has_more_frames, open_image
 
-    return _from_picture(open_image(data))
+    picture = open_image(data)
+    if has_more_frames(picture):
+        log.warning("%s: %s", name, FIRST_FRAME)
+    return _from_picture(picture)
 
 
 def _as_given(image: Any) -> bytes:
@@ -120,6 +124,8 @@ def _array_as_picture(image: Any) -> "Image.Image":
             f"an array of shape {array.shape} is not an image; give [height, width] or "
             "[height, width, 3], with the channels last"
         )
+    if array.dtype == np.uint16 and array.ndim == 2:
+        return Image.fromarray(array)
     if array.dtype == np.uint16:
         array = array >> 8
     white = {"u": 255, "i": 255, "f": 1, "b": 1}.get(array.dtype.kind)
