@@ -2,15 +2,18 @@
 
 import inspect
 from collections.abc import Callable
-from functools import wraps
-from typing import Annotated, Any, get_type_hints
+from functools import partial, wraps
+from typing import Annotated, Any, TypeVar, get_type_hints
 
 import typer
 from pydantic import SecretStr, ValidationError
 from pydantic.fields import FieldInfo
 
 from coinfer.core.settings import Settings
+from coinfer.data.options import DataOptions, join_spec
 from coinfer.errors import InvalidInput
+
+_Group = TypeVar("_Group", bound=Settings)
 
 
 def flag_of(name: str) -> str:
@@ -22,7 +25,10 @@ def variable_of(flag: str) -> str:
 
 
 def expand(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For Typer: each parameter of a `Settings` type becomes one option for each of its fields."""
+    """For Typer: each parameter of a `Settings` type becomes one option for each of its fields.
+
+    A command that takes `--data` also gets the options for reading it, and is given both as one.
+    """
     hints = get_type_hints(function, include_extras=True)
     groups: dict[str, type[Settings]] = {}
     parameters: dict[str, inspect.Parameter] = {}
@@ -30,21 +36,29 @@ def expand(function: Callable[..., Any]) -> Callable[..., Any]:
         hint = hints[name]
         if isinstance(hint, type) and issubclass(hint, Settings):
             groups[name] = hint
-            kinds = get_type_hints(hint)
-            for key, field in hint.model_fields.items():
-                parameters.setdefault(key, _option(key, kinds[key], field))
+            parameters |= {k: v for k, v in _options(hint).items() if k not in parameters}
         else:
             parameters[name] = parameter.replace(annotation=hint, kind=parameter.KEYWORD_ONLY)
     own = inspect.signature(function).parameters.keys() - groups.keys()
+    if "data" in parameters:
+        parameters |= _options(DataOptions)
 
     @wraps(function)
     def command(**values: Any) -> Any:
+        if data := values.get("data"):
+            join = partial(join_spec, options=_build(DataOptions, values))
+            values["data"] = join(data) if isinstance(data, str) else list(map(join, data))
         settings = {name: _build(group, values) for name, group in groups.items()}
         return function(**settings, **{name: values[name] for name in own})
 
     command.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
     command.__annotations__ = {name: p.annotation for name, p in parameters.items()}
     return command
+
+
+def _options(group: type[Settings]) -> dict[str, inspect.Parameter]:
+    kinds = get_type_hints(group)
+    return {key: _option(key, kinds[key], field) for key, field in group.model_fields.items()}
 
 
 def _option(name: str, kind: Any, field: FieldInfo) -> inspect.Parameter:
@@ -56,7 +70,7 @@ def _option(name: str, kind: Any, field: FieldInfo) -> inspect.Parameter:
     )
 
 
-def _build(group: type[Settings], values: dict[str, Any]) -> Settings:
+def _build(group: type[_Group], values: dict[str, Any]) -> _Group:
     try:
         return group(**{name: values[name] for name in group.model_fields})
     except ValidationError as error:

@@ -1,76 +1,94 @@
-"""A folder of class folders, with or without `train/` and `test/` above them."""
+"""Labels from class folders, which may lie in `train/` and `test/`, or from file names."""
 
 import os
-from collections.abc import Iterator
-from contextlib import suppress
-from functools import cached_property
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import numpy as np
+from coinfer.core.labels import tidy_label
+from coinfer.data.entries import Entry, Listing
+from coinfer.data.files import is_image, loose_images, visible_files
+from coinfer.data.layout import (
+    check_classes,
+    class_folders,
+    is_mask,
+    split_of_path,
+    unlabelled_splits,
+)
+from coinfer.errors import InvalidInput
 
-from coinfer.core.arrays import Integers
-from coinfer.core.labels import label_key, tidy_label
-from coinfer.data.files import is_image, loose_images, read_image_file, visible_files
-from coinfer.data.layout import class_folders
-from coinfer.data.source import Source, Split, digest_files, merge_labels
-from coinfer.errors import BadImage
+NOT_AN_IMAGE = "not an image"
+IN_NO_CLASS = "in no class folder"
+MASK = "a mask of an image, not an image to classify"
 
-
-class ClassFolders(Source):
-    """Sidecars and other files that are no images take no position, so they change no shard."""
-
-    def __init__(self, folder: Path) -> None:
-        self.spec = str(folder)
-        self._files: dict[Split, list[tuple[str, Path]]] = {}
-        self._remarks: dict[Split, list[str]] = {}
-        for split, classes in class_folders(folder).items():
-            self._files[split], self._remarks[split] = _list(classes)
-
-    @cached_property
-    def labels(self) -> tuple[str, ...]:
-        files = self._files["train"] + self._files["test"]
-        return merge_labels((label for label, _ in files), self.spec)
-
-    def files(self) -> list[Path]:
-        return [path for _, path in self._files["train"]]
-
-    def remarks(self, split: Split) -> list[str]:
-        return self._remarks[split]
-
-    def fingerprint(self) -> str:
-        return digest_files(self._files["train"])
-
-    def targets(self, split: Split) -> Integers:
-        positions = {label_key(label): position for position, label in enumerate(self.labels)}
-        return np.array([positions[label_key(label)] for label, _ in self._files[split]], np.int64)
-
-    def encoded(self, split: Split, indices: Integers) -> Iterator[tuple[str, bytes]]:
-        for index in indices:
-            path, data = self._files[split][index][1], b""
-            # A file that has gone since the listing is skipped like an empty one.
-            with suppress(BadImage):
-                data = read_image_file(path)
-            yield str(path), data
+_COPY = r"(?:(?: - copy| copy)(?: \(?\d+\)?)?)?"
+_CLASS_IN_NAME = [
+    rf"(.*?[^\s._-])[\s._-]+\d+(?: ?\(\d+\))?{_COPY}",
+    rf"(.*?[^\s._-])[\s._-]*\(\d+\){_COPY}",
+    rf"\d+[\s._-]+(\D.*?){_COPY}",
+    rf"(\D+?)\d*{_COPY}",
+]
 
 
-def _list(classes: list[Path]) -> tuple[list[tuple[str, Path]], list[str]]:
-    """Each image with its label, and remarks on what was left out."""
-    images: list[tuple[str, Path]] = []
-    remarks, foreign = [], []
-    for group in classes:
-        before, label = len(images), tidy_label(group.name)
-        for path in visible_files(group):
-            if not os.access(path, os.R_OK):
-                remarks.append(f"skipped {str(path)!r}: cannot be read; check its permissions")
-            elif is_image(path):
-                images.append((label, path))
-            else:
-                foreign.append(path)
-        if len(images) == before:
-            remarks.append(f"skipped the class {str(group)!r}: it holds no image")
-    loose = loose_images(classes[0].parent) if classes else []
-    for paths, cause in [(foreign, "not an image"), (loose, "in no class folder")]:
-        if paths:
-            more = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
-            remarks.append(f"skipped {str(paths[0])!r}{more}: {cause}")
-    return images, remarks
+def list_class_folders(folder: Path) -> Listing:
+    listing = Listing()
+    for split, classes in class_folders(folder).items():
+        for group in classes:
+            label = tidy_label(group.name)
+            images = list(_images(group, visible_files(group), listing, split))
+            listing.entries += [Entry(path, label, split) for path in images]
+            if not images:
+                listing.skip(group, "a class that holds no image", split)
+        for path in loose_images(classes[0].parent) if classes else []:
+            listing.skip(path, IN_NO_CLASS, split)
+    if not listing.entries:
+        raise InvalidInput(
+            f"the data folder {str(folder)!r} has no images in class folders; put them in one "
+            "folder for each class, such as cat/1.jpg, add a sheet of labels, or give "
+            "--class-from-name"
+        )
+    listing.notes += check_classes(folder, {e.label for e in listing.entries if e.split == "train"})
+    listing.notes += [
+        f"{str(path)!r} has no labels, so its images are not used; sort them into class folders, "
+        "or list them in a sheet"
+        for path in unlabelled_splits(folder, [entry.path for entry in listing.entries])
+    ]
+    return listing
+
+
+def list_by_name(folder: Path) -> Listing:
+    listing = Listing()
+    for path in _images(folder, visible_files(folder), listing, "train"):
+        split = split_of_path(path.parent.relative_to(folder)) or "train"
+        if label := class_in_name(path.stem):
+            listing.entries.append(Entry(path, label, split))
+        else:
+            listing.skip(path, "no class in its name", split)
+    if not listing.entries:
+        raise InvalidInput(
+            f"no image in {str(folder)!r} has a class in its name; name them like cat_12.jpg, "
+            "or drop --class-from-name"
+        )
+    listing.notes += check_classes(folder, {entry.label for entry in listing.entries})
+    return listing
+
+
+def class_in_name(stem: str) -> str:
+    """The name less its number: `pitted_surface_12`, `cat.3`, `cat (3)`, `3-cat` or `cat3`."""
+    matches = (re.fullmatch(form, tidy_label(stem), re.IGNORECASE) for form in _CLASS_IN_NAME)
+    return next((match[1].strip() for match in matches if match), "")
+
+
+def _images(folder: Path, paths: Iterable[Path], listing: Listing, split: str) -> Iterator[Path]:
+    masks: dict[Path, bool] = {}
+    for path in paths:
+        if path.parent not in masks:
+            masks[path.parent] = is_mask(path.parent, folder)
+        if not os.access(path, os.R_OK):
+            listing.skip(path, "cannot be read; check its permissions", split)
+        elif not is_image(path):
+            listing.skip(path, NOT_AN_IMAGE, split)
+        elif masks[path.parent]:
+            listing.skip(path, MASK, split)
+        else:
+            yield path

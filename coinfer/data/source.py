@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from coinfer.core.arrays import Integers, Pixels
 from coinfer.core.labels import label_key, tidy_label
-from coinfer.data.images import decode
+from coinfer.data.images import FIRST_FRAME, depth_of, has_more_frames, open_image, to_pixels
 from coinfer.errors import BadImage, InvalidInput, TooLarge
 
 Split = Literal["train", "test"]
@@ -22,10 +22,28 @@ SPLITS: tuple[Split, ...] = ("train", "test")
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("test", "testing"), "test"),
-    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "validation"),
 }
 """Validation images are the test split where there is no other, and are never trained on."""
+_MOST_NAMED = 3
 log = logging.getLogger(__name__)
+
+
+class Skipped(NamedTuple):
+    name: str
+    """A file, or a row of a table."""
+    reason: str
+
+
+class Decoded(NamedTuple):
+    position: int
+    """In its split."""
+    name: str
+    pixels: Pixels | None
+    """[size, size, 3], or None if there is a problem."""
+    problem: str = ""
+    depth: str = ""
+    has_more_frames: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,9 +90,17 @@ class Source(ABC):
         """The files that hold the training split, for noticing a change without reading them."""
         return []
 
-    def remarks(self, split: Split) -> list[str]:
-        """What was left out of a split before any image was decoded, one line each."""
+    def skipped(self, split: Split) -> list[Skipped]:
+        """What was left out of a split before any image was decoded."""
         return []
+
+    def notes(self) -> list[str]:
+        """Doubts about the layout, one line each."""
+        return []
+
+    def remarks(self, split: Split) -> list[str]:
+        """Both of those, in a few lines for a log."""
+        return self.notes() + summarise(self.skipped(split))
 
     @abstractmethod
     def targets(self, split: Split) -> Integers:
@@ -118,21 +144,67 @@ class Source(ABC):
         """Decode a split, or part of it, in ascending order. Damaged images are left out."""
         for remark in self.remarks(split):
             log.warning("%s", remark)
-        targets = self.targets(split)
-        indices = np.arange(len(targets)) if indices is None else np.sort(indices)
-        pixels = np.empty((len(indices), size, size, 3), np.uint8)
-        kept: list[int] = []
+        count = len(self.targets(split) if indices is None else indices)
+        images = _logged(self.decoded(split, size, indices, progress))
+        return self.gather(split, size, count, images)
+
+    def decoded(
+        self,
+        split: Split,
+        size: int,
+        indices: Integers | None = None,
+        progress: Callable[[float], None] = lambda done: None,
+    ) -> Iterator[Decoded]:
+        """One image at a time, in ascending order."""
+        indices = np.arange(len(self.targets(split))) if indices is None else np.sort(indices)
         for row, (name, data) in enumerate(self.encoded(split, indices)):
             try:
-                pixels[len(kept)] = decode(data, size)
-                kept.append(row)
+                image = open_image(data)
+                pixels = to_pixels(image, size)
+                facts = "", depth_of(image), has_more_frames(image)
+                yield Decoded(int(indices[row]), name, pixels, *facts)
             except (BadImage, TooLarge) as error:
-                log.warning("skipped %r: %s", name, error)
+                yield Decoded(int(indices[row]), name, None, str(error))
             progress((row + 1) / len(indices))
-        if len(kept) < len(indices):
-            log.warning("skipped %d of %d images", len(indices) - len(kept), len(indices))
-        indices = indices[kept]
-        return Dataset(pixels[: len(kept)], targets[indices], self.labels, indices)
+
+    def gather(self, split: Split, size: int, count: int, images: Iterable[Decoded]) -> Dataset:
+        """The readable ones of `count` images."""
+        pixels = np.empty((count, size, size, 3), np.uint8)
+        kept: list[int] = []
+        for image in images:
+            if image.pixels is not None:
+                pixels[len(kept)] = image.pixels
+                kept.append(image.position)
+        indices = np.array(kept, np.int64)
+        return Dataset(pixels[: len(kept)], self.targets(split)[indices], self.labels, indices)
+
+
+def _logged(images: Iterable[Decoded]) -> Iterator[Decoded]:
+    damaged, total, stacks = 0, 0, []
+    for image in images:
+        if image.problem:
+            log.warning("skipped %r: %s", image.name, image.problem)
+        damaged, total = damaged + bool(image.problem), total + 1
+        stacks += [image.name] * image.has_more_frames
+        yield image
+    if damaged:
+        log.warning("skipped %d of %d images", damaged, total)
+    if stacks:
+        log.warning("%s: %s", some(stacks), FIRST_FRAME)
+
+
+def some(names: Sequence[str]) -> str:
+    """The first few, and a count of the rest."""
+    more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    return ", ".join(map(repr, names[:_MOST_NAMED])) + more
+
+
+def summarise(skipped: Iterable[Skipped]) -> list[str]:
+    """One line for each reason."""
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in skipped:
+        by_reason.setdefault(reason, []).append(name)
+    return [f"skipped {len(names)}, {some(names)}: {why}" for why, names in by_reason.items()]
 
 
 def split_named_in(text: str) -> str | None:

@@ -1,6 +1,7 @@
 """`--unseen`: public images, in class folders or loose in one folder."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -42,8 +43,12 @@ def open_unseen(folder: Path, flag: str = "--unseen") -> Source:
     images = list(filter(is_image, files))
     # A cover picture may lie beside class folders, and a small folder among loose images.
     mostly_loose = 2 * sum(path.parent == folder for path in images) > len(images)
-    if any(path.suffix.lower() == ".parquet" for path in files) or (images and not mostly_loose):
+    if any(path.suffix.lower() == ".parquet" for path in files):
         return open_source(str(folder))
+    if not mostly_loose:
+        # They need no labels, so a layout that gives none will do.
+        with suppress(InvalidInput):
+            return open_source(str(folder))
     if not images:
         raise InvalidInput(f"{flag} {folder} holds no images; give a folder of public images")
     return _Loose(folder, images)

@@ -117,7 +117,7 @@ def open_target(name: str, manifest: Manifest, data: Iterable[str], state: Path)
         )
     for spec in data:
         with contextlib.suppress(InvalidInput):
-            source = open_source(spec, state)
+            source = open_source(spec, state, like=manifest.data)
             if source.fingerprint() == manifest.fingerprint:
                 return TargetModel(name, manifest, source)
     raise Unauditable(

@@ -25,7 +25,7 @@ class UpSettings(
     Permissions, Limits, QueryPolicy, ApiKey, ServiceToken, JoinToken, Listener, Resources
 ):
     data: str = "digits"
-    """`digits`, `cifar10`, a folder of class folders, or a folder of Parquet files."""
+    """`digits`, `cifar10`, a folder of class folders or Parquet files, or a sheet of labels."""
     host: str = _LOOPBACK
     """The address of the gateway. The other services stay on loopback."""
     port: int = Field(8000, ge=0, le=65535)

@@ -25,7 +25,7 @@ class ClientSettings(GrpcListener, DialSettings, JoinToken, Resources):
     aggregator: Target = "127.0.0.1:50051"
     """HOST:PORT, or several with commas. The client joins every address that they resolve to."""
     data: str | None = None
-    """`digits`, `cifar10`, a folder of class folders, or a folder of Parquet files."""
+    """`digits`, `cifar10`, a folder of class folders or Parquet files, or a sheet of labels."""
     model: Path | None = None
     """Serve this finished model folder, and train nothing."""
     name: str | None = None

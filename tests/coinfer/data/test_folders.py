@@ -44,6 +44,9 @@ def classes(folder):
         ("train/train/cat/1.png test/test/cat/2.png", "cat", "cat"),
         ("train/images/cat/1.png val/images/dog/2.png", "cat", "dog"),
         ("steam-train/1.png blood-test/2.png", "blood-test steam-train", ""),
+        ("train/cat/1.png val/images/2.png", "cat", ""),
+        ("mask/1.png no_mask/2.png", "mask no_mask", ""),
+        ("a/images/1.png a/masks/1.png b/images/2.png", "a b", ""),
         ("bus/1.png train/2.png train/steam/3.png", "bus train train", ""),
         ("invalid/may/1.png valid/may/2.png", "invalid valid", ""),
         ("pets/train/cat/1.png pets/test/cat/2.png __MACOSX/pets/._1.png", "cat", "cat"),
@@ -62,6 +65,9 @@ def test_splits_are_told_from_classes(tmp_path, files, train, test):
         ("train/cat.1.png test/1.png", "a split but no class"),
         ("pets/cat/1.png pets/dog/2.png", "pets' holds only folders"),
         ("bus/1.png train/steam/2.png", "train' holds only folders"),
+        ("images/1.png", "'images' would be the classes"),
+        ("train_images/1.png test1/2.png", "'test1', 'train_images' would be"),
+        ("images/1.png masks/1.png", "'images', 'masks' would be"),
         ("caf\udce9/1.png dog/2.png", "not UTF-8; rename it"),
         ("\u3000/1.png dog/2.png", "blank"),
     ],
@@ -69,6 +75,18 @@ def test_splits_are_told_from_classes(tmp_path, files, train, test):
 def test_an_unclear_folder_is_refused_with_its_cause(tmp_path, files, cause):
     with pytest.raises(InvalidInput, match=cause):
         open_source(str(make(tmp_path, *filter(None, files.split(" ")))))
+
+
+@pytest.mark.parametrize(
+    ("files", "doubt"),
+    [
+        ("train/cat/1.png val/images/2.png", "val' has no labels"),
+        ("cat/1.png dog/2.png test1/3.png images/4.png", "'images' may be no class"),
+        ("a/images/1.png a/masks/1.png b/2.png", "masks/1.png': a mask"),
+    ],
+)
+def test_a_doubtful_folder_is_warned_of(tmp_path, files, doubt):
+    assert doubt in " ".join(open_source(str(make(tmp_path, *files.split()))).remarks("train"))
 
 
 def test_a_folder_from_macos_or_windows_equals_the_clean_one(tmp_path, caplog):
@@ -87,7 +105,7 @@ def test_a_folder_from_macos_or_windows_equals_the_clean_one(tmp_path, caplog):
     assert (source.labels, source.fingerprint()) == (clean.labels, clean.fingerprint())
     assert (source.load("train", 4).pixels == clean.load("train", 4).pixels).all()
     for remark in [
-        "2.AAE' and 1 more: not an image",
+        "2.xmp': not an image",
         "cover.png': in no class",
         "gone.png",
         "empty'",

@@ -34,6 +34,13 @@ def test_validation_stands_in_for_a_test_split_whose_labels_are_withheld(tmp_pat
     assert [source.load(s, 2).targets.tolist() for s in ("train", "test")] == [[0, 1], [1]]
 
 
+@pytest.mark.parametrize("name", ["dev", "eval"])
+def test_development_files_are_not_trained_on(tmp_path, name):
+    write(tmp_path / "train.parquet", ["cat"])
+    write(tmp_path / f"{name}-00000.parquet", ["cat", "dog"])
+    assert [len(open_source(str(tmp_path)).targets(split)) for split in ("train", "test")] == [1, 2]
+
+
 def test_a_stray_file_of_the_other_kind_decides_nothing(tmp_path):
     write(colour_folder(tmp_path / "a", ["red"], 1) / "notes.parquet", [7], columns=("x", "label"))
     write(colour_folder(tmp_path / "b", ["red"], 1) / "train.parquet", ["cat"])
@@ -43,8 +50,7 @@ def test_a_stray_file_of_the_other_kind_decides_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"labels": [0], "columns": ("image", "kind")}, "name one of them label"),
-        ({"labels": [0], "columns": ("photo", "label")}, "name one of them img"),
+        ({"labels": [0], "columns": ("image", "kind")}, "'kind' with --label-column"),
         ({"labels": ["cat", None]}, "without a valid 'label'"),
         ({"labels": [2], "names": ["cat"]}, "without a valid 'label'"),
         (None, "not a readable Parquet file"),

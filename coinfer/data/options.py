@@ -1,0 +1,51 @@
+"""How to read `--data`. The options travel inside its value, as in `scans?label_column=dx`.
+
+So one string opens the same data again, in a child process or from a model's manifest.
+"""
+
+from urllib.parse import parse_qsl, urlencode
+
+from pydantic import ValidationError
+
+from coinfer.core.settings import Settings
+
+NO_COLUMN = "none"
+
+
+class DataOptions(Settings):
+    file_column: str | None = None
+    """The column of --data that names each image. By default it is found by its name."""
+    label_column: str | None = None
+    """The column that gives the class. `none` goes by class folders alone."""
+    split_column: str | None = None
+    """The column that says train, val or test, or `none`."""
+    site_column: str | None = None
+    """The column that gives the site, or `none`."""
+    group_column: str | None = None
+    """The column of a group, such as the patient, that no hold-out divides. `none` also ignores
+    DICOM's patient id."""
+    image_folder: str | None = None
+    """Where a sheet's images are, if not in or below the sheet's folder."""
+    class_from_name: bool = False
+    """Take each image's class from its file name, as in pitted_surface_12.jpg."""
+
+    def given(self) -> dict[str, object]:
+        return self.model_dump(exclude_defaults=True)
+
+
+def split_spec(spec: str) -> tuple[str, DataOptions]:
+    """The place and the options. Any other question mark belongs to the path."""
+    place, mark, query = spec.rpartition("?")
+    try:
+        if mark and (pairs := parse_qsl(query, strict_parsing=True)):
+            return place, DataOptions.model_validate(dict(pairs))
+    except (ValueError, ValidationError):
+        pass
+    return spec, DataOptions()
+
+
+def join_spec(spec: str, options: DataOptions) -> str:
+    """`spec` with these options. Those that it has already stay."""
+    place, own = split_spec(spec)
+    pairs = sorted((options.given() | own.given()).items())
+    return f"{place}?{urlencode(pairs, safe='/')}" if pairs else place

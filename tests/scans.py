@@ -1,0 +1,43 @@
+"""Small DICOM and TIFF files, each with exactly the tags that a test names."""
+
+import io
+import struct
+
+import numpy as np
+from pydicom import Dataset, uid
+from pydicom.dataset import FileMetaDataset
+
+PATIENT = "Secret^Name"
+
+
+def dicom(values, photometric="MONOCHROME2", bits=None, compress=None, preamble=None, **tags):
+    file = Dataset()
+    file.file_meta = FileMetaDataset()
+    file.SOPClassUID, file.SOPInstanceUID = uid.SecondaryCaptureImageStorage, "1.2.3"
+    file.PatientName, file.preamble = PATIENT, preamble
+    values = np.asarray(values)
+    file.set_pixel_data(
+        values, photometric, bits or 8 * values.itemsize, generate_instance_uid=False
+    )
+    if compress:
+        file.compress(compress)
+    for keyword, value in tags.items():
+        setattr(file, keyword, value)
+    file.save_as(buffer := io.BytesIO(), enforce_file_format=True)
+    return buffer.getvalue()
+
+
+def tiff(values, white_is_zero=False, bits=None):
+    """Grey and uncompressed, in the byte order of `values`. With `bits`, they are packed."""
+    order = ">" if values.dtype.byteorder == ">" else "<"
+    data = values.tobytes()
+    if bits:
+        planes = np.unpackbits(values.astype(">u2").view(np.uint8)).reshape(-1, 16)
+        data = np.packbits(planes[:, -bits:]).tobytes()
+    height, width = values.shape
+    tags = {256: width, 257: height, 258: bits or 8 * values.itemsize, 259: 1}
+    tags |= {262: int(not white_is_zero), 273: 8, 277: 1, 278: height, 279: len(data)}
+    tags[339] = " uif".index(values.dtype.kind)
+    entries = b"".join(struct.pack(order + "HHIHH", tag, 3, 1, n, 0) for tag, n in tags.items())
+    start = (b"MM" if order == ">" else b"II") + struct.pack(order + "HI", 42, 8 + len(data))
+    return start + data + struct.pack(order + "H", len(tags)) + entries + bytes(4)
