@@ -17,6 +17,7 @@ from coinfer.core.arrays import Integers
 from coinfer.core.spec import ClientStatus, ModelSpec, Scale, undeclared_scale
 from coinfer.data.source import Source, Split
 from coinfer.errors import BadImage, DeadlineExceeded, InvalidInput, TooLarge
+from coinfer.sdk.inputs import to_file
 from coinfer.sdk.transport import Transport
 
 log = logging.getLogger(__name__)
@@ -92,12 +93,8 @@ def survey(
     """No `rules` means all of them. A file that is no image is skipped with a warning."""
     for remark in source.remarks(split):
         log.warning("%s", remark)
-    targets = source.targets(split)[indices]
-    images = (
-        _Image(name, data, source.labels[target])
-        for (name, data), target in zip(source.encoded(split, indices), targets, strict=True)
-    )
     result, size = Survey(), _FIRST_BATCH
+    images = _images(source, split, indices, result)
     parameters = {"rule": list(rules), "answers": with_answers}
     while batch := _take(images, size):
         started = time.monotonic()
@@ -109,6 +106,16 @@ def survey(
     if not result.truths:
         raise InvalidInput(f"{source.spec} has no readable image to send; check its files")
     return result
+
+
+def _images(source: Source, split: Split, indices: Integers, result: Survey) -> Iterator[_Image]:
+    targets = source.targets(split)[indices]
+    for (name, data), target in zip(source.encoded(split, indices), targets, strict=True):
+        try:
+            yield _Image(name, to_file(data, repr(name)), source.labels[target])
+        except (BadImage, TooLarge) as error:
+            result.skipped += 1
+            log.warning("skipped %r: %s", name, error)
 
 
 def _take(images: Iterator[_Image], count: int) -> list[_Image]:

@@ -60,7 +60,7 @@ def to_grey(image: Image.Image) -> Pixels:
     values = _values(image)
     black, white = shown_range(image)
     if values.dtype.itemsize == 2 and white > 255:
-        grey = (values >> (int(white).bit_length() - 8)).clip(max=255).astype(np.uint8)
+        grey: Pixels = (values >> (int(white).bit_length() - 8)).clip(max=255).astype(np.uint8)
     else:
         levels = (values - np.float32(black) if black else values) * np.float32(
             255 / (white - black)
@@ -97,11 +97,11 @@ def shown_range(image: Image.Image) -> tuple[float, float]:
 
 def _values(image: Image.Image) -> NDArray[Any]:
     """Pillow has no mode for signed bytes or for unsigned 32-bit numbers."""
-    values = np.asarray(image)
+    values: NDArray[Any] = np.asarray(image)
     if image.mode == "F":
-        return np.nan_to_num(values, posinf=0, neginf=0)
-    if image.mode == "L":
-        return values.view(np.int8)
-    if tiff_tag(image, BITS) == 32 and tiff_tag(image, SAMPLE_FORMAT, UNSIGNED) == UNSIGNED:
-        return values.view(np.uint32)
+        values = np.nan_to_num(values, posinf=0, neginf=0)
+    elif image.mode == "L":
+        values = values.view(np.int8)
+    elif tiff_tag(image, BITS) == 32 and tiff_tag(image, SAMPLE_FORMAT, UNSIGNED) == UNSIGNED:
+        values = values.view(np.uint32)
     return values

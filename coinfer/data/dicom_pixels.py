@@ -47,7 +47,8 @@ def read_pixels(data: bytes) -> Pixels:
     present = np.unique(codes)
     table = np.zeros(2**16, np.uint8)
     table[present] = _grey(present, file)
-    return table[codes]
+    grey: Pixels = table[codes]
+    return grey
 
 
 def _first_frame(file: Dataset) -> NDArray[Any]:
@@ -77,7 +78,7 @@ def _first_frame(file: Dataset) -> NDArray[Any]:
 
 
 def _top_byte(values: NDArray[Any], bits: int) -> Pixels:
-    return (values >> max(bits - 8, 0)).astype(np.uint8)
+    return np.asarray(values >> max(bits - 8, 0), np.uint8)
 
 
 def _lift_first_frame_tags(file: Dataset) -> None:
@@ -102,7 +103,7 @@ def _windowed(values: Floats, stored: NDArray[Any], file: Dataset) -> Floats:
     """From 0 to 255: by the file's table, else its first window, else the range of its values."""
     if tables := file.get("VOILUTSequence"):
         white = 2 ** tables[0].LUTDescriptor[2] - 1
-        return pixels.apply_voi(np.round(values).astype(np.int64), file) * float(255 / white)
+        return np.asarray(pixels.apply_voi(np.round(values).astype(np.int64), file) * 255.0 / white)
     window = Dataset()
     window.PhotometricInterpretation = "MONOCHROME2"
     window.BitsStored, window.PixelRepresentation = 8, 0

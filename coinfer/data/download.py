@@ -95,7 +95,7 @@ def _from_hub(scratch: Path) -> Iterator[_Row]:
             cache_dir=scratch,
             token=False,
             etag_timeout=TIMEOUT,
-            tqdm_class=_LoggedProgress,  # type: ignore[arg-type]
+            tqdm_class=_LoggedProgress,
         )
         paths.append(Path(path))
     source = ParquetFiles(paths[0].parent, paths)

@@ -20,13 +20,15 @@ class CallerLeft(CoinferError):
 
 
 class RequestContext:
-    __slots__ = ("_leases", "_permissions", "_task", "caller", "interruption")
+    __slots__ = ("_leases", "_permissions", "_task", "caller", "interruption", "warnings")
 
     def __init__(self, scope: Scope, permissions: Permissions) -> None:
         scope[CONTEXT] = self
         self.caller: str = (scope["client"] or ("",))[0]
         """Whose share of the gateway it uses."""
         self.interruption: CoinferError | None = None
+        self.warnings: list[str] = []
+        """For the caller, about how the images were read."""
         self._permissions = permissions
         self._task = asyncio.current_task()
         self._leases: dict[FairPool, Lease] = {}

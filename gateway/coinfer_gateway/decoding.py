@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from coinfer.core.arrays import Pixels
-from coinfer.data.images import open_image, resize, to_pixels
+from coinfer.data.images import FIRST_FRAME, has_more_frames, open_image, resize, to_pixels
 from coinfer.errors import BadImage, TooLarge
 from coinfer.federation.fairness import FairPool, FairSemaphore
 from coinfer_gateway.context import RequestContext
@@ -95,6 +95,8 @@ class Decoder:
                 area = image.width * image.height
                 if area <= most_pixels:
                     pixels[row] = to_pixels(image, size)
+                    if has_more_frames(image):
+                        context.warnings.append(f"{images[row].name}: {FIRST_FRAME}")
                 elif area > _SMALL_PIXELS:
                     large[row] = area // (_JPEG_DISCOUNT if image.format in ("JPEG", "MPO") else 1)
                 return area <= most_pixels

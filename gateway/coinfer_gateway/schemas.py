@@ -46,6 +46,8 @@ class Predictions(_Schema):
     answered: int
     calibration: CalibrationState
     """`stale` if other clients or models answered than when it was calibrated."""
+    warnings: list[str] | None = None
+    """About how the images were read, such as one frame of several."""
 
 
 class RuleLabels(_Schema):

@@ -1,10 +1,12 @@
 import base64
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from tests.colours import png
 from tests.network import series
+from tests.scans import dicom
 
 NAMES = ["red", "green", "blue", "yellow"]
 JSON = {"content-type": "application/json"}
@@ -172,3 +174,13 @@ def test_the_gateway_describes_the_network_and_itself(colours):
 def test_an_image_in_a_part_with_no_file_name_is_not_dropped_in_silence(colours):
     files = [("a", ("a.png", png("red"))), ("b", (None, png("blue")))]
     assert "no file name" in colours.http.post("/v1/predict", files=files).json()["error"]
+
+
+def test_dicom_is_answered_by_its_first_frame_and_its_tags_go_nowhere(colours):
+    frames = np.full((2, 8, 8, 3), [[[(255, 0, 0)]], [[(0, 0, 255)]]], np.uint8)
+    reply = colours.predict(dicom(frames[1], "RGB"), dicom(frames, "RGB")).json()
+    assert [prediction["label"] for prediction in reply["predictions"]] == ["blue", "red"]
+    assert reply["warnings"] == ["'1.png': only the first of several frames is used"]
+    damaged = colours.predict(dicom(frames, "RGB")[:-300])
+    assert damaged.status_code == 415
+    assert "Secret" not in damaged.text + "".join(service.log for service in colours.services)

@@ -80,13 +80,15 @@ async def predict(
     chunks = (
         _predictions(outcome, rows, top_k, space) for rows in row_chunks(len(uploads), values_each)
     )
-    reply = {
+    reply: dict[str, Any] = {
         "predictions": chunks,
         "rule": outcome.rule,
         "asked": outcome.asked,
         "answered": outcome.answered,
         "calibration": outcome.calibration,
     }
+    if context.warnings:
+        reply["warnings"] = context.warnings
     return json_response(reply, len(uploads) * values_each)
 
 

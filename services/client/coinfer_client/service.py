@@ -14,6 +14,7 @@ from coinfer.core.lifecycle import alongside
 from coinfer.core.spec import ClientStatus
 from coinfer.data.catalog import open_source
 from coinfer.data.holdout import Selection
+from coinfer.data.options import split_spec
 from coinfer.errors import InvalidInput
 from coinfer.learning.settings import Training
 from coinfer.learning.training import check_inputs
@@ -87,7 +88,7 @@ def _default_name(settings: ClientSettings) -> str:
         read_manifest(settings.model)
         origin = settings.model.resolve()
     elif settings.data is not None:
-        origin = Path(open_source(settings.data, settings.state).spec)
+        origin = Path(split_spec(open_source(settings.data, settings.state).spec)[0])
     else:
         raise InvalidInput("a client needs images or a model; pass --data or --model")
     return f"{socket.gethostname()[:40]}-{origin.name[:50]}"
