@@ -1,5 +1,6 @@
 """What a client may declare about itself. Names and labels reach logs, terminals and metrics."""
 
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -52,10 +53,12 @@ def check_model(
         raise InvalidInput("a model's weight must be from {:g} to {:g}".format(*_WEIGHTS))
     if model.encoder and not re.fullmatch("[0-9a-f]{64}", model.encoder):
         raise InvalidInput("a model must name its encoder by a digest of 64 digits")
-    if (moment := model.moment) and not (
-        model.encoder and 0 <= moment.noise <= 1e6 and moment.epsilon > 0 and 0 <= moment.delta < 1
+    if model.moment and not (model.encoder and 0 <= model.moment.noise <= 1e6):
+        raise InvalidInput("a moment needs an encoder, and a noise that is in range")
+    if (given := model.privacy) and not (
+        0 < given.epsilon <= given.spent < math.inf and 0 < given.delta < 1
     ):
-        raise InvalidInput("a moment needs an encoder, and a noise, ε and δ that are in range")
+        raise InvalidInput("a model's ε and δ are out of range")
     check_text("model id", model.model_id)
     for text in descriptions:
         check_text("description", text, 1000)

@@ -1,6 +1,5 @@
 """What a model declares about itself, and what a client declares about its state."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +8,7 @@ MAX_CLASSES = 10_000
 
 Score = Literal["probabilities", "evidence", "summand"]
 """A summand is a site's part of ridge regression on all sites' images."""
+Unit = Literal["image", "group"]
 State = Literal["training", "ready", "leaving", "suspended"]
 
 
@@ -53,8 +53,17 @@ class MomentSpec:
 
     noise: float = 0.0
     """The deviation of the noise on an entry."""
-    epsilon: float = math.inf
-    delta: float = 0.0
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """The differential privacy of a model, for adding or removing one `unit`."""
+
+    epsilon: float
+    delta: float
+    unit: Unit
+    spent: float
+    """The ε of this fit and of all earlier ones in its site's ledger."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,8 @@ class ModelSpec:
     features and no pixels."""
     moment: MomentSpec | None = None
     """Set for a model whose score is a summand."""
+    privacy: Guarantee | None = None
+    """With one, the counts are noisy too."""
 
     def takes_features(self, offered: EncoderSpec | None) -> bool:
         return offered is not None and self.encoder == offered.digest

@@ -58,6 +58,7 @@ def write_file(target: Path, content: bytes) -> None:
         staged.write_bytes(content)
         _flush(staged)
         staged.replace(target)
+        _flush(target.parent)
 
 
 @contextmanager

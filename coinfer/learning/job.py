@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from coinfer.core.arrays import Integers, Mask
 from coinfer.data.source import Dataset
 from coinfer.learning.devices import Device, choose_device
 from coinfer.learning.recipes.settings import NetworkSettings, RecipeSettings
@@ -33,6 +34,13 @@ class Job(Generic[_Settings_co]):
     state: Path | None = None
     """The client's state folder, for what outlives one model."""
     wanted_device: Device = "auto"
+    units: Integers | None = None
+    """[training images], from 0; equal for those of one group, where a group is the unit of ε."""
+
+    @property
+    def held(self) -> Mask:
+        """[labels]; the classes that the site holds, wherever their images fell."""
+        return self.train.counts + self.held_out.counts > 0
 
     @property
     def device(self) -> "torch.device":

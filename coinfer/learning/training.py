@@ -1,5 +1,6 @@
 """From a data source to a published model folder. Clients and the lab both train through here."""
 
+import logging
 import pkgutil
 import time
 from collections.abc import Callable
@@ -8,18 +9,25 @@ from pathlib import Path
 
 import numpy as np
 
+from coinfer.core.arrays import Integers, Mask
+from coinfer.core.labels import label_key
 from coinfer.core.packages import missing_package
+from coinfer.core.spec import Guarantee
 from coinfer.core.storage import publish_folder
-from coinfer.data.groups import group_ids, hold_out_whole
+from coinfer.data.groups import bounded, group_ids, hold_out_singly, hold_out_whole
 from coinfer.data.holdout import Selection
 from coinfer.data.source import Dataset, Source
 from coinfer.errors import InvalidInput
 from coinfer.learning import recipes
 from coinfer.learning.job import Job, Trained
+from coinfer.learning.networks import WITHOUT_BATCH_NORM
 from coinfer.learning.settings import Training, readers
 from coinfer.learning.unseen import open_unseen
 from coinfer.models.manifest import Manifest, seal
 from coinfer.models.runtime import Model
+from coinfer.privacy.ledger import Ledger
+
+log = logging.getLogger(__name__)
 
 _LOADING_SHARE = 0.05
 
@@ -33,6 +41,14 @@ def check_inputs(settings: Training, selection: Selection) -> None:
             f"--recipe {settings.recipe} adds no noise, so it cannot keep --epsilon; "
             f"drop that, or choose one of: {readers('epsilon')}"
         )
+    if settings.private and settings.reads("network"):
+        if settings.network_name not in WITHOUT_BATCH_NORM:
+            raise InvalidInput(
+                f"--epsilon cannot hold for --network {settings.network}, whose batch norm mixes "
+                f"images; choose one of: {', '.join(WITHOUT_BATCH_NORM)}"
+            )
+        if not find_spec("opacus"):
+            raise missing_package(ModuleNotFoundError(name="opacus"))
     if not settings.reads("unseen"):
         return
     if settings.unseen:
@@ -55,10 +71,15 @@ def make_job(
     shard = selection.shard(source)
     own = np.concatenate([shard.train, shard.held_out])
     images = source.load("train", settings.size, own, lambda done: progress(done * _LOADING_SHARE))
-    groups = group_ids(images.pixels, source.groups("train")[images.indices])
-    is_held_out = np.isin(images.indices, shard.held_out)
-    is_held_out = hold_out_whole(groups, images.targets, is_held_out, selection.seed)
-    if is_held_out.all():
+    groups = source.groups("train")[images.indices]
+    if settings.private:
+        is_held_out, rows = _divide_singly(source, images, settings, selection)
+    else:
+        is_held_out = np.isin(images.indices, shard.held_out)
+        linked = group_ids(images.pixels, groups)
+        is_held_out = hold_out_whole(linked, images.targets, is_held_out, selection.seed)
+        rows = np.flatnonzero(~is_held_out)
+    if not len(rows):
         raise InvalidInput(f"{source.spec} has no readable training image; check its files")
     if settings.flips is None:
         settings = settings.model_copy(update={"flips": source.mirror_safe})
@@ -70,12 +91,33 @@ def make_job(
 
     return Job(
         settings,
-        train=images.take(np.flatnonzero(~is_held_out)),
+        train=images.take(rows),
         held_out=images.take(np.flatnonzero(is_held_out)),
         seed=selection.seed,
         progress=lambda done: progress(_LOADING_SHARE + done * (1 - _LOADING_SHARE)),
         unseen=unseen,
+        units=np.unique(groups[rows], return_inverse=True)[1] if settings.group_cap else None,
     )
+
+
+def _divide_singly(
+    source: Source, images: Dataset, settings: Training, selection: Selection
+) -> tuple[Mask, Integers]:
+    """Which images are held out, and the rows to train on. No unit of ε moves another."""
+    every = source.group_names("train")
+    names = [label_key(every[index]) for index in images.indices]
+    if settings.group_cap and not any(names):
+        raise InvalidInput(
+            f"--group-cap needs groups, and {source.spec} names none; "
+            "add a column such as `patient` to its sheet, or drop the option"
+        )
+    share, groups = selection.settings.hold_out, source.groups("train")[images.indices]
+    is_held_out = hold_out_singly(images.pixels, names, share, selection.seed)
+    rows = np.flatnonzero(~is_held_out)
+    kept = bounded(images.pixels[rows], images.targets[rows], groups[rows], settings.group_cap)
+    if len(kept) < len(rows):
+        log.info("left out %d images that are copies or past --group-cap", len(rows) - len(kept))
+    return is_held_out, rows[kept]
 
 
 def run_recipe(job: Job[Training]) -> Trained:
@@ -89,12 +131,24 @@ def run_recipe(job: Job[Training]) -> Trained:
 
 
 def train_model(
-    job: Job[Training], folder: Path, data: str = "", fingerprint: str = ""
+    job: Job[Training],
+    folder: Path,
+    data: str = "",
+    fingerprint: str = "",
+    ledger: Ledger | None = None,
 ) -> Manifest:
-    """Run the job's recipe and publish the result as `folder`, which must not exist."""
+    """Run the job's recipe and publish the result as `folder`, which must not exist.
+
+    A private fit that may leave its site must be given the site's `ledger`.
+    """
     settings, started = job.settings, time.process_time()
     trained = run_recipe(job)
     seconds = time.process_time() - started
+    privacy = None
+    if settings.epsilon and settings.private:
+        assert "counts" in trained.declares, "a private recipe must declare noisy counts"
+        promise = settings.epsilon, settings.delta, settings.unit
+        privacy = ledger.spend(*promise, folder.name) if ledger else Guarantee(*promise, promise[0])
     with publish_folder(folder) as staged:
         manifest = Manifest.model_validate(
             {
@@ -104,6 +158,7 @@ def train_model(
                 "recipe": settings.recipe,
                 "network": settings.network_name,
                 "scale": recipes.RECIPES[settings.recipe].scale,
+                "privacy": privacy,
                 "graphs": _write(trained, settings.size, staged),
                 "data": data,
                 "fingerprint": fingerprint,
@@ -133,6 +188,9 @@ def _scored(manifest: Manifest, model: Model, job: Job[Training]) -> Manifest:
         return manifest
     guesses = model.answer(job.held_out.pixels).probabilities.argmax(1)
     accuracy = float(np.mean(guesses == job.held_out.targets))
+    if manifest.privacy:
+        log.info("held-out accuracy: %.1f%%, which stays at this site", 100 * accuracy)
+        return manifest
     commonest = float(np.mean(job.held_out.targets == job.train.counts.argmax()))
     warnings = manifest.warnings
     if accuracy <= commonest < 1:

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from coinfer.core.labels import label_key
-from coinfer.core.spec import MAX_INPUT_SIZE, Scale
+from coinfer.core.spec import MAX_INPUT_SIZE, Guarantee, Scale
 from coinfer.core.storage import check_version
 from coinfer.errors import BadFormat, InvalidInput
 
@@ -40,6 +40,8 @@ class Manifest(BaseModel):
     network: str = ""
     scale: Scale | None = None
     """None in a folder from before models declared one."""
+    privacy: Guarantee | None = None
+    """It covers the graphs, the moment, the counts and the warnings, and not this file's rest."""
     graphs: tuple[FileName, ...] = Field(("model.onnx",), min_length=1)
     """ONNX files. Several form a cascade, each fed by the `features` of the one before."""
     exit_threshold: float = Field(1.0, ge=0, le=1)

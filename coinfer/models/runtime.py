@@ -71,6 +71,7 @@ class Model:
             network=manifest.network,
             held_out_accuracy=manifest.held_out_accuracy,
             warnings=manifest.warnings,
+            privacy=manifest.privacy,
         )
 
     def answer(self, pixels: Pixels) -> Answer:

@@ -79,6 +79,13 @@ class Client(_Result):
     """The `name` of the scale that its scores are on, and the `weight` of a training image."""
     input: str | None = None
     """What it is sent of an image: `features`, or `pixels`."""
+    epsilon: float | str | None = None
+    """Its ε. `"inf"` if it gives an exact moment, and None for others with no noise."""
+    delta: float | None = None
+    epsilon_unit: str | None = None
+    """`image` or `group`."""
+    epsilon_spent: float | None = None
+    """The ε of all its fits so far."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from coinfer.core.spec import (
     ClientStatus,
     EncoderSpec,
+    Guarantee,
     ModelSpec,
     MomentSpec,
     Scale,
@@ -36,16 +37,27 @@ def pack_model(model: ModelSpec) -> pb.ModelInfo:
         scale=pb.Scale(name=model.scale.name, weight=model.scale.weight),
         encoder=model.encoder,
         moment=pb.MomentInfo(**asdict(model.moment)) if model.moment else None,
+        privacy=_pack_guarantee(model.privacy) if model.privacy else None,
     )
+
+
+def _pack_guarantee(given: Guarantee) -> pb.Guarantee:
+    return pb.Guarantee(
+        epsilon=given.epsilon,
+        delta=given.delta,
+        for_groups=given.unit == "group",
+        spent=given.spent,
+    )
+
+
+def _unpack_guarantee(info: pb.Guarantee) -> Guarantee:
+    return Guarantee(info.epsilon, info.delta, "group" if info.for_groups else "image", info.spent)
 
 
 def unpack_model(info: pb.ModelInfo, recipe: str) -> ModelSpec:
     """`recipe` stands in for the scale of a client that declares none."""
     declared = Scale(info.scale.name, info.scale.weight)
-    given = info.moment
-    moment = (
-        MomentSpec(given.noise, given.epsilon, given.delta) if info.HasField("moment") else None
-    )
+    moment = MomentSpec(info.moment.noise) if info.HasField("moment") else None
     return ModelSpec(
         model_id=info.model_id,
         labels=tuple(info.labels),
@@ -58,6 +70,7 @@ def unpack_model(info: pb.ModelInfo, recipe: str) -> ModelSpec:
         warnings=tuple(info.warnings),
         encoder=info.encoder,
         moment=moment,
+        privacy=_unpack_guarantee(info.privacy) if info.HasField("privacy") else None,
     )
 
 

@@ -161,27 +161,52 @@ class MomentInfo(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NOISE_FIELD_NUMBER: _builtins.int
-    EPSILON_FIELD_NUMBER: _builtins.int
-    DELTA_FIELD_NUMBER: _builtins.int
     noise: _builtins.float
     """The deviation of the noise on an entry."""
-    epsilon: _builtins.float
-    """Infinite for an exact moment."""
-    delta: _builtins.float
     def __init__(
         self,
         *,
         noise: _builtins.float = ...,
-        epsilon: _builtins.float = ...,
-        delta: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "epsilon", b"epsilon", "noise", b"noise"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["noise", b"noise"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___MomentInfo: _TypeAlias = MomentInfo  # noqa: Y015
+
+@_typing.final
+class Guarantee(_message.Message):
+    """The differential privacy of a model, for adding or removing one image."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EPSILON_FIELD_NUMBER: _builtins.int
+    DELTA_FIELD_NUMBER: _builtins.int
+    FOR_GROUPS_FIELD_NUMBER: _builtins.int
+    SPENT_FIELD_NUMBER: _builtins.int
+    epsilon: _builtins.float
+    delta: _builtins.float
+    for_groups: _builtins.bool
+    """It holds for a whole group of images, such as a patient's."""
+    spent: _builtins.float
+    """The epsilon of this fit and of all earlier ones in its site's ledger."""
+    def __init__(
+        self,
+        *,
+        epsilon: _builtins.float = ...,
+        delta: _builtins.float = ...,
+        for_groups: _builtins.bool = ...,
+        spent: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "epsilon", b"epsilon", "for_groups", b"for_groups", "spent", b"spent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Guarantee: _TypeAlias = Guarantee  # noqa: Y015
 
 @_typing.final
 class ModelInfo(_message.Message):
@@ -200,6 +225,7 @@ class ModelInfo(_message.Message):
     SCALE_FIELD_NUMBER: _builtins.int
     ENCODER_FIELD_NUMBER: _builtins.int
     MOMENT_FIELD_NUMBER: _builtins.int
+    PRIVACY_FIELD_NUMBER: _builtins.int
     model_id: _builtins.str
     input_size: _builtins.int
     network: _builtins.str
@@ -223,6 +249,10 @@ class ModelInfo(_message.Message):
     def moment(self) -> Global___MomentInfo:
         """Set for a model that is a part of one ridge regression, and answers with scores."""
 
+    @_builtins.property
+    def privacy(self) -> Global___Guarantee:
+        """With one, the counts are noisy too."""
+
     def __init__(
         self,
         *,
@@ -237,10 +267,11 @@ class ModelInfo(_message.Message):
         scale: Global___Scale | None = ...,
         encoder: _builtins.str = ...,
         moment: Global___MomentInfo | None = ...,
+        privacy: Global___Guarantee | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "held_out_accuracy", b"held_out_accuracy", "moment", b"moment", "scale", b"scale"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "held_out_accuracy", b"held_out_accuracy", "moment", b"moment", "privacy", b"privacy", "scale", b"scale"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "counts", b"counts", "encoder", b"encoder", "gives_evidence", b"gives_evidence", "held_out_accuracy", b"held_out_accuracy", "input_size", b"input_size", "labels", b"labels", "model_id", b"model_id", "moment", b"moment", "network", b"network", "scale", b"scale", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "counts", b"counts", "encoder", b"encoder", "gives_evidence", b"gives_evidence", "held_out_accuracy", b"held_out_accuracy", "input_size", b"input_size", "labels", b"labels", "model_id", b"model_id", "moment", b"moment", "network", b"network", "privacy", b"privacy", "scale", b"scale", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__held_out_accuracy: _TypeAlias = _typing.Literal["held_out_accuracy"]  # noqa: Y015
     _WhichOneofArgType__held_out_accuracy: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy"]  # noqa: Y015

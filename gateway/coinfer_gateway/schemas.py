@@ -114,6 +114,12 @@ class Client(_Schema):
     """The richest kind of score in its answers, such as probabilities or evidence."""
     scale: Scale | None
     held_out_accuracy: float | None
+    epsilon: float | Literal["inf"] | None
+    """The ε of its model. `inf` if it gives an exact moment, and null for other noiseless ones."""
+    delta: float | None
+    epsilon_unit: Literal["image", "group"] | None
+    epsilon_spent: float | None
+    """The ε of all its fits so far."""
     warnings: list[str]
 
 

@@ -13,6 +13,7 @@ from coinfer.aggregation import learned
 from coinfer.errors import BadFormat
 from coinfer.models import manifest
 from coinfer.models.runtime import Model
+from coinfer.privacy import ledger
 from coinfer_auditor.store import AuditStore
 from coinfer_lab import cells
 
@@ -27,7 +28,13 @@ def samples(kind):
 
 @pytest.mark.parametrize(
     ("kind", "module"),
-    [("model", manifest), ("rule", learned), ("audit", audits), ("result", cells)],
+    [
+        ("model", manifest),
+        ("rule", learned),
+        ("audit", audits),
+        ("result", cells),
+        ("ledger", ledger),
+    ],
 )
 def test_every_format_version_has_a_sample(kind, module):
     versions = {int(path.stem.partition("-")[2]) for path in SAMPLES.glob(f"{kind}-*")}
@@ -67,6 +74,11 @@ def test_an_experiments_result_is_found_again(sample, tmp_path):
     shutil.copy(sample, tmp_path / "a-sample-0667fa4036b5.json")
     cell = cells.Cell("A sample", {"seed": 0, "shards": 5}, compute=None)
     assert cell.result(tmp_path) == {"accuracy": [0.5, 0.75]}
+
+
+@samples("ledger")
+def test_a_ledger_keeps_its_spends(sample):
+    assert ledger.Ledger(sample).check(1) == 5.5
 
 
 def test_a_newer_format_is_refused_and_left_as_it_is(tmp_path, caplog):

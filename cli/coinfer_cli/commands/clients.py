@@ -14,7 +14,7 @@ def command(remote: Remote, as_json: JsonFlag = False) -> None:
     elif not reply["clients"]:
         print("No client has joined. Start one with `coinfer client`.")
     else:
-        headers = ["client", "state", "recipe", "images", "held-out accuracy", "classes"]
+        headers = ["client", "state", "recipe", "ε", "images", "held-out accuracy", "classes"]
         print_table(headers, map(_row, reply["clients"]))
         for client in reply["clients"]:
             for warning in filter(None, [client.get("reason"), *client["warnings"]]):
@@ -29,7 +29,16 @@ def _row(client: dict[str, Any]) -> list[object]:
         client["name"],
         client["state"] + (f" ({progress:.0%})" if progress < 1 else ""),
         client["recipe"],
+        _epsilon(client),
         sum(client["counts"]) or "",
         "" if accuracy is None else f"{accuracy:.1%}",
         ", ".join(held[:_CLASSES_SHOWN]) + more,
     ]
+
+
+def _epsilon(client: dict[str, Any]) -> str:
+    epsilon, spent = client.get("epsilon"), client.get("epsilon_spent")
+    if spent is None:
+        return epsilon or ""
+    unit = " a group" if client["epsilon_unit"] == "group" else ""
+    return f"{epsilon:g}{unit}" + (f" ({spent:g} in all)" if spent != epsilon else "")

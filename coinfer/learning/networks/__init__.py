@@ -17,6 +17,7 @@ NETWORKS = {
     "cnn": f"{_HERE}.exits:cnn",
     "alexnet": f"{_HERE}.exits:alexnet",
 }
+WITHOUT_BATCH_NORM = ("lenet", "cnn", "alexnet")
 
 
 def build_network(name: str, outputs: int, input_size: int) -> "nn.Module":

@@ -1,5 +1,7 @@
 """A network with early exits: all exits train together, and a sure image leaves at the first."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -19,12 +21,16 @@ _EPOCHS = 20
 _LEAST_STEPS = 300
 
 
-def joint_loss(logits: Tensor, targets: Tensor, exit_weight: float) -> Tensor:
+def joint_loss(
+    logits: Tensor, targets: Tensor, exit_weight: float, reduction: str = "mean"
+) -> Tensor:
     """`logits: [exits, images, classes]`. The early exits share λ, and the last has 1 − λ."""
-    losses = torch.stack([functional.cross_entropy(each, targets) for each in logits])
+    losses = torch.stack(
+        [functional.cross_entropy(x, targets, reduction=reduction) for x in logits]
+    )
     if len(losses) == 1:
         return losses[0]
-    return exit_weight * losses[:-1].mean() + (1 - exit_weight) * losses[-1]
+    return exit_weight * losses[:-1].mean(0) + (1 - exit_weight) * losses[-1]
 
 
 def optimiser_for(network: nn.Module) -> torch.optim.Optimizer:
@@ -87,11 +93,18 @@ def train(job: Job[EarlyExitSettings]) -> Trained:
             f"choose one of: {', '.join(BRANCHY)}"
         )
     network = BRANCHY[settings.network_name](len(counts), settings.size)
+    declares = {"exit_threshold": settings.exit_threshold}
+    if settings.private:
+        from coinfer.learning import dp_sgd
+
+        losses = partial(joint_loss, exit_weight=settings.exit_weight, reduction="none")
+        schedule = dp_sgd.schedule_for(job)
+        dp_sgd.fit(network.to(job.device), losses, job, schedule)
+        return schedule.trained(stages_of(network, schedule.counts), **declares)
     network.to(job.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser = optimiser_for(network)
     epochs = job.epochs(_EPOCHS, BATCH, _LEAST_STEPS)
     for epoch in range(epochs):
         train_epoch(network, optimiser, job.train, settings.exit_weight)
         job.progress((epoch + 1) / epochs)
-    declares = {"exit_threshold": settings.exit_threshold}
     return Trained(stages_of(network, counts), one_class_warnings(counts), declares=declares)

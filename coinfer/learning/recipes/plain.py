@@ -1,9 +1,13 @@
 """The paper's baseline: one network, trained by plain SGD."""
 
+from functools import partial
+
+from torch.nn import functional
+
 from coinfer.learning.classifier import Classifier, one_class_warnings
 from coinfer.learning.job import Job, Trained
 from coinfer.learning.networks import build_network
-from coinfer.learning.recipes.settings import NetworkSettings
+from coinfer.learning.recipes.settings import NetworkSettings, PlainSettings
 from coinfer.learning.sgd import BATCH, run_epochs
 
 RATE = 0.0025
@@ -27,5 +31,11 @@ def fit(job: Job[NetworkSettings]) -> Classifier:
     return classifier
 
 
-def train(job: Job[NetworkSettings]) -> Trained:
-    return Trained([fit(job)], warnings=one_class_warnings(job.train.counts))
+def train(job: Job[PlainSettings]) -> Trained:
+    if not job.settings.private:
+        return Trained([fit(job)], warnings=one_class_warnings(job.train.counts))
+    from coinfer.learning import dp_sgd
+
+    network, schedule = untrained(job).network, dp_sgd.schedule_for(job)
+    dp_sgd.fit(network, partial(functional.cross_entropy, reduction="none"), job, schedule)
+    return schedule.trained([Classifier(network, schedule.counts)])

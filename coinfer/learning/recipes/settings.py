@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from coinfer.core.settings import Settings
-from coinfer.core.spec import MAX_INPUT_SIZE
+from coinfer.core.spec import MAX_INPUT_SIZE, Unit
 from coinfer.errors import unknown_name
 from coinfer.learning.networks import NETWORKS
 
@@ -39,6 +39,19 @@ class PrivacySettings(RecipeSettings):
     @property
     def private(self) -> bool:
         return self.epsilon is not None and math.isfinite(self.epsilon)
+
+    @property
+    def unit(self) -> Unit:
+        return "group" if self.group_cap else "image"
+
+    def too_small(self, images: int, needed: float) -> tuple[str, ...]:
+        """A warning for a site that has fewer images than it needs. `images` must be noisy."""
+        if images >= needed:
+            return ()
+        return (
+            f"about {images} images are too few for ε = {self.epsilon:g}: below some "
+            f"{float(f'{needed:.2g}'):,.0f}, the noise drowns them; add images, or raise --epsilon",
+        )
 
 
 class NetworkSettings(SizedSettings):

@@ -78,7 +78,7 @@ async def fetch_rule(request: Request) -> Response:
 def _client(client: ClientStatus, space: LabelSpace, encoder: EncoderSpec | None) -> schemas.Client:
     model = client.model or ModelSpec((), (), input_size=0)
     form = "features" if model.takes_features(encoder) else "pixels"
-    accuracy = model.held_out_accuracy
+    accuracy, privacy = model.held_out_accuracy, model.privacy
     return schemas.Client(
         name=client.name,
         state=client.state,
@@ -94,5 +94,9 @@ def _client(client: ClientStatus, space: LabelSpace, encoder: EncoderSpec | None
         score=model.score if client.model else None,
         scale=schemas.Scale(**vars(model.scale)) if client.model else None,
         held_out_accuracy=None if accuracy is None else round(accuracy, 4),
+        epsilon=privacy.epsilon if privacy else "inf" if model.moment else None,
+        delta=privacy.delta if privacy else None,
+        epsilon_unit=privacy.unit if privacy else None,
+        epsilon_spent=privacy.spent if privacy else None,
         warnings=list(model.warnings),
     )

@@ -11,6 +11,7 @@ from coinfer.data.holdout import Selection
 from coinfer.errors import CoinferError
 from coinfer.learning.settings import Training
 from coinfer.models.runtime import Model
+from coinfer.privacy.ledger import BudgetSpent
 from coinfer_client.settings import ClientSettings
 from coinfer_client.store import ModelStore, ModelVersion, Progress, listing_of
 
@@ -48,7 +49,7 @@ class ModelReloader:
         if self._settings.model:
             version = ModelVersion(self._settings.model, await asyncio.to_thread(self._list))
         else:
-            version = await self._store.get(progress)
+            version = await self._get(progress)
         self._listing = version.listing
         model = await asyncio.to_thread(Model, version.folder, self._settings.threads)
         if model.model_id == self._model_id:
@@ -60,6 +61,16 @@ class ModelReloader:
         log.info("serving %s", model.folder)
         for warning in model.manifest.warnings:
             log.warning("%s", warning)
+
+    async def _get(self, progress: Progress) -> ModelVersion:
+        try:
+            return await self._store.get(progress)
+        except BudgetSpent as error:
+            # After a restart too, serving what has been released already costs nothing.
+            if self._model_id or not (folder := await asyncio.to_thread(self._store.last_released)):
+                raise
+            log.error("still serving the earlier model: %s", error)
+            return ModelVersion(folder, await asyncio.to_thread(self._list))
 
     async def _next_change(self) -> None:
         """Wait for SIGHUP, or for files that have changed and then stayed still for a period."""

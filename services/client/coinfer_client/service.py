@@ -63,6 +63,15 @@ async def serve(
 
 
 def _check_training(settings: ClientSettings, training: Training, selection: Selection) -> None:
+    if settings.model and training.epsilon and training.private:
+        given = read_manifest(settings.model).privacy
+        if not given or given.epsilon > training.epsilon:
+            raise InvalidInput(
+                f"the model {settings.model} was not fitted with --epsilon {training.epsilon:g} "
+                "or less; drop that option, or fit one from --data"
+            )
+    elif settings.epsilon_budget and not training.private:
+        raise InvalidInput("a model with no noise passes any --epsilon-budget; give --epsilon too")
     if not settings.model:
         check_inputs(training, selection)
         for warning in training.warnings():

@@ -19,6 +19,8 @@ class Resources(Settings):
     """How many clients of one state folder train at once. By default one a core and 2 GB."""
     device: Device = "auto"
     """Where to train. `auto` takes a GPU if the installed torch can use it."""
+    epsilon_budget: float | None = Field(None, gt=0)
+    """The most ε that all fits in the state folder's ledger may spend together."""
 
 
 class ClientSettings(GrpcListener, DialSettings, JoinToken, Resources):

@@ -27,6 +27,8 @@ from coinfer.learning.recipes import RECIPES
 from coinfer.learning.settings import KEEP_FREED_MEMORY, Training
 from coinfer.learning.training import make_job, train_model
 from coinfer.learning.unseen import open_unseen
+from coinfer.models.manifest import read_manifest
+from coinfer.privacy.ledger import Ledger
 from coinfer_client.settings import Resources
 
 log = logging.getLogger(__name__)
@@ -70,6 +72,18 @@ class ModelStore:
         name = f"{self.selection.name or training.recipe}-{digest}"
         return ModelVersion(self.resources.state / "models" / name, listing, fingerprint)
 
+    @property
+    def ledger(self) -> Ledger:
+        """Simulated clients hold different images, so each has its own."""
+        path = self.resources.state / "ledgers" / f"{self.selection.name or 'site'}.json"
+        return Ledger(path, self.resources.epsilon_budget)
+
+    def last_released(self) -> Path | None:
+        """The newest private model of this data."""
+        spec = self.open().spec
+        folders = (self.resources.state / "models" / s.model for s in self.ledger.spends()[::-1])
+        return next((f for f in folders if f.exists() and read_manifest(f).data == spec), None)
+
     def open(self) -> Source:
         return open_source(self.data, self.resources.state)
 
@@ -81,6 +95,8 @@ class ModelStore:
         with await self._wait_for([version.folder.name]):
             if version.folder.exists():
                 return version
+            if self.training.epsilon and self.training.private:
+                self.ledger.check(self.training.epsilon)
             remove_partials(version.folder)
             progress(0)
             trainers = self.resources.trainers or default_trainers()
@@ -127,7 +143,7 @@ class ModelStore:
             else:
                 raise Unavailable(f"{self.data!r} keeps changing; train once it is still")
             job = replace(job, state=self.resources.state, wanted_device=device)
-            train_model(job, version.folder, source.spec, version.fingerprint)
+            train_model(job, version.folder, source.spec, version.fingerprint, self.ledger)
             return version
 
     def _read_all(self, source: Source, version: ModelVersion, job: Job[Training]) -> bool:

@@ -1,0 +1,49 @@
+"""The Gaussian mechanism, on the system's secure source of randomness."""
+
+import math
+import os
+from collections.abc import Callable
+
+import numpy as np
+
+from coinfer.core.arrays import Floats, Integers, Mask
+
+Entropy = Callable[[int], bytes]
+"""Gives that many random bytes. Only experiments and tests take another than `os.urandom`."""
+
+_GRID_BITS = 10
+
+
+def deviation(epsilon: float, delta: float) -> float:
+    """The least noise that gives (ε, δ) to a vector that one image moves by at most 1."""
+    from dp_accounting.gaussian_mechanism import get_sigma_gaussian
+
+    return float(get_sigma_gaussian(epsilon, delta))
+
+
+def uniform(count: int, entropy: Entropy = os.urandom) -> Floats:
+    """float64 [count], inside (0, 1) and symmetric about a half."""
+    return ((np.frombuffer(entropy(8 * count), np.uint64) >> np.uint64(12)) + 0.5) / 2**52
+
+
+def add_noise(values: Floats, sigma: float, entropy: Entropy = os.urandom) -> Floats:
+    """float64, rounded to about a thousandth of `sigma`.
+
+    The last bits of a sum of floats can tell which value the noise was added to (Mironov, 2012).
+    The grid is some 2⁴⁰ times coarser than those, and the same for every value.
+    """
+    from scipy.special import ndtri
+
+    noisy = values + sigma * ndtri(uniform(values.size, entropy)).reshape(values.shape)
+    step = 2.0 ** (math.floor(math.log2(sigma)) - _GRID_BITS)
+    # Adding zero turns −0 into 0, which would keep a sign that the rounding is to hide.
+    rounded: Floats = np.round(noisy / step) * step + 0.0
+    return rounded
+
+
+def noisy_counts(
+    counts: Integers, held: Mask, sigma: float, entropy: Entropy = os.urandom
+) -> Integers:
+    """[labels]. Which labels are `held` is public, so each has at least 1, and the others 0."""
+    noisy = add_noise(counts.astype(np.float64), sigma, entropy)
+    return np.where(held, noisy.round().clip(1), 0).astype(np.int64)
