@@ -8,12 +8,21 @@ from coinfer.telemetry import opt_out
 if TYPE_CHECKING:
     from coinfer.errors import CoinferError
     from coinfer.sdk.connection import Connection, connect
-    from coinfer.sdk.results import Client, Prediction, Rule, Vote
+    from coinfer.sdk.results import Account, Client, Prediction, Rule, Vote
 
 opt_out()
 
 __version__ = "0.1.0"
-__all__ = ["Client", "CoinferError", "Connection", "Prediction", "Rule", "Vote", "connect"]
+__all__ = [
+    "Account",
+    "Client",
+    "CoinferError",
+    "Connection",
+    "Prediction",
+    "Rule",
+    "Vote",
+    "connect",
+]
 
 _HOMES = {"CoinferError": "errors", "Connection": "sdk.connection", "connect": "sdk.connection"}
 

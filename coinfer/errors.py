@@ -8,6 +8,8 @@ class CoinferError(Exception):
     """A failure that is shown to the user as it is, with no traceback."""
 
     status: ClassVar[int] = 400
+    request_id = ""
+    """Of the request that a gateway refused."""
 
     def __init__(self, *args: object, retry_after: float | None = None) -> None:
         super().__init__(*args)

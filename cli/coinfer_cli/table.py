@@ -15,6 +15,11 @@ COMMANDS = {
     "auditor": (f"{_HERE}.auditor", "Run the auditor."),
     "encoder": (f"{_HERE}.encoder", "Make the encoder that a network shares."),
     "wrap": (f"{_HERE}.wrap", "Make a model folder from your own ONNX classifier."),
+    "keys add": (f"{_HERE}.keys.add", "Make a key for a user."),
+    "keys list": (f"{_HERE}.keys.list", "List the users."),
+    "keys change": (f"{_HERE}.keys.change", "Change a user's role or quota."),
+    "keys revoke": (f"{_HERE}.keys.revoke", "Withdraw a user's key."),
+    "usage": (f"{_HERE}.usage", "Count who asked how much, from a record."),
     "certs authority": (f"{_HERE}.certs.authority", "Make an authority and its certificates."),
     "certs issue": (f"{_HERE}.certs.issue", "Issue one more certificate."),
     "certs revoke": (f"{_HERE}.certs.revoke", "Withdraw a certificate."),
@@ -33,6 +38,7 @@ COMMANDS = {
 }
 
 GROUPS = {
+    "keys": "Give each user a key of their own.",
     "certs": "Make and withdraw certificates for TLS.",
     "experiment": "Run an experiment of the lab.",
     "bench": "Run a benchmark.",

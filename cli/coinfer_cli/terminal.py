@@ -1,5 +1,7 @@
 """Tables for standard output and progress for standard error. Users' text stays text in both."""
 
+import csv
+import io
 import json
 import sys
 import time
@@ -15,6 +17,7 @@ from rich.text import Text
 
 _LOG_SECONDS = 5.0
 _PIPE_WIDTH = 10_000
+_FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
 def printable(text: str) -> str:
@@ -38,6 +41,20 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))
     Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH).print(table)
+
+
+def to_csv(rows: Iterable[Sequence[object]]) -> bytes:
+    """No cell runs as a formula, and accents survive Excel, which needs a byte order mark."""
+
+    def inert(cell: object) -> object:
+        if not isinstance(cell, str):
+            return cell
+        return "'" * cell.lstrip().startswith(_FORMULA_STARTS) + printable(cell)
+
+    buffer = io.StringIO()
+    csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC).writerows(map(inert, row) for row in rows)
+    text = buffer.getvalue()
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")
 
 
 @contextmanager

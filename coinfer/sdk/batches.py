@@ -75,7 +75,7 @@ class Batches:
         started = time.monotonic()
         files = [("image", (str(row), item.data)) for row, item in enumerate(items)]
         try:
-            reply = self._transport.json(
+            response = self._transport.request(
                 "POST", "/v1/predict", params=self._parameters, files=files
             )
         except Overloaded as error:
@@ -94,6 +94,8 @@ class Batches:
             else:
                 items[0].fail(type(error), str(error))
             return
+        reply = self._transport.content_of(response)
+        reply["request_id"] = response.headers.get("x-request-id", "")
         if time.monotonic() - started < _QUICK_SECONDS:
             self._size = min(2 * self._size, self._ceiling)
         for item, given in zip(items, reply["predictions"], strict=True):

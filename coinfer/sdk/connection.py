@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Self, overload
 from coinfer.errors import CoinferError
 from coinfer.sdk.batches import Batches
 from coinfer.sdk.inputs import ImageLike, each_image, is_one_image
-from coinfer.sdk.results import Client, Prediction, Rule
+from coinfer.sdk.results import Account, Client, Prediction, Rule
 from coinfer.sdk.transport import DEFAULT_URL, Transport
 
 if TYPE_CHECKING:
@@ -134,6 +134,10 @@ class Connection:
             Rule.from_json(rule | {"default": rule["name"] == reply["default"]})
             for rule in reply["rules"]
         ]
+
+    def account(self) -> Account:
+        """The key's name and role, and what is left of its quota."""
+        return Account.from_json(self._transport.json("GET", "/v1/account"))
 
     @cached_property
     def audits(self) -> "Audits":

@@ -48,6 +48,10 @@ class Prediction(_Result):
     and `unsure` for more."""
     calibration: str = "none"
     """`current`; or `stale`, if other clients or models answered than when it was calibrated."""
+    cohort_id: str = ""
+    """Stands for the clients that answered, with their models."""
+    request_id: str = field(default="", compare=False)
+    """Finds its request in the logs of the gateway, the aggregator and the clients."""
 
     def __post_init__(self) -> None:
         if not self.candidates:
@@ -86,6 +90,19 @@ class Client(_Result):
     """`image` or `group`."""
     epsilon_spent: float | None = None
     """The ε of all its fits so far."""
+
+
+@dataclass(frozen=True)
+class Account(_Result):
+    """Who the gateway takes the caller for."""
+
+    name: str
+    role: str
+    allowed: list[str]
+    """Those of votes, audits and rules that both the role and the gateway allow."""
+    quota: int | None
+    """Images an hour."""
+    quota_left: int | None
 
 
 @dataclass(frozen=True)

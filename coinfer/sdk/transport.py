@@ -100,11 +100,16 @@ class Transport:
             message = f"{self.url} answered {status}; check that it is a gateway"
             if status in _PROXY_FAULTS:
                 message = f"the proxy at {self.url} {_PROXY_FAULTS[status]}"
-        return error_for_status(status, message, float(wait) if wait.isdecimal() else None)
+        error = error_for_status(status, message, float(wait) if wait.isdecimal() else None)
+        error.request_id = response.headers.get("x-request-id", "")
+        return error
 
     def json(self, method: str, path: str, **options: Any) -> Any:
+        return self.content_of(self.request(method, path, **options))
+
+    def content_of(self, response: httpx.Response) -> Any:
         try:
-            return self.request(method, path, **options).json()
+            return response.json()
         except ValueError as error:
             raise InvalidInput(f"{self.url} did not answer in JSON; check --url") from error
 

@@ -13,6 +13,7 @@ from coinfer_gateway.gateway import Gateway
 from coinfer_gateway.middleware import AdmissionMiddleware
 from coinfer_gateway.responses import error_response
 from coinfer_gateway.routes import (
+    account,
     audits,
     calibration,
     dashboard,
@@ -30,16 +31,18 @@ def create_app(gateway: Gateway) -> FastAPI:
         version=coinfer.__version__,
         summary="Ask many private models at once, and get one answer.",
         responses=schemas.ERRORS,
+        # Relative to the document, so that /docs keeps to a proxy's prefix.
+        servers=[{"url": "."}],
         docs_url=None,
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.gateway = gateway
-    for routes in (predict, network, encoder, calibration, health, audits, oip, dashboard):
+    for routes in (predict, network, account, encoder, calibration, health, audits, oip, dashboard):
         app.include_router(routes.router)
     app.add_middleware(predict.Shortcut)
     app.add_middleware(AdmissionMiddleware, gateway=gateway)
-    if gateway.settings.api_key:
+    if gateway.settings.wants_key:
         _declare_key(app)
 
     @app.exception_handler(RequestValidationError)

@@ -10,7 +10,8 @@ from collections import Counter
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
-from coinfer.errors import CoinferError, Overloaded, TooLarge
+from coinfer.core.origins import new_request_id
+from coinfer.errors import CoinferError, InvalidInput, Overloaded, TooLarge
 from coinfer_gateway.context import CONTEXT, CallerLeft
 from coinfer_gateway.responses import error_response
 
@@ -66,6 +67,9 @@ class Connection(HttpToolsProtocol):
             # A large body leaves reading paused, and a caller's hang-up would go unseen.
             self.flow.resume_reading()
 
+    def send_400_response(self, msg: str) -> None:
+        self._refuse(InvalidInput("the request is not valid HTTP; check the URL's scheme and port"))
+
     def close_if_stalled(self) -> None:
         unread, now = self.transport.get_write_buffer_size(), time.monotonic()
         waits_for_caller = (self._receiving and not self.flow.read_paused) or unread
@@ -99,6 +103,10 @@ class Connection(HttpToolsProtocol):
     def _refuse(self, error: CoinferError) -> None:
         if not self.transport.is_closing():
             response = error_response(error)
+            response.headers["x-request-id"] = request_id = new_request_id()
+            if log := self.config.app.state.gateway.access_log:  # type: ignore[union-attr]
+                line = {"request_id": request_id, "user": None, "address": self._address()}
+                log.write(line | {"route": None, "status": error.status, "error": str(error)})
             lines = [b"HTTP/1.1 %d Refused" % error.status, *map(b": ".join, response.raw_headers)]
             self.transport.write(b"\r\n".join([*lines, b"connection: close", b"", response.body]))
             self.transport.close()

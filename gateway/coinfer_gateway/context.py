@@ -1,12 +1,16 @@
 """One request's passage through the gateway: who sent it, and what it holds."""
 
 import asyncio
+import time
 
 from starlette.requests import Request
 from starlette.types import Scope
 
+from coinfer.accounts.users import LEAST_ROLE, User
+from coinfer.core.origins import new_request_id
 from coinfer.errors import CoinferError, Forbidden
 from coinfer.federation.fairness import FairPool, Lease
+from coinfer.federation.requests import Outcome
 from coinfer_gateway.settings import Permissions
 
 CONTEXT = "coinfer"
@@ -20,12 +24,21 @@ class CallerLeft(CoinferError):
 
 
 class RequestContext:
-    __slots__ = ("_leases", "_permissions", "_task", "caller", "interruption", "warnings")
-
     def __init__(self, scope: Scope, permissions: Permissions) -> None:
         scope[CONTEXT] = self
-        self.caller: str = (scope["client"] or ("",))[0]
+        self.request_id = new_request_id()
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.address: str = (scope["client"] or ("",))[0]
+        self.caller = self.address
         """Whose share of the gateway it uses."""
+        self.user: User | None = None
+        """None on a route that needs no key."""
+        self.hashes: list[str] = []
+        """Of its images, if there is an access log."""
+        self.outcome: Outcome | None = None
+        self.compared: dict[str, Outcome] = {}
+        """By rule, if it asked for several."""
+        self._started = time.perf_counter()
         self.interruption: CoinferError | None = None
         self.warnings: list[str] = []
         """For the caller, about how the images were read."""
@@ -35,10 +48,25 @@ class RequestContext:
 
     def require(self, permission: str) -> None:
         """`permission` is `votes`, `audits` or `rules`."""
+        if obstacle := self.obstacle(permission):
+            raise Forbidden(obstacle)
+
+    def obstacle(self, permission: str) -> str:
+        """Why the caller lacks a permission, or "" if it has it."""
+        assert self.user
         if not getattr(self._permissions, f"allow_{permission}"):
-            raise Forbidden(
+            return (
                 f"the operator has not allowed {permission}; the gateway needs --allow-{permission}"
             )
+        if not self.user.may(permission):
+            return (
+                f"{permission} need the role {LEAST_ROLE[permission]}, and {self.user.name!r} has "
+                f"the role {self.user.role}; ask the operator"
+            )
+        return ""
+
+    def seconds(self) -> float:
+        return time.perf_counter() - self._started
 
     def lease(self, pool: FairPool) -> Lease:
         """Its room in a pool, which is given back when the reply has been sent."""

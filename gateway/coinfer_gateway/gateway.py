@@ -3,9 +3,10 @@
 import time
 from collections.abc import Sequence
 
-from prometheus_client import Gauge
+from prometheus_client import Counter, Gauge
 from starlette.requests import Request as HttpRequest
 
+from coinfer.accounts.quotas import Quotas, QuotaSpent
 from coinfer.core.arrays import Pixels, no_pixels
 from coinfer.core.lifecycle import cores
 from coinfer.errors import unknown_name
@@ -14,7 +15,9 @@ from coinfer.federation.fairness import FairPool
 from coinfer.federation.replicas import NetworkStatus
 from coinfer.federation.requests import Features, Outcome, Request
 from coinfer.transport.metrics import Metrics
+from coinfer_gateway.access_log import AccessLog, hashes_of
 from coinfer_gateway.aggregators import Aggregators
+from coinfer_gateway.authentication import Authenticator
 from coinfer_gateway.context import RequestContext
 from coinfer_gateway.decisions import DecisionMetrics
 from coinfer_gateway.decoding import Decoder
@@ -30,6 +33,15 @@ class Gateway:
     def __init__(self, settings: GatewaySettings) -> None:
         self.settings = settings
         self.metrics = Metrics("gateway")
+        self.authenticator = Authenticator(settings)
+        self.quotas = Quotas()
+        registry, file = self.metrics.registry, settings.access_log
+        self.access_log = (
+            AccessLog(file, not settings.answer_unrecorded, registry) if file else None
+        )
+        self._over_quota = Counter(
+            "coinfer_gateway_quota_refusals", "Requests past a user's quota.", registry=registry
+        )
         self.aggregators = Aggregators(settings)
         self.decisions = DecisionMetrics(self.metrics.registry, self.aggregators)
         self.decoder = Decoder(int(settings.max_megapixels * 1e6))
@@ -45,6 +57,7 @@ class Gateway:
         for name, meaning, read in [
             ("aggregators", "Aggregators that it follows.", lambda: len(replicas)),
             ("queued_images", "Images that wait for an answer.", lambda: self._queued),
+            ("keys_stale", "1 while --keys cannot be read.", self.authenticator.keys_are_stale),
         ]:
             gauge = Gauge(f"coinfer_gateway_{name}", meaning, registry=self.metrics.registry)
             gauge.set_function(read)
@@ -62,6 +75,34 @@ class Gateway:
 
         With `encoder`, a digest, the uploads are features and not images.
         """
+        assert context.user
+        if self.access_log:
+            size = sum(
+                len(each.data) if isinstance(each, Upload) else each.nbytes for each in images
+            )
+            context.hashes = await self.decoder.parse(context, size, lambda: hashes_of(images))
+        try:
+            with self.quotas.spend(context.user, len(images)):
+                context.outcome, others = await self._ask(
+                    context, images, rules, explain, calibrated, encoder
+                )
+        except QuotaSpent:
+            self._over_quota.inc()
+            raise
+        pairs = zip(rules[1:], others, strict=True)
+        context.compared = {rule: each for rule, each in pairs if isinstance(each, Outcome)}
+        return context.outcome, others
+
+    async def _ask(
+        self,
+        context: RequestContext,
+        images: Sequence[Upload] | Pixels,
+        rules: tuple[str, ...],
+        explain: bool,
+        calibrated: bool,
+        encoder: str,
+    ) -> tuple[Outcome, Outcomes]:
+        assert context.user
         network = self.aggregators.network()
         for rule in rules:
             if rule and rule not in network.rule_names:
@@ -73,7 +114,14 @@ class Gateway:
             pixels, features = await self._inputs(context, images, network, encoder)
             first, *others = await self._batcher.ask(
                 Request(
-                    pixels, rules, explain, context.caller, calibrated=calibrated, features=features
+                    pixels,
+                    rules,
+                    explain,
+                    context.caller,
+                    user=context.user.name,
+                    request_id=context.request_id,
+                    calibrated=calibrated,
+                    features=features,
                 )
             )
         finally:

@@ -1,19 +1,21 @@
-"""Around every request: the key and the size limits before any body is read, and the metrics."""
+"""Around every request: the key and the size limits before any body is read, and the record."""
 
 import asyncio
-import time
+import logging
+from collections.abc import Iterator
 
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from coinfer.errors import CoinferError, TooLarge, Unauthorized
+from coinfer.errors import CoinferError, TooLarge
 from coinfer.federation.fairness import FairPool
-from coinfer.transport.access import presents
+from coinfer_gateway.access_log import line_of
 from coinfer_gateway.context import CallerLeft, RequestContext
 from coinfer_gateway.gateway import Gateway
-from coinfer_gateway.origins import origin_check
 from coinfer_gateway.responses import error_response
 from coinfer_gateway.uploads import MOST_INFLATION
+
+log = logging.getLogger(__name__)
 
 _PROTECTED = ("/v1/", "/v2")
 _PROBES = ("/v2/health/",)
@@ -24,12 +26,17 @@ _LARGEST_BODIES = 4
 """How many bodies of the largest size the gateway holds at one time."""
 
 
+class _Fault(CoinferError):
+    status = 500
+
+
 class AdmissionMiddleware:
     def __init__(self, app: ASGIApp, gateway: Gateway) -> None:
         self._app = app
         self._settings = settings = gateway.settings
         self._metrics = gateway.metrics
-        self._check_origin = origin_check(settings.allowed_hosts)
+        self._authenticator = gateway.authenticator
+        self._log = gateway.access_log
         self._max_bytes = int(settings.max_megabytes * 1e6)
         self._surely_fits = min(self._max_bytes, _SMALL_BODY)
         self._bodies = FairPool(
@@ -40,33 +47,45 @@ class AdmissionMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, status = time.perf_counter(), 0
         context = RequestContext(scope, self._settings)
+        needs_key = scope["path"].startswith(_PROTECTED) and not scope["path"].startswith(_PROBES)
+        status, error = 0, None
 
-        async def observed_send(message: Message) -> None:
+        async def recorded_send(message: Message) -> None:
             nonlocal status
-            status = message.get("status", status)
+            if "status" in message:
+                if self._log:
+                    self._log.write(line_of(context, scope, message["status"], error))
+                    if needs_key and not error:
+                        self._log.check()
+                status = message["status"]
+                message["headers"] = [*message["headers"], *_id_headers(context)]
             await send(message)
 
         try:
-            if error := await self._serve(context, scope, receive, observed_send):
+            if error := await self._serve(context, needs_key, scope, receive, recorded_send):
                 if status:
                     status = error.status
                 else:
-                    await error_response(error)(scope, receive, observed_send)
+                    await error_response(error)(scope, receive, recorded_send)
         finally:
             # The route's template, so that a caller's text never becomes a label.
             route = getattr(scope.get("route"), "path", "other")
-            self._metrics.record(route, status or 500, time.perf_counter() - started)
+            self._metrics.record(route, status or 500, context.seconds())
 
     async def _serve(
-        self, context: RequestContext, scope: Scope, receive: Receive, send: Send
+        self, context: RequestContext, needs_key: bool, scope: Scope, receive: Receive, send: Send
     ) -> CoinferError | None:
         """The error that ended the request, if one did."""
         try:
-            headers = dict(scope["headers"])
-            self._authenticate(scope["path"], headers)
-            await self._app(scope, self._limited(context, scope["path"], headers, receive), send)
+            if needs_key:
+                context.user, is_personal = await self._authenticator.identify(context.headers)
+                if is_personal:
+                    context.caller = f"user {context.user.name}"
+                if self._log:
+                    self._log.check()
+            receive = self._limited(context, scope["path"], context.headers, receive)
+            await self._app(scope, receive, send)
         except CoinferError as error:
             return error.with_traceback(None)
         except ClientDisconnect:
@@ -75,19 +94,12 @@ class AdmissionMiddleware:
             if not (context.interruption and (task := asyncio.current_task())) or task.uncancel():
                 raise
             return context.interruption
+        except Exception:
+            log.exception("the request %s failed", context.request_id)
+            return _Fault(f"the gateway failed; its log has the cause, under {context.request_id}")
         finally:
             context.close()
         return None
-
-    def _authenticate(self, path: str, headers: dict[bytes, bytes]) -> None:
-        if path.startswith(_PROTECTED) and not path.startswith(_PROBES):
-            if not self._settings.api_key:
-                self._check_origin(headers.get(b"host", b""), headers.get(b"origin"))
-            elif not presents(headers.get(b"authorization"), self._settings.api_key):
-                raise Unauthorized(
-                    "the API key is missing or wrong; send `Authorization: Bearer KEY`, "
-                    "or pass --api-key"
-                )
 
     def _limited(
         self, context: RequestContext, path: str, headers: dict[bytes, bytes], receive: Receive
@@ -123,3 +135,9 @@ class AdmissionMiddleware:
             )
         if size > _SMALL_BODY and not path.startswith(_TAKE_LARGE_BODIES):
             raise TooLarge(f"this route takes at most {_SMALL_BODY} bytes; see /docs")
+
+
+def _id_headers(context: RequestContext) -> Iterator[tuple[bytes, bytes]]:
+    yield b"x-request-id", context.request_id.encode()
+    if context.outcome:
+        yield b"x-cohort-id", context.outcome.respondents.cohort_id.encode()

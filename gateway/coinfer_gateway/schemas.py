@@ -46,6 +46,8 @@ class Predictions(_Schema):
     answered: int
     calibration: CalibrationState
     """`stale` if other clients or models answered than when it was calibrated."""
+    cohort_id: str
+    """Stands for the clients that answered, with their models."""
     warnings: list[str] | None = None
     """About how the images were read, such as one frame of several."""
 
@@ -90,6 +92,7 @@ class Comparison(_Schema):
     rules: dict[str, RuleLabels | Error]
     asked: int
     answered: int
+    cohort_id: str
     answers: list[ClientAnswer] | None = None
     details: Details | None = None
 
@@ -174,6 +177,18 @@ class Classes(_Schema):
     classes: list[NetworkClass]
     fixed: bool
     """The operator has given a class list."""
+
+
+class Account(_Schema):
+    name: str
+    role: str
+    """user, analyst or admin."""
+    allowed: list[str]
+    """Those of votes, audits and rules that both the role and the gateway allow."""
+    quota: int | None
+    """Images an hour."""
+    quota_left: int | None
+    """At this gateway, now."""
 
 
 ERRORS: dict[int | str, dict[str, Any]] = {

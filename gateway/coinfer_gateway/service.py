@@ -29,10 +29,9 @@ class _Server(uvicorn.Server):
 
 
 async def serve(settings: GatewaySettings, stop: asyncio.Event) -> None:
-    settings.refuse_unguarded(api_key=settings.api_key)
+    if not settings.wants_key:
+        settings.refuse_unguarded(api_key=None)
     require_service(settings.tls)
-    if settings.api_key and not (settings.service_token or settings.tls):
-        log.warning("a direct call to the aggregator gets round --api-key; set --service-token")
     allow_files(2 * MAX_CONNECTIONS)
     gateway = Gateway(settings)
     certificate, key = _https_files(settings)
@@ -41,7 +40,9 @@ async def serve(settings: GatewaySettings, stop: asyncio.Event) -> None:
         log_config=None,
         access_log=False,
         server_header=False,
-        proxy_headers=False,
+        proxy_headers=bool(settings.trusted_proxies),
+        forwarded_allow_ips=settings.trusted_proxies,
+        timeout_keep_alive=settings.keep_alive,
         ws="none",
         http=Connection,
         ssl_certfile=certificate,
@@ -65,8 +66,16 @@ async def serve(settings: GatewaySettings, stop: asyncio.Event) -> None:
     with listen(settings.host, settings.port) as socket:
         address = join_address(settings.host, socket.getsockname()[1])
         log.info("gateway listens on %s://%s", "https" if certificate else "http", address)
+        if settings.wants_key and not (settings.service_token or settings.tls):
+            log.warning(
+                "a direct call to the aggregator gets round the users' keys; set --service-token"
+            )
         jobs = gateway.aggregators.follow(), sweep(server.server_state), stop_server()
-        async with alongside(stop, *jobs, gateway.encoder.follow(gateway.aggregators.network)):
+        following = (
+            gateway.authenticator.follow(),
+            gateway.encoder.follow(gateway.aggregators.network),
+        )
+        async with alongside(stop, *jobs, *following):
             await server.serve([socket])
     log.info("gateway stopped")
 

@@ -1,11 +1,17 @@
 """The options of a gateway."""
 
+import ipaddress
 from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
+from coinfer.accounts.users import ROLES, Role
 from coinfer.core.settings import Settings
+from coinfer.errors import InvalidInput
 from coinfer.transport.access import ApiKey, Listener, ServiceToken
+from coinfer.transport.addresses import is_loopback
 from coinfer.transport.discovery import Target
 
 
@@ -31,7 +37,61 @@ class Permissions(Settings):
     """Let users install a fitted rule, and read the answers that it was fitted on."""
 
 
-class GatewaySettings(Listener, ApiKey, ServiceToken, Limits, Permissions):
+class Accounting(Settings):
+    keys: Path | None = None
+    """A file from `coinfer keys`, with a key for each user. It is read again when it changes."""
+    access_log: Path | None = None
+    """Append a line of JSON for each request to this file."""
+    answer_unrecorded: bool = False
+    """Go on answering while --access-log cannot be written, as on a full disk."""
+
+
+def is_protected_url(url: str) -> bool:
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    return bool(host) and (
+        parts.scheme == "https" or (parts.scheme == "http" and is_loopback(host))
+    )
+
+
+class OidcSettings(Settings):
+    oidc_issuer: str | None = None
+    """Also accept bearer tokens from the OpenID Connect provider at this URL."""
+    oidc_audience: str | None = None
+    """The `aud` that such a token must have."""
+    oidc_user_claim: str = "sub"
+    """The claim that names the user in the records."""
+    oidc_role_claim: str = "roles"
+    """The claim with the user's roles or groups. Dots lead into an object: realm_access.roles."""
+    oidc_roles: str = "user=user,analyst=analyst,admin=admin"
+    """The values of that claim that give a role, as VALUE=ROLE with commas between."""
+    oidc_require_role: bool = False
+    """Refuse a token with none of those values. Otherwise it has the role `user`."""
+    oidc_quota: int | None = Field(None, ge=1)
+    """Images an hour for each user with a token."""
+    oidc_ca: Path | None = None
+    """The authority that signed the provider's certificate, if not a public one."""
+
+    @property
+    def role_names(self) -> list[tuple[str, Role]]:
+        roles: dict[str, Role] = {role: role for role in ROLES}
+        pairs = [pair.rpartition("=") for pair in self.oidc_roles.split(",")]
+        if not all(value.strip() and role.strip() in roles for value, _, role in pairs):
+            raise InvalidInput(f"--oidc-roles takes VALUE=ROLE, with one of {', '.join(ROLES)}")
+        return [(value.strip(), roles[role.strip()]) for value, _, role in pairs]
+
+    @model_validator(mode="after")
+    def _issuer_is_sound(self) -> Self:
+        if bool(self.oidc_issuer) != bool(self.oidc_audience):
+            raise InvalidInput("--oidc-issuer and --oidc-audience need each other; set both")
+        if self.oidc_issuer and not is_protected_url(self.oidc_issuer):
+            raise InvalidInput("--oidc-issuer must be a URL that starts with https://")
+        return self
+
+
+class GatewaySettings(
+    OidcSettings, Accounting, Listener, ApiKey, ServiceToken, Limits, Permissions
+):
     port: int = Field(8000, ge=0, le=65535)
     """The port to listen on; 0 takes a free one."""
     aggregator: Target = "127.0.0.1:50051"
@@ -48,3 +108,18 @@ class GatewaySettings(Listener, ApiKey, ServiceToken, Limits, Permissions):
     """Serve HTTPS with this PEM certificate chain, in place of the one in --tls."""
     https_key: Path | None = None
     """The key of --https-cert, unless that file holds it."""
+    keep_alive: int = Field(75, ge=1)
+    """Seconds for which an idle connection stays open. Keep it above your load balancer's."""
+    trusted_proxies: str = ""
+    """Addresses or networks, with commas between, whose X-Forwarded-For names the caller."""
+
+    @property
+    def wants_key(self) -> bool:
+        return bool(self.api_key or self.keys or self.oidc_issuer)
+
+    @field_validator("trusted_proxies")
+    @classmethod
+    def _are_networks(cls, text: str) -> str:
+        for network in filter(None, text.split(",")):
+            ipaddress.ip_network(network.strip())
+        return text

@@ -5,7 +5,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coinfer_cli.commands.predict import to_csv
+from coinfer_cli.terminal import to_csv
 from tests.colours import png
 from tests.network import refusal, run
 

@@ -1,7 +1,4 @@
-import csv
-import io
 import sys
-from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,14 +10,13 @@ from coinfer.sdk.connection import Connection
 from coinfer.sdk.inputs import each_image
 from coinfer.sdk.results import Prediction
 from coinfer_cli.remote import JsonFlag, LocalFlag, Remote
-from coinfer_cli.terminal import print_json, print_table, printable, progress
+from coinfer_cli.terminal import print_json, print_table, printable, progress, to_csv
 
 _Results = list[tuple[Path, Prediction]]
 _STALE = (
     "the calibration is stale, as other clients or models answered than it was made for; "
     "unless one was only late, run `coinfer calibrate` again"
 )
-_FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
 def command(
@@ -112,17 +108,3 @@ def _print_csv(results: _Results) -> None:
         for path, p in results
     ]
     sys.stdout.buffer.write(to_csv([["file", *columns, "candidates"], *rows]))
-
-
-def to_csv(rows: Iterable[Sequence[object]]) -> bytes:
-    """No cell runs as a formula, and accents survive Excel, which needs a byte order mark."""
-
-    def inert(cell: object) -> object:
-        if not isinstance(cell, str):
-            return cell
-        return "'" * cell.lstrip().startswith(_FORMULA_STARTS) + printable(cell)
-
-    buffer = io.StringIO()
-    csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC).writerows(map(inert, row) for row in rows)
-    text = buffer.getvalue()
-    return text.encode("ascii" if text.isascii() else "utf-8-sig")

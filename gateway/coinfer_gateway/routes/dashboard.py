@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request
 from starlette.responses import FileResponse
 
 from coinfer.errors import NotFound
+from coinfer_gateway.context import context_of
 from coinfer_gateway.gateway import gateway_of
 from coinfer_gateway.responses import Json
 from coinfer_gateway.samples import read_samples
@@ -63,8 +64,8 @@ async def status(request: Request) -> Json:
     settings = gateway.settings
     return Json(
         {
-            "votes": settings.allow_votes,
-            "audits": settings.allow_audits,
+            "votes": not context_of(request).obstacle("votes"),
+            "audits": not context_of(request).obstacle("audits"),
             "max_megabytes": settings.max_megabytes,
             "traffic": traffic(gateway.metrics.registry)
             | {"instance": _INSTANCE, "time": time.monotonic()},

@@ -19,7 +19,10 @@ async def healthz() -> dict[str, str]:
 @router.get("/readyz")
 async def readyz(request: Request) -> dict[str, str | int]:
     """A quorum of clients is ready."""
-    network = gateway_of(request).aggregators.network()
+    gateway = gateway_of(request)
+    if gateway.access_log:
+        gateway.access_log.check()
+    network = gateway.aggregators.network()
     if (ready := len(network.models)) < network.quorum:
         raise Unavailable(
             f"{ready} clients are ready, and the quorum is {network.quorum}; "

@@ -86,6 +86,7 @@ async def predict(
         "asked": outcome.asked,
         "answered": outcome.answered,
         "calibration": outcome.calibration,
+        "cohort_id": outcome.respondents.cohort_id,
     }
     if context.warnings:
         reply["warnings"] = context.warnings
@@ -134,6 +135,7 @@ async def compare(
         "rules": dict(zip(rules, map(_winners, outcomes), strict=True)),
         "asked": lead.asked,
         "answered": lead.answered,
+        "cohort_id": lead.respondents.cohort_id,
     }
     if given.answers:
         space = LabelSpace(lead.labels)

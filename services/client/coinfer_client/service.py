@@ -9,6 +9,7 @@ from pathlib import Path
 from prometheus_client import Gauge
 from pydantic import SecretStr
 
+from coinfer.accounts.query_log import QueryLog
 from coinfer.core.declarations import check_text
 from coinfer.core.lifecycle import alongside
 from coinfer.core.spec import ClientStatus
@@ -116,7 +117,8 @@ async def _run(
     metrics = Metrics("client")
     budget = Budget(settings.max_queries, settings.query_period) if settings.max_queries else None
     server = Server("coinfer.v1.Client", settings, metrics, {"*": ("client's token", guard)})
-    predictor = Predictor(state, metrics, defence, budget)
+    query_log = QueryLog(settings, state.name)
+    predictor = Predictor(state, metrics, defence, budget, query_log)
     add_ClientServicer_to_server(predictor, server.grpc)
     joiner = Joiner(state, predictor, settings)
     auditor = SiteAuditor(state, settings, defence)
@@ -137,6 +139,7 @@ async def _run(
         finally:
             await joiner.leave(_GRACE_SECONDS)
             await server.stop(_GRACE_SECONDS)
+            query_log.flush()
 
 
 def _advertised(address: str | None) -> tuple[str, int]:

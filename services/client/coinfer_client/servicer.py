@@ -5,11 +5,13 @@ import time
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 
+from coinfer.accounts.query_log import QueryLog
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Pixels
 from coinfer.models.runtime import Model
 from coinfer.privacy.defences import Defence, defend
 from coinfer.transport.metrics import Metrics
+from coinfer.transport.origins import unpack_origins
 from coinfer.transport.status import Context, unary
 from coinfer.transport.tensors import pack_answer, unpack_pixels
 from coinfer.v1.client_pb2 import PredictRequest, PredictResponse
@@ -23,12 +25,18 @@ _INLINE_SECONDS = 0.005
 
 class Predictor(ClientServicer):
     def __init__(
-        self, state: ClientState, metrics: Metrics, defence: Defence, budget: Budget | None
+        self,
+        state: ClientState,
+        metrics: Metrics,
+        defence: Defence,
+        budget: Budget | None,
+        query_log: QueryLog,
     ) -> None:
         self.metrics = metrics
         self._state = state
         self._defence = defence
         self._budget = budget
+        self._query_log = query_log
         self._worker = ThreadPoolExecutor(1, "predict")
         self._timed = "", _INLINE_SECONDS
         """The model that answered last, and its seconds for an image."""
@@ -39,6 +47,14 @@ class Predictor(ClientServicer):
         return self._budget.spent_for if self._budget else 0.0
 
     async def answer(self, request: PredictRequest, images_after: int = 0) -> PredictResponse:
+        images = next(iter(request.features.shape or request.pixels.shape), 0)
+        origins = unpack_origins(request.origins, images).runs
+        with self._query_log.failures(origins):
+            response = await self._answer(request, images_after)
+        self._query_log.note(origins, 200, response.model_id)
+        return response
+
+    async def _answer(self, request: PredictRequest, images_after: int) -> PredictResponse:
         model = self._state.model(request.model_id)
         pixels = unpack_pixels(request.pixels)
         if self._budget:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from coinfer.accounts.query_log import SiteRecordSettings
 from coinfer.core.settings import Settings
 from coinfer.data.catalog import DEFAULT_STATE
 from coinfer.learning.devices import Device
@@ -23,7 +24,7 @@ class Resources(Settings):
     """The most ε that all fits in the state folder's ledger may spend together."""
 
 
-class ClientSettings(GrpcListener, DialSettings, JoinToken, Resources):
+class ClientSettings(GrpcListener, DialSettings, JoinToken, SiteRecordSettings, Resources):
     aggregator: Target = "127.0.0.1:50051"
     """HOST:PORT, or several with commas. The client joins every address that they resolve to."""
     data: str | None = None

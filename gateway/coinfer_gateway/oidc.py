@@ -1,0 +1,174 @@
+"""OpenID Connect bearer tokens, checked by PyJWT against the keys that their issuer publishes."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import ssl
+import time
+from typing import Any
+
+import httpx
+import jwt
+
+from coinfer.accounts.users import ROLES, User
+from coinfer.errors import Forbidden, InvalidInput, Unauthorized, Unavailable
+from coinfer.transport.addresses import is_loopback
+from coinfer_gateway.settings import OidcSettings, is_protected_url
+
+log = logging.getLogger(__name__)
+
+_REFRESH_SECONDS = 300.0
+_RETRY_SECONDS = 2.0
+"""Between two fetches, so that made-up tokens cannot turn the gateway against the issuer."""
+_FETCH_SECONDS = 5.0
+_CLOCK_SKEW_SECONDS = 10
+_REMEMBERED_TOKENS = 4096
+# With a shared-secret algorithm, whoever can read the issuer's keys could sign.
+_ALGORITHMS = {f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)} | {
+    "EdDSA"
+}
+
+
+class Issuer:
+    def __init__(self, settings: OidcSettings) -> None:
+        self._settings = settings
+        self._url = settings.oidc_issuer or ""
+        self._roles = settings.role_names
+        try:
+            self._trust = ssl.create_default_context(cafile=settings.oidc_ca)
+        except OSError as error:
+            raise InvalidInput(
+                f"{settings.oidc_ca} is no PEM certificate; check --oidc-ca"
+            ) from error
+        self._name = ""
+        self._keys: list[dict[str, Any]] = []
+        self._fetching = asyncio.Lock()
+        self._fetched_at = -math.inf
+        self._trouble = ""
+        self._verified: dict[bytes, tuple[User, float]] = {}
+        """With their expiry. Checking a signature takes as long as all the rest of a request."""
+
+    async def follow(self) -> None:
+        while True:
+            await self._refresh()
+            await asyncio.sleep(5 * _RETRY_SECONDS if self._trouble else _REFRESH_SECONDS)
+
+    async def user(self, token: bytes) -> User:
+        user, expires = self._verified.get(token, (None, 0))
+        if user and time.time() < expires:
+            return user
+        try:
+            claims = await self._claims(token)
+        except jwt.PyJWTError as error:
+            # The library's own message may quote the token.
+            cause = _CAUSES.get(type(error), "cannot be verified")
+            raise Unauthorized(f"the token {cause}; get a new one from {self._url}") from error
+        user = self._user_of(claims)
+        if len(self._verified) >= _REMEMBERED_TOKENS:
+            self._verified.clear()
+        self._verified[token] = user, float(claims["exp"])
+        return user
+
+    async def _claims(self, token: bytes) -> dict[str, Any]:
+        header = jwt.get_unverified_header(token)
+        if not isinstance(algorithm := header.get("alg"), str) or algorithm not in _ALGORITHMS:
+            raise jwt.InvalidAlgorithmError
+        if not self._candidates(header):
+            await self._refresh()
+        if self._trouble and not self._candidates(header):
+            raise Unavailable(f"the gateway cannot get the keys of {self._url}; see its log")
+        for key in self._candidates(header):
+            with contextlib.suppress(jwt.InvalidSignatureError, jwt.InvalidKeyError):
+                return jwt.decode(
+                    token,
+                    jwt.PyJWK(key, algorithm),
+                    [algorithm],
+                    {"require": ["exp", "iss", "aud"]},
+                    audience=self._settings.oidc_audience,
+                    issuer=self._name,
+                    leeway=_CLOCK_SKEW_SECONDS,
+                )
+        raise jwt.InvalidSignatureError
+
+    def _candidates(self, header: dict[str, Any]) -> list[dict[str, Any]]:
+        return [
+            key
+            for key in self._keys
+            if header.get("kid") in (None, key.get("kid"))
+            and key.get("alg") in (None, header["alg"])
+        ]
+
+    def _user_of(self, claims: dict[str, Any]) -> User:
+        settings = self._settings
+        name = _claim(claims, settings.oidc_user_claim)
+        if not (isinstance(name, str) and 0 < len(name) < 251 and name.isprintable()):
+            raise Unauthorized(
+                f"the token has no usable claim {settings.oidc_user_claim!r}; ask the operator"
+            )
+        given = _claim(claims, settings.oidc_role_claim)
+        values = given.split() + [given] if isinstance(given, str) else given  # noqa: RUF005
+        roles = [r for value, r in self._roles if isinstance(values, list) and value in values]
+        if not roles and settings.oidc_require_role:
+            raise Forbidden(
+                f"the token's claim {settings.oidc_role_claim!r} gives no role; ask the operator"
+            )
+        # No key's name has a colon, so nobody can take a key's place in a quota or a record.
+        role = max(roles, key=ROLES.index, default=ROLES[0])
+        return User(f"oidc:{name}", role, settings.oidc_quota)
+
+    async def _refresh(self) -> None:
+        """While the issuer cannot be reached, the keys that it gave last stay."""
+        async with self._fetching:
+            if time.monotonic() - self._fetched_at < _RETRY_SECONDS:
+                return
+            try:
+                async with asyncio.timeout(_FETCH_SECONDS):
+                    self._name, keys = await self._fetch()
+                if keys != self._keys:
+                    self._keys, self._verified = keys, {}
+                    log.info("read %d keys of the issuer %s", len(keys), self._url)
+                self._trouble = ""
+            except _FETCH_FAULTS as error:
+                if not self._trouble:
+                    log.error(
+                        "cannot get the keys of %s (%r); check --oidc-issuer", self._url, error
+                    )
+                self._trouble = repr(error)
+            self._fetched_at = time.monotonic()
+
+    async def _fetch(self) -> tuple[str, list[dict[str, Any]]]:
+        """The issuer's name, as its tokens spell it, and its keys for signatures."""
+        base = self._url.rstrip("/")
+        by_proxy = not is_loopback(httpx.URL(base).host)
+        async with httpx.AsyncClient(verify=self._trust, trust_env=by_proxy) as http:
+            reply = await http.get(f"{base}/.well-known/openid-configuration")
+            described = reply.raise_for_status().json()
+            if described["issuer"].rstrip("/") != base:
+                raise ValueError(f"it calls itself {described['issuer'][:200]}")
+            if not is_protected_url(described["jwks_uri"]):
+                raise ValueError("it offers its keys without HTTPS")
+            keys = (await http.get(described["jwks_uri"])).raise_for_status().json()["keys"]
+        return described["issuer"], [key for key in keys if key.get("use", "sig") == "sig"]
+
+
+_FETCH_FAULTS = (
+    *(httpx.HTTPError, httpx.InvalidURL, TimeoutError),
+    *(ValueError, KeyError, TypeError, AttributeError),
+)
+_CAUSES: dict[type[Exception], str] = {
+    jwt.ExpiredSignatureError: "has expired",
+    jwt.ImmatureSignatureError: "is not valid yet",
+    jwt.InvalidAudienceError: "is meant for another audience",
+    jwt.InvalidIssuerError: "is from another issuer",
+    jwt.InvalidSignatureError: "is signed by none of the issuer's keys",
+    jwt.MissingRequiredClaimError: "lacks one of exp, iss and aud",
+}
+
+
+def _claim(claims: dict[str, Any], name: str) -> Any:
+    """Dots lead into nested objects, unless a claim has that very name, as a URL may."""
+    value: Any = claims
+    for step in [name] if name in claims else name.split("."):
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
