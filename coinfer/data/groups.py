@@ -6,17 +6,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from coinfer.core.arrays import Integers, Mask, Pixels
+from coinfer.core.arrays import Integers, Mask, ModelInput
 
 
-def copies(pixels: Pixels) -> Integers:
+def copies(pixels: ModelInput) -> Integers:
     """[images]; for each of `pixels: [images, size, size, 3]`, the first row that equals it."""
     firsts: dict[bytes, int] = {}
     digests = (hashlib.sha256(image.tobytes()).digest() for image in pixels)
     return np.array([firsts.setdefault(key, row) for row, key in enumerate(digests)], np.int64)
 
 
-def group_ids(pixels: Pixels, declared: Integers) -> Integers:
+def group_ids(pixels: ModelInput, declared: Integers) -> Integers:
     """[images], from 0; equal for images that a chain of copies and `declared` groups links."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -47,20 +47,20 @@ def hold_out_whole(groups: Integers, targets: Integers, is_held_out: Mask, seed:
     return is_held_out
 
 
-def hold_out_singly(pixels: Pixels, names: Sequence[str], share: float, seed: int) -> Mask:
+def hold_out_singly(pixels: ModelInput, names: Sequence[str], share: float, seed: int) -> Mask:
     """[images]; decided by an image's group in `names`, or else its pixels, and by no other image.
 
     Differential privacy needs that: after one shuffle of all, a new image would move others.
     """
 
-    def draw(image: Pixels, name: str) -> float:
+    def draw(image: ModelInput, name: str) -> float:
         key = ascii(name).encode() if name else image.tobytes()
         return int.from_bytes(hashlib.sha256(b"%d " % seed + key).digest()[:6]) / 2**48
 
     return np.array([draw(*each) < share for each in zip(pixels, names, strict=True)], bool)
 
 
-def bounded(pixels: Pixels, targets: Integers, groups: Integers, cap: int | None) -> Integers:
+def bounded(pixels: ModelInput, targets: Integers, groups: Integers, cap: int | None) -> Integers:
     """The rows to train on, so that a picture counts once, and a group at most `cap` times.
 
     With a cap, what is kept of a group depends on no other group.

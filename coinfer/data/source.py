@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from coinfer.core.arrays import Integers, Pixels
+from coinfer.core.arrays import Floats, Integers, ModelInput, Pixels
 from coinfer.core.labels import label_key, tidy_label
 from coinfer.data.images import FIRST_FRAME, depth_of, has_more_frames, open_image, to_pixels
 from coinfer.errors import BadImage, InvalidInput, TooLarge
@@ -57,6 +57,12 @@ class Dataset:
     labels: tuple[str, ...]
     indices: Integers
     """[images]; positions in the source's split."""
+    features: Floats | None = None
+    """[images, width], for a recipe that builds on an encoder. The pixels then have the size 0."""
+
+    @property
+    def inputs(self) -> ModelInput:
+        return self.pixels if self.features is None else self.features
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -67,7 +73,9 @@ class Dataset:
         return np.bincount(self.targets, minlength=len(self.labels))
 
     def take(self, rows: Integers) -> "Dataset":
-        return Dataset(self.pixels[rows], self.targets[rows], self.labels, self.indices[rows])
+        features = None if self.features is None else self.features[rows]
+        targets, indices = self.targets[rows], self.indices[rows]
+        return Dataset(self.pixels[rows], targets, self.labels, indices, features)
 
 
 class Source(ABC):

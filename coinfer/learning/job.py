@@ -10,6 +10,9 @@ from coinfer.core.arrays import Integers, Mask
 from coinfer.data.source import Dataset
 from coinfer.learning.devices import Device, choose_device
 from coinfer.learning.recipes.settings import NetworkSettings, RecipeSettings
+from coinfer.models.encoder_folder import EncoderFolder
+from coinfer.models.heads import HEAD, Head
+from coinfer.models.manifest import FORMAT_VERSION
 
 if TYPE_CHECKING:
     import torch
@@ -34,6 +37,8 @@ class Job(Generic[_Settings_co]):
     state: Path | None = None
     """The client's state folder, for what outlives one model."""
     wanted_device: Device = "auto"
+    encoder: EncoderFolder | None = None
+    """For a recipe that builds on one. The images then come as its features."""
     units: Integers | None = None
     """[training images], from 0; equal for those of one group, where a group is the unit of ε."""
 
@@ -45,6 +50,20 @@ class Job(Generic[_Settings_co]):
     @property
     def device(self) -> "torch.device":
         return choose_device(self.wanted_device)
+
+    def on_encoder(self, head: Head, **declares: object) -> "Trained":
+        """A model of this head. Its folder holds the encoder too, so it can answer pixels."""
+        encoder = self.encoder
+        assert encoder
+
+        def write(folder: Path) -> tuple[str, ...]:
+            encoder.copy_to(folder)
+            head.save(folder)
+            return (HEAD,)
+
+        own = {"format_version": FORMAT_VERSION, "head": head.kind, "encoder": encoder.digest}
+        sees = {"network": encoder.manifest.name, "input_size": encoder.manifest.input_size}
+        return Trained(write=write, declares=own | sees | declares)
 
     def epochs(self: "Job[NetworkSettings]", usual: int, batch: int, least_steps: int) -> int:
         """`--epochs` if given. Otherwise the usual number, or more to reach `least_steps`."""

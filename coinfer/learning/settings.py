@@ -10,8 +10,10 @@ from coinfer.learning.recipes.settings import (
     EarlyExitSettings,
     EnsembleSettings,
     PrivacySettings,
+    RidgeSettings,
     TurnsSettings,
 )
+from coinfer.models.encoder_folder import digest_of
 
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 """For the environment of a process that trains. glibc would hand each step's buffers back to the
@@ -21,7 +23,12 @@ _PRIVACY_OPTIONS = PrivacySettings.model_fields.keys() - {"recipe"}
 
 
 class Training(
-    BackboneSettings, EarlyExitSettings, EnsembleSettings, AttackSettings, TurnsSettings
+    RidgeSettings,
+    BackboneSettings,
+    EarlyExitSettings,
+    EnsembleSettings,
+    AttackSettings,
+    TurnsSettings,
 ):
     recipe: str = Field("turns", description=f"How a client trains: {', '.join(RECIPES)}.")
 
@@ -36,6 +43,11 @@ class Training(
         return option in RECIPES[self.recipe].settings.model_fields
 
     @property
+    def needs_offered_encoder(self) -> bool:
+        """Its answers mean something only as parts of one sum."""
+        return RECIPES[self.recipe].settings is RidgeSettings
+
+    @property
     def network_name(self) -> str:
         return self.network or RECIPES[self.recipe].network
 
@@ -48,6 +60,8 @@ class Training(
         recipe = RECIPES[self.recipe]
         options = self.model_dump(mode="json")
         options |= {"network": self.network_name or None, "input_size": self.size}
+        if self.encoder and self.reads("encoder"):
+            options["encoder"] = digest_of(self.encoder)
         named_by = {*recipe.settings.model_fields, *recipe.also_named_by}
         if not self.private:
             named_by -= _PRIVACY_OPTIONS
@@ -60,6 +74,12 @@ class Training(
             for name, value in self
             if value != Training.model_fields[name].default
         }
+
+    def advice(self, data: str) -> str:
+        """One line for a user who tries the default recipe on images of their own."""
+        if self.recipe != "turns" or data in ("digits", "cifar10"):
+            return ""
+        return "on real images, --recipe ridge is usually far more accurate than turns"
 
     def warnings(self) -> list[str]:
         """One line for each option that the chosen recipe ignores."""

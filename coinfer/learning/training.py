@@ -1,6 +1,7 @@
 """From a data source to a published model folder. Clients and the lab both train through here."""
 
 import logging
+import os
 import pkgutil
 import time
 from collections.abc import Callable
@@ -11,25 +12,30 @@ import numpy as np
 
 from coinfer.core.arrays import Integers, Mask
 from coinfer.core.labels import label_key
+from coinfer.core.lifecycle import cores
 from coinfer.core.packages import missing_package
 from coinfer.core.spec import Guarantee
 from coinfer.core.storage import publish_folder
+from coinfer.data.catalog import DEFAULT_STATE
 from coinfer.data.groups import bounded, group_ids, hold_out_singly, hold_out_whole
 from coinfer.data.holdout import Selection
 from coinfer.data.source import Dataset, Source
 from coinfer.errors import InvalidInput
 from coinfer.learning import recipes
+from coinfer.learning.devices import Device
+from coinfer.learning.features import load_features
 from coinfer.learning.job import Job, Trained
 from coinfer.learning.networks import WITHOUT_BATCH_NORM
 from coinfer.learning.settings import Training, readers
 from coinfer.learning.unseen import open_unseen
+from coinfer.models.encoder_folder import EncoderFolder, find_encoder
 from coinfer.models.manifest import Manifest, seal
 from coinfer.models.runtime import Model
 from coinfer.privacy.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
-_LOADING_SHARE = 0.05
+_LOADING_SHARE, _ENCODING_SHARE = 0.05, 0.97
 
 
 def check_inputs(settings: Training, selection: Selection) -> None:
@@ -49,6 +55,12 @@ def check_inputs(settings: Training, selection: Selection) -> None:
             )
         if not find_spec("opacus"):
             raise missing_package(ModuleNotFoundError(name="opacus"))
+    if settings.needs_offered_encoder and settings.epsilon is None:
+        raise InvalidInput(
+            "--recipe ridge gives the aggregator a summary of this site's images, from which its "
+            "operator can tell which images were used; choose --epsilon 8 or less to hide that "
+            "with noise, at some cost in accuracy, or --epsilon inf if you trust the operator"
+        )
     if not settings.reads("unseen"):
         return
     if settings.unseen:
@@ -65,18 +77,31 @@ def make_job(
     settings: Training,
     selection: Selection,
     progress: Callable[[float], None] = lambda done: None,
+    state: Path = DEFAULT_STATE,
+    device: Device = "auto",
 ) -> Job[Training]:
-    """Load the selected images."""
+    """Load the selected images, or their features."""
     check_inputs(settings, selection)
     shard = selection.shard(source)
     own = np.concatenate([shard.train, shard.held_out])
-    images = source.load("train", settings.size, own, lambda done: progress(done * _LOADING_SHARE))
+    encoder = _encoder(settings, state) if settings.reads("encoder") else None
+    share = _ENCODING_SHARE if encoder else _LOADING_SHARE
+
+    def loading(done: float) -> None:
+        progress(done * share)
+
+    if encoder:
+        threads = int(os.environ.get("OMP_NUM_THREADS") or cores())
+        gpu = device != "cpu"
+        images = load_features(source, "train", encoder, own, state, loading, threads, gpu)
+    else:
+        images = source.load("train", settings.size, own, loading)
     groups = source.groups("train")[images.indices]
     if settings.private:
         is_held_out, rows = _divide_singly(source, images, settings, selection)
     else:
         is_held_out = np.isin(images.indices, shard.held_out)
-        linked = group_ids(images.pixels, groups)
+        linked = group_ids(images.inputs, groups)
         is_held_out = hold_out_whole(linked, images.targets, is_held_out, selection.seed)
         rows = np.flatnonzero(~is_held_out)
     if not len(rows):
@@ -94,10 +119,19 @@ def make_job(
         train=images.take(rows),
         held_out=images.take(np.flatnonzero(is_held_out)),
         seed=selection.seed,
-        progress=lambda done: progress(_LOADING_SHARE + done * (1 - _LOADING_SHARE)),
+        progress=lambda done: progress(share + done * (1 - share)),
         unseen=unseen,
         units=np.unique(groups[rows], return_inverse=True)[1] if settings.group_cap else None,
+        state=state,
+        wanted_device=device,
+        encoder=encoder,
     )
+
+
+def _encoder(settings: Training, state: Path) -> EncoderFolder:
+    if not settings.encoder:
+        raise InvalidInput(f"the recipe {settings.recipe} needs an encoder; give --encoder DIR")
+    return find_encoder(settings.encoder, state / "encoders")
 
 
 def _divide_singly(
@@ -112,9 +146,9 @@ def _divide_singly(
             "add a column such as `patient` to its sheet, or drop the option"
         )
     share, groups = selection.settings.hold_out, source.groups("train")[images.indices]
-    is_held_out = hold_out_singly(images.pixels, names, share, selection.seed)
+    is_held_out = hold_out_singly(images.inputs, names, share, selection.seed)
     rows = np.flatnonzero(~is_held_out)
-    kept = bounded(images.pixels[rows], images.targets[rows], groups[rows], settings.group_cap)
+    kept = bounded(images.inputs[rows], images.targets[rows], groups[rows], settings.group_cap)
     if len(kept) < len(rows):
         log.info("left out %d images that are copies or past --group-cap", len(rows) - len(kept))
     return is_held_out, rows[kept]
@@ -186,7 +220,7 @@ def _scored(manifest: Manifest, model: Model, job: Job[Training]) -> Manifest:
     """Add the exported model's held-out accuracy, and a warning if it learnt nothing."""
     if not len(job.held_out):
         return manifest
-    guesses = model.answer(job.held_out.pixels).probabilities.argmax(1)
+    guesses = model.answer(job.held_out.inputs).probabilities.argmax(1)
     accuracy = float(np.mean(guesses == job.held_out.targets))
     if manifest.privacy:
         log.info("held-out accuracy: %.1f%%, which stays at this site", 100 * accuracy)

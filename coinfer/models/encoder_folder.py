@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -85,6 +86,14 @@ class EncoderFolder:
             if _describe(self.path / name) != listed.get(name):
                 raise _damaged(self.path, f"{name} does not match its checksum")
 
+    def copy_to(self, folder: Path) -> None:
+        """What a CPU needs of it, by hard links where the disk has them."""
+        for name in {MANIFEST, self.manifest.graph(), REFERENCE} & {MANIFEST, *self.manifest.files}:
+            try:
+                (folder / name).hardlink_to(self.path / name)
+            except OSError:
+                shutil.copyfile(self.path / name, folder / name)
+
     def reference(self) -> Floats | None:
         """[images, width]; the features of the `--reference` images, before centring."""
         if REFERENCE not in self.manifest.files:
@@ -94,12 +103,28 @@ class EncoderFolder:
         return features
 
 
+def is_digest(text: str) -> bool:
+    return bool(_DIGEST.fullmatch(text.strip().lower()))
+
+
+def digest_of(encoder: str) -> str:
+    """`encoder` is a digest, or the path of a folder."""
+    if is_digest(encoder) or not Path(encoder).is_dir():
+        return parse_digest(encoder)
+    return read_encoder(Path(encoder)).digest
+
+
+def find_encoder(encoder: str, store: Path) -> EncoderFolder:
+    """The folder at a path, or that of a digest in `store`."""
+    return read_encoder(store / parse_digest(encoder) if is_digest(encoder) else Path(encoder))
+
+
 def parse_digest(text: str) -> str:
     match = _DIGEST.fullmatch(text.strip().lower())
     if not match:
         raise InvalidInput(
             f"{text[:80]!r} is not an encoder's digest; give the 64 digits that "
-            "`coinfer encoder` printed"
+            "`coinfer encoder` printed, or its folder"
         )
     return match[1]
 

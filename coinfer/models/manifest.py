@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import json
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -21,7 +21,8 @@ from coinfer.core.spec import MAX_INPUT_SIZE, Guarantee, Scale
 from coinfer.core.storage import check_version
 from coinfer.errors import BadFormat, InvalidInput
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Of a head on an encoder. Any other model is written as version 1, which older releases open."""
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
 
@@ -31,7 +32,7 @@ FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=100)]
 class Manifest(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     labels: tuple[str, ...] = Field(min_length=1)
     counts: tuple[Annotated[int, Field(ge=0, lt=2**32)], ...]
     """Training images of each label."""
@@ -44,6 +45,10 @@ class Manifest(BaseModel):
     """It covers the graphs, the moment, the counts and the warnings, and not this file's rest."""
     graphs: tuple[FileName, ...] = Field(("model.onnx",), min_length=1)
     """ONNX files. Several form a cascade, each fed by the `features` of the one before."""
+    head: Literal["ridge"] | None = None
+    """Set if `graphs` names the arrays of such a head, and the folder holds an encoder too."""
+    encoder: str = ""
+    """That encoder's digest."""
     exit_threshold: float = Field(1.0, ge=0, le=1)
     """An image leaves the cascade once its top probability reaches this."""
     checksums: dict[FileName, str] = {}

@@ -2,25 +2,34 @@
 
 A graph takes `pixels`, uint8 [images, size, size, 3], or the `features` of the graph before it.
 It gives `probabilities` and `confidence`, and may give `evidence` and `features`.
+Or the model is a head on an encoder, which is loaded only if pixels come.
 """
 
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-import onnxruntime
 
 from coinfer.core.answers import EVIDENCE_FLOOR, Answer, concatenate
-from coinfer.core.arrays import Floats, Pixels
-from coinfer.core.spec import ModelSpec, undeclared_scale
+from coinfer.core.arrays import Floats, ModelInput, Pixels
+from coinfer.core.spec import ModelSpec, MomentSpec, Score, undeclared_scale
 from coinfer.data.images import resize
+from coinfer.models.encoder_folder import read_encoder
+from coinfer.models.heads import HEADS, Head, RidgeHead
 from coinfer.models.manifest import damaged, read_manifest, verify_files
+
+if TYPE_CHECKING:
+    from coinfer.models.encoder import Encoder
 
 # Larger batches fall out of the processor's cache, and their buffers stay allocated.
 _PIXELS_AT_ONCE = 32 * 32 * 32
+_UNLOADABLE = "ONNX Runtime cannot load its graph"
 
 
 def open_session(graph: Path, threads: int = 1) -> Any:
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
@@ -50,32 +59,63 @@ class Model:
         self.folder = folder
         self.manifest = read_manifest(folder)
         self.model_id = self.manifest.model_id
-        self.moment: Floats | None = None
         verify_files(folder, self.manifest)
+        self.head: Head | None = None
+        self._threads, self._graphs = threads, []
         try:
-            self._graphs = [_Graph(folder / name, threads) for name in self.manifest.graphs]
+            if self.manifest.head:
+                self.head = HEADS[self.manifest.head].load(folder)
+            else:
+                self._graphs = [_Graph(folder / name, threads) for name in self.manifest.graphs]
         except Exception as error:  # ONNX Runtime's errors share no base class.
-            raise damaged(folder, "ONNX Runtime cannot load its graph") from error
-        self.gives_evidence = len(self._graphs) == 1 and "evidence" in self._graphs[0].outputs
+            cause = "its head is unreadable" if self.manifest.head else _UNLOADABLE
+            raise damaged(folder, cause) from error
+        self.width = read_encoder(folder).manifest.width if self.head else 0
+        """Of the features that it takes, if any."""
+        self.moment = self.head.moment if isinstance(self.head, RidgeHead) else None
+        self.gives_evidence = self.head is not None or (
+            len(self._graphs) == 1 and "evidence" in self._graphs[0].outputs
+        )
+
+    @cached_property
+    def encoder(self) -> "Encoder":
+        """Of a model that has a head."""
+        from coinfer.models.encoder import Encoder
+
+        return Encoder(self.folder, self._threads)
 
     @property
     def spec(self) -> ModelSpec:
-        manifest = self.manifest
+        manifest, moment = self.manifest, None if self.moment is None else MomentSpec()
+        score: Score = "evidence" if self.gives_evidence else "probabilities"
         return ModelSpec(
             labels=manifest.labels,
             counts=manifest.counts,
             model_id=self.model_id,
             input_size=manifest.input_size,
-            score="evidence" if self.gives_evidence else "probabilities",
+            score="summand" if moment else score,
             scale=manifest.scale or undeclared_scale(manifest.recipe),
             network=manifest.network,
             held_out_accuracy=manifest.held_out_accuracy,
             warnings=manifest.warnings,
             privacy=manifest.privacy,
+            encoder=manifest.encoder,
+            moment=moment,
         )
 
-    def answer(self, pixels: Pixels) -> Answer:
-        """Answer for `pixels: [images, height, width, 3]`, at least one, of any size."""
+    def respond(self, inputs: ModelInput) -> Answer:
+        """Answer a query from the network, whose features may be whitened."""
+        if self.head and inputs.ndim == 2:
+            return self.head.respond(cast(Floats, inputs))
+        return self.answer(inputs)
+
+    def answer(self, inputs: ModelInput) -> Answer:
+        """What it says by itself about at least one image: pixels of any size, or features."""
+        if self.head and inputs.ndim == 2:
+            return self.head.answer(cast(Floats, inputs))
+        pixels = cast(Pixels, inputs)
+        if self.head:
+            return self.head.answer(self.encoder.encode(pixels))
         size = self.manifest.input_size
         step = max(1, _PIXELS_AT_ONCE // size**2)
         run = self._single if len(self._graphs) == 1 else self._cascade

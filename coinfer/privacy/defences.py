@@ -10,6 +10,7 @@ from pydantic import Field
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Floats
 from coinfer.core.settings import Settings
+from coinfer.errors import InvalidInput
 
 # Far enough below a kept label to count against it, but no veto on the other clients' votes.
 _HIDDEN_EVIDENCE = -5.0
@@ -26,6 +27,13 @@ class Defence(Settings):
     """Defence: answer with this many likeliest labels, and hide the rest."""
     label_only: bool = False
     """Defence: answer with the likeliest label and nothing else."""
+
+    def refuse_for_summands(self) -> None:
+        if self.label_only or self.answer_top_k or self.answer_decimals:
+            raise InvalidInput(
+                "a ridge client's answers are added up, so --label-only, --answer-top-k and "
+                "--answer-decimals would spoil everyone's; give a number as --epsilon instead"
+            )
 
 
 def defend(answer: Answer, defence: Defence) -> Answer:

@@ -6,24 +6,28 @@ import numpy as np
 from pydantic import Field
 
 from coinfer.core.arrays import Integers
+from coinfer.core.labels import label_key
 from coinfer.data.holdout import HoldOut, Shard, hold_out
+from coinfer.data.source import Source
 from coinfer.errors import InvalidInput
 
 DEFAULT_SHARDS = 5
+_MOST_CLIENTS = 1000
 _LEAST_DIRICHLET_IMAGES = 10
 
 
 class Partition(HoldOut):
     """With none of `shards`, `alpha` and `partition` set, a client takes all of the data."""
 
-    clients: int = Field(12, ge=1, le=1000)
+    clients: int = Field(12, ge=1, le=_MOST_CLIENTS)
     """How many clients share the data."""
     shards: int | None = Field(None, ge=1)
     """K: runs of label-sorted images for each client. A small K means few classes a client."""
     alpha: float | None = Field(None, gt=0)
     """Dirichlet concentration. A small value means few classes a client."""
-    partition: Literal["shards", "dirichlet", "iid"] | None = None
-    """How the data is divided. --shards implies `shards`, and --alpha `dirichlet`."""
+    partition: Literal["shards", "dirichlet", "iid", "site"] | None = None
+    """How the data is divided. --shards implies `shards`, and --alpha `dirichlet`. With
+    `site` there is one client for each value of the data's column `site`."""
 
     def resolved(self) -> "Partition":
         """The same division, spelled one way: no implied value and no unused one."""
@@ -36,6 +40,19 @@ class Partition(HoldOut):
             seed=self.seed,
             hold_out=self.hold_out,
         )
+
+    def fitted_to(self, source: Source) -> "Partition":
+        """With as many clients as the data has sites, if it is divided by those."""
+        if self.partition != "site":
+            return self
+        return self.model_copy(update={"clients": len(_by_site(source))})
+
+    def shards_of(self, source: Source, draw: int = 0) -> list[Shard]:
+        targets = source.targets("train")
+        if self.partition != "site":
+            return self.divide(targets, draw)
+        random = np.random.default_rng([self.seed, draw])
+        return [hold_out(part, targets, self.hold_out, random) for part in _by_site(source)]
 
     def divide(self, targets: Integers, draw: int = 0) -> list[Shard]:
         """Every client's shard of `targets: [images]`. Each `draw` is another partition."""
@@ -53,6 +70,20 @@ class Partition(HoldOut):
         else:
             parts = list(np.array_split(random.permutation(len(targets)), plan.clients))
         return [hold_out(part, targets, self.hold_out, random) for part in parts]
+
+
+def _by_site(source: Source) -> list[Integers]:
+    """In the order of the sites' names."""
+    sites = [label_key(site) for site in source.sites("train") or ()]
+    if not sites or not all(sites):
+        raise InvalidInput(
+            f"--partition site needs a site for each training image of {source.spec}; "
+            "fill a column `site` in its sheet or Parquet files, or use --shards"
+        )
+    names, owners = np.unique(sites, return_inverse=True)
+    if len(names) > _MOST_CLIENTS:
+        raise InvalidInput(f"{source.spec} has over {_MOST_CLIENTS} sites; use --shards")
+    return [np.flatnonzero(owners == site) for site in range(len(names))]
 
 
 def _k_shards(

@@ -59,7 +59,7 @@ class Slot:
         return np.concatenate([np.empty(0, np.int64), *(shard.held_out for shard in shards)])
 
     def _shards(self, source: Source) -> list[Shard]:
-        return self.settings.divide(source.targets("train"), self.number // self.clients)
+        return self.settings.shards_of(source, self.number // self.clients)
 
 
 @contextmanager

@@ -11,7 +11,8 @@ import safetensors.numpy
 from coinfer import audits
 from coinfer.aggregation import learned
 from coinfer.errors import BadFormat
-from coinfer.models import manifest
+from coinfer.models import encoder_folder, manifest
+from coinfer.models.encoder import Encoder
 from coinfer.models.runtime import Model
 from coinfer.privacy import ledger
 from coinfer_auditor.store import AuditStore
@@ -30,6 +31,7 @@ def samples(kind):
     ("kind", "module"),
     [
         ("model", manifest),
+        ("encoder", encoder_folder),
         ("rule", learned),
         ("audit", audits),
         ("result", cells),
@@ -41,9 +43,15 @@ def test_every_format_version_has_a_sample(kind, module):
     assert versions == set(range(1, module.FORMAT_VERSION + 1))
 
 
-@samples("model")
-def test_a_model_answers_and_keeps_its_id(sample):
-    model = Model(sample)
+def test_an_encoder_and_a_model_on_it_answer_and_keep_their_ids():
+    encoder, model = Encoder(SAMPLES / "encoder-1"), Model(SAMPLES / "model-2")
+    features = encoder.encode(np.full((1, 32, 32, 3), (255, 0, 0), np.uint8))
+    np.testing.assert_allclose(model.answer(features).evidence, [[-9.69, -0.6]], atol=0.01)
+    assert (model.spec.encoder, model.model_id) == (encoder.digest, "f82524ec45010cb1")
+
+
+def test_a_model_answers_and_keeps_its_id():
+    model = Model(SAMPLES / "model-1")
     answer = model.answer(np.full((1, 32, 32, 3), (255, 0, 0), np.uint8))
     assert model.manifest.labels == ("red", "green")
     np.testing.assert_allclose(answer.evidence, [[0, -8]], atol=1e-4)

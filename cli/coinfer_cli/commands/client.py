@@ -2,6 +2,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from coinfer.core.lifecycle import run_service
+from coinfer.data.catalog import open_source
 from coinfer.data.holdout import OwnData, Selection
 from coinfer.errors import InvalidInput
 from coinfer.learning.settings import Training
@@ -27,6 +28,8 @@ def command(
     with ExitStack() as held:
         selection: Selection = OwnData(partition)
         if partition.resolved().partition and not settings.model:
+            if partition.partition == "site":
+                partition = partition.fitted_to(open_source(settings.data or "", settings.state))
             selection = Slot(partition, held.enter_context(claim_slot(settings.state, choice.slot)))
         elif choice.slot is not None and not settings.model:
             raise InvalidInput("--slot needs a partition; add --shards, --alpha or --partition")

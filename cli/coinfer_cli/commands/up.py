@@ -1,11 +1,15 @@
+import math
 import sys
+from dataclasses import replace
 
 from coinfer.core.lifecycle import run_service
+from coinfer.data.catalog import open_source
 from coinfer.learning.settings import Training
 from coinfer.learning.training import check_inputs
 from coinfer.privacy.defences import Defence
 from coinfer.simulation.partitions import DEFAULT_SHARDS, Partition
 from coinfer.simulation.slots import Slot
+from coinfer_cli.launcher.encoder import offered_encoder
 from coinfer_cli.launcher.network import Launch
 from coinfer_cli.launcher.plan import UpSettings, make_plan
 
@@ -20,7 +24,17 @@ def command(
     """
     if not partition.resolved().partition:
         partition = partition.model_copy(update={"shards": DEFAULT_SHARDS})
+    if partition.partition == "site":
+        partition = partition.fitted_to(open_source(settings.data, settings.state))
+    if training.needs_offered_encoder:
+        defence.refuse_for_summands()
+        training = training.model_copy(update={"epsilon": training.epsilon or math.inf})
     check_inputs(training, Slot(partition))
+    plan = make_plan(settings)
+    encoder, training = offered_encoder(training, plan.client.state)
+    plan = replace(plan, aggregator=plan.aggregator.model_copy(update={"encoder": encoder}))
     for warning in training.warnings():
         print(f"warning: {warning}", file=sys.stderr)
-    run_service(Launch(make_plan(settings), training, partition, defence).run)
+    if advice := training.advice(settings.data):
+        print(f"note: {advice}", file=sys.stderr)
+    run_service(Launch(plan, training, partition, defence).run)

@@ -59,6 +59,7 @@ def make_plan(up: UpSettings) -> Plan:
     require_service(up.tls)
     source, state = open_source(up.data, up.state), up.state.resolve()
     shared = dict(up) | {"data": source.spec, "state": state}
+    shared["encoder_cache"] = state / "encoders"
     shared["samples"] = state / "samples" / source.fingerprint()[:12]
     if up.api_key and not up.tls:
         # Otherwise anyone on this machine could get round the key by calling a service directly.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import partial
 
+from coinfer.core import ridge
 from coinfer.core.spec import Scale
 from coinfer.learning.recipes.settings import (
     AttackSettings,
@@ -11,6 +12,7 @@ from coinfer.learning.recipes.settings import (
     EnsembleSettings,
     PlainSettings,
     RecipeSettings,
+    RidgeSettings,
     TurnsSettings,
 )
 
@@ -46,6 +48,7 @@ RECIPES = {
     "ensemble": _papers("ensemble:train", EnsembleSettings, "lenet"),
     "adversarial": _papers("ensemble:train_adversarial", EnsembleSettings, "lenet"),
     "early-exit": _papers("early_exit:train", EarlyExitSettings, "cnn"),
+    "ridge": Recipe("ridge:train", RidgeSettings, scale=ridge.SCALE, torch=False),
     # The default network loses 5 points of accuracy from 140 pixels to 126.
     "backbone": Recipe(
         "backbone:train", BackboneSettings, input_size=140, also_named_by=("epochs", "network")

@@ -107,6 +107,16 @@ class EarlyExitSettings(PlainSettings):
     """Recipe early-exit: an image leaves at the first exit whose top probability reaches this."""
 
 
+class EncoderSettings(RecipeSettings):
+    encoder: str | None = None
+    """A client keeps to the encoder of this digest or folder, and refuses any other. `up` offers
+    this encoder: a folder, a name on the Hugging Face hub or an ONNX file."""
+
+
+class RidgeSettings(PrivacySettings, EncoderSettings):
+    pass
+
+
 class BackboneSettings(SizedSettings):
     backbone: str = "facebook/dinov2-small"
     """Recipe backbone: a name on the Hugging Face hub, or a local folder."""

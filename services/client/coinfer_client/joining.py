@@ -6,21 +6,25 @@ import logging
 import time
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import grpc
 
 from coinfer.core.heartbeats import SILENCE_SECONDS
+from coinfer.core.lifecycle import race
 from coinfer.errors import CoinferError, Forbidden, InvalidInput, Unavailable
 from coinfer.models.runtime import Model
-from coinfer.transport.channels import credentials, until_silent
+from coinfer.transport.channels import PIECE_BYTES, credentials, until_silent
 from coinfer.transport.dialing import Dialer, Endpoint
 from coinfer.transport.discovery import keep_connected
+from coinfer.transport.encoders import fetch_offered
 from coinfer.transport.status import from_rpc
-from coinfer.transport.statuses import pack_model
+from coinfer.transport.statuses import pack_model, unpack_encoder
 from coinfer.transport.tensors import pack
 from coinfer.v1.aggregator_pb2 import GiveMomentRequest, JoinRequest, JoinResponse
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
+from coinfer_client.encoders import EncoderFollower
 from coinfer_client.servicer import Predictor
 from coinfer_client.session import Session, warn_of_refused_model
 from coinfer_client.settings import ClientSettings
@@ -36,7 +40,6 @@ _NAME_PATIENCE = 2 * SILENCE_SECONDS
 """A dead predecessor can hold this client's name until its heartbeats are missed."""
 _CONNECT_SECONDS = 2 * SILENCE_SECONDS
 _REFUSED_PAUSE = 4.0
-_PIECE_BYTES = 2**18
 _NOTICE_SECONDS = 0.2
 """Time for an aggregator that calls back to hear that the client is leaving."""
 
@@ -53,7 +56,14 @@ class _Record:
 
 
 class Joiner:
-    def __init__(self, state: ClientState, predictor: Predictor, settings: ClientSettings) -> None:
+    def __init__(
+        self,
+        state: ClientState,
+        predictor: Predictor,
+        settings: ClientSettings,
+        encoders: EncoderFollower,
+    ) -> None:
+        self._encoders = encoders
         self.auditor: Auditor | None = None
         self._state = state
         self._predictor = predictor
@@ -145,6 +155,8 @@ class Joiner:
                     return
                 if endpoint.proxy and not greeting.offers_work:
                     raise Unavailable(f"the aggregator at {endpoint} is too old for a proxy")
+            offered = session.encoder = unpack_encoder(greeting.encoder)
+            self._encoders.check(offered)
             if self._dials_out and greeting.offers_work:
                 if not greeting.one_connection:
                     second = await channels.enter_async_context(self._dialer.open(endpoint))
@@ -156,15 +168,22 @@ class Joiner:
             elif self._dials_out:
                 log.info("the aggregator at %s is older, and calls this client back", endpoint)
             introduce = partial(self._give_moment, stub, hello.predict_token)
-            await session.run(call, hello, greeting.patience_seconds, introduce)
+            await race(
+                session.run(call, hello, greeting.patience_seconds, introduce),
+                self._encoders.follow(offered, partial(self._fetch_encoder, endpoint)),
+            )
+
+    async def _fetch_encoder(self, endpoint: Endpoint, store: Path, digest: str) -> None:
+        async with self._dialer.open(endpoint) as channel:
+            await fetch_offered(channel, self._metadata, store, digest)
 
     async def _give_moment(self, stub: "AggregatorAsyncStub", secret: str, model: Model) -> None:
         """On the work stream's connection, so that no heartbeat waits behind it."""
         assert model.moment is not None
         content, info = pack(model.moment).data, pack_model(model.spec)
         pieces = [GiveMomentRequest(name=self._state.name, predict_token=secret, model=info)]
-        for start in range(0, len(content), _PIECE_BYTES):
-            pieces.append(GiveMomentRequest(content=content[start : start + _PIECE_BYTES]))
+        for start in range(0, len(content), PIECE_BYTES):
+            pieces.append(GiveMomentRequest(content=content[start : start + PIECE_BYTES]))
         try:
             await stub.GiveMoment(iter(pieces), metadata=self._metadata)
         except grpc.aio.AioRpcError as error:

@@ -30,6 +30,7 @@ from coinfer.v1.aggregator_pb2 import JoinRequest
 from coinfer.v1.client_pb2_grpc import add_ClientServicer_to_server
 from coinfer_client.audits import SiteAuditor
 from coinfer_client.budget import Budget
+from coinfer_client.encoders import EncoderFollower
 from coinfer_client.joining import Joiner
 from coinfer_client.reloader import ModelReloader
 from coinfer_client.servicer import Predictor
@@ -52,6 +53,8 @@ async def serve(
     default_name = _default_name(settings)
     name = _certified_name(settings) or settings.name or selection.name or default_name
     _check_training(settings, training, selection)
+    if training.needs_offered_encoder and not settings.model:
+        defence.refuse_for_summands()
     check_text("name", name)
     if settings.allow_audits and (settings.advertise or not settings.dial_out):
         raise InvalidInput(
@@ -60,7 +63,9 @@ async def serve(
         )
     status = ClientStatus(name, recipe=training.recipe, allows_audits=settings.allow_audits)
     state = ClientState(status)
-    await _run(settings, defence, state, ModelReloader(settings, training, selection), stop)
+    reloader = ModelReloader(settings, training, selection)
+    encoders = EncoderFollower(settings, training, reloader.retrain)
+    await _run(settings, defence, state, reloader, encoders, stop)
 
 
 def _check_training(settings: ClientSettings, training: Training, selection: Selection) -> None:
@@ -77,6 +82,8 @@ def _check_training(settings: ClientSettings, training: Training, selection: Sel
         check_inputs(training, selection)
         for warning in training.warnings():
             log.warning("%s", warning)
+        if selection.clients == 1 and (advice := training.advice(settings.data or "")):
+            log.info("%s", advice)
     elif flags := training.given().values():
         log.warning("--model trains nothing, and so ignores %s", ", ".join(flags))
 
@@ -109,6 +116,7 @@ async def _run(
     defence: Defence,
     state: ClientState,
     reloader: ModelReloader,
+    encoders: EncoderFollower,
     stop: asyncio.Event,
 ) -> None:
     # The join token is known to every client, so it cannot be what guards this one.
@@ -120,7 +128,7 @@ async def _run(
     query_log = QueryLog(settings, state.name)
     predictor = Predictor(state, metrics, defence, budget, query_log)
     add_ClientServicer_to_server(predictor, server.grpc)
-    joiner = Joiner(state, predictor, settings)
+    joiner = Joiner(state, predictor, settings, encoders)
     auditor = SiteAuditor(state, settings, defence)
     joiner.auditor = auditor.answer if settings.allow_audits else None
     _add_gauges(metrics, state, joiner)
@@ -129,12 +137,18 @@ async def _run(
     hello = JoinRequest(host=host, port=port or own_port, predict_token=predict_token, streams=True)
 
     async def serve_model(model: Model) -> None:
+        if model.moment is not None:
+            defence.refuse_for_summands()
         state.serve(model)
         await server.set_ready(True)
 
+    async def keep_model() -> None:
+        await encoders.settled()
+        await reloader.run(state.report_progress, serve_model)
+
     async with alongside(stop, joiner.run(hello), auditor.run()):
         try:
-            async with alongside(stop, reloader.run(state.report_progress, serve_model)):
+            async with alongside(stop, keep_model()):
                 await stop.wait()
         finally:
             await joiner.leave(_GRACE_SECONDS)

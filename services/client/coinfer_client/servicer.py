@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from coinfer.accounts.query_log import QueryLog
 from coinfer.core.answers import Answer
-from coinfer.core.arrays import Pixels
+from coinfer.core.arrays import ModelInput
 from coinfer.models.runtime import Model
 from coinfer.privacy.defences import Defence, defend
 from coinfer.transport.metrics import Metrics
 from coinfer.transport.origins import unpack_origins
 from coinfer.transport.status import Context, unary
-from coinfer.transport.tensors import pack_answer, unpack_pixels
+from coinfer.transport.tensors import pack_answer, unpack_input
 from coinfer.v1.client_pb2 import PredictRequest, PredictResponse
 from coinfer.v1.client_pb2_grpc import ClientServicer
 from coinfer_client.budget import Budget
@@ -56,18 +56,19 @@ class Predictor(ClientServicer):
 
     async def _answer(self, request: PredictRequest, images_after: int) -> PredictResponse:
         model = self._state.model(request.model_id)
-        pixels = unpack_pixels(request.pixels)
+        inputs = unpack_input(request, model.width)
         if self._budget:
-            self._budget.spend(len(pixels), images_after)
+            self._budget.spend(len(inputs), images_after)
             if self._budget.spent_for:
                 self._state.changes.announce()
-        self.metrics.batch_images.observe(len(pixels))
+        self.metrics.batch_images.observe(len(inputs))
         model_id, seconds = self._timed
-        if model_id == model.model_id and len(pixels) * seconds < _INLINE_SECONDS:
-            answer = self._run(model, pixels)
+        usual = inputs.ndim == 2 or not model.head
+        if usual and model_id == model.model_id and len(inputs) * seconds < _INLINE_SECONDS:
+            answer = self._run(model, inputs)
         else:
             loop = asyncio.get_running_loop()
-            answer = await loop.run_in_executor(self._worker, self._run, model, pixels)
+            answer = await loop.run_in_executor(self._worker, self._run, model, inputs)
         return pack_answer(answer, model.model_id)
 
     @unary
@@ -80,8 +81,8 @@ class Predictor(ClientServicer):
         async for request in request_iterator:
             yield await self.Predict(request, context)
 
-    def _run(self, model: Model, pixels: Pixels) -> Answer:
+    def _run(self, model: Model, inputs: ModelInput) -> Answer:
         started = time.thread_time()
-        answer = defend(model.answer(pixels), self._defence)
-        self._timed = model.model_id, (time.thread_time() - started) / len(pixels)
+        answer = defend(model.respond(inputs), self._defence)
+        self._timed = model.model_id, (time.thread_time() - started) / len(inputs)
         return answer

@@ -10,6 +10,7 @@ import grpc
 
 from coinfer.core.heartbeats import HEARTBEAT_SECONDS, SILENCE_SECONDS
 from coinfer.core.lifecycle import race
+from coinfer.core.spec import EncoderSpec
 from coinfer.errors import CoinferError
 from coinfer.models.runtime import Model
 from coinfer.transport.dialing import Endpoint
@@ -33,6 +34,8 @@ class Session:
     ) -> None:
         """`refused` is a model that this aggregator has just ended a session over."""
         self.is_member = False
+        self.encoder: EncoderSpec | None = None
+        """The one that this aggregator offers."""
         self.work: WorkStream | None = None
         self.unconfirmed: Model | None = None
         """Declared, and not yet acknowledged."""
@@ -63,9 +66,13 @@ class Session:
 
     def _wanted(self) -> Model | None:
         state = self._state
-        if state.current is not self._refused:
-            return state.current
-        return state.accepted.get(self._endpoint) or state.accepted.get(self._endpoint.target)
+        earlier = map(state.accepted.get, (self._endpoint, self._endpoint.target))
+        newest = None if state.current is self._refused else state.current
+        return next((model for model in (newest, *earlier) if model and self._suits(model)), None)
+
+    def _suits(self, model: Model) -> bool:
+        """A moment adds only to those from the same encoder."""
+        return model.moment is None or model.spec.takes_features(self.encoder)
 
     async def _heartbeats(self, call: JoinCall, hello: JoinRequest) -> None:
         state, seen, request = self._state, -1, hello

@@ -7,7 +7,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -124,7 +124,7 @@ class ModelStore:
 
     def _train(self, progress: Progress) -> ModelVersion:
         """In the child. The data may have changed since the parent looked, so it looks again."""
-        device = self.resources.device
+        state, device = self.resources.state, self.resources.device
         with ExitStack() as held:
             if RECIPES[self.training.recipe].torch and (
                 turns := gpu_turns(device, self.training.size)
@@ -135,14 +135,13 @@ class ModelStore:
                     version = self.locate(source := self.open())
                     if version.folder.exists():
                         return version
-                    job = make_job(source, self.training, self.selection, progress)
+                    job = make_job(source, self.training, self.selection, progress, state, device)
                     if self._read_all(source, version, job):
                         break
                 log.warning("%r changed while it was read; reading it again", self.data)
                 time.sleep(_POLL_SECONDS)
             else:
                 raise Unavailable(f"{self.data!r} keeps changing; train once it is still")
-            job = replace(job, state=self.resources.state, wanted_device=device)
             train_model(job, version.folder, source.spec, version.fingerprint, self.ledger)
             return version
 

@@ -1,0 +1,30 @@
+"""The encoder that `coinfer up` offers."""
+
+import asyncio
+from functools import partial
+from pathlib import Path
+
+from coinfer.core.child import run_in_child
+from coinfer.errors import InvalidInput
+from coinfer.learning.encoder_store import made_encoder, made_folder
+from coinfer.learning.settings import Training
+from coinfer.models.encoder_folder import DEFAULT_ENCODER, MANIFEST, is_digest
+from coinfer_cli.terminal import progress
+
+
+def offered_encoder(training: Training, state: Path) -> tuple[Path | None, Training]:
+    """Its folder, and the settings of clients that fetch it from the aggregator."""
+    if not (training.encoder or training.reads("encoder")):
+        return None, training
+    if training.encoder and is_digest(training.encoder):
+        raise InvalidInput("`up` takes an encoder's folder or a model as --encoder, and no digest")
+    model, size = training.encoder or DEFAULT_ENCODER, None
+    used: dict[str, None] = {"encoder": None}
+    if not ((folder := Path(model).expanduser()) / MANIFEST).exists():
+        if training.reads("encoder"):
+            size, used["input_size"] = training.input_size, None
+        if not (folder := made_folder(model, size, state)).exists():
+            with progress("making the encoder") as update:
+                job = partial(made_encoder, model, size, state)
+                asyncio.run(run_in_child(job, update, name="making the encoder"))
+    return folder.resolve(), training.model_copy(update=used)

@@ -1,0 +1,86 @@
+"""Which encoder a client fits on, as aggregators come, go and change theirs."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from coinfer.core.spec import EncoderSpec
+from coinfer.errors import InvalidInput, Unavailable
+from coinfer.learning.settings import Training
+from coinfer.models.encoder_folder import digest_of, is_digest
+from coinfer.models.manifest import read_manifest
+from coinfer_client.settings import ClientSettings
+
+log = logging.getLogger(__name__)
+
+Fetch = Callable[[Path, str], Awaitable[object]]
+"""Copies the encoder of a digest into a folder of encoders, unless it is there."""
+
+
+class EncoderFollower:
+    def __init__(
+        self, settings: ClientSettings, training: Training, retrain: Callable[[Training], None]
+    ) -> None:
+        self._settings, self._training, self._retrain = settings, training, retrain
+        self._fits = not settings.model and training.reads("encoder")
+        self._pinned = digest_of(training.encoder) if training.encoder and self._fits else ""
+        self._offers: Counter[str] = Counter()
+        """How many aggregators offer each digest now, in the order of first sight."""
+        self._chosen = ""
+        self._settled = asyncio.Event()
+        if not self._fits or (training.encoder and not is_digest(training.encoder)):
+            self._fits = False
+            self._settled.set()
+
+    async def settled(self) -> None:
+        """Wait until the first model can be fitted."""
+        await self._settled.wait()
+
+    def check(self, offered: EncoderSpec | None) -> None:
+        """Refuse an aggregator at which this client could never serve."""
+        wanted, needs = self._pinned, self._training.needs_offered_encoder
+        fix = "once the site has approved the new one, give its digest as --encoder"
+        if self._settings.model:
+            manifest = read_manifest(self._settings.model)
+            needs = manifest.head == "ridge"
+            wanted, fix = manifest.encoder * needs, "fit it again, with --data in place of --model"
+        if needs and not offered:
+            raise InvalidInput(
+                "the recipe ridge needs the network's encoder, and the aggregator offers none; "
+                "its operator makes one with `coinfer encoder` and gives it as --encoder"
+            )
+        if wanted and offered and offered.digest != wanted:
+            raise InvalidInput(
+                f"the network's encoder is {offered.name!r}, {offered.digest[:64]!r}, and this "
+                f"client keeps to {wanted[:12]}; {fix}"
+            )
+
+    async def follow(self, offered: EncoderSpec | None, fetch: Fetch) -> None:
+        """Runs for as long as the client is a member at the aggregator that offers this."""
+        if not (self._fits and offered):
+            await asyncio.Event().wait()
+            return
+        try:
+            await fetch(self._settings.state / "encoders", offered.digest)
+        except OSError as error:
+            raise Unavailable(
+                f"cannot store the encoder ({error.strerror}); check --state"
+            ) from error
+        self._offers[offered.digest] += 1
+        try:
+            self._choose()
+            await asyncio.Event().wait()
+        finally:
+            self._offers[offered.digest] -= 1
+            self._choose()
+
+    def _choose(self) -> None:
+        """The newest on offer. While replicas are replaced, an old one keeps the earlier model."""
+        digest = next((d for d in reversed(self._offers) if self._offers[d]), self._chosen)
+        if digest != self._chosen:
+            log.info("fitting on the network's encoder, %s", digest)
+            self._chosen = digest
+            self._retrain(self._training.model_copy(update={"encoder": digest}))
+            self._settled.set()
