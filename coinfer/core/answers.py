@@ -13,6 +13,8 @@ EVIDENCE_FLOOR = -30.0
 
 _SUM_TOLERANCE = 1e-3
 _LARGEST_SCORE = 1e9
+_FEW_VALUES = 32
+"""Python compares so many in less time than it takes NumPy to begin."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,12 +62,19 @@ def fault(answer: Answer, images: int, labels: int) -> str | None:
         return "shape"
     if any(a is not None and a.shape != (images, labels) for a in (evidence, answer.scores)):
         return "shape"
-    if not (probabilities.min() >= 0 and abs(probabilities.sum(1) - 1).max() <= _SUM_TOLERANCE):
+    sums = probabilities.sum(1)
+    if not (_within(probabilities, 0, 2) and _within(sums, 1 - _SUM_TOLERANCE, 1 + _SUM_TOLERANCE)):
         return "probabilities"
-    if not (confidence.min() >= 0 and confidence.max() <= 1):
+    if not _within(confidence, 0, 1):
         return "confidence"
-    if evidence is not None and not (evidence.min() >= EVIDENCE_FLOOR and evidence.max() <= 0):
+    if evidence is not None and not _within(evidence, EVIDENCE_FLOOR, 0):
         return "evidence"
-    if answer.scores is not None and not abs(answer.scores).max() <= _LARGEST_SCORE:
+    if answer.scores is not None and not _within(answer.scores, -_LARGEST_SCORE, _LARGEST_SCORE):
         return "evidence"
     return None
+
+
+def _within(values: Floats, low: float, high: float) -> bool:
+    if values.size <= _FEW_VALUES:
+        return all(low <= value <= high for value in values.ravel().tolist())
+    return bool(low <= values.min() and values.max() <= high)

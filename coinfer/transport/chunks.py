@@ -1,5 +1,7 @@
 """Messages that point to a query's pixels and do not copy them, as all clients get the same."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from coinfer.core.arrays import ModelInput
@@ -14,19 +16,29 @@ Chunks = list[bytes | memoryview]
 
 def field(number: int, chunks: Chunks) -> Chunks:
     """`chunks` as the field of a message, in protobuf's encoding. `number` must be under 16."""
-    size, head = sum(map(len, chunks)), bytearray([number << 3 | 2])
-    while size > 127:
-        head.append(size & 127 | 128)
-        size >>= 7
-    head.append(size)
-    return [bytes(head), *chunks]
+    return [_field_head(number, sum(map(len, chunks))), *chunks]
 
 
 def predict_request(inputs: ModelInput, model_id: str, origins: Origins = NO_ORIGINS) -> Chunks:
     number = PredictRequest.PIXELS_FIELD_NUMBER
     if inputs.dtype != np.uint8:
         number, inputs = PredictRequest.FEATURES_FIELD_NUMBER, inputs.astype("<f4", copy=False)
-    data = field(Tensor.DATA_FIELD_NUMBER, [np.ascontiguousarray(inputs).data.cast("B")])
-    tensor = [Tensor(shape=inputs.shape).SerializeToString(), *data]
-    head = PredictRequest(model_id=model_id).SerializeToString()
-    return [head, origins_field(origins), *field(number, tensor)]
+    data = np.ascontiguousarray(inputs).data.cast("B")
+    return [origins_field(origins), _head(model_id, number, inputs.shape, len(data)), data]
+
+
+@lru_cache(maxsize=4096)
+def _head(model_id: str, number: int, shape: tuple[int, ...], size: int) -> bytes:
+    """All that comes before `size` bytes of a tensor."""
+    tensor = Tensor(shape=shape).SerializeToString() + _field_head(Tensor.DATA_FIELD_NUMBER, size)
+    model = PredictRequest(model_id=model_id).SerializeToString()
+    return model + _field_head(number, len(tensor) + size) + tensor
+
+
+def _field_head(number: int, size: int) -> bytes:
+    head = bytearray([number << 3 | 2])
+    while size > 127:
+        head.append(size & 127 | 128)
+        size >>= 7
+    head.append(size)
+    return bytes(head)

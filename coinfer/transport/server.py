@@ -37,6 +37,13 @@ _OPTIONS = [
 ]
 
 
+def _grpc_server(interceptors: list[AuthInterceptor]) -> grpc.aio.Server:
+    server = grpc.aio.server(interceptors=interceptors, options=_OPTIONS)
+    # Stubs add each method twice. At every call gRPC would walk over all that are added this way.
+    server.add_registered_method_handlers = lambda *_: None  # type: ignore[method-assign]
+    return server
+
+
 class Server:
     """Health of "" says that the process lives; health of the service, that it can answer."""
 
@@ -55,9 +62,7 @@ class Server:
         self._health = health.aio.HealthServicer()
         self._public: list[grpc.aio.Server] = []
         self.auth = AuthInterceptor(service, tokens, settings.tls, metrics, shared)
-        self.grpc = grpc.aio.server(
-            interceptors=[] if self.auth.is_open else [self.auth], options=_OPTIONS
-        )
+        self.grpc = _grpc_server([] if self.auth.is_open else [self.auth])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.grpc)
         names = [service, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(names, self.grpc)
@@ -71,7 +76,7 @@ class Server:
         """
         nobodys = "right to this call on this port", SecretStr(secrets.token_hex())
         auth = AuthInterceptor(self._service, {**self._tokens, "*": nobodys}, None, self._metrics)
-        server = grpc.aio.server(interceptors=[auth], options=_OPTIONS)
+        server = _grpc_server([auth])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         host = self._settings.host
         listen(host, port, flag).close()

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -22,6 +23,7 @@ _Result = TypeVar("_Result")
 _INLINE_BYTES = 8192
 _INLINE_PIXELS = 64 * 64
 _INLINE_SIGNATURES = (b"\x89PNG", b"\xff\xd8")
+_INLINE_AT_ONCE = 32
 _INLINE_BODY_BYTES = 65_536
 _SMALL_PIXELS = 1_000_000
 _LARGEST_IMAGES = 4
@@ -60,9 +62,40 @@ def _one_turn(rows: Iterator[int], count: int, work: Callable[[int], object]) ->
     return False
 
 
+class Pace:
+    """Lets a few tasks go on in each pass of the event loop.
+
+    A wave of requests would otherwise be decoded to its end before the first went to the clients.
+    """
+
+    def __init__(self, tasks: int) -> None:
+        self._most = self._free = tasks
+        self._waiting: deque[asyncio.Future[None]] = deque()
+
+    async def turn(self) -> None:
+        loop = asyncio.get_running_loop()
+        if self._free == self._most:
+            loop.call_soon(self._next_pass)
+        if self._free:
+            self._free -= 1
+        else:
+            self._waiting.append(waiter := loop.create_future())
+            await waiter
+
+    def _next_pass(self) -> None:
+        self._free = self._most
+        while self._free and self._waiting:
+            if not (waiter := self._waiting.popleft()).done():
+                waiter.set_result(None)
+                self._free -= 1
+        if self._free < self._most:
+            asyncio.get_running_loop().call_soon(self._next_pass)
+
+
 class Decoder:
     def __init__(self, max_pixels: int) -> None:
         self._max_pixels = max_pixels
+        self._inline = Pace(_INLINE_AT_ONCE)
         self._small = Workers(2, "decode")
         # One at a time, since a large image takes up to 4 bytes a pixel, several times over.
         self._large = Workers(1, "decode-large")
@@ -105,8 +138,10 @@ class Decoder:
 
         data = images[0].data
         tiny = len(images) == 1 and len(data) <= _INLINE_BYTES
-        if tiny and data.startswith(_INLINE_SIGNATURES) and fill(0, _INLINE_PIXELS):
-            return pixels
+        if tiny and data.startswith(_INLINE_SIGNATURES):
+            await self._inline.turn()
+            if fill(0, _INLINE_PIXELS):
+                return pixels
         await self._small.for_each(context.caller, len(images), fill)
         if large:
             self._reserve(context, sum(large.values()))

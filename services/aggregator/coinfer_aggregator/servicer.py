@@ -70,7 +70,6 @@ class Aggregator(AggregatorServicer):
         service = "coinfer.v1.Aggregator"
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, raw)])
         add_AggregatorServicer_to_server(self, server)
-        server.add_registered_method_handlers(service, raw)
 
     async def drain(self) -> None:
         """Send the gateways elsewhere, and keep the members until the last query is done."""

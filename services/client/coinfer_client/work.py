@@ -21,6 +21,7 @@ Auditor = Callable[[AuditOrder], AuditProgress]
 _WINDOW_BYTES = 3 * 2**20
 """Fills a link of 100 Mbit/s and 240 ms, and is little to throw away when a query is cancelled."""
 _BUSY_STEP = 0.02
+_QUICK_SECONDS = 0.02
 _IDLE_SECONDS = 15.0
 """A proxy ends a stream on which nothing is said, commonly after a minute."""
 
@@ -39,6 +40,10 @@ class WorkStream:
         self._tasks: dict[int, asyncio.Task[WorkRequest]] = {}
         self._replies: asyncio.Queue[WorkRequest] = asyncio.Queue()
         self._replies.put_nowait(WorkRequest(window_bytes=_WINDOW_BYTES))
+        self._writing = asyncio.Lock()
+        """Concurrent writes would kill the stream."""
+        self._quick_bytes = 0
+        """A task up to this size is done by the reader, as handing it on would add a fifth."""
 
     async def ticket(self) -> str:
         if not isinstance(first := await self._call.read(), WorkResponse):
@@ -69,16 +74,23 @@ class WorkStream:
                 self._tasks[message.id].cancel()
             elif message.id and not message.cancel:
                 route = "Audit" if message.HasField("audit") else "Predict"
-                task = self._tasks[message.id] = asyncio.create_task(self._do(message))
-                task.add_done_callback(partial(self._reply, message.id, route, time.perf_counter()))
+                size, started = message.ByteSize(), time.perf_counter()
+                finish = partial(self._finish, message.id, route, size, started)
+                if size <= self._quick_bytes and not (self._tasks or self._writing.locked()):
+                    await self._send(finish(await self._do(message)))
+                else:
+                    task = self._tasks[message.id] = asyncio.create_task(self._do(message))
+                    task.add_done_callback(partial(self._enqueue, finish))
 
     async def _write(self) -> None:
-        # Concurrent writes would kill the stream, so all go through here.
+        while True:
+            await self._send(await self._replies.get())
+
+    async def _send(self, reply: WorkRequest) -> None:
+        # If the stream has ended, the reader learns why.
         with contextlib.suppress(asyncio.InvalidStateError, grpc.aio.AioRpcError):
-            while True:
-                await self._call.write(await self._replies.get())
-        # The reader learns why it has ended.
-        await asyncio.Event().wait()
+            async with self._writing:
+                await self._call.write(reply)
 
     async def _do(self, task: WorkResponse) -> WorkRequest:
         try:
@@ -93,13 +105,20 @@ class WorkStream:
             log.exception("a query failed")
             return WorkRequest(failure=Failure(status=500, message="see the client's log"))
 
-    def _reply(
-        self, number: int, route: str, started: float, task: asyncio.Task[WorkRequest]
+    def _enqueue(
+        self, finish: Callable[[WorkRequest], WorkRequest], task: asyncio.Task[WorkRequest]
     ) -> None:
-        self._tasks.pop(number, None)
-        seconds = time.perf_counter() - started
         cancelled = task.cancelled()
         reply = WorkRequest(failure=Failure(status=CALLER_LEFT)) if cancelled else task.result()
+        self._replies.put_nowait(finish(reply))
+
+    def _finish(
+        self, number: int, route: str, size: int, started: float, reply: WorkRequest
+    ) -> WorkRequest:
+        self._tasks.pop(number, None)
+        seconds = time.perf_counter() - started
         reply.id, reply.busy_seconds = number, seconds - seconds % _BUSY_STEP
         self._predictor.metrics.record(route, reply.failure.status or 200, seconds)
-        self._replies.put_nowait(reply)
+        if reply.HasField("answer"):
+            self._quick_bytes = int(size * _QUICK_SECONDS / seconds)
+        return reply
