@@ -22,6 +22,9 @@ x-service: &service
   depends_on:
     tokens: {condition: service_completed_successfully}
 
+# Every query passes two processes, which would otherwise wait behind a dozen clients for a core.
+x-ahead: &ahead 8192
+
 # COINFER_DATA is the source of a mount, so that one variable takes a name or a folder:
 # `cifar10` and `digits` name empty volumes, and a path is mounted at /data.
 x-data: &data ${COINFER_DATA:-cifar10}:/data:ro
@@ -73,9 +76,11 @@ services:
   aggregator:
     <<: *service
     build: {<<: *build, target: aggregator}
+    cpu_shares: *ahead
     environment:
       COINFER_JOIN_TOKEN_FILE: /tokens/join/token
       COINFER_SERVICE_TOKEN_FILE: /tokens/service/token
+      COINFER_ALLOW_CALLBACKS: "false"
       COINFER_RULE:
       COINFER_QUORUM:
       COINFER_DEADLINE:
@@ -88,6 +93,7 @@ services:
   gateway:
     <<: *service
     build: {<<: *build, target: gateway}
+    cpu_shares: *ahead
     environment:
       COINFER_AGGREGATOR: aggregator:50051
       COINFER_AUDITOR: auditor:50052

@@ -106,6 +106,15 @@ def test_services_select_pods_that_declare_their_ports(cluster):
         assert {port["targetPort"] for port in service["spec"]["ports"]} <= declared
 
 
+def test_nothing_but_prometheus_is_admitted_to_a_client(cluster):
+    policies = [each["spec"] for each in cluster.get("networkpolicies").values()]
+    own = [p for p in policies if p["podSelector"] in ({}, {"matchLabels": {"app": "client"}})]
+    assert all(list(p["podSelector"]) in ([], ["matchLabels"]) for p in policies)
+    (rule,) = [rule for policy in own for rule in policy.get("ingress", [])]
+    assert rule["from"] == [{"podSelector": {"matchLabels": {"app": "prometheus"}}}]
+    assert [each["port"] for each in rule["ports"]] == ["metrics"]
+
+
 def test_disruption_budgets_count_their_pods(cluster):
     def expected():
         return {name: each["status"]["expectedPods"] for name, each in cluster.get("pdb").items()}

@@ -30,6 +30,7 @@ spec:
               valueFrom:
                 resourceFieldRef: {resource: requests.cpu}
           ports:
+            # For the kubelet's probes alone.
             - {name: grpc, containerPort: 50053}
             - {name: metrics, containerPort: 9100}
           startupProbe:

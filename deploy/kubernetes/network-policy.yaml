@@ -1,4 +1,5 @@
 # Nothing reaches a pod but what a later policy allows. Outgoing traffic is not limited.
+# Clients dial out, so none has a policy but `metrics`.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -29,19 +30,6 @@ spec:
       from:
         - podSelector:
             matchExpressions: [{key: app, operator: In, values: [client, gateway, auditor]}]
----
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata:
-  name: client
-spec:
-  podSelector:
-    matchLabels: {app: client}
-  ingress:
-    - ports: [{port: grpc}]
-      from:
-        - podSelector:
-            matchExpressions: [{key: app, operator: In, values: [aggregator, auditor]}]
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
