@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from coinfer.core.answers import Answer
+from coinfer.core.answers import DISTANCE_POWER, EVIDENCE_FLOOR, LEAST_DISTANCE, Answer
 from coinfer.core.arrays import Floats, Integers, Mask
 from coinfer.core.labels import LabelSpace
 from coinfer.core.spec import ClientStatus, ModelSpec
@@ -205,7 +205,26 @@ class Votes:
             entries = slice(None) if len(imputed) == evidence.shape[1] else imputed
             claimed = evidence[:, entries] * self.confidence.take(self.cohort.owners[entries], 1)
             evidence[:, entries] = np.log(claimed + floor) - _HANDICAP
+        for entries, shares, unheld in self.cohort.derived(_distance_scales):
+            # Similar images lie close together, so differences of distances say little and ratios
+            # much. The nearest class keeps its level, which says how familiar the image is.
+            logs = np.log(np.maximum(-evidence, LEAST_DISTANCE))
+            nearest = (self.cohort.by_class(shares * logs) + unheld).min(1, keepdims=True)
+            spread = -np.exp(nearest) - DISTANCE_POWER * (logs[:, entries] - nearest)
+            evidence[:, entries] = np.maximum(spread, EVIDENCE_FLOOR)
         return evidence
+
+
+def _distance_scales(cohort: Cohort) -> list[tuple[Integers, Floats, Floats]]:
+    """For each: its entries, all entries' shares in it, and infinity for each class it lacks."""
+    names = np.array([model.scale.name for model in cohort.models])
+    scales = []
+    for name in {model.scale.name for model in cohort.models if model.scale.is_of_distances}:
+        if (on_it := ((names == name) & cohort.gives_evidence)[cohort.owners]).any():
+            shares = cohort.shares(cohort.counts * on_it)
+            unheld = np.where(cohort.by_class(shares) > 0, 0, np.inf)
+            scales.append((np.flatnonzero(on_it), shares, unheld))
+    return scales
 
 
 def _without_evidence(cohort: Cohort) -> Integers:

@@ -11,6 +11,10 @@ from coinfer.core.arrays import Floats, Integers
 EVIDENCE_FLOOR = -30.0
 """Evidence is a log-probability in [EVIDENCE_FLOOR, 0], whichever recipe made it."""
 
+DISTANCE_POWER = 8.0
+"""On a scale of distances, a class's odds are its squared distance to minus this power."""
+LEAST_DISTANCE = 1e-4
+
 _SUM_TOLERANCE = 1e-3
 _LARGEST_SCORE = 1e9
 _FEW_VALUES = 32

@@ -19,3 +19,10 @@ ModelInput = Pixels | Floats
 def no_pixels(images: int) -> Pixels:
     """Keeps the place of the pixels, and their count, where features are all there is."""
     return np.empty((images, 0, 0, 3), np.uint8)
+
+
+def unit_length(rows: Floats) -> Floats:
+    """Each row scaled to length 1, or zeros for one that is all zeros or not finite."""
+    rows = np.where(np.isfinite(rows).all(-1, keepdims=True), rows, 0)
+    scaled: Floats = rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
+    return scaled

@@ -11,7 +11,8 @@ _GROUP_OF_COMMAND = {
 }
 _TARGET_OF_MODULE = {
     **dict.fromkeys(("torch", "torchvision", "torchensemble", "opacus"), "--group training"),
-    **dict.fromkeys(("transformers", "timm"), "'.[backbone]'"),
+    "transformers": "--group training",
+    "timm": "'.[backbone]'",
 }
 
 

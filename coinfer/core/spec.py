@@ -5,6 +5,7 @@ from typing import Literal
 
 MAX_INPUT_SIZE = 512
 MAX_CLASSES = 10_000
+_DISTANCES = "distances:"
 
 Score = Literal["probabilities", "evidence", "summand"]
 """A summand is a site's part of ridge regression on all sites' images."""
@@ -21,6 +22,15 @@ class Scale:
     whose scores depend on what else its client holds."""
     weight: float = 1.0
     """What one of its training images counts as, so that weak models spoil no good one."""
+
+    @classmethod
+    def of_distances(cls, space: str, weight: float) -> "Scale":
+        """For evidence that is minus a squared distance. Rules compare it by its ratios."""
+        return cls(f"{_DISTANCES}{space}", weight)
+
+    @property
+    def is_of_distances(self) -> bool:
+        return self.name.startswith(_DISTANCES)
 
 
 _RELEASED_WEIGHTS = {

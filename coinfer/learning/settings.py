@@ -62,7 +62,7 @@ class Training(
         options |= {"network": self.network_name or None, "input_size": self.size}
         if self.encoder and self.reads("encoder"):
             options["encoder"] = digest_of(self.encoder)
-        named_by = {*recipe.settings.model_fields, *recipe.also_named_by}
+        named_by = set(recipe.settings.model_fields)
         if not self.private:
             named_by -= _PRIVACY_OPTIONS
         return {name: value for name, value in options.items() if name in named_by}

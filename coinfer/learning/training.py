@@ -23,12 +23,13 @@ from coinfer.data.source import Dataset, Source
 from coinfer.errors import InvalidInput
 from coinfer.learning import recipes
 from coinfer.learning.devices import Device
+from coinfer.learning.encoder_store import made_encoder
 from coinfer.learning.features import load_features
 from coinfer.learning.job import Job, Trained
 from coinfer.learning.networks import WITHOUT_BATCH_NORM
 from coinfer.learning.settings import Training, readers
 from coinfer.learning.unseen import open_unseen
-from coinfer.models.encoder_folder import EncoderFolder, find_encoder
+from coinfer.models.encoder_folder import DEFAULT_ENCODER, EncoderFolder, find_encoder
 from coinfer.models.manifest import Manifest, seal
 from coinfer.models.runtime import Model
 from coinfer.privacy.ledger import Ledger
@@ -129,9 +130,11 @@ def make_job(
 
 
 def _encoder(settings: Training, state: Path) -> EncoderFolder:
-    if not settings.encoder:
+    if settings.encoder:
+        return find_encoder(settings.encoder, state / "encoders")
+    if settings.needs_offered_encoder:
         raise InvalidInput(f"the recipe {settings.recipe} needs an encoder; give --encoder DIR")
-    return find_encoder(settings.encoder, state / "encoders")
+    return made_encoder(settings.backbone or DEFAULT_ENCODER, settings.size, state)
 
 
 def _divide_singly(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from coinfer.core.arrays import Floats, Pixels
+from coinfer.core.arrays import Floats, Pixels, unit_length
 from coinfer.data.images import resize
 from coinfer.errors import BadFormat
 from coinfer.models.encoder_folder import FLOAT_GRAPH, read_encoder
@@ -27,13 +27,6 @@ def open_graph(graph: Path | bytes, threads: int = 1, gpu: bool = False) -> Any:
     options.log_severity_level = 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(graph, options, providers=[_CUDA, _CPU] if gpu else [_CPU])
-
-
-def unit_length(rows: Floats) -> Floats:
-    """Each row scaled to length 1. A row of zeros stays, and so does none that is not finite."""
-    rows = np.where(np.isfinite(rows).all(-1, keepdims=True), rows, 0)
-    scaled: Floats = rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
-    return scaled
 
 
 def pool(output: Floats) -> Floats:

@@ -8,11 +8,16 @@ from typing import ClassVar, Self
 import numpy as np
 import safetensors.numpy
 
-from coinfer.core.answers import Answer
-from coinfer.core.arrays import Floats, Integers
+from coinfer.core.answers import DISTANCE_POWER, EVIDENCE_FLOOR, LEAST_DISTANCE, Answer
+from coinfer.core.arrays import Floats, Integers, unit_length
 from coinfer.core.ridge import PENALTY, answer_of
 
 HEAD = "head.safetensors"
+# Less is more accurate on cells, but lets the answers tell training images from others.
+_SHRINKAGE = 2.0
+_FEW_IMAGES = 50
+_UNIT_DISTANCE = 0.4
+"""In 1 − cosine. An image of the class gets evidence near 0, and a strange one near −4."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +25,11 @@ class Head:
     kind: ClassVar[str]
     counts: Floats
     """[labels]; training images."""
+
+    @classmethod
+    def fit(cls, features: Floats, targets: Integers, labels: int) -> Self:
+        """On `features: [images, width]` of length 1, and `targets: [images]`."""
+        raise NotImplementedError
 
     def answer(self, features: Floats) -> Answer:
         """What the site says by itself about `features: [images, width]`."""
@@ -74,4 +84,36 @@ class RidgeHead(Head):
         return replace(answer_of(scores, self.counts > 0), evidence=None, scores=scores)
 
 
-HEADS: dict[str, type[Head]] = {head.kind: head for head in (RidgeHead,)}
+@dataclass(frozen=True, eq=False)
+class MeansHead(Head):
+    """The distance to each class's mean, less the directions in which a class's images differ.
+
+    It hardly depends on which other classes a site holds, so sites' distances compare.
+    """
+
+    kind = "means"
+    whitening: Floats
+    """[width, width]"""
+    means: Floats
+    """[width, labels]; whitened, and of length 1."""
+
+    @classmethod
+    def fit(cls, features: Floats, targets: Integers, labels: int) -> Self:
+        counts, width = np.bincount(targets, minlength=labels), features.shape[1]
+        means = class_sums(features, targets, labels).T / np.maximum(counts, 1)[:, None]
+        residuals = features - means[targets]
+        # A covariance from few images is mostly noise, so it then counts for less.
+        covariance = residuals.T @ residuals / (len(features) + _FEW_IMAGES)
+        factor = np.linalg.cholesky(covariance + _SHRINKAGE / width * np.eye(width))
+        whitening = np.linalg.inv(factor).T
+        return cls(counts.astype(np.float64), whitening, unit_length(means @ whitening).T)
+
+    def answer(self, features: Floats) -> Answer:
+        cosines = unit_length(features @ self.whitening) @ self.means
+        squares = np.maximum(((1 - cosines) / _UNIT_DISTANCE) ** 2, LEAST_DISTANCE)
+        evidence = np.where(self.counts > 0, -squares, EVIDENCE_FLOOR).astype(np.float32)
+        odds = (evidence.max(1, keepdims=True) / evidence) ** DISTANCE_POWER * (self.counts > 0)
+        return Answer(odds / odds.sum(1, keepdims=True), np.exp(evidence.max(1)), evidence)
+
+
+HEADS: dict[str, type[Head]] = {head.kind: head for head in (RidgeHead, MeansHead)}

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from coinfer.core.spec import ModelSpec
 from coinfer.models.manifest import Manifest
 from coinfer.v1.client_pb2 import PredictRequest, PredictResponse
 from coinfer.v1.common_pb2 import Tensor
@@ -30,6 +31,20 @@ def query_bytes(models: Sequence[Manifest], evidence: bool = False, images: int 
             confidence=_tensor(4, images),
             evidence=scores if evidence else None,
             model_id=model.model_id,
+        )
+        total += request.ByteSize() + response.ByteSize() + 2 * _GRPC_PREFIX
+    return total
+
+
+def feature_bytes(models: Sequence[ModelSpec], width: int) -> int:
+    """Likewise for one image, to clients that take features."""
+    model_id = "0" * 16
+    request, total = PredictRequest(features=_tensor(4, 1, width), model_id=model_id), 0
+    for model in models:
+        # Its scores or its evidence, which take the same room.
+        scores = _tensor(4, 1, len(model.labels))
+        response = PredictResponse(
+            probabilities=scores, confidence=_tensor(4, 1), evidence=scores, model_id=model_id
         )
         total += request.ByteSize() + response.ByteSize() + 2 * _GRPC_PREFIX
     return total

@@ -122,6 +122,21 @@ def test_a_site_that_cannot_serve_is_told_why(ridge, colours):
 
 
 @pytest.mark.slow
+def test_a_backbone_shares_the_pass_and_joins_the_sum(ridge):
+    data = colour_folder(ridge.folder / "south", ["yellow", "white"], 100)
+    south = ridge.client("--data", data, "--name", "south", "--recipe", "backbone", *JOIN)
+    try:
+        ridge.wait_until_ready(3)
+        assert ridge.clients()["south"]["input"] == "features"
+        colours = ["red", "green", "blue", "yellow", "white"]
+        reply = ridge.predict(*map(png, colours)).json()
+        assert [each["label"] for each in reply["predictions"]] == colours
+    finally:
+        south.stop()
+        ridge.wait_until_ready(2)
+
+
+@pytest.mark.slow
 def test_the_model_follows_sites_their_images_and_the_encoder(network, tmp_path):
     first, second = (colour_encoder(tmp_path / f"encoder-{seed}", seed) for seed in (1, 2))
     aggregator = network.aggregator("--encoder", first.path)

@@ -55,14 +55,6 @@ RELEASED = [
         "early-exit-b84465ab28c8",
         203168,
     ),
-    ({"recipe": "backbone"}, {}, 0, "backbone-53bca5eafe7a", 203168),
-    (
-        {"recipe": "backbone", "epochs": 3, "network": "lenet"},
-        {},
-        0,
-        "backbone-1f5fa3fa5962",
-        203168,
-    ),
 ]
 
 

@@ -18,12 +18,13 @@ def offered_encoder(training: Training, state: Path) -> tuple[Path | None, Train
         return None, training
     if training.encoder and is_digest(training.encoder):
         raise InvalidInput("`up` takes an encoder's folder or a model as --encoder, and no digest")
-    model, size = training.encoder or DEFAULT_ENCODER, None
-    used: dict[str, None] = {"encoder": None}
+    model, size, used = training.encoder or DEFAULT_ENCODER, None, {"encoder": None}
+    if training.reads("backbone") and not training.encoder:
+        model, size = training.backbone or model, training.size
+        used |= {"backbone": None, "input_size": None}
     if not ((folder := Path(model).expanduser()) / MANIFEST).exists():
-        if training.reads("encoder"):
-            size, used["input_size"] = training.input_size, None
-        if not (folder := made_folder(model, size, state)).exists():
+        folder = made_folder(model, size, state)
+        if not folder.exists():
             with progress("making the encoder") as update:
                 job = partial(made_encoder, model, size, state)
                 asyncio.run(run_in_child(job, update, name="making the encoder"))

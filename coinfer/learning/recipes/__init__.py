@@ -34,8 +34,6 @@ class Recipe:
     """The recipe whose finished model it can take as `Job.base` instead of training it again."""
     torch: bool = True
     """Without it, the recipe runs where torch is not installed, and takes no turn on a GPU."""
-    also_named_by: tuple[str, ...] = ()
-    """Options that it ignores, but that are in the digests of its existing model folders."""
 
 
 _papers = partial(Recipe, scale=Scale(weight=0.02))
@@ -50,7 +48,5 @@ RECIPES = {
     "early-exit": _papers("early_exit:train", EarlyExitSettings, "cnn"),
     "ridge": Recipe("ridge:train", RidgeSettings, scale=ridge.SCALE, torch=False),
     # The default network loses 5 points of accuracy from 140 pixels to 126.
-    "backbone": Recipe(
-        "backbone:train", BackboneSettings, input_size=140, also_named_by=("epochs", "network")
-    ),
+    "backbone": Recipe("backbone:train", BackboneSettings, input_size=140, revision=2, torch=False),
 }

@@ -117,6 +117,7 @@ class RidgeSettings(PrivacySettings, EncoderSettings):
     pass
 
 
-class BackboneSettings(SizedSettings):
-    backbone: str = "facebook/dinov2-small"
-    """Recipe backbone: a name on the Hugging Face hub, or a local folder."""
+class BackboneSettings(SizedSettings, EncoderSettings):
+    backbone: str | None = None
+    """Recipe backbone: a name on the Hugging Face hub, a local folder or an ONNX file. By default
+    the network's encoder, or facebook/dinov2-small in a network that has none."""

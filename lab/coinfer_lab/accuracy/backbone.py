@@ -1,81 +1,43 @@
 """The `backbone` recipe on a few hundred images a client, with features computed once for all."""
 
 import time
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-import safetensors.torch
-import torch
-from torch import Tensor
 
-from coinfer.aggregation import RULES, Cohort
-from coinfer.core.answers import Answer
-from coinfer.core.arrays import Integers
-from coinfer.core.storage import locked, write_file
-from coinfer.data.source import Split
-from coinfer.learning.devices import choose_device
-from coinfer.learning.networks.pretrained import load_pretrained
-from coinfer.learning.recipes.backbone import Head
-from coinfer.models.manifest import Manifest
-from coinfer_lab.cells import FORMAT_VERSION, Result, stored_name
+from coinfer.aggregation import AUTO
+from coinfer.data.source import Dataset, Split
+from coinfer.learning.encoder_store import made_encoder
+from coinfer.learning.features import load_features
+from coinfer.models.encoder_folder import DEFAULT_ENCODER
+from coinfer.models.heads import MeansHead
+from coinfer_lab.cells import Result
+from coinfer_lab.heads import fit_heads, head_votes, pooled_logistic
 from coinfer_lab.pool import Progress
-from coinfer_lab.simulation import Simulation, accuracy, client_of
-from coinfer_lab.traffic import query_bytes
+from coinfer_lab.simulation import Simulation, accuracy
+from coinfer_lab.traffic import feature_bytes
 
 IMAGES: dict[Split, int] = {"train": 4800, "test": 2000}
 
 
-@dataclass(frozen=True)
-class _Features:
-    values: Tensor
-    """[images, features]"""
-    indices: Integers
-    seconds: float
-
-
-def _features(network: Simulation, split: Split, progress: Progress) -> _Features:
-    source, settings = network.source, network.training
-    key = {"data": [source.fingerprint(), source.test_fingerprint], "split": split}
-    stored = key | settings.effective() | {"images": IMAGES, "format_version": FORMAT_VERSION}
-    path: Path = network.state / "lab" / "features" / stored_name(settings.backbone, stored)
-    with locked(path.parent / ".locks" / path.name):
-        if not path.exists():
-            chosen = np.random.default_rng(0).permutation(len(source.targets(split)))
-            data = source.load(split, settings.size, chosen[: IMAGES[split]])
-            backbone = load_pretrained(settings.backbone, settings.size).to(choose_device())
-            started = time.process_time()
-            fresh = {
-                "values": backbone.features(data.pixels, progress),
-                "indices": torch.as_tensor(data.indices),
-                "seconds": torch.tensor(time.process_time() - started),
-            }
-            write_file(path, safetensors.torch.save(fresh))
-    saved = safetensors.torch.load_file(path)
-    return _Features(saved["values"], saved["indices"].numpy(), float(saved["seconds"]))
-
-
 def run(network: Simulation, progress: Progress) -> Result:
-    """Nothing is held out. A partition that divides nothing gives the pooled head."""
-    train = _features(network, "train", lambda done: progress(0.7 * done))
-    test = _features(network, "test", lambda done: progress(0.7 + 0.3 * done))
-    labels, size = network.source.labels, network.training.size
-    targets = network.source.targets("train")[train.indices]
-    started = time.process_time()
-    models, answers = [], []
-    for shard in network.partition.model_copy(update={"hold_out": 0}).divide(targets):
-        head = Head(train.values[shard.train], targets[shard.train], len(labels))
-        answers.append(Answer(**{name: part.numpy() for name, part in head(test.values).items()}))
-        counts = np.bincount(targets[shard.train], minlength=len(labels)).tolist()
-        models.append(Manifest(labels=labels, counts=counts, input_size=size, recipe="backbone"))
-    seconds = train.seconds + time.process_time() - started
-    votes = Cohort([client_of("", model) for model in models]).votes(answers)
-    data = network.source.load("test", size, test.indices)
-    pooled = {"training_bytes": len(targets) * size * size * 3}
-    return {
-        "accuracy": {"": accuracy(RULES["auto"](votes), votes, data)},
-        "training_images": len(targets),
-        "test_images": len(data),
-        "training_seconds": round(seconds, 1),
-        **({"query_bytes": query_bytes(models, evidence=True)} if len(models) > 1 else pooled),
-    }
+    """Nothing is held out. A partition that divides nothing gives pooled logistic regression."""
+    source, size, started = network.source, network.training.size, time.process_time()
+    encoder = made_encoder(DEFAULT_ENCODER, size, network.state)
+
+    def sample(split: Split, report: Progress) -> Dataset:
+        chosen = np.random.default_rng(0).permutation(len(source.targets(split)))[: IMAGES[split]]
+        return load_features(source, split, encoder, chosen, network.state, report)
+
+    train = sample("train", lambda done: progress(0.7 * done))
+    seconds = round(time.process_time() - started, 1)
+    test = sample("test", lambda done: progress(0.7 + 0.3 * done))
+    shards = network.partition.model_copy(update={"hold_out": 0}).divide(train.targets)
+    if len(shards) == 1:
+        score = float(np.mean(pooled_logistic(train, test) == test.targets))
+        traffic = {"training_bytes": len(train) * size * size * 3}
+    else:
+        votes = head_votes(fit_heads(MeansHead, [train.take(s.train) for s in shards]), test)
+        score = accuracy(AUTO(votes), votes, test)
+        traffic = {"query_bytes": feature_bytes(votes.cohort.models, encoder.manifest.width)}
+    sizes = {"training_images": len(train), "test_images": len(test)}
+    return {"accuracy": {"": score}, "training_seconds": seconds, **sizes, **traffic}

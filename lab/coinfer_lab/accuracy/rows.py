@@ -28,7 +28,7 @@ PAPER_FEDAVG = Row("FedAvg, the paper's", "fedavg")
 TUNED_FEDAVG = Row("FedAvg, tuned", "tuned-fedavg")
 CEILING = Row("Pooled data (the ceiling)", "pooled", pooled=True)
 BACKBONE = Row("`backbone`, `auto`", "backbone")
-BACKBONE_CEILING = Row("`backbone`, pooled data", "backbone", pooled=True)
+BACKBONE_CEILING = Row("Pooled logistic regression on its features", "backbone", pooled=True)
 ROWS = (
     DEFAULT,
     Row("`turns`, `evidence`", "turns", "evidence"),

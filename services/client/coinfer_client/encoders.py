@@ -1,9 +1,11 @@
 """Which encoder a client fits on, as aggregators come, go and change theirs."""
 
 import asyncio
+import contextlib
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from importlib.util import find_spec
 from pathlib import Path
 
 from coinfer.core.spec import EncoderSpec
@@ -15,6 +17,8 @@ from coinfer_client.settings import ClientSettings
 
 log = logging.getLogger(__name__)
 
+_PATIENCE_SECONDS = 15
+"""A client that can make an encoder of its own does so if no aggregator answers for this long."""
 Fetch = Callable[[Path, str], Awaitable[object]]
 """Copies the encoder of a digest into a folder of encoders, unless it is there."""
 
@@ -29,29 +33,38 @@ class EncoderFollower:
         self._offers: Counter[str] = Counter()
         """How many aggregators offer each digest now, in the order of first sight."""
         self._chosen = ""
-        self._settled = asyncio.Event()
+        self._answered, self._settled = asyncio.Event(), asyncio.Event()
         if not self._fits or (training.encoder and not is_digest(training.encoder)):
             self._fits = False
+            self._answered.set()
             self._settled.set()
 
     async def settled(self) -> None:
         """Wait until the first model can be fitted."""
-        await self._settled.wait()
+        if not self._settled.is_set():
+            log.info("waiting for an aggregator to name the network's encoder")
+        makes_own = self._training.reads("backbone") and not self._pinned and find_spec("torch")
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._answered.wait(), _PATIENCE_SECONDS if makes_own else None)
+        if self._answered.is_set():
+            await self._settled.wait()
 
     def check(self, offered: EncoderSpec | None) -> None:
         """Refuse an aggregator at which this client could never serve."""
-        wanted, needs = self._pinned, self._training.needs_offered_encoder
+        # A backbone that has the folder can do without the network's encoder, and take pixels.
+        wanted = self._pinned
+        needs = self._training.needs_offered_encoder or bool(wanted and self._fits)
         fix = "once the site has approved the new one, give its digest as --encoder"
         if self._settings.model:
             manifest = read_manifest(self._settings.model)
             needs = manifest.head == "ridge"
-            wanted, fix = manifest.encoder * needs, "fit it again, with --data in place of --model"
+            wanted, fix = manifest.encoder, "fit it again, with --data in place of --model"
         if needs and not offered:
             raise InvalidInput(
-                "the recipe ridge needs the network's encoder, and the aggregator offers none; "
+                "this client needs the network's encoder, and the aggregator offers none; "
                 "its operator makes one with `coinfer encoder` and gives it as --encoder"
             )
-        if wanted and offered and offered.digest != wanted:
+        if needs and wanted and offered and offered.digest != wanted:
             raise InvalidInput(
                 f"the network's encoder is {offered.name!r}, {offered.digest[:64]!r}, and this "
                 f"client keeps to {wanted[:12]}; {fix}"
@@ -59,7 +72,9 @@ class EncoderFollower:
 
     async def follow(self, offered: EncoderSpec | None, fetch: Fetch) -> None:
         """Runs for as long as the client is a member at the aggregator that offers this."""
-        if not (self._fits and offered):
+        self._answered.set()
+        if not (self._fits and offered and self._wants(offered)):
+            self._settled.set()
             await asyncio.Event().wait()
             return
         try:
@@ -75,6 +90,14 @@ class EncoderFollower:
         finally:
             self._offers[offered.digest] -= 1
             self._choose()
+
+    def _wants(self, offered: EncoderSpec) -> bool:
+        """A backbone of the site's own choice gives way only to the same model at the same size."""
+        backbone, size = self._training.backbone, self._training.input_size
+        if self._pinned or not self._training.reads("backbone"):
+            return True
+        is_same = backbone is None or (backbone == offered.name and not Path(backbone).exists())
+        return is_same and size in (None, offered.input_size)
 
     def _choose(self) -> None:
         """The newest on offer. While replicas are replaced, an old one keeps the earlier model."""

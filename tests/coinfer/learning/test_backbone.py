@@ -1,63 +1,70 @@
-import sys
-
 import numpy as np
 import pytest
-import torch
-from torch.nn import functional
 
+from coinfer.aggregation import RULES, Cohort
 from coinfer.core.answers import fault
+from coinfer.core.arrays import unit_length
+from coinfer.core.spec import ClientStatus, ModelSpec
 from coinfer.data.catalog import open_source
+from coinfer.data.holdout import OwnData
 from coinfer.errors import InvalidInput
-from coinfer.learning.job import Job
-from coinfer.learning.networks.pretrained import load_pretrained
-from coinfer.learning.recipes.backbone import Head
+from coinfer.learning.encoders import make_encoder
+from coinfer.learning.recipes.backbone import scale_of
 from coinfer.learning.settings import Training
-from coinfer.learning.training import train_model
+from coinfer.learning.training import make_job, train_model
+from coinfer.models.heads import MeansHead
 from coinfer.models.runtime import Model
 from tests.colours import colour_folder
 
 
-@pytest.fixture
-def transformers():
-    return pytest.importorskip("transformers", reason="needs the extra `backbone`")
+@pytest.mark.slow
+def test_a_network_in_a_local_folder_becomes_a_served_model(tmp_path):
+    import torch
+    import transformers
 
-
-def test_a_network_in_a_local_folder_becomes_a_served_model(transformers, tmp_path):
     torch.manual_seed(0)
-    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[32], depths=[1])
-    transformers.ResNetModel(config).save_pretrained(tmp_path / "backbone")
-    transformers.ConvNextImageProcessor().save_pretrained(tmp_path / "backbone")
-    colour_folder(tmp_path / "data", ["red", "green", "blue"])
-    data = open_source(str(tmp_path / "data")).load("train", 32)
-    own = data.targets != 1
-    settings = Training(recipe="backbone", backbone=str(tmp_path / "backbone"), input_size=32)
-    job = Job(settings, data.take(np.flatnonzero(own)[::2]), data.take(np.flatnonzero(own)[1::2]))
+    config = transformers.Dinov2Config(
+        hidden_size=32, num_hidden_layers=2, num_attention_heads=2, image_size=56
+    )
+    transformers.Dinov2Model(config).save_pretrained(tmp_path / "backbone")
+    transformers.BitImageProcessor().save_pretrained(tmp_path / "backbone")
+    source = open_source(str(colour_folder(tmp_path / "data", ["red", "blue"])))
+    settings = Training(recipe="backbone", backbone=str(tmp_path / "backbone"), input_size=28)
+    job = make_job(source, settings, OwnData(), state=tmp_path)
     assert train_model(job, tmp_path / "model").held_out_accuracy == 1
-    answer = Model(tmp_path / "model").answer(data.pixels)
-    assert fault(answer, len(data), 3) is None
-    assert answer.evidence[own].max(1).min() > answer.evidence[~own].max()
+    assert b"MultiHeadAttention" in (tmp_path / "model/encoder-int8.onnx").read_bytes()
+    images = source.load("train", 40)
+    answer = Model(tmp_path / "model").answer(images.pixels)
+    assert fault(answer, len(images), 2) is None
+    assert (answer.probabilities.argmax(1) == images.targets).all()
+    # Equal digests are what lets a site with its own copy share the network's pass.
+    again = make_encoder(str(tmp_path / "backbone"), tmp_path / "again", 28)
+    assert again.digest == job.encoder.digest
+    with pytest.raises(InvalidInput, match=r"^cannot load the model .* or an ONNX file$"):
+        make_encoder(str(tmp_path / "data"), tmp_path / "none")
 
 
-def test_a_folder_without_a_model_is_refused_in_one_line(transformers, tmp_path):
-    with pytest.raises(InvalidInput, match=r"^cannot load the backbone .* give --backbone .*$"):
-        load_pretrained(str(tmp_path), 32)
-
-
-def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(InvalidInput, match=r"pip install 'coinfer\[backbone\]'"):
-        load_pretrained("any", 32)
-
-
-def test_heads_of_one_image_and_of_many_give_evidence_on_one_scale():
-    torch.manual_seed(0)
-    centres = functional.normalize(torch.randn(2, 64))
+@pytest.mark.parametrize("rule", ["auto", "evidence", "robust"])
+@pytest.mark.parametrize("spread", [0.15, 0.8])
+def test_probabilities_are_sharp_however_close_a_kind_of_images_lies(rule, spread):
+    """One site has a single image, and the others many. A strange image stays unfamiliar."""
+    random = np.random.default_rng(0)
+    common, strange, *centres = unit_length(random.normal(size=(5, 64)))
 
     def images(label, count):
-        return functional.normalize(centres[label] + 0.08 * torch.randn(count, 64))
+        noise = 0.04 * random.normal(size=(count, 64))
+        return unit_length(common + spread * (centres[label] + noise))
 
-    heads = [Head(images(0, 1), np.zeros(1, int), 2), Head(images(1, 500), np.ones(500, int), 2)]
-    for label in (0, 1):
-        queries = images(label, 50)
-        own, other = (heads[c](queries)["evidence"][:, c] for c in (label, 1 - label))
-        assert (own > other).all()
+    sizes = [1, 200, 200]
+    heads = [MeansHead.fit(images(c, n), np.full(n, c), 3) for c, n in enumerate(sizes)]
+    models = [
+        ModelSpec(tuple("abc"), tuple(head.counts), score="evidence", scale=scale_of("0"))
+        for head in heads
+    ]
+    cohort = Cohort([ClientStatus(str(row), model=model) for row, model in enumerate(models)])
+    queries = np.vstack([*(images(label, 1) for label in range(3)), strange])
+    answers = [head.answer(queries) for head in heads]
+    assert not any(fault(answer, 4, 3) for answer in answers)
+    result = RULES[rule](cohort.votes(answers))
+    assert result.probabilities.diagonal().min() > 0.9
+    assert result.familiarity[:3].min() > 0.8 > 0.1 > result.familiarity[3]

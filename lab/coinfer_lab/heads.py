@@ -1,0 +1,77 @@
+"""Networks of heads on one encoder's features, and the baselines on the same features."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from coinfer.aggregation import Cohort, Votes
+from coinfer.aggregation.moments import Moment, PooledMoment
+from coinfer.core.arrays import Floats, Integers
+from coinfer.core.ridge import SCALE
+from coinfer.core.spec import ClientStatus, ModelSpec, MomentSpec
+from coinfer.data.source import Dataset
+from coinfer.learning.recipes.backbone import scale_of
+from coinfer.models.heads import Head, RidgeHead
+
+_STRENGTHS = (1e1, 1e2, 1e3, 1e4)
+"""Of logistic regression's C. Features of length 1 want far more than the usual 1."""
+
+
+def features_of(images: Dataset) -> Floats:
+    assert images.features is not None
+    return images.features
+
+
+def fit_heads(kind: type[Head], sites: Sequence[Dataset]) -> list[Head]:
+    return [kind.fit(features_of(site), site.targets, len(site.labels)) for site in sites]
+
+
+def head_votes(heads: Sequence[Head], queries: Dataset) -> Votes:
+    """What an aggregator holds after asking clients with these heads."""
+    features, clients, moments = features_of(queries), [], []
+    for number, head in enumerate(heads):
+        counts = tuple(head.counts.astype(int).tolist())
+        model, moment = (
+            ModelSpec(queries.labels, counts, score="evidence", scale=scale_of("")),
+            None,
+        )
+        if isinstance(head, RidgeHead):
+            model = ModelSpec(
+                model.labels, counts, score="summand", scale=SCALE, moment=MomentSpec()
+            )
+            moment = Moment.checked(head.moment, model, features.shape[1])
+        clients.append(ClientStatus(str(number), model=model))
+        moments.append(moment)
+    cohort = Cohort(clients)
+    answers = [
+        None if moment else head.answer(features)
+        for head, moment in zip(heads, moments, strict=True)
+    ]
+    if any(moments):
+        pooled = PooledMoment(cohort, moments)
+        whitened = pooled.whiten(features)
+        for row, head in enumerate(heads):
+            if (scores := head.respond(whitened.vectors).scores) is not None:
+                answers[row] = pooled.complete(row, scores, whitened.familiarity)
+    return cohort.votes(answers)
+
+
+def validation_split(images: Dataset) -> tuple[Dataset, Dataset]:
+    """Four fifths of training images to fit on, and the rest to choose settings by."""
+    order = np.random.default_rng(0).permutation(len(images))
+    return images.take(order[len(order) // 5 :]), images.take(order[: len(order) // 5])
+
+
+def pooled_logistic(train: Dataset, test: Dataset) -> Integers:
+    """Its guesses, [test images]. The penalty is chosen on training images."""
+    from sklearn.linear_model import LogisticRegression
+
+    def guesses(strength: float, known: Dataset, asked: Dataset) -> Integers:
+        mean = features_of(known).mean(0)
+        model = LogisticRegression(C=strength, max_iter=1000)
+        model.fit(features_of(known) - mean, known.targets)
+        return np.asarray(model.predict(features_of(asked) - mean))
+
+    fit, judge = validation_split(train)
+    best = max(_STRENGTHS, key=lambda c: np.mean(guesses(c, fit, judge) == judge.targets))
+    return guesses(best, train, test)
