@@ -45,6 +45,7 @@ class _Graph:
     def __init__(self, path: Path, threads: int) -> None:
         self._session = open_session(path, threads)
         self._input: str = self._session.get_inputs()[0].name
+        self.takes_batches: bool = self._session.get_inputs()[0].shape[:1] != [1]
         self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
 
     def __call__(self, values: Pixels | Floats) -> dict[str, Floats]:
@@ -117,7 +118,7 @@ class Model:
         if self.head:
             return self.head.answer(self.encoder.encode(pixels))
         size = self.manifest.input_size
-        step = max(1, _PIXELS_AT_ONCE // size**2)
+        step = max(1, _PIXELS_AT_ONCE // size**2) if self._graphs[0].takes_batches else 1
         run = self._single if len(self._graphs) == 1 else self._cascade
         starts = range(0, len(pixels), step)
         return concatenate([run(resize(pixels[start : start + step], size)) for start in starts])

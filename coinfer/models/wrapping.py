@@ -5,21 +5,26 @@ probabilities and a confidence, so it is served like any other model.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import TensorProto, compose, helper, numpy_helper, version_converter
+from onnx import TensorProto, compose, helper, numpy_helper
 
 from coinfer.core.answers import fault
-from coinfer.core.spec import MAX_INPUT_SIZE
+from coinfer.core.arrays import Floats, Pixels
+from coinfer.core.spec import MAX_INPUT_SIZE, Scale
 from coinfer.core.storage import publish_folder
-from coinfer.errors import BadFormat, InvalidInput
+from coinfer.errors import InvalidInput
 from coinfer.models.manifest import Manifest, seal
+from coinfer.models.onnx_files import read_onnx
+from coinfer.models.outputs import Output, add_tail, dequantise, read_output
 from coinfer.models.runtime import Model, open_session
 
-_LEAST_OPSET = 13
+UNKNOWN_SCALE = Scale(weight=0.02)
+"""Nothing is known of a foreign model, so it counts as little as the weakest recipe's."""
 _PREFIX = "own/"
 
 
@@ -45,51 +50,92 @@ def wrap(
     counts: Sequence[int],
     scaling: Scaling,
     input_size: int | None = None,
+    output: Output | None = None,
+    scale: Scale = UNKNOWN_SCALE,
 ) -> Manifest:
-    """The classifier takes one batch of images, and gives logits or probabilities first."""
+    """The manifest's `settings` say how the classifier's first output was read."""
     if folder.exists():
         raise InvalidInput(f"{folder} exists already; choose another folder, or remove it")
     model = load_onnx(classifier)
     layout = input_layout(model.graph.input[0], input_size)
     add_pixel_input(model.graph, layout, scaling)
-    probe = np.random.default_rng(0).integers(0, 256, (3, layout.size, layout.size, 3), np.uint8)
+    dequantise(model.graph)
+    probe = _probe(layout.size)
     with publish_folder(folder) as staged:
         graph = staged / "model.onnx"
         onnx.save(model, graph)
-        try:
-            scores = open_session(graph).run(None, {"pixels": probe})[0]
-        except Exception as error:  # ONNX Runtime's errors share no base class.
+        scores, batches = _scores(classifier, graph, probe)
+        width = scores.shape[1]
+        if len(labels) != max(width, 2):
+            two = "two labels, of which it scores the second, as in --labels other,cat"
             raise InvalidInput(
-                f"{classifier} does not run on 3 images of {layout.size} pixels "
-                f"({str(error)[:200]}); export it with a dynamic batch axis"
-            ) from error
-        if np.shape(scores) != (len(probe), len(labels)):
-            raise InvalidInput(
-                f"{classifier} gives the shape {np.shape(scores)} for 3 images, and there are "
-                f"{len(labels)} labels; give one label for each output, in order"
+                f"{classifier} has {width} output{'s' * (width != 1)} for an image, and --labels "
+                f"has {len(labels)}; give {two if width == 1 else 'one label for each output'}"
             )
-        are_probabilities = scores.min() >= 0 and np.allclose(scores.sum(1), 1, atol=1e-3)
-        _add_tail(model.graph, len(labels), are_probabilities)
+        output = read_output(model.graph, scores, output)
+        add_tail(model.graph, output, width, gives_evidence=bool(scale.name))
+        if not batches:
+            model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
+        # So that another weight makes another model id, which a running client takes up.
+        model.doc_string = repr(scale)
         onnx.save(model, graph)
         manifest = Manifest(
-            labels=tuple(labels), counts=tuple(counts), input_size=layout.size, recipe="wrapped"
+            labels=tuple(labels),
+            counts=tuple(counts),
+            input_size=layout.size,
+            recipe="wrapped",
+            scale=scale,
+            settings={"output": output, "outputs": width, "batches": batches},
         )
         manifest = seal(staged, manifest)
-        if reason := fault(Model(staged).answer(probe), len(probe), len(labels)):
+        if reason := fault(Model(staged).answer(probe[:2]), 2, len(labels)):
             raise InvalidInput(f"{classifier} gives invalid {reason}; check --mean and --std")
     return manifest
 
 
-def load_onnx(path: Path) -> onnx.ModelProto:
+def _probe(size: int) -> Pixels:
+    """Noise, and plain colours that drive the outputs far apart."""
+    images = np.random.default_rng(0).integers(0, 256, (6, size, size, 3), np.uint8)
+    images[2:] = np.array([(255, 0, 0), (0, 255, 0), (20, 20, 60), (240,) * 3])[:, None, None]
+    return images
+
+
+def _scores(classifier: Path, graph: Path, images: Pixels) -> tuple[Floats, bool]:
+    """[images, outputs], and whether it also takes several images at once."""
     try:
-        model = onnx.load(path, format="protobuf")
-        opset = next(o.version for o in model.opset_import if o.domain in ("", "ai.onnx"))
-        if opset < _LEAST_OPSET:
-            model = version_converter.convert_version(model, _LEAST_OPSET)
-    except FileNotFoundError as error:
-        raise InvalidInput(f"there is no file {path}; check the path") from error
-    except Exception as error:  # Protobuf's and ONNX's errors share no base class.
-        raise BadFormat(f"{path} is not a readable ONNX model; export it again") from error
+        session = open_session(graph)
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        cause = str(error).rpartition("failed:")[2][:300]
+        raise InvalidInput(
+            f"ONNX Runtime cannot load {classifier} ({cause}); export it with standard operators"
+        ) from error
+
+    def run(batch: Pixels) -> Floats:
+        return np.asarray(session.run(None, {"pixels": batch})[0], np.float32)
+
+    try:
+        singly = np.stack([run(image[None]) for image in images])
+    except Exception as error:
+        raise InvalidInput(
+            f"{classifier} does not run on one image of {images.shape[1]} pixels "
+            f"({str(error)[:200]}); export it with a batch of 1, or a dynamic one"
+        ) from error
+    if singly.squeeze().ndim > 2:
+        raise InvalidInput(
+            f"{classifier} gives the shape {singly.shape[1:]} for an image; export it with one "
+            "score for each class as its first output, and a batch of 1 or a dynamic one"
+        )
+    scores = singly.reshape(len(images), -1)
+    if not np.isfinite(scores).all():
+        raise InvalidInput(f"{classifier} gives NaN or infinity; check --mean and --std")
+    with suppress(Exception):  # Exporters fix the batch at their example's unless told otherwise.
+        return scores, np.allclose(run(images[:3]).reshape(3, -1), scores[:3], 1e-3, 1e-4)
+    return scores, False
+
+
+def load_onnx(path: Path) -> onnx.ModelProto:
+    """With one input, one output, and names that clash with none that are added to it."""
+    model = read_onnx(path)
     # Old exporters list the weights among the inputs.
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = [value for value in model.graph.input if value.name not in weights]
@@ -97,8 +143,7 @@ def load_onnx(path: Path) -> onnx.ModelProto:
         raise InvalidInput(f"{path} has {len(inputs)} inputs; a classifier takes the images alone")
     del model.graph.input[:], model.graph.output[1:], model.graph.value_info[:]
     model.graph.input.extend(inputs)
-    model.ir_version = max(model.ir_version, 7)
-    return compose.add_prefix(model, _PREFIX)
+    return compose.add_prefix(model, _PREFIX, inplace=True)
 
 
 def input_layout(images: onnx.ValueInfoProto, input_size: int | None) -> Layout:
@@ -129,6 +174,8 @@ def _constant(graph: onnx.GraphProto, name: str, values: object, dtype: str = "f
 def add_pixel_input(graph: onnx.GraphProto, layout: Layout, scaling: Scaling) -> None:
     (own,) = graph.input
     kind = own.type.tensor_type.elem_type
+    if kind == TensorProto.INT8:
+        raise InvalidInput("the model takes int8 codes; export it with an input of floats or bytes")
     mean, deviation = np.array(scaling.mean), np.array(scaling.deviation)
     if not {len(mean), len(deviation)} <= {1, layout.channels} or not (deviation > 0).all():
         raise InvalidInput(f"--mean and a positive --std take 1 or {layout.channels} numbers each")
@@ -153,27 +200,3 @@ def add_pixel_input(graph: onnx.GraphProto, layout: Layout, scaling: Scaling) ->
     shape = ("images", layout.size, layout.size, 3)
     own.CopyFrom(helper.make_tensor_value_info("pixels", TensorProto.UINT8, shape))
     graph.output[0].type.tensor_type.ClearField("shape")
-
-
-def _add_tail(graph: onnx.GraphProto, classes: int, are_probabilities: bool) -> None:
-    """The confidence is exp(−entropy), as for the recipe `plain`."""
-    scores = graph.output.pop().name
-    graph.node.extend(
-        [
-            helper.make_node("Cast", [scores], ["scores"], to=TensorProto.FLOAT),
-            helper.make_node(
-                "Identity" if are_probabilities else "Softmax", ["scores"], ["probabilities"]
-            ),
-            helper.make_node(
-                "Max", ["probabilities", _constant(graph, "tiny", 1e-30)], ["positive"]
-            ),
-            helper.make_node("Log", ["positive"], ["logs"]),
-            helper.make_node("Mul", ["probabilities", "logs"], ["terms"]),
-            helper.make_node(
-                "ReduceSum", ["terms", _constant(graph, "axes", [1], "int64")], ["sum"], keepdims=0
-            ),
-            helper.make_node("Exp", ["sum"], ["confidence"]),
-        ]
-    )
-    for name, shape in [("probabilities", (None, classes)), ("confidence", (None,))]:
-        graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
