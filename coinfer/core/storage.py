@@ -1,5 +1,6 @@
 """Writing to disk so that a kill or a full disk never leaves half of anything."""
 
+import errno
 import fcntl
 import os
 import shutil
@@ -40,6 +41,11 @@ def _staging(target: Path) -> Iterator[Path]:
     outer = Path(tempfile.mkdtemp(prefix=f".{target.name}.partial-", dir=target.parent))
     try:
         yield outer / target.name
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            # A failed write names no file, so a message could not say which disk is full.
+            error.filename = str(target)
+        raise
     finally:
         shutil.rmtree(outer, ignore_errors=True)
 

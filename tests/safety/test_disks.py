@@ -9,8 +9,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from coinfer_aggregator.rulebook import Rulebook
 
+from coinfer.aggregation.store import RuleStore
 from coinfer.core.storage import remove_partials
 from coinfer.errors import BadFormat, Unavailable
 from coinfer.models.runtime import Model
@@ -18,7 +18,7 @@ from coinfer.sdk.audits import Audits
 from coinfer.sdk.transport import Transport
 from coinfer.transport.addresses import free_port
 from tests.colours import colour_folder, colour_model, png
-from tests.network import PATIENCE, wait_for
+from tests.network import COINFER, PATIENCE, refusal, run, running, wait_for
 
 RULE = Path(__file__).parent.parent / "compatibility" / "samples" / "rule-1.safetensors"
 
@@ -83,11 +83,11 @@ def test_a_full_disk_or_a_kill_loses_no_model_and_no_report(network, disk):
 
 
 def test_a_full_disk_keeps_the_installed_rule(disk):
-    rulebook = Rulebook(disk)
-    rulebook.install(RULE.read_bytes())
+    store = RuleStore(disk)
+    store.install(RULE.read_bytes())
     with full(disk), pytest.raises(Unavailable, match="No space"):
-        rulebook.install(RULE.read_bytes())
-    assert rulebook.content() == RULE.read_bytes()
+        store.install(RULE.read_bytes())
+    assert store.content() == RULE.read_bytes()
 
 
 def test_a_kill_while_publishing_leaves_no_folder(tmp_path):
@@ -130,5 +130,14 @@ def test_a_damaged_rule_is_not_overwritten_in_silence(tmp_path):
     file.parent.mkdir(parents=True)
     file.write_bytes(b"damaged")
     with pytest.raises(BadFormat, match="not replaced"):
-        Rulebook(tmp_path).install(RULE.read_bytes())
+        RuleStore(tmp_path).install(RULE.read_bytes())
     assert file.read_bytes() == b"damaged"
+
+
+def test_up_names_a_full_state_folder(disk, tmp_path):
+    # `up` resolves its state folder, so it must run in the namespace that has the mount.
+    inside = ["nsenter", "-U", "-m", "--preserve-credentials", "-t", disk.parts[2], *COINFER]
+    data, state = colour_folder(tmp_path / "data", ["red"], 1), tmp_path / "disk"
+    with full(disk), running(*inside):
+        line = refusal(run("up", "--data", data, "--state", state, "--port", 0))
+    assert f"writing to the state folder {state} stopped: [Errno 28] No space" in line

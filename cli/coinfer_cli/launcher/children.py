@@ -7,6 +7,7 @@ import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from coinfer.core.lifecycle import SUPERVISED
 from coinfer.core.settings import Settings
@@ -44,6 +45,8 @@ class Children:
         flags, secrets = to_command_line(*settings)
         # The launcher's own variables, such as COINFER_PORT, would mean something else to a child.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("COINFER_")}
+        log = self._logs / f"{name}.log"
+        file = log.open("wb", buffering=0)
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "coinfer_cli", command, *flags),
             stdin=asyncio.subprocess.PIPE,
@@ -54,15 +57,14 @@ class Children:
             # Ctrl-C reaches the launcher alone, which ends the others in order.
             start_new_session=True,
         )
-        log = self._logs / f"{name}.log"
-        child = Child(name, process, log, asyncio.create_task(self._relay(name, process, log)))
+        child = Child(name, process, log, asyncio.create_task(self._relay(name, process, file)))
         self.all.append(child)
         return child
 
-    async def _relay(self, name: str, process: asyncio.subprocess.Process, log: Path) -> str:
+    async def _relay(self, name: str, process: asyncio.subprocess.Process, file: BinaryIO) -> str:
         assert process.stdout
         line = ""
-        with log.open("wb", buffering=0) as file:
+        with file:
             async for raw in process.stdout:
                 with contextlib.suppress(OSError):
                     file.write(raw)

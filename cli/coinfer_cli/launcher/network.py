@@ -69,7 +69,7 @@ class Launch:
         assert samples
         if not any(samples.rglob("*.png")):
             job = partial(ensure_samples, data, state, samples)
-            await run_in_child(job, lambda done: None, name=f"reading {data}")
+            await run_in_child(job, lambda done: None, name=f"writing to the state folder {state}")
         return samples
 
     def _raise_if_any_ended(self) -> None:
