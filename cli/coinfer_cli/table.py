@@ -9,6 +9,7 @@ COMMANDS = {
     "evaluate": (f"{_HERE}.evaluate", "Score the network on labelled images."),
     "fit": (f"{_HERE}.fit", "Fit the rule `learned` and install it."),
     "audit": (f"{_HERE}.audit", "Measure what a client's answers leak."),
+    "check": (f"{_HERE}.check", "Show what a client would train on."),
     "client": (f"{_HERE}.client", "Run one client."),
     "aggregator": (f"{_HERE}.aggregator", "Run one aggregator."),
     "gateway": (f"{_HERE}.gateway", "Run one gateway."),

@@ -30,6 +30,7 @@ _USUAL: dict[Role, tuple[str, ...]] = {
     ),
 }
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "?", "-", "–", "—"}
+_NO_VALUE |= {"#ref!", "#value!", "#name?", "#div/0!", "#num!"}
 _MOST_SHOWN = 20
 
 

@@ -39,6 +39,7 @@ class Listing:
     """Names, under their split and the reason."""
     notes: list[str] = field(default_factory=list)
     sheets: list[Path] = field(default_factory=list)
+    columns: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def skip(self, name: object, reason: str, split: str = "train") -> None:
         self.skipped[split, reason].append(str(name))
@@ -71,6 +72,9 @@ class ImageFiles(Source):
         unused = len(self._listing.entries) - sum(map(len, self._entries.values()))
         note = f"{unused} validation images are not used, as there is a test split"
         return self._listing.notes + [note] * (unused > 0)
+
+    def columns(self) -> dict[str, dict[str, str]]:
+        return self._listing.columns
 
     def skipped(self, split: Split) -> list[Skipped]:
         return [

@@ -90,7 +90,7 @@ def _merged(own: Listing, sheet: Listing, reader: SheetReader) -> Listing:
     # A folder such as `new/`, whose images the sheet sorts into other classes, is no class.
     inboxes = {key for key in listed if key not in stated and 2 * listed[key] > sizes[key]}
     unlisted = set(reader.unlisted(whole_root=True)) if stated else set()
-    merged = Listing(sheets=sheet.sheets, notes=own.notes + sheet.notes)
+    merged = Listing(sheets=sheet.sheets, columns=sheet.columns, notes=own.notes + sheet.notes)
     overruled = []
     for entry in own.entries:
         key, row = label_key(entry.label), rows.pop(entry.path, None)

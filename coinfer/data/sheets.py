@@ -94,6 +94,7 @@ class SheetReader:
         except _Unrelated as error:
             self.obstacles.append(InvalidInput(str(error)))
             return
+        self._listing.columns[str(table)] = {"file": files}
         if table.overlong:
             raise InvalidInput(
                 f"row {table.overlong[0]} of {table} has more cells than its header; "
@@ -200,7 +201,10 @@ class SheetReader:
             # `--label-column group` leaves no group.
             candidates = [name for name in usual(role, names) if name != self._options.label_column]
         name = find_column(role, names, self._options, table, candidates, lambda n: (*columns[n],))
-        return None if name is None else list(map(cell_value, columns[name]))
+        if name is None:
+            return None
+        self._listing.columns[str(table)][role] = name
+        return list(map(cell_value, columns[name]))
 
     def _splits(self, table: Table, columns: dict[str, list[str]]) -> list[str] | None:
         def holds_splits(name: str) -> bool:

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from coinfer.core.arrays import Floats, Integers, ModelInput, Pixels
+from coinfer.core.declarations import check_text
 from coinfer.core.labels import label_key, tidy_label
 from coinfer.data.images import FIRST_FRAME, depth_of, has_more_frames, open_image, to_pixels
 from coinfer.errors import BadImage, InvalidInput, TooLarge
@@ -106,8 +107,12 @@ class Source(ABC):
         """Doubts about the layout, one line each."""
         return []
 
+    def columns(self) -> dict[str, dict[str, str]]:
+        """For each sheet, the column that was read for each role."""
+        return {}
+
     def remarks(self, split: Split) -> list[str]:
-        """Both of those, in a few lines for a log."""
+        """The notes and what was skipped, in a few lines for a log."""
         return self.notes() + summarise(self.skipped(split))
 
     @abstractmethod
@@ -228,6 +233,7 @@ def merge_labels(spellings: Iterable[str], place: str) -> tuple[str, ...]:
         # An archive from Windows may unpack to names that are not UTF-8.
         if not label_key(label) or label.encode(errors="replace").decode() != label:
             raise InvalidInput(f"the class {label!a} in {place} is blank or not UTF-8; rename it")
+        check_text("class", tidy_label(label), 255)
         labels.setdefault(label_key(label), tidy_label(label))
     return tuple(labels.values())
 

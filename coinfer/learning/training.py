@@ -19,6 +19,7 @@ from coinfer.core.storage import publish_folder
 from coinfer.data.catalog import DEFAULT_STATE
 from coinfer.data.groups import bounded, group_ids, hold_out_singly, hold_out_whole
 from coinfer.data.holdout import Selection
+from coinfer.data.inspection import load_inspected, log_warnings
 from coinfer.data.source import Dataset, Source
 from coinfer.errors import InvalidInput
 from coinfer.learning import recipes
@@ -80,8 +81,9 @@ def make_job(
     progress: Callable[[float], None] = lambda done: None,
     state: Path = DEFAULT_STATE,
     device: Device = "auto",
+    inspect: bool = False,
 ) -> Job[Training]:
-    """Load the selected images, or their features."""
+    """Load the selected images, or their features. `inspect` logs what `coinfer check` would."""
     check_inputs(settings, selection)
     shard = selection.shard(source)
     own = np.concatenate([shard.train, shard.held_out])
@@ -92,9 +94,13 @@ def make_job(
         progress(done * share)
 
     if encoder:
+        if inspect:
+            log_warnings(source)
         threads = int(os.environ.get("OMP_NUM_THREADS") or cores())
         gpu = device != "cpu"
         images = load_features(source, "train", encoder, own, state, loading, threads, gpu)
+    elif inspect:
+        images = load_inspected(source, settings.size, own, loading)
     else:
         images = source.load("train", settings.size, own, loading)
     groups = source.groups("train")[images.indices]

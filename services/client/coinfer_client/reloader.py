@@ -57,7 +57,7 @@ class ModelReloader:
             log.info("the model is unchanged")
             return
         await serve(model)
-        self._model_id = model.model_id
+        self._model_id, self._store = model.model_id, replace(self._store, is_update=True)
         log.info("serving %s", model.folder)
         for warning in model.manifest.warnings:
             log.warning("%s", warning)

@@ -59,6 +59,8 @@ class ModelStore:
     training: Training
     selection: Selection
     resources: Resources
+    is_update: bool = False
+    """A model of this data is being served."""
 
     def locate(self, source: Source) -> ModelVersion:
         """A folder is named by a digest of the data and the settings, so none is mixed up."""
@@ -113,6 +115,13 @@ class ModelStore:
                     nice=5,
                 )
 
+    @property
+    def _inspects(self) -> bool:
+        """Not for a share of the data, nor where cached features make an update take seconds."""
+        return self.selection.clients == 1 and not (
+            self.is_update and self.training.reads("encoder")
+        )
+
     def _take(self, locks: list[str]) -> IO[str] | None:
         files = (try_lock(self.resources.state / "locks" / name) for name in locks)
         return next(filter(None, files), None)
@@ -135,7 +144,15 @@ class ModelStore:
                     version = self.locate(source := self.open())
                     if version.folder.exists():
                         return version
-                    job = make_job(source, self.training, self.selection, progress, state, device)
+                    job = make_job(
+                        source,
+                        self.training,
+                        self.selection,
+                        progress,
+                        state,
+                        device,
+                        self._inspects,
+                    )
                     if self._read_all(source, version, job):
                         break
                 log.warning("%r changed while it was read; reading it again", self.data)

@@ -144,6 +144,7 @@ def test_a_missing_file_is_not_replaced_by_its_namesake(tmp_path):
         ('file,label\nc.png,"a\n007.png,b\n', "close its quote"),
         ("file,label\nc.png,Mass|Nodule\n", "several labels"),
         ("file,label,split\nc.png,a,fold 1\n", "'fold 1'; write train, val or test"),
+        ("file,label\nc.png,a\x1b[0m\n", "has a control character"),
         (CLEAN.encode("cp1252"), "save it as UTF-8"),
     ],
 )

@@ -1,0 +1,79 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from coinfer.core.spec import MAX_INPUT_SIZE
+from coinfer.core.storage import write_file
+from coinfer.data.catalog import DEFAULT_STATE, open_source
+from coinfer.data.contact_sheet import contact_sheet
+from coinfer.data.inspection import THUMBNAIL_SIZE, Inspection
+from coinfer.data.source import SPLITS
+from coinfer.errors import InvalidInput
+from coinfer_cli.remote import JsonFlag
+from coinfer_cli.terminal import print_json, print_table, printable, progress
+
+
+def command(
+    data: Annotated[str, typer.Option(help="Labelled images, in any form that a client takes.")],
+    html: Annotated[Path | None, typer.Option(help="Write a contact sheet to this file.")] = None,
+    input_size: Annotated[
+        int, typer.Option(min=1, max=MAX_INPUT_SIZE, help="The side at which the model sees them.")
+    ] = THUMBNAIL_SIZE,
+    state: Annotated[Path, typer.Option(help="The folder for downloads.")] = DEFAULT_STATE,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show what a client would train on, and what is doubtful. It trains and sends nothing."""
+    inspection = Inspection(open_source(data, state))
+    with progress("reading") as update:
+        inspection.read(input_size, progress=update)
+    report = _report(inspection)
+    if not any(report["splits"].values()):
+        causes = "; ".join(report["warnings"][:3]) or "check its files"
+        raise InvalidInput(f"{data!r} has no readable image; {causes}")
+    if html:
+        write_file(html, contact_sheet(inspection, input_size).encode(errors="replace"))
+    if as_json:
+        print_json(report)
+    else:
+        _show(report, html)
+
+
+def _report(inspection: Inspection) -> dict[str, Any]:
+    counts = {split: inspection.counts(split) for split in SPLITS}
+    return {
+        "classes": counts["train"],
+        "test_classes": counts["test"],
+        "splits": {split: sum(counts[split].values()) for split in SPLITS},
+        "groups": {split: len(inspection.groups(split)) for split in SPLITS},
+        "sites": inspection.sites(),
+        "columns": inspection.source.columns(),
+        "depths": {depth: len(names) for depth, names in inspection.depths.items()},
+        "skipped": [skipped._asdict() for skipped in inspection.skipped],
+        "copies": {
+            kind: [[seen.name for seen in same] for same in sets]
+            for kind, sets in inspection.copies().items()
+        },
+        "warnings": inspection.warnings(),
+    }
+
+
+def _show(report: dict[str, Any], html: Path | None) -> None:
+    rows: list[tuple[object, ...]] = [
+        (name, count, report["test_classes"][name]) for name, count in report["classes"].items()
+    ]
+    rows += [("", "", ""), ("all images", *report["splits"].values())]
+    rows += [("groups", *report["groups"].values())] * any(report["groups"].values())
+    print_table(["class", *SPLITS], rows)
+    lines = [
+        f"columns of {sheet}: " + ", ".join(f"{role} {name!r}" for role, name in roles.items())
+        for sheet, roles in report["columns"].items()
+    ]
+    for key in ("sites", "depths"):
+        counts = ", ".join(f"{name or 'none'} ({count})" for name, count in report[key].items())
+        lines += [f"{key}: {counts}"] * bool(counts)
+    lines += ["", *([f"warning: {text}" for text in report["warnings"]] or ["no warnings"])]
+    if report["skipped"] or any(report["copies"].values()):
+        lines.append("--json lists every skipped file and copy.")
+    lines += [f"The contact sheet is {html}."] * bool(html)
+    print("", *map(printable, lines), sep="\n")

@@ -1,0 +1,97 @@
+import base64
+import json
+import re
+
+import numpy as np
+import pytest
+
+from coinfer.data.catalog import open_source
+from coinfer.data.holdout import OwnData
+from coinfer.data.images import decode
+from coinfer.errors import InvalidInput
+from coinfer.learning.settings import Training
+from coinfer.learning.training import make_job
+from coinfer_cli.commands.check import command
+from tests.colours import png
+from tests.network import run
+from tests.scans import dicom, tiff
+
+GREY = np.arange(64).reshape(8, 8)
+ROWS = [
+    ("a.png", "mole", "train", "id-1", png("red")),
+    ("a2.png", "mole", "train", "id-1", png("red", 64)),
+    ("b.png", "mole", "train", "id-2", png("green")),
+    ("b2.png", "<b>rash", "train", "id-3", png("green")),
+    ("c.png", "moles", "train", "id-4", png("blue")),
+    ("c2.png", "moles", "test", "id-2", png("blue")),
+    ("deep.tif", "<b>rash", "train", "id-3", tiff(GREY.astype("u2") * 60)),
+    ("film", "<b>rash", "train", "id-5", dicom(np.stack([GREY, GREY]).astype("u1"))),
+    ("cut.png", "mole", "train", "id-6", png("white")[:60]),
+    ("new.png", "scar", "test", "id-7", png("yellow")),
+]
+
+
+@pytest.fixture
+def clinic(tmp_path):
+    folder = tmp_path / "clinic"
+    (folder / "images").mkdir(parents=True)
+    for name, *_, data in ROWS:
+        (folder / "images" / name).write_bytes(data)
+    lines = ["image,verdict,split,patient", *(",".join(row[:4]) for row in ROWS), "x.png,mole,,"]
+    (folder / "list.csv").write_text("\n".join(lines))
+    return folder
+
+
+def test_it_reports_what_a_client_would_train_on_and_the_client_logs_the_same(clinic, caplog):
+    flags = ["--data", "clinic", "--label-column", "verdict", "--json", "--html", "sheet.html"]
+    result = run("check", *flags, cwd=clinic.parent)
+    report = json.loads(result.stdout)
+    assert report["classes"] == {"mole": 3, "<b>rash": 3, "moles": 1, "scar": 0}
+    assert report["splits"] == {"train": 7, "test": 2}
+    assert report["groups"] == {"train": 5, "test": 2}
+    assert report["depths"] == {"8-bit": 8, "12-bit": 1}
+    (columns,) = report["columns"].values()
+    assert columns == {"file": "image", "label": "verdict", "group": "patient", "split": "split"}
+    copies = {kind: sets[0][1].rsplit("/")[-1] for kind, sets in report["copies"].items()}
+    assert copies == {
+        "within a class": "a2.png",
+        "across classes": "b2.png",
+        "across splits": "c2.png",
+    }
+    causes = [
+        *("a row with no file", "cut.png': the image is damaged", "film': only the first"),
+        *("copies across classes", "copies across splits", "copies within a class"),
+        *("'mole' and 'moles'", "the class 'scar'", "mixed bit depths", "groups in both splits"),
+    ]
+    for cause, warning in zip(causes, report["warnings"], strict=True):
+        assert cause in warning
+    assert "id-" not in result.stdout + result.stderr
+    assert sorted(path.name for path in clinic.parent.iterdir()) == ["clinic", "sheet.html"]
+
+    page = (clinic.parent / "sheet.html").read_text()
+    assert "<b>rash" not in page
+    first = re.search(r'<img alt="moles" src="data:image/png;base64,([^"]+)', page)[1]
+    assert (decode(base64.b64decode(first), 32) == (0, 0, 255)).all()
+
+    make_job(open_source(f"{clinic}?label_column=verdict"), Training(), OwnData(), inspect=True)
+    assert caplog.messages == report["warnings"]
+
+
+def test_the_table_and_a_refusal(clinic, capsys):
+    command(f"{clinic}?label_column=verdict")
+    assert re.search(r"all images +7 +2\s+groups +5 +2", capsys.readouterr().out)
+    (clinic / "list.csv").write_text("image,label\ncut.png,mole\n")
+    with pytest.raises(InvalidInput, match=r"no readable image; .*damaged"):
+        command(str(clinic / "list.csv"))
+
+
+def test_a_patient_stays_on_one_side_of_the_hold_out(tmp_path, caplog):
+    lines = ["file,label,patient"]
+    for number in range(60):
+        (tmp_path / f"{number}.png").write_bytes(png((number,) * 3, 2))
+        lines.append(f"{number}.png,{'ab'[number % 2]},p{number % 20}")
+    (tmp_path / "labels.csv").write_text("\n".join(lines))
+    job = make_job(source := open_source(str(tmp_path)), Training(), OwnData(), inspect=True)
+    trained, held_out = (set(source.groups("train")[d.indices]) for d in (job.train, job.held_out))
+    assert (len(trained), len(held_out), trained & held_out) == (16, 4, set())
+    assert not caplog.messages
