@@ -2,7 +2,8 @@
 
 A site with features X and one-hot labels Y gives the moment XᵀX, and keeps B = XᵀY. A query q is
 whitened to v = (Σ XᵀX + λI)⁻¹ q, each site answers vᵀB, and the answers add up to what ridge
-regression on the pooled images would say.
+regression on the pooled images would say. Where sites add noise, each one's moment and answers are
+multiplied by its weight.
 """
 
 import math
@@ -12,15 +13,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from coinfer.aggregation.cohort import Cohort
+from coinfer.aggregation.site_weights import site_weights, weighed_counts
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Floats
-from coinfer.core.ridge import PENALTY, answer_of
+from coinfer.core.ridge import COUNTS_SHARE, MOMENT_SHARE, answer_of, balance, invert, noise_edge
 from coinfer.core.spec import ModelSpec
 from coinfer.errors import InvalidInput
 
 _ROUNDING = 1e-5
 _NOISE_MARGIN = 8.0
 """In deviations."""
+_RESTORED = 0.4
+"""A class that only sites of low weight hold gets this power of what it lost back."""
 _HALF_FAMILIAR = 3.0
 """An image with this many times the usual leverage has a familiarity of a half."""
 
@@ -37,16 +41,20 @@ class Moment:
         """Refuse what no `sum(model.counts)` features of length 1 and the declared noise give."""
         if matrix.shape != (width, width):
             raise _refusal(f"has the shape {matrix.shape}, and the encoder has {width} features")
+        if model.moment and model.moment.noise and model.moment.width != width:
+            raise _refusal(f"is declared with a width other than {width}")
         if not np.isfinite(matrix).all():
             raise _refusal("is not finite")
         matrix, images = matrix.astype(np.float64), sum(model.counts)
         noise, slack = model.moment.noise if model.moment else 0.0, _ROUNDING * images
         if np.abs(matrix - matrix.T).max() > slack / width:
             raise _refusal("is not symmetric")
-        if matrix.trace() > images + slack + _NOISE_MARGIN * noise * math.sqrt(width):
+        # The declared counts are noisy too.
+        variances = 2 * (width + np.count_nonzero(model.counts) * MOMENT_SHARE / COUNTS_SHARE)
+        if matrix.trace() > images + slack + _NOISE_MARGIN * noise * math.sqrt(variances):
             raise _refusal(f"is larger than its {images} declared images allow")
         # A negative direction could cancel what the honest sites have given.
-        floor = slack / 100 + noise * (2 * math.sqrt(width) + _NOISE_MARGIN)
+        floor = slack / 100 + noise_edge(noise, width) + _NOISE_MARGIN * noise
         try:
             np.linalg.cholesky(matrix + floor * np.eye(width))
         except np.linalg.LinAlgError:
@@ -71,17 +79,25 @@ class PooledMoment:
 
     def __init__(self, cohort: Cohort, moments: Sequence[Moment | None]) -> None:
         """One moment for each client of the cohort, or None for a client of another kind."""
-        given = np.array([moment is not None for moment in moments])
-        counts = cohort.counts * given[cohort.owners]
+        weights, counts = cohort.derived(site_weights), weighed_counts(cohort)
+        total = _weighed_sum(moments, weights)
+        noises = [model.moment.noise if model.moment else 0.0 for model in cohort.models]
+        edge = noise_edge(float(np.linalg.norm(weights * noises)), len(total))
+        declared = cohort.by_class(cohort.counts * (counts > 0))
+        lost = declared / cohort.by_class(counts).clip(1e-30)
+        factors = balance(declared, edge) * (lost * counts.sum() / declared.sum()) ** _RESTORED
         shares = cohort.shares(counts)
+        gains = weights[cohort.owners] * factors[cohort.columns]
         self._gains = np.split(
-            np.divide(1, shares, np.zeros_like(shares), where=shares > 0),
+            np.divide(gains, shares, np.zeros_like(shares), where=shares > 0),
             np.flatnonzero(np.diff(cohort.owners)) + 1,
         )
-        self._precision = precision([moment for moment in moments if moment])
+        inverse = invert(total, edge)
+        self._precision = inverse.precision
         # The mean leverage of the training images, each as if it had been left out.
-        fitted = len(self._precision) - PENALTY * self._precision.trace()
-        self._usual_leverage = max(fitted, 1e-3) / max(counts.sum() - fitted, 1e-3)
+        fitted = len(total) - inverse.penalty * inverse.precision.trace()
+        hidden = max(counts.sum() - inverse.trace, 0) / inverse.penalty if edge else 0
+        self._usual_leverage = max(fitted + hidden, 1e-3) / max(counts.sum() - fitted, 1e-3)
 
     def whiten(self, features: Floats) -> Whitened:
         """`features: [images, width]`"""
@@ -101,18 +117,14 @@ class PooledMoment:
         return replace(answer_of(estimates, gains > 0), scores=estimates, familiarity=familiarity)
 
 
-def precision(moments: Sequence[Moment]) -> Floats:
-    """(Σ moments + λI)⁻¹, float64 [width, width]."""
-    upper = np.zeros(len(moments[0].upper))
-    for moment in moments:
-        upper += moment.upper
+def _weighed_sum(moments: Sequence[Moment | None], weights: Floats) -> Floats:
+    """float64 [width, width]"""
+    pairs = [(moment.upper, w) for moment, w in zip(moments, weights, strict=True) if moment]
+    upper = np.zeros(len(pairs[0][0]))
+    for values, weight in pairs:
+        upper += values if weight == 1 else weight * values
     width = math.isqrt(2 * len(upper))
     total = np.empty((width, width))
     rows, columns = np.triu_indices(width)
     total[rows, columns] = total[columns, rows] = upper
-    try:
-        np.linalg.cholesky(total + PENALTY / 2 * np.eye(width))
-    except np.linalg.LinAlgError:
-        values, vectors = np.linalg.eigh(total)
-        total = (vectors * values.clip(0)) @ vectors.T
-    return np.linalg.inv(total + PENALTY * np.eye(width))
+    return total

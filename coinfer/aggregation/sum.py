@@ -8,6 +8,7 @@ from coinfer.aggregation.blend import Blend
 from coinfer.aggregation.cohort import Cohort, Votes
 from coinfer.aggregation.pooling import Pool, familiarity, gives_summands
 from coinfer.aggregation.rule import Rule, Scored
+from coinfer.aggregation.site_weights import weighed_counts
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Floats
 from coinfer.core.ridge import SCALE, SHARPNESS, answer_of
@@ -58,7 +59,7 @@ class Sum(Rule):
 
 
 def _pool(cohort: Cohort) -> Pool:
-    return Pool(cohort, cohort.counts * gives_summands(cohort)[cohort.owners])
+    return Pool(cohort, weighed_counts(cohort))
 
 
 def _others_add_classes(cohort: Cohort) -> bool:

@@ -62,7 +62,8 @@ class MomentSpec:
     """What a model says about its moment, which itself goes to the aggregators alone."""
 
     noise: float = 0.0
-    """The deviation of the noise on an entry."""
+    """The deviation of the noise on an entry off the diagonal."""
+    width: int = 0
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ import safetensors.numpy
 
 from coinfer.core.answers import DISTANCE_POWER, EVIDENCE_FLOOR, LEAST_DISTANCE, Answer
 from coinfer.core.arrays import Floats, Integers, unit_length
-from coinfer.core.ridge import PENALTY, answer_of
+from coinfer.core.ridge import PENALTY, answer_of, balance, invert, noise_edge
+from coinfer.core.spec import MomentSpec
 
 HEAD = "head.safetensors"
 # Less is more accurate on cells, but lets the answers tell training images from others.
@@ -64,6 +65,8 @@ class RidgeHead(Head):
     """XᵀX, [width, width]; it goes to the aggregators."""
     sums: Floats
     """XᵀY, [width, labels]; it stays at the site."""
+    noise: float = 0.0
+    """The deviation of the noise on an entry of the moment, off its diagonal."""
 
     @classmethod
     def fit(cls, features: Floats, targets: Integers, labels: int) -> Self:
@@ -73,7 +76,14 @@ class RidgeHead(Head):
 
     @cached_property
     def _weights(self) -> Floats:
-        return np.linalg.solve(self.moment + PENALTY * np.eye(len(self.moment)), self.sums)
+        edge = noise_edge(float(self.noise), len(self.moment))
+        if not edge:
+            return np.linalg.solve(self.moment + PENALTY * np.eye(len(self.moment)), self.sums)
+        return invert(self.moment, edge).precision @ self.sums * balance(self.counts, edge)
+
+    @property
+    def spec(self) -> MomentSpec:
+        return MomentSpec(float(self.noise), len(self.moment))
 
     def answer(self, features: Floats) -> Answer:
         return answer_of(features @ self._weights, self.counts > 0)

@@ -13,7 +13,7 @@ import numpy as np
 
 from coinfer.core.answers import EVIDENCE_FLOOR, Answer, concatenate
 from coinfer.core.arrays import Floats, ModelInput, Pixels
-from coinfer.core.spec import ModelSpec, MomentSpec, Score, undeclared_scale
+from coinfer.core.spec import ModelSpec, Score, undeclared_scale
 from coinfer.data.images import resize
 from coinfer.models.encoder_folder import read_encoder
 from coinfer.models.heads import HEADS, Head, RidgeHead
@@ -87,7 +87,8 @@ class Model:
 
     @property
     def spec(self) -> ModelSpec:
-        manifest, moment = self.manifest, None if self.moment is None else MomentSpec()
+        manifest = self.manifest
+        moment = self.head.spec if isinstance(self.head, RidgeHead) else None
         score: Score = "evidence" if self.gives_evidence else "probabilities"
         return ModelSpec(
             labels=manifest.labels,

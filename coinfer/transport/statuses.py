@@ -57,7 +57,7 @@ def _unpack_guarantee(info: pb.Guarantee) -> Guarantee:
 def unpack_model(info: pb.ModelInfo, recipe: str) -> ModelSpec:
     """`recipe` stands in for the scale of a client that declares none."""
     declared = Scale(info.scale.name, info.scale.weight)
-    moment = MomentSpec(info.moment.noise) if info.HasField("moment") else None
+    moment = MomentSpec(info.moment.noise, info.moment.width) if info.HasField("moment") else None
     return ModelSpec(
         model_id=info.model_id,
         labels=tuple(info.labels),

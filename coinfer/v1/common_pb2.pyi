@@ -161,16 +161,19 @@ class MomentInfo(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NOISE_FIELD_NUMBER: _builtins.int
+    WIDTH_FIELD_NUMBER: _builtins.int
     noise: _builtins.float
-    """The deviation of the noise on an entry."""
+    """The deviation of the noise on an entry off the diagonal."""
+    width: _builtins.int
     def __init__(
         self,
         *,
         noise: _builtins.float = ...,
+        width: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["noise", b"noise"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["noise", b"noise", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,14 +1,32 @@
 """A site's part of ridge regression on all sites' images. See `coinfer.aggregation.moments`."""
 
-from coinfer.errors import InvalidInput
+import logging
+from dataclasses import replace
+
+from coinfer.core.ridge import noise_edge
 from coinfer.learning.job import Job, Trained
 from coinfer.learning.recipes.settings import RidgeSettings
 from coinfer.models.heads import RidgeHead
+from coinfer.privacy.release import noisy_release
+
+log = logging.getLogger(__name__)
+
+_LEAST_IMAGES_OVER_NOISE = 1.5
 
 
 def train(job: Job[RidgeSettings]) -> Trained:
-    if job.settings.private:
-        raise InvalidInput("the recipe ridge adds no noise yet; give --epsilon inf")
-    images = job.train
+    images, settings = job.train, job.settings
     assert images.features is not None
-    return job.on_encoder(RidgeHead.fit(images.features, images.targets, len(images.labels)))
+    if not (settings.epsilon and settings.private):
+        return job.on_encoder(RidgeHead.fit(images.features, images.targets, len(images.labels)))
+    if job.encoder and job.encoder.reference() is None:
+        log.warning(
+            "the encoder has no reference images, so noise costs more accuracy than it must; "
+            "its operator can add some with `coinfer encoder --reference DIR`"
+        )
+    promise = settings.epsilon, settings.delta, settings.group_cap or 1
+    head = noisy_release(images.features, images.targets, job.held, *promise)
+    counts = head.counts.astype(int).tolist()
+    needed = _LEAST_IMAGES_OVER_NOISE * noise_edge(head.noise, len(head.moment))
+    trained = job.on_encoder(head, counts=counts)
+    return replace(trained, warnings=settings.too_small(sum(counts), needed))

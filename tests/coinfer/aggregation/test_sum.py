@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
-from coinfer.aggregation import AUTO, RULES, Cohort, moments
+from coinfer.aggregation import AUTO, RULES, Cohort
 from coinfer.aggregation.moments import Moment, PooledMoment
+from coinfer.core import ridge
 from coinfer.core.answers import Answer, fault
 from coinfer.core.ridge import PENALTY, SCALE
 from coinfer.core.spec import ClientStatus, ModelSpec, MomentSpec
@@ -22,7 +23,7 @@ def unit(rows):
 
 def spec(counts, labels=None, noise=0.0):
     labels = tuple(labels or map(str, range(len(counts))))
-    return ModelSpec(labels, tuple(counts), score="summand", scale=SCALE, moment=MomentSpec(noise))
+    return ModelSpec(labels, tuple(counts), score="summand", scale=SCALE, moment=MomentSpec(noise, WIDTH))
 
 
 def ask(sites, queries, others=(), late=()):
@@ -52,7 +53,7 @@ def clusters(names, seed=0):
 
 
 def test_the_worked_example(monkeypatch):
-    monkeypatch.setattr(moments, "PENALTY", 1.0)
+    monkeypatch.setattr(ridge, "PENALTY", 1.0)
     result = AUTO(ask([([[1, 0]], ["a"]), ([[0, 1], [1, 0]], ["b", "b"])], [[0.6, 0.8]]))
     assert result.rule == "sum"
     assert np.log(result.probabilities[0, 1] / result.probabilities[0, 0]) == pytest.approx(4, 1e-5)
@@ -137,7 +138,7 @@ def test_noise_is_allowed_for_only_if_it_is_declared():
     features, _ = clusters("ab" * 5)
     noise = np.triu(np.random.default_rng(0).normal(0, 2, (WIDTH, WIDTH)))
     noisy = features.T @ features + noise + np.triu(noise, 1).T
-    moment = Moment.checked(noisy, spec([10], noise=2), WIDTH)
-    assert np.linalg.eigvalsh(moments.precision([moment])).min() > 0
+    Moment.checked(noisy, spec([10], noise=2), WIDTH)
+    assert np.linalg.eigvalsh(ridge.invert(noisy, ridge.noise_edge(2, WIDTH)).precision).min() > 0
     with pytest.raises(InvalidInput):
         Moment.checked(noisy, replace(spec([10]), moment=MomentSpec()), WIDTH)

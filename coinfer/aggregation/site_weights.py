@@ -1,0 +1,46 @@
+"""How much each site's noisy part of ridge regression counts. Exact sites always count fully."""
+
+import numpy as np
+
+from coinfer.aggregation.cohort import Cohort
+from coinfer.core.arrays import Floats
+from coinfer.core.ridge import noise_edge, penalty_for
+
+_TOLERANCES = np.geomspace(1e-3, 1e3, 25)
+# The share of errors that noise adds, and that a small sample adds. Both were fitted roughly on
+# training images of blood cells, and only their ratio matters much.
+_NOISE_COST, _SAMPLE_COST = 0.4, 0.55
+
+
+def site_weights(cohort: Cohort) -> Floats:
+    """[clients], with a largest value of 1; 0 for a client of another kind. Use `cohort.derived`.
+
+    A site's weight is 1 / (1 + noise² / (t · images)). A low tolerance t keeps noise out, and a
+    high one keeps images and classes in. The t with the fewest expected errors is taken.
+    """
+    moments = [model.moment for model in cohort.models]
+    given = np.array([moment is not None for moment in moments], float)
+    edges = np.array([noise_edge(m.noise, m.width) if m else 0.0 for m in moments])
+    if not edges.any():
+        return given
+    counts = cohort.counts * given[cohort.owners]
+    images, totals = cohort.by_client(counts).clip(1), cohort.by_class(counts)
+
+    def weights_at(tolerance: float) -> Floats:
+        weights: Floats = given / (1 + edges**2 / (tolerance * images))
+        return weights / weights.max()
+
+    def errors(weights: Floats) -> float:
+        each = weights[cohort.owners]
+        weighed = cohort.by_class(each * counts).clip(1e-30)
+        noise = np.sqrt(penalty_for(float(np.linalg.norm(weights * edges))) / weighed)
+        sample = np.sqrt(cohort.by_class(each**2 * counts)) / weighed
+        odds = _NOISE_COST * noise + _SAMPLE_COST * sample
+        return float(totals @ (odds / (1 + odds)))
+
+    return min(map(weights_at, _TOLERANCES), key=errors)
+
+
+def weighed_counts(cohort: Cohort) -> Floats:
+    """[entries]"""
+    return cohort.counts * cohort.derived(site_weights)[cohort.owners]
