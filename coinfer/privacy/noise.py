@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -14,6 +15,7 @@ Entropy = Callable[[int], bytes]
 _GRID_BITS = 10
 
 
+@cache
 def deviation(epsilon: float, delta: float) -> float:
     """The least noise that gives (ε, δ) to a vector that one image moves by at most 1."""
     from dp_accounting.gaussian_mechanism import get_sigma_gaussian

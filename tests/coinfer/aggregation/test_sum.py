@@ -23,7 +23,9 @@ def unit(rows):
 
 def spec(counts, labels=None, noise=0.0):
     labels = tuple(labels or map(str, range(len(counts))))
-    return ModelSpec(labels, tuple(counts), score="summand", scale=SCALE, moment=MomentSpec(noise, WIDTH))
+    return ModelSpec(
+        labels, tuple(counts), score="summand", scale=SCALE, moment=MomentSpec(noise, WIDTH)
+    )
 
 
 def ask(sites, queries, others=(), late=()):
