@@ -36,9 +36,11 @@ def _nearest_reference(answer: Answer, reference: History, threshold: float) -> 
     return References(true, rest, np.zeros((1, len(unseen)), bool))
 
 
-def attack_round(history: History, reference: History, number: int, threshold: float) -> Result:
+def attack_round(
+    history: History, reference: History | None, number: int, threshold: float
+) -> Result:
     answer, is_member = cascade(history.probabilities[number], threshold), history.is_member
-    references = _nearest_reference(answer, reference, threshold)
+    references = _nearest_reference(answer, reference, threshold) if reference else None
     observed = Observed(answer, history.targets, is_member, references=references)
     right = answer.probabilities.argmax(1) == history.targets
     result: Result = {

@@ -38,6 +38,9 @@ def command(
     exit_threshold: Annotated[
         float, Option(help="The top probability at which an image leaves.", min=0, max=1)
     ] = _RECIPE.exit_threshold,
+    epsilon: Annotated[
+        float, Option(help="For one more row: the CNN with noise. `inf` leaves it out.", min=0.01)
+    ] = 8.0,
     seed: Annotated[int, Option(help="Seeds the subsets and the training.", min=0, max=2**31)] = 0,
     quick: Annotated[bool, Option("--quick", help="Start from a small run on digits.")] = False,
     workers: Annotated[int | None, Option(help="How many cores to use.", min=1)] = None,
@@ -60,7 +63,7 @@ def command(
     if math.isnan(exit_weight + exit_threshold):
         raise InvalidInput("--exit-weight and --exit-threshold must be numbers from 0 to 1")
     runs = Runs(data or ("digits" if quick else "cifar10"), state)
-    summary = run_experiment(runs, scales, exit_weight, exit_threshold, seed, workers)
+    summary = run_experiment(runs, scales, exit_weight, exit_threshold, seed, workers, epsilon)
     tables = write_report(summary, out)
     print(json.dumps(summary) if as_json else tables.rstrip())
     print(f"wrote the tables, plots and early-exit.json to {out}", file=sys.stderr)

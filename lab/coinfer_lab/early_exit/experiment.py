@@ -1,5 +1,6 @@
 """Every network with and without exits, in both regimes, attacked after every round."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -16,6 +17,7 @@ from coinfer_lab.pool import Progress, Task
 
 _THRESHOLDS = (0.5, 0.8, 0.95)
 _TIMED_IMAGES = 256
+_MOST_PRIVATE_EPOCHS = 8
 
 
 def _reference(run: Run) -> Run:
@@ -56,6 +58,23 @@ def _compare(runs: Runs, plain: Run, threshold: float, progress: Progress) -> Re
     return result
 
 
+def _private(runs: Runs, run: Run, threshold: float, progress: Progress) -> Result:
+    """With no reference model, which would take as long again."""
+    runs.model(run, progress)
+    last = attack_round(runs.history(run), None, -1, threshold)
+    return {"network": run.network, "epsilon": run.epsilon, "epochs": run.rounds, **last}
+
+
+def private_cell(
+    runs: Runs, scale: Scale, exit_weight: float, threshold: float, seed: int, epsilon: float
+) -> Cell:
+    """The CNN with exits under differential privacy."""
+    scale = replace(scale, epochs=min(scale.epochs, _MOST_PRIVATE_EPOCHS))
+    run = Run("cnn", True, "centralised", scale, exit_weight, seed, epsilon=epsilon)
+    key = {"run": runs.key(run), "epsilon": epsilon, "threshold": threshold}
+    return Cell("early-exit cnn private", key, partial(_private, runs, run, threshold), run.rounds)
+
+
 def run_experiment(
     runs: Runs,
     scales: Mapping[str, Scale],
@@ -63,6 +82,7 @@ def run_experiment(
     threshold: float,
     seed: int,
     workers: int | None,
+    epsilon: float = math.inf,
 ) -> Result:
     cells = []
     for network, scale in scales.items():
@@ -77,5 +97,9 @@ def run_experiment(
                 prepare=[Task(run.name, partial(runs.model, run), run.rounds) for run in needed],
             )
             cells.append(cell)
+    compared = len(cells)
+    if "cnn" in scales and math.isfinite(epsilon):
+        cells.append(private_cell(runs, scales["cnn"], exit_weight, threshold, seed, epsilon))
     results = run_cells(cells, runs.state / "lab" / "cells", workers)
-    return {"exit_weight": exit_weight, "threshold": threshold, "seed": seed, "cells": results}
+    settings = {"exit_weight": exit_weight, "threshold": threshold, "seed": seed}
+    return settings | {"cells": results[:compared], "private": results[compared:]}

@@ -39,6 +39,8 @@ class Run:
     seed: int
     reference: bool = False
     """A reference model: the same training, on images that the attacks do not judge."""
+    epsilon: float | None = None
+    """Centralised training by differentially private SGD."""
 
     @property
     def rounds(self) -> int:
@@ -48,6 +50,7 @@ class Run:
     @property
     def name(self) -> str:
         role = "reference" if self.reference else self.regime
+        role = f"epsilon-{self.epsilon:g}" if self.epsilon else role
         return f"{self.network}-{'exits' if self.exits else 'plain'}-{role}"
 
 

@@ -25,7 +25,18 @@ def _aucs(plain: Result, exits: Result) -> list[str]:
     return [_pair(plain.get(attack), exits.get(attack)) for attack in TRIED]
 
 
-def _tables(cells: Sequence[Result]) -> str:
+def _private_table(cells: Sequence[Result], private: Result) -> str:
+    (cell,) = (c for c in cells if (c["network"], c["regime"]) == ("cnn", "centralised"))
+    exact = cell["rounds"]["exits"][-1] | {"epsilon": math.inf}
+    rows = [
+        [f"{row['epsilon']:g}", f"{row['accuracy']:.1%}"]
+        + [f"{row['auc'][attack]:.3f}" for attack in private["auc"]]
+        for row in (exact, private)
+    ]
+    return markdown_table(["ε", "Accuracy", *private["auc"]], rows)
+
+
+def _tables(cells: Sequence[Result], private: Sequence[Result]) -> str:
     equal, last, serving = [], [], []
     for cell in cells:
         name, shared = [cell["network"], cell["regime"]], cell["at_shared_accuracy"]
@@ -59,6 +70,8 @@ def _tables(cells: Sequence[Result]) -> str:
             serving,
         ),
     }
+    for row in private:
+        sections["AUC of the centralised CNN with exits, by ε"] = _private_table(cells, row)
     return "\n".join(f"## {title}\n\n{table}\n" for title, table in sections.items())
 
 
@@ -107,6 +120,6 @@ def write_report(summary: Result, out: Path) -> str:
         _plot(out / f"early-exit-{measure}.png", cells, measure, "round", lambda number, _: number)
     accuracy = "test accuracy (%)"
     _plot(out / "early-exit-accuracy.png", cells, "auc", accuracy, lambda _, r: 100 * r["accuracy"])
-    tables = _tables(cells)
+    tables = _tables(cells, summary.get("private", ()))
     write_file(out / "early-exit.md", tables.encode())
     return tables

@@ -1,14 +1,25 @@
 """One run: train round by round, and keep what every exit says about the judged images."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import torch
 
 from coinfer.core.arrays import Floats, Pixels
 from coinfer.data.source import Dataset
+from coinfer.learning import dp_sgd
 from coinfer.learning.classifier import to_images
 from coinfer.learning.devices import choose_device
+from coinfer.learning.job import Job
 from coinfer.learning.networks.exits import BRANCHY, Branchy
-from coinfer.learning.recipes.early_exit import low_precision, optimiser_for, train_epoch
+from coinfer.learning.recipes.early_exit import (
+    joint_loss,
+    low_precision,
+    optimiser_for,
+    train_epoch,
+)
+from coinfer.learning.settings import Training
 from coinfer_lab.early_exit.plan import Run, two_classes_each
 from coinfer_lab.fedavg import fedavg
 from coinfer_lab.pool import Progress
@@ -21,6 +32,23 @@ def _ask(network: Branchy, pixels: Pixels) -> Floats:
     with low_precision(device):
         logits = [network(to_images(part.to(device))) for part in torch.tensor(pixels).split(250)]
     return torch.cat(logits, 1).float().softmax(2).cpu().numpy()
+
+
+def _train_privately(
+    network: Branchy, run: Run, data: Dataset, after_round: Callable[[int], None]
+) -> None:
+    settings = Training(recipe="early-exit", epsilon=run.epsilon, epochs=run.rounds)
+    job = Job(settings, data, data.take(np.arange(0)))
+    schedule = dp_sgd.schedule_for(job)
+
+    def after_step(step: int) -> None:
+        done, before = (each * run.rounds // schedule.steps for each in (step, step - 1))
+        if done > before:
+            after_round(done)
+
+    losses = partial(joint_loss, exit_weight=run.exit_weight, reduction="none")
+    network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    dp_sgd.fit(network, losses, job, schedule, after_step)
 
 
 def train(run: Run, data: Dataset, judged: Pixels, progress: Progress) -> tuple[Branchy, Floats]:
@@ -39,7 +67,9 @@ def train(run: Run, data: Dataset, judged: Pixels, progress: Progress) -> tuple[
     def train_locally(local: torch.nn.Module, shard: Dataset, _: int) -> None:
         train_epoch(local, optimiser_for(local), shard, run.exit_weight)
 
-    if run.regime == "federated":
+    if run.epsilon:
+        _train_privately(network, run, data, after_round)
+    elif run.regime == "federated":
         shards = [data.take(rows) for rows in two_classes_each(data.targets)]
         fedavg(network, shards, run.rounds, train_locally, after_round, seed=run.seed)
     else:

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from coinfer.aggregation.moments import Moment
+from coinfer.core.arrays import unit_length
 from coinfer.core.spec import ModelSpec
-from coinfer.models.encoder import unit_length
 from coinfer.models.heads import RidgeHead
 from coinfer.privacy import release as module
 from coinfer.privacy.canaries import audit_release, epsilon_from_guesses
