@@ -10,6 +10,7 @@ from pydantic import SecretStr
 
 from coinfer.errors import CoinferError, Forbidden, Unauthorized
 from coinfer.transport.access import presents
+from coinfer.transport.callers import log_refusal, may_call
 from coinfer.transport.metrics import Metrics
 from coinfer.transport.status import Context, abort
 from coinfer.transport.tls.identity import Identity, identity_of
@@ -24,7 +25,7 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
     """Tokens are checked on a call's headers, so that no message is read from a stranger.
 
     Under TLS a method that `tokens` names is for any holder of a certificate, and its handler asks
-    `caller` who that is. All others are for services alone, checked again at each message.
+    `caller` who that is. All others are for the roles that may call them, checked at each message.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
         """The `shared` methods take the token of "*" as well as their own."""
         self._shared = shared
         self.is_open = not tls and not any(token[1] for token in tokens.values())
+        self._service = service
         self._prefix = f"/{service}/"
         self._tokens = tokens
         self._revoked = Revocations(tls) if tls else None
@@ -73,30 +75,30 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
             handler = await continuation(handler_call_details)
             if self._revoked is None or handler is None or method in self._tokens:
                 return handler
-            return self._for_services(handler)
+            return self._for_roles(handler, method)
 
         async def refuse(requests: object, context: Context) -> None:
             error = Unauthorized(f"the {name} is missing or wrong; ask the operator")
-            await self._refuse(context, error)
+            await self._refuse(context, method, error)
 
         return grpc.stream_stream_rpc_method_handler(refuse)
 
-    def _for_services(self, handler: Any) -> Any:
+    def _for_roles(self, handler: Any, method: str) -> Any:
         async def one_reply(request: object, context: Context) -> object:
-            await self._require_service(context)
+            await self._require_role(context, method)
             return await handler.unary_unary(request, context)
 
         async def replies(request: object, context: Context) -> AsyncIterator[object]:
             async for reply in handler.unary_stream(request, context):
-                await self._require_service(context)
+                await self._require_role(context, method)
                 yield reply
 
         async def checked(
             requests: AsyncIterator[object], context: Context
         ) -> AsyncIterator[object]:
-            await self._require_service(context)
+            await self._require_role(context, method)
             async for request in requests:
-                await self._require_service(context)
+                await self._require_role(context, method)
                 yield request
 
         async def exchanges(
@@ -111,14 +113,20 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
             return handler._replace(unary_stream=replies)
         return handler._replace(unary_unary=one_reply)
 
-    async def _require_service(self, context: Context) -> None:
+    async def _require_role(self, context: Context, method: str) -> None:
         try:
             caller = self.caller(context)
-            if not (caller and caller.is_service):
-                raise Forbidden("this call needs a service's certificate; ask through the gateway")
+            if not caller:
+                raise Forbidden("this call needs a certificate; ask through the gateway")
+            if not may_call(caller, self._service, method):
+                raise Forbidden(
+                    f"the certificate of {caller.name!r} has the role {caller.role}, which may not "
+                    f"call {method}; ask through the gateway"
+                )
         except CoinferError as error:
-            await self._refuse(context, error)
+            await self._refuse(context, method, error)
 
-    async def _refuse(self, context: Context, error: CoinferError) -> None:
+    async def _refuse(self, context: Context, method: str, error: CoinferError) -> None:
         self._metrics.record("refused", error.status, 0)
+        log_refusal(context, f"a call of {method[:60]!r}", error)
         await abort(context, error)

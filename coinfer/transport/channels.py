@@ -27,7 +27,7 @@ PING_MS = 10_000
 """Pings keep an idle connection known to a NAT or a firewall, and replace one that it dropped."""
 LONGEST_STALL = 120.0
 
-Metadata = tuple[tuple[str, str], ...]
+Metadata = tuple[tuple[str, str | bytes], ...]
 
 
 def channel_options(patience: float = LONGEST_STALL) -> dict[str, int | str]:
@@ -51,9 +51,9 @@ def channel_options(patience: float = LONGEST_STALL) -> dict[str, int | str]:
 
 
 def open_channel(
-    address: str, tls: Path | None = None, client: str | None = None
+    address: str, tls: Path | None = None, client: str | None = None, host: str = SERVICE_HOST
 ) -> grpc.aio.Channel:
-    """To a service, or to the named client. With `tls`, the peer must prove to be that."""
+    """To the role `host`, or to the named client. With `tls`, the peer must prove to be that."""
     options = channel_options()
     if client:
         # No heartbeat travels on a call back, so only a ping finds that it is dead.
@@ -62,7 +62,7 @@ def open_channel(
     if not tls:
         return grpc.aio.insecure_channel(address, [*options.items()])
     own = read_bundle(tls)
-    options["grpc.ssl_target_name_override"] = client_host(client) if client else SERVICE_HOST
+    options["grpc.ssl_target_name_override"] = client_host(client) if client else host
     mutual = grpc.ssl_channel_credentials(own.authority, own.key, own.certificate)
     return grpc.aio.secure_channel(address, mutual, [*options.items()])
 

@@ -55,6 +55,8 @@ class Dialer:
     def __init__(self, targets: str, settings: DialSettings, use_proxy: bool = True) -> None:
         self.targets = [join_address(*split_address(each)) for each in targets.split(",")]
         self._by_host_name = settings.aggregator_tls or bool(settings.aggregator_ca)
+        self._settings = settings
+        self._bundle = read_bundle(settings.tls) if settings.tls else None
         self._credentials = _credentials(settings) if settings.tls or self._by_host_name else None
         self._proxies = {each: proxy_for(each) if use_proxy else "" for each in self.targets}
         self._proven: dict[str, bool] = {}
@@ -93,6 +95,8 @@ class Dialer:
 
     def open(self, endpoint: Endpoint) -> grpc.aio.Channel:
         """A channel with a connection of its own."""
+        if self._settings.tls and (bundle := read_bundle(self._settings.tls)) is not self._bundle:
+            self._bundle, self._credentials = bundle, _credentials(self._settings)
         options = channel_options()
         if endpoint.proxy:
             options |= {"grpc.enable_http_proxy": 1, "grpc.http_proxy": endpoint.proxy}

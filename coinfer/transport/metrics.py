@@ -4,6 +4,7 @@ import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 
 from coinfer.transport.addresses import join_address, listen
+from coinfer.transport.tls.expiry import ExpiryMonitor
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 
@@ -16,6 +17,8 @@ class Metrics:
     def __init__(self, service: str) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        self.certificates = ExpiryMonitor()
+        registry.register(self.certificates)
         name = f"coinfer_{service}"
         self._requests = Counter(f"{name}_requests", "Requests.", ["route"], registry=registry)
         self._errors = Counter(

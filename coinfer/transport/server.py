@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import secrets
-import ssl
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -12,13 +12,13 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from pydantic import SecretStr
 
-from coinfer.errors import InvalidInput
 from coinfer.transport.access import GrpcListener
 from coinfer.transport.addresses import join_address, listen
 from coinfer.transport.auth import AuthInterceptor, RequiredTokens
 from coinfer.transport.channels import LONGEST_STALL, MAX_MESSAGE_BYTES, PING_MS
 from coinfer.transport.metrics import Metrics
-from coinfer.transport.tls.identity import read_bundle
+from coinfer.transport.tls.identity import Bundle, read_bundle
+from coinfer.transport.tls.key_pairs import KeyPair, follow_key_pair
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,9 @@ class Server:
         host = self._settings.host
         listen(host, port, flag).close()
         if certificate:
-            keys = grpc.ssl_server_credentials([_key_pair(certificate, key or certificate)])
+            pair = follow_key_pair(certificate, key, "--join-cert and --join-key")
+            self._metrics.certificates.add(lambda: pair.get().identity)
+            keys = _renewable(pair.get)
             port = server.add_secure_port(join_address(host, port), keys)
         else:
             port = server.add_insecure_port(join_address(host, port))
@@ -95,6 +97,7 @@ class Server:
         listen(host, port).close()
         metrics_url = self._metrics.serve(host, self._settings.metrics_port)
         port = self._bind(join_address(host, port))
+        self._warning = asyncio.create_task(self._metrics.certificates.run())
         await self.set_ready(False)
         for server in (*self._public, self.grpc):
             await server.start()
@@ -106,10 +109,8 @@ class Server:
     def _bind(self, address: str) -> int:
         if not self._settings.tls:
             return self.grpc.add_insecure_port(address)
-        own = read_bundle(self._settings.tls)
-        mutual = grpc.ssl_server_credentials(
-            [(own.key, own.certificate)], own.authority, require_client_auth=True
-        )
+        self._metrics.certificates.add_folder(self._settings.tls)
+        mutual = _renewable(partial(read_bundle, self._settings.tls))
         return self.grpc.add_secure_port(address, mutual)
 
     async def set_ready(self, ready: bool) -> None:
@@ -118,17 +119,28 @@ class Server:
 
     async def stop(self, grace: float) -> None:
         """Refuse new calls, and give those in flight `grace` seconds to finish."""
+        self._warning.cancel()
         await self._health.enter_graceful_shutdown()
         await asyncio.gather(*(server.stop(grace) for server in (*self._public, self.grpc)))
         log.info("%s stopped", self._service)
 
 
-def _key_pair(certificate: Path, key: Path) -> tuple[bytes, bytes]:
-    """Checked here, because gRPC would say only that it cannot bind the port."""
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
-        return key.read_bytes(), certificate.read_bytes()
-    except OSError as error:
-        raise InvalidInput(
-            f"cannot serve TLS with {certificate}; give a PEM certificate and its unencrypted key"
-        ) from error
+def _renewable(read: Callable[[], Bundle | KeyPair]) -> grpc.ServerCredentials:
+    """gRPC asks before each handshake. With a `Bundle`, callers need a certificate too."""
+    served = read()
+
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        authority = served.authority if isinstance(served, Bundle) else None
+        pair = served.key, served.certificate
+        return grpc.ssl_server_certificate_configuration([pair], authority)
+
+    def if_renewed() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal served
+        before, served = served, read()
+        return None if served is before else configuration()
+
+    return grpc.dynamic_ssl_server_credentials(
+        configuration(),
+        if_renewed,  # type: ignore[arg-type]
+        require_client_authentication=isinstance(served, Bundle),
+    )

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any, NoReturn, Protocol, TypeVar
 
@@ -14,6 +15,9 @@ from coinfer.transport.metrics import Metrics
 from coinfer.v1.aggregator_pb2 import Failure
 
 Context = grpc.aio.ServicerContext[Any, Any]
+
+current_call: ContextVar[Context] = ContextVar("current_call")
+"""Within a `unary` method."""
 
 _STATUS_KEY, _RETRY_KEY = "coinfer-status", "coinfer-retry-after"
 _CODES = {
@@ -75,6 +79,7 @@ def unary(
     @wraps(method)
     async def handler(servicer: _Servicer, request: _Request, context: Context) -> _Response:
         started, status = time.perf_counter(), CALLER_LEFT
+        current_call.set(context)
         try:
             response = await method(servicer, request)
             status = 200

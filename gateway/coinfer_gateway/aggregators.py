@@ -14,17 +14,20 @@ from coinfer.federation.batching import Outcomes
 from coinfer.federation.replicas import NetworkStatus, Replica, Replicas
 from coinfer.federation.requests import Request
 from coinfer.models.encoder_folder import EncoderFolder, user_store
+from coinfer.transport.callers import on_behalf_of
 from coinfer.transport.channels import (
     Metadata,
     credentials,
     open_channel,
 )
-from coinfer.transport.discovery import for_each_replica
+from coinfer.transport.discovery import keep_connected, resolve
 from coinfer.transport.encoders import fetch_offered
 from coinfer.transport.status import from_rpc
+from coinfer.transport.tls.identity import read_bundle
 from coinfer.transport.watch import WatchReader
 from coinfer.v1 import aggregator_pb2 as pb
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
+from coinfer_gateway.context import RequestContext
 from coinfer_gateway.settings import GatewaySettings
 from coinfer_gateway.wire import pack_query, unpack_network, unpack_outcomes
 
@@ -45,11 +48,13 @@ class Link:
         self._stub = AggregatorStub(channel)
         self._metadata = metadata
 
-    async def call(self, method: str, request: object, seconds: float = _CALL_SECONDS) -> Any:
+    async def call(
+        self, method: str, request: object, seconds: float = _CALL_SECONDS, headers: Metadata = ()
+    ) -> Any:
         self.calls += 1
         try:
             send = getattr(self._stub, method)
-            return await send(request, timeout=seconds, metadata=self._metadata)
+            return await send(request, timeout=seconds, metadata=self._metadata + headers)
         except grpc.aio.AioRpcError as error:
             raise from_rpc(error, self.peer) from error
         except (asyncio.CancelledError, grpc.aio.UsageError):
@@ -71,7 +76,13 @@ class Aggregators:
         self.replicas: Replicas[Link] = Replicas(time.monotonic, absence)
 
     async def follow(self) -> None:
-        await for_each_replica(self._target, self._watch)
+        """A renewed certificate gets connections of its own, which then take over."""
+
+        async def find() -> set[tuple[str, object]]:
+            bundle = read_bundle(self._tls) if self._tls else None
+            return {(address, bundle) for address in await resolve(self._target)}
+
+        await keep_connected(find, lambda peer: self._watch(peer[0]))
 
     def network(self) -> NetworkStatus:
         """As the best aggregator describes it. Raises while there is none."""
@@ -88,12 +99,15 @@ class Aggregators:
 
         return await self.replicas.query(send, since)
 
-    async def call_each(self, method: str, request: object) -> int:
+    async def call_each(self, method: str, request: object, context: RequestContext) -> int:
         """For what every aggregator must store, as they need not share a folder. How many did."""
         self.replicas.best()
-        links = [replica.link for replica in self.replicas.all]
+        assert context.user
+        headers = on_behalf_of(context.user.name, context.request_id)
+        links = {replica.link.peer: replica.link for replica in self.replicas.all}.values()
+        calls = (link.call(method, request, headers=headers) for link in links)
         # A caller who hangs up must not leave them different.
-        await asyncio.shield(asyncio.gather(*(link.call(method, request) for link in links)))
+        await asyncio.shield(asyncio.gather(*calls))
         return len(links)
 
     async def call_any(self, method: str, request: object) -> Any:
@@ -143,6 +157,9 @@ class Aggregators:
                 if replica not in self.replicas.all:
                     log.info("following %s", replica.link.peer)
                 self.replicas.heard(replica)
+                later = self.replicas.all[self.replicas.all.index(replica) + 1 :]
+                if any(other.link.peer == replica.link.peer for other in later):
+                    return self.replicas.remove(replica)
         finally:
             if replica in self.replicas.all:
                 self.replicas.remove(replica)

@@ -9,9 +9,11 @@ from pathlib import Path
 import uvicorn
 
 from coinfer.core.lifecycle import allow_files, alongside
+from coinfer.core.reloading import Reloading
 from coinfer.errors import InvalidInput
 from coinfer.transport.addresses import join_address, listen
-from coinfer.transport.tls.identity import CERTIFICATE, KEY, require_service
+from coinfer.transport.tls.identity import CERTIFICATE, KEY, require_role
+from coinfer.transport.tls.key_pairs import KeyPair, follow_key_pair
 from coinfer_gateway.app import create_app
 from coinfer_gateway.connections import MAX_CONNECTIONS, Connection, sweep
 from coinfer_gateway.gateway import Gateway
@@ -31,7 +33,7 @@ class _Server(uvicorn.Server):
 async def serve(settings: GatewaySettings, stop: asyncio.Event) -> None:
     if not settings.wants_key:
         settings.refuse_unguarded(api_key=None)
-    require_service(settings.tls)
+    require_role(settings.tls, "gateway")
     allow_files(2 * MAX_CONNECTIONS)
     gateway = Gateway(settings)
     certificate, key = _https_files(settings)
@@ -48,13 +50,12 @@ async def serve(settings: GatewaySettings, stop: asyncio.Event) -> None:
         ssl_certfile=certificate,
         ssl_keyfile=key,
     )
-    try:
-        config.load()
-    except OSError as error:
-        raise InvalidInput(
-            f"cannot serve HTTPS with {certificate}; give --https-cert and --https-key "
-            "a PEM certificate and its unencrypted key"
-        ) from error
+    if settings.tls:
+        gateway.metrics.certificates.add_folder(settings.tls)
+    if certificate:
+        _serve_https(
+            config, follow_key_pair(certificate, key, "--https-cert and --https-key"), gateway
+        )
     server = _Server(config)
 
     async def stop_server() -> None:
@@ -75,9 +76,17 @@ async def serve(settings: GatewaySettings, stop: asyncio.Event) -> None:
             gateway.authenticator.follow(),
             gateway.encoder.follow(gateway.aggregators.network),
         )
-        async with alongside(stop, *jobs, *following):
+        async with alongside(stop, *jobs, *following, gateway.metrics.certificates.run()):
             await server.serve([socket])
     log.info("gateway stopped")
+
+
+def _serve_https(config: uvicorn.Config, pair: Reloading[KeyPair], gateway: Gateway) -> None:
+    """Each handshake takes the certificate that is in the files then."""
+    gateway.metrics.certificates.add(lambda: pair.get().identity)
+    config.load()
+    assert config.ssl
+    config.ssl.sni_callback = lambda peer, *_: setattr(peer, "context", pair.get().context)
 
 
 def _https_files(settings: GatewaySettings) -> tuple[Path | None, Path | None]:

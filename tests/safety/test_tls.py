@@ -4,16 +4,27 @@ import json
 import shutil
 import ssl
 import stat
+from datetime import UTC, datetime
 
 import grpc
 import httpx
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
 
 from coinfer.errors import BadFormat, InvalidInput, NotFound
 from coinfer.sdk.transport import Transport
 from coinfer.transport.addresses import free_port
-from coinfer.transport.tls.authority import Authority, create_authority
-from coinfer.transport.tls.identity import client_host, read_bundle, require_service
+from coinfer.transport.tls.authority import Authority, _revocation_list, create_authority
+from coinfer.transport.tls.identity import (
+    AUDITOR_HOST,
+    client_host,
+    identity_of,
+    read_bundle,
+    require_role,
+)
+from coinfer.transport.tls.requests import make_request, read_request
 from coinfer.transport.tls.revocations import Revocations
 from coinfer.v1 import aggregator_pb2 as pb
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
@@ -25,25 +36,40 @@ from tests.colours import colour_model, png
 from tests.network import PATIENCE, Network, refusal, run, wait_for
 from tests.safety.peers import PIXELS, FakeClient, channel, declared, outcome
 
+EXPIRY = "coinfer_certificate_expiry_timestamp_seconds"
 QUERY = pb.QueryRequest(pixels=PIXELS)
 
 
 @pytest.fixture(scope="module")
 def secured(tmp_path_factory):
-    """Certificates alone guard it. Its one client takes the name `north` from its own."""
+    """Certificates alone guard it. Each service has its own role, and the one client, `north`,
+    made its own key."""
     with Network(tmp_path_factory.mktemp("secured")) as network:
         network.certs = certs = network.folder / "certs"
-        assert run("certs", "authority", "north", "south", cwd=network.folder).returncode == 0
+        assert run("certs", "authority", "south", cwd=network.folder).returncode == 0
+        authority, site = Authority(certs), network.folder / "site"
+        signed = authority.issue("north", 1, key=read_request(make_request("north", site)))
+        assert not (signed / "tls.key").exists()
+        shutil.copytree(signed, site, dirs_exist_ok=True)
         network.url = network.url.replace("http", "https")
         trust = ssl.create_default_context(cafile=certs / "services" / "ca.crt")
         network.http.close()
         network.http = httpx.Client(base_url=network.url, verify=trust, timeout=PATIENCE)
-        tls, port = ["--tls", certs / "services"], free_port()
-        network.aggregator(*tls)
-        network.gateway(*tls, "--allow-audits", "--auditor", f"127.0.0.1:{port}")
+        port = free_port()
+        network.aggregator("--tls", certs / "services")
+        network.gateway(
+            *(
+                "--tls",
+                authority.issue("gateway", 365, "gateway"),
+                "--auditor",
+                f"127.0.0.1:{port}",
+            ),
+            *("--allow-audits", "--allow-rules"),
+        )
         model = colour_model(network.folder / "model", ["red", "green"])
-        network.client("--model", model, "--tls", certs / "north")
+        network.client("--model", model, "--tls", site)
         places = ["--port", port, "--aggregator", network.address, "--state", network.state]
+        tls = "--tls", authority.issue("auditor", 365, "auditor")
         network.start("auditor", *tls, *places).wait_for_log("listens")
         network.wait_until_ready(1)
         yield network
@@ -62,7 +88,7 @@ def test_a_user_who_lacks_the_authority_is_told_so(secured):
 
 
 def test_nobody_gets_in_without_a_certificate_of_this_authority(secured, tmp_path):
-    foreign = create_authority(tmp_path).issue("services", 1, service=True)
+    foreign = create_authority(tmp_path).issue("services", 1, role="service")
     shutil.copy(secured.certs / "services" / "ca.crt", foreign)
     for options in ({}, {"tls": secured.certs / "south", "certified": False}, {"tls": foreign}):
         with channel(secured.address, **options) as link:
@@ -80,18 +106,65 @@ def test_only_a_services_certificate_may_ask(secured, holder, status):
         assert outcome(ClientStub(link).Predict, PredictRequest(pixels=PIXELS)) == status
         requests = iter([PredictRequest(pixels=PIXELS)])
         assert outcome(ClientStub(link).PredictStream, requests) == status
-    with channel(auditor.address, tls) as link:
+    with channel(auditor.address, tls, AUDITOR_HOST) as link:
         assert outcome(AuditorStub(link).ListAudits, ListAuditsRequest()) == status
+
+
+@pytest.mark.parametrize(
+    ("role", "refused"),
+    [
+        ("gateway", "Locate Relay Predict"),
+        ("auditor", "InstallRule FetchRule InstallCalibration RemoveCalibration ListAudits votes"),
+    ],
+)
+def test_the_gateway_and_the_auditor_may_do_only_their_own_work(secured, role, refused):
+    aggregator, _, north, auditor = secured.services[:4]
+    tls, statuses = secured.certs / role, {}
+    with channel(aggregator.address, tls) as link:
+        stub = AggregatorStub(link)
+        for method in pb.DESCRIPTOR.services_by_name["Aggregator"].methods:
+            if not method.client_streaming:
+                request = getattr(pb, method.input_type.name)()
+                statuses[method.name] = outcome(getattr(stub, method.name), request)
+        votes = pb.QueryRequest(pixels=PIXELS, parts=[pb.Part(stop=1, explain=True)])
+        statuses["votes"] = outcome(stub.Query, votes)
+        assert outcome(stub.Query, QUERY) == "OK"
+    with channel(north.address, tls, client_host("north")) as link:
+        statuses["Predict"] = outcome(ClientStub(link).Predict, PredictRequest(pixels=PIXELS))
+    with channel(auditor.address, tls, AUDITOR_HOST) as link:
+        statuses["ListAudits"] = outcome(AuditorStub(link).ListAudits, ListAuditsRequest())
+    assert {name for name, s in statuses.items() if s == "PERMISSION_DENIED"} == {*refused.split()}
+    with FakeClient() as client:
+        assert "cannot join" in client.join(secured.address, declared(role), tls=tls).details()
+    assert f"'{role}' has the role {role}" in aggregator.log
+    for other in {"gateway", "auditor", "service", "client"} - {role}:
+        with pytest.raises(InvalidInput, match=f"--role {other}"):
+            require_role(tls, other)
+
+
+def test_an_auditor_cannot_pass_for_an_aggregator(secured):
+    with channel(secured.services[3].address, secured.certs / "services") as link:
+        assert outcome(AuditorStub(link).ListAudits, ListAuditsRequest()) == "UNAVAILABLE"
+
+
+def test_a_certificate_near_its_end_is_told_to_its_holder_and_the_operator(secured):
+    aggregator, gateway, north = secured.services[:3]
+    ends = read_bundle(secured.folder / "site").identity.expires.timestamp()
+    for service in (aggregator, north):
+        assert service.log.count("the certificate of 'north' expires") == 1
+        assert service.metrics[EXPIRY, "north"] == ends
+    assert "expires" not in gateway.log
 
 
 def test_a_client_joins_under_its_certificates_name_alone(secured):
     with FakeClient() as client:
         error = client.join(secured.address, declared("east"), tls=secured.certs / "south")
         assert "for 'south'" in error.details()
+    assert "refused 'east' from 127.0.0.1: this certificate is for" in secured.services[0].log
 
 
 def test_a_clients_certificate_passes_for_no_other_peer(secured):
-    with FakeClient(tls=secured.certs / "north") as other:
+    with FakeClient(tls=secured.folder / "site") as other:
         assert other.join(secured.address, declared("south"), tls=secured.certs / "south") is None
         reply = secured.predict(png("red")).json()
         assert (reply["asked"], reply["answered"]) == (2, 1)
@@ -117,7 +190,7 @@ def test_a_revoked_client_is_put_out_and_told_why(secured):
 
 def test_a_revoked_service_is_refused(secured):
     authority = Authority(secured.certs)
-    with channel(secured.address, authority.issue("old-gateway", 1, service=True)) as link:
+    with channel(secured.address, authority.issue("old-gateway", 1, role="service")) as link:
         assert outcome(AggregatorStub(link).Query, QUERY) == "OK"
         authority.revoke("old-gateway")
         wait_for(lambda: outcome(AggregatorStub(link).Query, QUERY) == "UNAUTHENTICATED")
@@ -125,14 +198,83 @@ def test_a_revoked_service_is_refused(secured):
 
 def test_a_revoked_service_is_refused_on_a_stream_that_it_holds(secured):
     authority = Authority(secured.certs)
-    tls = authority.issue("old-aggregator", 1, service=True)
+    tls = authority.issue("old-aggregator", 1, role="service")
     with channel(secured.services[2].address, tls, client_host("north")) as link:
         requests = itertools.repeat(PredictRequest(pixels=PIXELS))
         replies = ClientStub(link).PredictStream(requests, timeout=PATIENCE)
         next(replies)
-        authority.revoke("old-aggregator")
+        shutil.copy(authority.revoke("old-aggregator"), secured.folder / "site")
         with pytest.raises(grpc.RpcError, match="revoked"):
             collections.deque(replies, maxlen=0)
+
+
+@pytest.mark.slow
+def test_every_certificate_is_renewed_with_no_restart(secured):
+    aggregator, gateway, north, _ = secured.services[:4]
+    authority, site = Authority(secured.certs), secured.folder / "site"
+    host, port = gateway.address.split(":")
+    names = "services", "gateway", "auditor", "north"
+    old = [holder.serial for holder in authority.holders() if holder.name in names]
+
+    def served():
+        return identity_of(ssl.get_server_certificate((host, int(port))).encode())
+
+    shutil.copy(secured.certs / "south" / "tls.crt", site)
+    north.wait_for_log("keeping what was read before")
+    with secured.under_load(png("red"), 2) as replies:
+        assert run("certs", "renew", "gateway", "--days", 700, cwd=secured.folder).returncode == 0
+        authority.renew("services", 700)
+        authority.renew("auditor", 700)
+        wait_for(lambda: gateway.log.count("following") == 2 and served().serial not in old)
+    assert {reply.status_code for reply in replies} == {200}
+    shutil.copy(authority.renew("north", 700), site)
+    wait_for(lambda: north.log.count("joined the aggregator") == 2)
+
+    # In place of waiting for the earlier ones to expire.
+    old.append(read_bundle(probe := authority.issue("probe", 1, "gateway")).identity.serial)
+    revoked = [x509.RevokedCertificateBuilder(each, datetime.now(UTC)).build() for each in old]
+    listing = _revocation_list(authority._certificate, authority._key, revoked)
+    (secured.certs / "services" / "revoked.crl").write_bytes(listing)
+    with channel(secured.address, probe) as link:
+        wait_for(lambda: outcome(AggregatorStub(link).Query, QUERY) == "UNAUTHENTICATED")
+    secured.wait_until_ready(1)
+    assert (
+        secured.predict(png("red")).status_code == secured.http.get("/v1/audits").status_code == 200
+    )
+    ends = {holder.name: holder.expires.timestamp() for holder in authority.holders()}
+    assert [aggregator.metrics[EXPIRY, name] for name in ("services", "north")] == [
+        ends["services"],
+        ends["north"],
+    ]
+    assert "lost the aggregator" not in gateway.log
+
+
+def test_a_signing_request_gives_its_key_and_nothing_else(tmp_path):
+    def request(bits, encoding):
+        name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "services")])
+        role = x509.SubjectAlternativeName([x509.DNSName("services.coinfer.internal")])
+        builder = x509.CertificateSigningRequestBuilder(name).add_extension(role, False)
+        signed = builder.sign(rsa.generate_private_key(65537, bits), hashes.SHA256())
+        (file := tmp_path / "request").write_bytes(signed.public_bytes(encoding))
+        return file
+
+    authority = create_authority(tmp_path)
+    folder = authority.issue("east", 1, key=read_request(request(2048, serialization.Encoding.DER)))
+    holder = identity_of((folder / "tls.crt").read_bytes())
+    assert (holder.name, holder.role) == ("east", "client")
+    for file, cause in [
+        (request(1024, serialization.Encoding.PEM), "2048"),
+        (folder / "ca.crt", "no signing"),
+    ]:
+        with pytest.raises(InvalidInput, match=cause):
+            read_request(file)
+    with pytest.raises(InvalidInput, match="stand for roles"):
+        authority.issue("gateway", 1, "gateway", ["services.coinfer.internal"])
+    with pytest.raises(InvalidInput, match="not empty"):
+        make_request("east", folder)
+    authority.revoke("east")
+    with pytest.raises(NotFound):
+        authority.renew("east", 1)
 
 
 def test_an_authority_keeps_its_keys_private_and_overwrites_nothing(tmp_path):
@@ -154,8 +296,8 @@ def test_a_wrong_folder_is_named_at_the_start(tmp_path):
         authority.issue(n, days) for n, days in zip("abc", [1, 1, 0], strict=True)
     )
     shutil.copy(client / "tls.key", mixed)
-    with pytest.raises(InvalidInput, match="a client's certificate"):
-        require_service(client)
+    with pytest.raises(InvalidInput, match="the role client"):
+        require_role(client, "service")
     for folder, cause in [(mixed, "is not the key"), (expired, "expired")]:
         with pytest.raises(InvalidInput, match=cause):
             read_bundle(folder)

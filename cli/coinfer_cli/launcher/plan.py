@@ -11,7 +11,7 @@ from coinfer.core.settings import Settings
 from coinfer.data.catalog import open_source
 from coinfer.transport.access import ApiKey, JoinToken, Listener, ServiceToken
 from coinfer.transport.addresses import free_port, is_loopback, join_address
-from coinfer.transport.tls.identity import AUTHORITY, require_service
+from coinfer.transport.tls.identity import AUTHORITY, require_role
 from coinfer_aggregator.settings import AggregatorSettings, QueryPolicy
 from coinfer_auditor.settings import AuditorSettings
 from coinfer_client.settings import ClientSettings, Resources
@@ -56,7 +56,7 @@ class Plan:
 
 def make_plan(up: UpSettings) -> Plan:
     up.refuse_unguarded(api_key=up.api_key)
-    require_service(up.tls)
+    require_role(up.tls, "service")
     source, state = open_source(up.data, up.state), up.state.resolve()
     shared = dict(up) | {"data": source.spec, "state": state}
     shared["encoder_cache"] = state / "encoders"

@@ -10,18 +10,19 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from coinfer.core.storage import locked, publish_folder, write_file
 from coinfer.errors import BadFormat, InvalidInput, NotFound
 from coinfer.transport.tls import identity
-from coinfer.transport.tls.identity import AUTHORITY, CERTIFICATE, KEY, REVOKED
+from coinfer.transport.tls.identity import AUTHORITY, CERTIFICATE, KEY, REVOKED, Role
+from coinfer.transport.tls.requests import PEM, PublicKey, new_key, subject, write_key
 
 _OWN = "authority"
 _OWN_KEY = "ca.key"
 _LIFE = timedelta(days=3650)
 _CLOCK_SKEW = timedelta(hours=1)
-_PEM = serialization.Encoding.PEM
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -48,14 +49,16 @@ def host_entry(host: str) -> x509.GeneralName:
 def create_authority(folder: Path) -> "Authority":
     if (folder / _OWN).exists():
         raise InvalidInput(f"{folder} has an authority; add to it with `coinfer certs issue`")
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = _subject(f"coinfer authority {os.urandom(4).hex()}")
+    key = new_key()
+    name = subject(f"coinfer authority {os.urandom(4).hex()}")
     certificate = (
-        _draft(name, key, _LIFE, signs_others=True).issuer_name(name).sign(key, hashes.SHA256())
+        _draft(name, key.public_key(), _LIFE, signs_others=True)
+        .issuer_name(name)
+        .sign(key, hashes.SHA256())
     )
     with publish_folder(folder / _OWN) as staged:
-        _write_key(staged / _OWN_KEY, key)
-        (staged / AUTHORITY).write_bytes(certificate.public_bytes(_PEM))
+        write_key(staged / _OWN_KEY, key)
+        (staged / AUTHORITY).write_bytes(certificate.public_bytes(PEM))
         (staged / REVOKED).write_bytes(_revocation_list(certificate, key, []))
     return Authority(folder)
 
@@ -76,36 +79,80 @@ class Authority:
             raise BadFormat(f"the authority in {self._own} is damaged; restore it") from error
         self._key = key
 
-    def issue(self, name: str, days: int, service: bool = False, hosts: Sequence[str] = ()) -> Path:
-        """A folder for `--tls`. `hosts` are the names under which users reach a gateway."""
+    def issue(
+        self,
+        name: str,
+        days: float,
+        role: Role = "client",
+        hosts: Sequence[str] = (),
+        key: PublicKey | None = None,
+    ) -> Path:
+        """A folder for `--tls`, with a new private key unless a holder's public `key` is given.
+
+        `hosts` are the names under which users reach a gateway.
+        """
         check_holder(name)
         target = self._folder / name
         if target.exists():
-            raise InvalidInput(f"{target} exists; move it away first, or choose another name")
-        if hosts and not service:
-            raise InvalidInput("a client's certificate names no host; add --service")
-        roles = [identity.SERVICE_HOST, identity.ANY_CLIENT_HOST, *_LOOPBACK, *hosts]
-        entries = [host_entry(h) for h in (roles if service else [identity.client_host(name)])]
+            raise InvalidInput(
+                f"{target} exists; use `coinfer certs renew`, move it away, or choose another name"
+            )
+        names = x509.SubjectAlternativeName(list(map(host_entry, _hosts(name, role, hosts))))
+        with locked(self._own / "lock"), publish_folder(target) as staged:
+            if not key:
+                write_key(staged / KEY, private := new_key())
+                key = private.public_key()
+            self._hand_over(staged, self._sign(name, key, names, days))
+        return target
+
+    def renew(self, name: str, days: float) -> Path:
+        """A later certificate for the same key. Returns its file."""
+        with locked(self._own / "lock"):
+            if not (earlier := self._newest().get(name)):
+                raise NotFound(
+                    f"no certificate that holds is named {name[:70]!r}; see `coinfer certs list`"
+                )
+            names = earlier.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+            certificate = self._sign(name, earlier.public_key(), names, days)
+            self._hand_over(self._folder / name, certificate)
+        return self._folder / name / CERTIFICATE
+
+    def holders(self) -> list[identity.Identity]:
+        return [identity.identity_of(each.public_bytes(PEM)) for each in self._newest().values()]
+
+    def _newest(self) -> dict[str, x509.Certificate]:
+        """By name, of those that are not revoked."""
+        revoked = {entry.serial_number for entry in self._revoked()}
+        files = sorted(self._own.glob("issued/*.crt"), key=lambda file: file.stat().st_mtime_ns)
+        issued = [x509.load_pem_x509_certificate(file.read_bytes()) for file in files]
+        return {
+            identity.identity_of(each.public_bytes(PEM)).name: each
+            for each in sorted(issued, key=lambda each: each.not_valid_before_utc)
+            if each.serial_number not in revoked
+        }
+
+    def _sign(
+        self, name: str, key: CertificatePublicKeyTypes, names: x509.ExtensionType, days: float
+    ) -> bytes:
         uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
         signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
-        key = ec.generate_private_key(ec.SECP256R1())
         certificate = (
-            _draft(_subject(name), key, timedelta(days=days), signs_others=False)
+            _draft(subject(name), key, timedelta(days=days), signs_others=False)
             .issuer_name(self._certificate.subject)
-            .add_extension(x509.SubjectAlternativeName(entries), critical=False)
+            .add_extension(names, critical=False)
             .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
             .add_extension(signer, critical=False)
             .sign(self._key, hashes.SHA256())
         )
-        pem = certificate.public_bytes(_PEM)
-        with locked(self._own / "lock"), publish_folder(target) as staged:
-            # The folder is handed to its holder, and this copy is what a revocation goes by.
-            write_file(self._own / "issued" / f"{certificate.serial_number:x}.crt", pem)
-            _write_key(staged / KEY, key)
-            (staged / CERTIFICATE).write_bytes(pem)
-            (staged / AUTHORITY).write_bytes(self._pem)
-            (staged / REVOKED).write_bytes((self._own / REVOKED).read_bytes())
-        return target
+        pem = certificate.public_bytes(PEM)
+        # The folder is handed to its holder, and this copy is what a revocation goes by.
+        write_file(self._own / "issued" / f"{certificate.serial_number:x}.crt", pem)
+        return pem
+
+    def _hand_over(self, folder: Path, certificate: bytes) -> None:
+        write_file(folder / AUTHORITY, self._pem)
+        write_file(folder / REVOKED, (self._own / REVOKED).read_bytes())
+        write_file(folder / CERTIFICATE, certificate)
 
     def revoke(self, name: str) -> Path:
         """Withdraw every certificate of this name so far. Returns the new list."""
@@ -130,12 +177,20 @@ class Authority:
         return list(x509.load_pem_x509_crl((self._own / REVOKED).read_bytes()))
 
 
-def _subject(name: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
+def _hosts(name: str, role: Role, given: Sequence[str]) -> list[str]:
+    if given and role not in ("gateway", "service"):
+        raise InvalidInput(f"the role {role} names no host; add --role gateway")
+    if any(host.lower().rstrip(".").endswith("coinfer.internal") for host in given):
+        raise InvalidInput("names under coinfer.internal stand for roles; choose another host")
+    if role == "client":
+        return [identity.client_host(name)]
+    clients = [identity.ANY_CLIENT_HOST] if role == "service" else []
+    loopback = () if role == "auditor" else _LOOPBACK
+    return [identity.ROLE_HOSTS[role], *clients, *loopback, *given]
 
 
 def _draft(
-    subject: x509.Name, key: ec.EllipticCurvePrivateKey, life: timedelta, signs_others: bool
+    name: x509.Name, key: CertificatePublicKeyTypes, life: timedelta, signs_others: bool
 ) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     usage = x509.KeyUsage(
@@ -151,14 +206,14 @@ def _draft(
     )
     return (
         x509.CertificateBuilder()
-        .subject_name(subject)
-        .public_key(key.public_key())
+        .subject_name(name)
+        .public_key(key)
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - _CLOCK_SKEW)
         .not_valid_after(now + life)
         .add_extension(x509.BasicConstraints(signs_others, 0 if signs_others else None), True)
         .add_extension(usage, critical=True)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
     )
 
 
@@ -171,10 +226,4 @@ def _revocation_list(
     builder = x509.CertificateRevocationListBuilder(
         certificate.subject, now, now + _LIFE, revoked_certificates=entries
     )
-    return builder.sign(key, hashes.SHA256()).public_bytes(_PEM)
-
-
-def _write_key(path: Path, key: ec.EllipticCurvePrivateKey) -> None:
-    path.touch(mode=0o600)
-    plain = serialization.NoEncryption()
-    path.write_bytes(key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, plain))
+    return builder.sign(key, hashes.SHA256()).public_bytes(PEM)

@@ -4,12 +4,15 @@ Services are found by IP address and clients are called wherever they join from,
 a peer's role and not its host. Each role is a DNS name in the certificate that never resolves.
 """
 
+import asyncio
 import hashlib
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Literal
 
+from coinfer.core.reloading import LOOK_SECONDS, Reloading
 from coinfer.errors import InvalidInput
 
 AUTHORITY, CERTIFICATE, KEY, REVOKED = "ca.crt", "tls.crt", "tls.key", "revoked.crl"
@@ -17,6 +20,15 @@ AUTHORITY, CERTIFICATE, KEY, REVOKED = "ca.crt", "tls.crt", "tls.key", "revoked.
 SERVICE_HOST = "services.coinfer.internal"
 ANY_CLIENT_HOST = "*.clients.coinfer.internal"
 """In a service's certificate, so that the operator's own clients need none of their own."""
+AUDITOR_HOST = ANY_CLIENT_HOST.replace("*", "auditor")
+"""Under that wildcard, so that a service's certificate also passes for the auditor's."""
+
+Role = Literal["client", "gateway", "auditor", "service"]
+ROLE_HOSTS: dict[Role, str] = {
+    "service": SERVICE_HOST,
+    "gateway": "gateway.coinfer.internal",
+    "auditor": AUDITOR_HOST,
+}
 
 
 def client_host(name: str) -> str:
@@ -26,9 +38,14 @@ def client_host(name: str) -> str:
 @dataclass(frozen=True)
 class Identity:
     name: str
-    is_service: bool
+    role: Role
     serial: int
     expires: datetime
+
+    @property
+    def is_service(self) -> bool:
+        """It may do what any other role may."""
+        return self.role == "service"
 
 
 @lru_cache(maxsize=4096)
@@ -44,7 +61,9 @@ def identity_of(certificate: bytes) -> Identity:
         for host in extension.value.get_values_for_type(x509.DNSName)
     ]
     name = str(names[0].value) if names else ""
-    return Identity(name, SERVICE_HOST in hosts, parsed.serial_number, parsed.not_valid_after_utc)
+    roles: list[Role] = [role for role, host in ROLE_HOSTS.items() if host in hosts]
+    role = roles[0] if roles else "client"
+    return Identity(name, role, parsed.serial_number, parsed.not_valid_after_utc)
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,8 +79,45 @@ class Bundle:
         return identity_of(self.certificate)
 
 
-@cache
 def read_bundle(folder: Path) -> Bundle:
+    """The same object until the certificate is renewed."""
+    return _follow(folder).get()
+
+
+async def until_renewed(folder: Path | None) -> None:
+    if not folder:
+        await asyncio.Event().wait()
+        return
+    bundle = read_bundle(folder)
+    while read_bundle(folder) == bundle:
+        await asyncio.sleep(LOOK_SECONDS)
+
+
+@cache
+def _follow(folder: Path) -> Reloading[Bundle]:
+    first = _read(folder)
+
+    def read_again() -> Bundle:
+        if (bundle := _read(folder)) != first:
+            _check_renewal(folder, first.identity, bundle)
+        return bundle
+
+    return Reloading([folder / name for name in (CERTIFICATE, KEY, AUTHORITY)], read_again)
+
+
+def _check_renewal(folder: Path, before: Identity, bundle: Bundle) -> None:
+    """The wrong file must not put a running service out of the network."""
+    from cryptography import x509
+
+    issuers = [ca.subject for ca in x509.load_pem_x509_certificates(bundle.authority)]
+    is_trusted = x509.load_pem_x509_certificate(bundle.certificate).issuer in issuers
+    if not is_trusted or (bundle.identity.name, bundle.identity.role) != (before.name, before.role):
+        raise InvalidInput(
+            f"{folder / CERTIFICATE} has another name, role or authority; restart to use it"
+        )
+
+
+def _read(folder: Path) -> Bundle:
     """Checked here, because a handshake that fails tells neither side why."""
     from cryptography import x509
     from cryptography.hazmat.primitives.serialization import load_pem_private_key
@@ -81,14 +137,14 @@ def read_bundle(folder: Path) -> Bundle:
     if bundle.identity.expires < datetime.now(UTC):
         raise InvalidInput(
             f"{folder / CERTIFICATE} expired on {bundle.identity.expires:%Y-%m-%d}; "
-            "get a new one from `coinfer certs issue`"
+            "get a new one from `coinfer certs renew`"
         )
     return bundle
 
 
-def require_service(folder: Path | None) -> None:
-    if folder and not read_bundle(folder).identity.is_service:
+def require_role(folder: Path | None, role: Role) -> None:
+    if folder and (held := read_bundle(folder).identity.role) not in (role, "service"):
         raise InvalidInput(
-            f"{folder} holds a client's certificate; give --tls one from "
-            "`coinfer certs issue --service`"
+            f"{folder} holds a certificate of the role {held}; give --tls one from "
+            f"`coinfer certs issue NAME --role {role}`"
         )

@@ -12,6 +12,7 @@ from coinfer.audits import MAX_REFERENCES, Audit
 from coinfer.errors import InvalidInput, Unavailable
 from coinfer.transport.channels import credentials, open_channel
 from coinfer.transport.status import from_rpc
+from coinfer.transport.tls.identity import AUDITOR_HOST
 from coinfer.v1 import auditor_pb2 as pb
 from coinfer.v1.auditor_pb2_grpc import AuditorStub
 from coinfer_gateway.context import context_of
@@ -53,7 +54,7 @@ async def _ask(
         raise Unavailable("this gateway knows no auditor; start one, and give it as --auditor")
     options = {"timeout": _PATIENCE_SECONDS, "metadata": credentials(settings.service_token)}
     # Audits are rare, so each call has a channel of its own and never waits out a back-off.
-    async with open_channel(settings.auditor, settings.tls) as channel:
+    async with open_channel(settings.auditor, settings.tls, host=AUDITOR_HOST) as channel:
         try:
             return await call(AuditorStub(channel), options)
         except grpc.aio.AioRpcError as error:

@@ -38,7 +38,11 @@ async def install_calibration(request: Request) -> dict[str, int]:
     context_of(request).require("rules")
     message = InstallCalibrationRequest(content=await request.body())
     aggregators = gateway_of(request).aggregators
-    return {"aggregators": await aggregators.call_each("InstallCalibration", message)}
+    return {
+        "aggregators": await aggregators.call_each(
+            "InstallCalibration", message, context_of(request)
+        )
+    }
 
 
 @router.delete(_ROUTE)
@@ -47,4 +51,8 @@ async def remove_calibration(request: Request, rule: _RuleName = "") -> dict[str
     context_of(request).require("rules")
     message = RemoveCalibrationRequest(rule=_rule(request, rule).name)
     aggregators = gateway_of(request).aggregators
-    return {"aggregators": await aggregators.call_each("RemoveCalibration", message)}
+    return {
+        "aggregators": await aggregators.call_each(
+            "RemoveCalibration", message, context_of(request)
+        )
+    }

@@ -64,7 +64,11 @@ async def install_rule(request: Request) -> dict[str, int]:
     """Install a rule that `coinfer fit` made, on every aggregator."""
     context_of(request).require("rules")
     message = InstallRuleRequest(content=await request.body())
-    return {"aggregators": await gateway_of(request).aggregators.call_each("InstallRule", message)}
+    return {
+        "aggregators": await gateway_of(request).aggregators.call_each(
+            "InstallRule", message, context_of(request)
+        )
+    }
 
 
 @router.get("/v1/rules/learned", response_class=Response, responses={200: _RULE_FILE})

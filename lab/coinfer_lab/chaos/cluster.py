@@ -85,7 +85,7 @@ class Cluster:
         self.clients = nodes("client", shape.clients)
         self.nodes = [*self.aggregators, *self.gateways, *self.clients]
         hosts = [node.machine.address for node in self.gateways]
-        tls = create_authority(folder).issue("services", days=30, service=True, hosts=hosts)
+        tls = create_authority(folder).issue("services", days=30, role="service", hosts=hosts)
         self.api_key = secrets.token_hex()
         self.trust = ssl.create_default_context(cafile=tls / AUTHORITY)
         self.http = httpx.AsyncClient(

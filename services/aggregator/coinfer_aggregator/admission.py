@@ -7,7 +7,6 @@ import re
 import secrets
 import time
 from collections.abc import Callable
-from urllib.parse import unquote
 
 import grpc
 
@@ -15,7 +14,8 @@ from coinfer.core.heartbeats import SILENCE_SECONDS
 from coinfer.core.lifecycle import race
 from coinfer.errors import CoinferError, Forbidden, InvalidInput, Unavailable
 from coinfer.federation.membership import ClientProxy, Membership
-from coinfer.transport.addresses import join_address, split_address
+from coinfer.transport.addresses import join_address
+from coinfer.transport.callers import host_of, log_refusal
 from coinfer.transport.channels import until_silent
 from coinfer.transport.status import Context
 from coinfer.transport.statuses import pack_encoder, unpack_client
@@ -38,7 +38,7 @@ _HELLO_SECONDS = 30.0
 
 def callback_address(hello: JoinRequest, peer: str, allow_advertised: bool) -> str:
     """Where to call a joiner. `peer` is gRPC's name for it, such as `ipv4:10.0.0.7:40312`."""
-    host = _host_of(peer)
+    host = host_of(peer)
     if not 0 < hello.port < 65536:
         raise InvalidInput("a client must open a Work stream, or give the port of its Predict")
     if hello.host and hello.host != host:
@@ -52,10 +52,6 @@ def callback_address(hello: JoinRequest, peer: str, allow_advertised: bool) -> s
         # Without a scheme, gRPC would read a host named `unix` as a socket file.
         return f"dns:///{join_address(hello.host, hello.port)}"
     return join_address(host, hello.port)
-
-
-def _host_of(peer: str) -> str:
-    return split_address(unquote(peer).partition(":")[2])[0]
 
 
 class Admission:
@@ -103,7 +99,13 @@ class Admission:
             expire()
 
     async def join(self, context: Context) -> None:
-        identity = self._caller(context)
+        try:
+            identity = self._caller(context)
+            if identity and identity.role not in ("client", "service"):
+                raise Forbidden(f"a certificate of the role {identity.role} cannot join")
+        except CoinferError as error:
+            log_refusal(context, "a client", error)
+            raise
         hello = None
         with contextlib.suppress(TimeoutError):
             async with until_silent(_HELLO_SECONDS):
@@ -112,18 +114,25 @@ class Admission:
         if not isinstance(hello, JoinRequest) or self.is_closed:
             return
         name, secret = hello.client.name, hello.predict_token
-        if identity and not identity.is_service and name != identity.name:
-            raise Forbidden(f"this certificate is for {identity.name!r}; drop --name")
-        if not re.fullmatch(r"[!-~]{1,200}", secret):
-            raise InvalidInput("a client must give a predict token of printable ASCII")
-        link, address = self._link(hello, context.peer(), identity)
+        link = client = None
         try:
+            if identity and not identity.is_service and name != identity.name:
+                raise Forbidden(f"this certificate is for {identity.name!r}; drop --name")
+            if not re.fullmatch(r"[!-~]{1,200}", secret):
+                raise InvalidInput("a client must give a predict token of printable ASCII")
+            link, address = self._link(hello, context.peer(), identity)
             client = self._membership.admit(unpack_client(hello.client), link, secret, address)
             self._membership.heard(client, hello.paused_seconds)
             del hello  # It may be large, and the stream lasts for days.
-            await self._hold(context, client)
+            with self._metrics.certificates.peer(identity):
+                await self._hold(context, client)
+        except CoinferError as error:
+            if not client:
+                log_refusal(context, repr(name[:100]), error)
+            raise
         finally:
-            await link.close()
+            if link:
+                await link.close()
 
     def _link(
         self, hello: JoinRequest, peer: str, identity: Identity | None
@@ -135,7 +144,7 @@ class Admission:
                     "the client's two connections did not reach one aggregator; "
                     "a proxy must give each aggregator a name or a port of its own"
                 )
-            return link, join_address(_host_of(peer), hello.port)
+            return link, join_address(host_of(peer), hello.port)
         if not settings.allow_callbacks or (settings.tls and not identity):
             raise InvalidInput(
                 "this aggregator calls no client back; drop --advertise and --no-dial-out, "

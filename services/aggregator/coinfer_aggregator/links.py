@@ -21,6 +21,7 @@ from coinfer.transport.channels import credentials, open_channel
 from coinfer.transport.chunks import Chunks, field, predict_request
 from coinfer.transport.status import Context, from_rpc
 from coinfer.transport.tensors import unpack_answer
+from coinfer.transport.tls.identity import read_bundle
 from coinfer.v1.aggregator_pb2 import AuditOrder, AuditProgress, WorkRequest, WorkResponse
 from coinfer.v1.client_pb2 import PredictResponse
 
@@ -160,7 +161,19 @@ class CallbackLink:
         self, address: str, token: str, name: str, streams: bool, tls: Path | None = None
     ) -> None:
         self._address = address
-        self._channel = open_channel(address, tls, name)
+        self._name = name
+        self._tls = tls
+        self._metadata = credentials(SecretStr(token))
+        self._streams = streams
+        self._idle: list[grpc.aio.StreamStreamCall[bytes, bytes]] = []
+        self._most_idle = _IDLE_STREAMS
+        self._earlier: list[grpc.aio.Channel] = []
+        """From before a renewal of the certificate, as calls on them may be in flight."""
+        self._connect()
+
+    def _connect(self) -> None:
+        self._bundle = read_bundle(self._tls) if self._tls else None
+        self._channel = open_channel(self._address, self._tls, self._name)
         # Connecting now spares the first query the handshake.
         self._channel.get_state(try_to_connect=True)
         # Not the stub, which would log a traceback for each reply that does not parse.
@@ -170,10 +183,6 @@ class CallbackLink:
         self._open: grpc.aio.StreamStreamMultiCallable[bytes, bytes] = self._channel.stream_stream(
             "/coinfer.v1.Client/PredictStream"
         )
-        self._metadata = credentials(SecretStr(token))
-        self._streams = streams
-        self._idle: list[grpc.aio.StreamStreamCall[bytes, bytes]] = []
-        self._most_idle = _IDLE_STREAMS
 
     async def predict(
         self,
@@ -182,6 +191,10 @@ class CallbackLink:
         images_after: int = 0,
         origins: Origins = NO_ORIGINS,
     ) -> Reply:
+        if self._tls and read_bundle(self._tls) is not self._bundle:
+            self._earlier.append(self._channel)
+            self._drop_idle()
+            self._connect()
         request = b"".join(predict_request(inputs, model_id, origins))
         try:
             if self._streams:
@@ -199,22 +212,26 @@ class CallbackLink:
     def release(self) -> None:
         """Keep no idle call open from now on, as a client that stops waits for its calls."""
         self._most_idle = 0
+        self._drop_idle()
+
+    def _drop_idle(self) -> None:
         while self._idle:
             self._idle.pop().cancel()
 
     async def close(self) -> None:
-        await self._channel.close()
+        for channel in (*self._earlier, self._channel):
+            await channel.close()
 
     async def _on_stream(self, request: bytes) -> bytes:
         """A stream is lent to one query at a time. A late or failed one is never used again."""
         self._idle = [stream for stream in self._idle if not stream.done()]
         stream = self._idle.pop() if self._idle else self._open(metadata=self._metadata)
-        kept = False
+        kept, channel = False, self._channel
         try:
             await stream.write(request)
             if not isinstance(reply := await stream.read(), bytes):
                 raise Unavailable(f"{self._address} ended its stream with no answer")
-            if kept := len(self._idle) < self._most_idle:
+            if kept := len(self._idle) < self._most_idle and channel is self._channel:
                 self._idle.append(stream)
             return reply
         finally:

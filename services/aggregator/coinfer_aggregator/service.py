@@ -7,7 +7,7 @@ from coinfer.core.heartbeats import HEARTBEAT_SECONDS
 from coinfer.core.lifecycle import allow_files, alongside
 from coinfer.transport.auth import RequiredTokens
 from coinfer.transport.server import Server
-from coinfer.transport.tls.identity import require_service
+from coinfer.transport.tls.identity import require_role
 from coinfer_aggregator.metrics import AggregatorMetrics
 from coinfer_aggregator.servicer import SITE_METHODS, Aggregator
 from coinfer_aggregator.settings import AggregatorSettings
@@ -21,7 +21,7 @@ _OWN_FILES = 24
 
 async def serve(settings: AggregatorSettings, stop: asyncio.Event) -> None:
     settings.refuse_unguarded(join_token=settings.join_token, service_token=settings.service_token)
-    require_service(settings.tls)
+    require_role(settings.tls, "service")
     settings, one_connection = _within_file_limit(settings)
     metrics = AggregatorMetrics(settings.quorum)
     joining = "--join-token", settings.join_token, settings.previous_join_token

@@ -1,6 +1,8 @@
 """The aggregator's gRPC calls."""
 
 import asyncio
+import hashlib
+import logging
 import time
 from collections.abc import AsyncIterator, Awaitable
 from typing import Any
@@ -10,14 +12,16 @@ import grpc
 from coinfer.accounts.query_log import QueryLog
 from coinfer.aggregation.store import RuleStore
 from coinfer.core.heartbeats import HEARTBEAT_SECONDS
-from coinfer.errors import CoinferError, Unavailable
+from coinfer.core.origins import AUDITOR, Origins
+from coinfer.errors import CoinferError, Forbidden, Unavailable
 from coinfer.federation.fanout import Fanout
 from coinfer.federation.membership import Membership
 from coinfer.federation.memory import MemoryBudget
+from coinfer.transport.callers import describe_caller, log_refusal
 from coinfer.transport.decisions import pack_calibration
 from coinfer.transport.metrics import Metrics
 from coinfer.transport.origins import unpack_origins
-from coinfer.transport.status import Context, abort, unary
+from coinfer.transport.status import Context, abort, current_call, unary
 from coinfer.transport.statuses import pack_client, pack_encoder
 from coinfer.transport.tensors import pack_answer, unpack_input
 from coinfer.transport.watch import WatchWriter
@@ -29,6 +33,8 @@ from coinfer_aggregator.links import WorkLink
 from coinfer_aggregator.metrics import AggregatorMetrics
 from coinfer_aggregator.queries import bytes_needed, check_parts, combine_parts, runs_of
 from coinfer_aggregator.settings import AggregatorSettings
+
+log = logging.getLogger(__name__)
 
 SITE_METHODS = ("Join", "Work", "FetchEncoder", "GiveMoment")
 """What a client may call, with the join token or its own certificate."""
@@ -118,7 +124,7 @@ class Aggregator(AggregatorServicer):
         images, input_bytes = len(pixels), pixels.nbytes
         input_bytes += 2 * features.values.nbytes if features else 0
         parts = check_parts(request.parts, images)
-        origins = unpack_origins(request.origins, images)
+        origins = self._origins(request, images)
         self.metrics.batch_images.observe(images)
         size = input_bytes + bytes_needed(self.membership.ready(), parts, images)
         self._in_flight += 1
@@ -186,6 +192,7 @@ class Aggregator(AggregatorServicer):
     async def InstallRule(self, request: pb.InstallRuleRequest) -> pb.InstallRuleResponse:
         await asyncio.to_thread(self.rules.install, request.content)
         self.membership.changes.announce()
+        self._log_change("installed the rule `learned`", request.content)
         return pb.InstallRuleResponse()
 
     @unary
@@ -198,6 +205,7 @@ class Aggregator(AggregatorServicer):
     ) -> pb.InstallCalibrationResponse:
         await asyncio.to_thread(self.rules.install_calibration, request.content)
         self.membership.changes.announce()
+        self._log_change("installed a calibration", request.content)
         return pb.InstallCalibrationResponse()
 
     @unary
@@ -206,11 +214,28 @@ class Aggregator(AggregatorServicer):
     ) -> pb.RemoveCalibrationResponse:
         await asyncio.to_thread(self.rules.remove_calibration, request.rule)
         self.membership.changes.announce()
+        self._log_change(f"removed the calibration of {request.rule!r}")
         return pb.RemoveCalibrationResponse()
 
     @unary
     async def ListClasses(self, request: pb.ListClassesRequest) -> pb.ListClassesResponse:
         return pb.ListClassesResponse()
+
+    def _origins(self, request: pb.QueryRequest, images: int) -> Origins:
+        """The auditor asks in its own name, and for the combined answer alone."""
+        caller = self._caller(context := current_call.get())
+        if not caller or caller.role != "auditor":
+            return unpack_origins(request.origins, images)
+        if any(part.explain for part in request.parts):
+            error = Forbidden("an auditor's certificate reads no votes; ask through the gateway")
+            log_refusal(context, repr(caller.name), error)
+            raise error
+        return Origins.of(AUDITOR, images)
+
+    def _log_change(self, what: str, content: bytes = b"") -> None:
+        who = describe_caller(context := current_call.get(), self._caller(context))
+        digest = f", with the SHA-256 {hashlib.sha256(content).hexdigest()}" if content else ""
+        log.info("%s %s%s", who, what, digest)
 
     def _network(self) -> pb.Network:
         cohort = self.membership.ready().cohort

@@ -6,7 +6,7 @@ from coinfer.core.heartbeats import HEARTBEAT_SECONDS
 from coinfer.core.lifecycle import alongside
 from coinfer.transport.metrics import Metrics
 from coinfer.transport.server import Server
-from coinfer.transport.tls.identity import require_service
+from coinfer.transport.tls.identity import require_role
 from coinfer.v1.auditor_pb2_grpc import add_AuditorServicer_to_server
 from coinfer_auditor.consent import check_folders
 from coinfer_auditor.gauges import Gauges
@@ -22,7 +22,7 @@ _UPKEEP_SECONDS = 0.5
 
 async def serve(settings: AuditorSettings, stop: asyncio.Event) -> None:
     settings.refuse_unguarded(service_token=settings.service_token)
-    require_service(settings.tls)
+    require_role(settings.tls, "auditor")
     check_folders(settings)
     store, watcher = AuditStore(settings.reports_folder, settings.keep_audits), Watcher(settings)
     queue, metrics = AuditQueue(settings, watcher, store), Metrics("auditor")

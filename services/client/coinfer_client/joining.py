@@ -22,6 +22,7 @@ from coinfer.transport.encoders import fetch_offered
 from coinfer.transport.status import from_rpc
 from coinfer.transport.statuses import pack_model, unpack_encoder
 from coinfer.transport.tensors import pack
+from coinfer.transport.tls.identity import until_renewed
 from coinfer.v1.aggregator_pb2 import GiveMomentRequest, JoinRequest, JoinResponse
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from coinfer_client.encoders import EncoderFollower
@@ -41,7 +42,7 @@ _NAME_PATIENCE = 2 * SILENCE_SECONDS
 _CONNECT_SECONDS = 2 * SILENCE_SECONDS
 _REFUSED_PAUSE = 4.0
 _NOTICE_SECONDS = 0.2
-"""Time for an aggregator that calls back to hear that the client is leaving."""
+"""Time for an aggregator to hear that the client is leaving, or has gone."""
 
 
 @dataclass
@@ -71,6 +72,7 @@ class Joiner:
         # An aggregator that calls back would call the proxy.
         self._dialer = Dialer(settings.aggregator, settings, use_proxy=self._dials_out)
         self._metadata = credentials(settings.join_token)
+        self._tls = settings.tls
         self._records: dict[Endpoint, _Record] = {}
 
     @property
@@ -79,7 +81,12 @@ class Joiner:
 
     async def run(self, hello: JoinRequest) -> None:
         """Until cancelled, or until every aggregator refuses this client."""
-        await keep_connected(self._find, partial(self._join, hello))
+        while True:
+            await race(
+                keep_connected(self._find, partial(self._join, hello)), until_renewed(self._tls)
+            )
+            log.info("joining again, with the renewed certificate")
+            await asyncio.sleep(_NOTICE_SECONDS)
 
     async def leave(self, grace: float) -> None:
         """An aggregator ends a work stream once no query needs it."""

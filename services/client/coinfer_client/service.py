@@ -25,7 +25,7 @@ from coinfer.privacy.defences import Defence
 from coinfer.transport.addresses import split_address
 from coinfer.transport.metrics import Metrics
 from coinfer.transport.server import Server
-from coinfer.transport.tls.identity import read_bundle
+from coinfer.transport.tls.identity import read_bundle, require_role
 from coinfer.v1.aggregator_pb2 import JoinRequest
 from coinfer.v1.client_pb2_grpc import add_ClientServicer_to_server
 from coinfer_client.audits import SiteAuditor
@@ -90,6 +90,7 @@ def _check_training(settings: ClientSettings, training: Training, selection: Sel
 
 def _certified_name(settings: ClientSettings) -> str | None:
     """A service's certificate names no client, as it serves all of a simulated network."""
+    require_role(settings.tls, "client")
     if not settings.tls or (holder := read_bundle(settings.tls).identity).is_service:
         return None
     if settings.name not in (None, holder.name):

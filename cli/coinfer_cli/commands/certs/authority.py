@@ -27,8 +27,9 @@ def command(
     for host in hosts:
         host_entry(host)
     authority = create_authority(certs)
-    services = authority.issue(_SERVICES, days, service=True, hosts=hosts)
-    print(f"aggregator, gateway, auditor: --tls {services}")
+    services = authority.issue(_SERVICES, days, "service", hosts)
+    print(f"aggregator: --tls {services}")
+    print("gateway, auditor: the same, or less privilege from `coinfer certs issue NAME --role`")
     for name in names:
         print(f"client {name}: --tls {authority.issue(name, days)}")
     print(f"users: --ca {services / 'ca.crt'}")
