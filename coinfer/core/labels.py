@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -23,6 +23,11 @@ def label_key(label: str) -> str:
 def tidy_label(label: str) -> str:
     """The form in which a label is shown: the owner's spelling, composed and trimmed."""
     return unicodedata.normalize("NFC", label).strip()
+
+
+def listed(labels: Sequence[str]) -> str:
+    """The first few, for a message."""
+    return ", ".join(map(repr, labels[:5])) + f" and {len(labels) - 5} more" * (len(labels) > 5)
 
 
 class LabelSpace:

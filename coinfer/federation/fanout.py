@@ -118,14 +118,14 @@ class Fanout:
             results = [self._of_run(run, outcomes, late) for run in runs or [whole]]
         else:
             results = [self._counted(whole, [outcome.answer for outcome in outcomes], [], late)]
-        if not pooled:
+        if not (pooled or ready.relabellings):
             return results
-        complete = partial(_completed, results, pooled, inputs.familiarity)
+        complete = partial(_completed, results, ready, pooled, inputs.familiarity)
         return await sized(len(whole) * ready.answer_bytes, complete)
 
     async def ask_one(self, client: ClientProxy, pixels: ModelInput, model_id: str) -> Answer:
         """For an audit. It has no deadline of its own, and does not count against the client."""
-        model, name = client.status.model, client.status.name
+        model, name = client.declared.model, client.status.name
         if not model or model_id != model.model_id:
             raise Unavailable(f"{name!r} does not serve that model now; ask again")
         call = _tracked(
@@ -142,8 +142,8 @@ class Fanout:
     def probe(self) -> None:
         """Send a blank image to each client that is due one, so that no user waits for a trial."""
         for client in self._membership:
-            if client.status.model and client.breaker.take_probe():
-                _tracked(client, self._probe(client, client.status.model))
+            if client.declared.model and client.breaker.take_probe():
+                _tracked(client, self._probe(client, client.declared.model))
 
     async def _probe(self, client: ClientProxy, model: ModelSpec) -> None:
         breaker, was_open = client.breaker, client.breaker.is_open
@@ -341,11 +341,15 @@ class Fanout:
         )
 
 
-def _completed(results: list[Answers], pooled: PooledMoment, familiarity: Floats) -> list[Answers]:
-    """With each summand made into an answer that any rule can use."""
+def _completed(
+    results: list[Answers], ready: ReadyClients, pooled: PooledMoment | None, familiarity: Floats
+) -> list[Answers]:
+    """In the class list's classes, and with each summand as an answer that any rule can use."""
 
     def complete(row: int, answer: Answer | None, images: range) -> Answer | None:
-        if answer is None or answer.scores is None:
+        if answer and row in ready.relabellings:
+            answer = ready.relabellings[row](answer)
+        if not (pooled and answer) or answer.scores is None:
             return answer
         return pooled.complete(row, answer.scores, familiarity[images.start : images.stop])
 

@@ -15,18 +15,23 @@ from pydantic import Field
 from coinfer.aggregation import Cohort
 from coinfer.aggregation.moments import Moment, PooledMoment
 from coinfer.core.changes import Changes
+from coinfer.core.class_list import ClassList
 from coinfer.core.declarations import check_model, check_text, name_key
 from coinfer.core.heartbeats import SILENCE_SECONDS
-from coinfer.core.labels import label_key
+from coinfer.core.labels import label_key, lookalikes
 from coinfer.core.settings import Settings
 from coinfer.core.spec import MAX_CLASSES, MAX_INPUT_SIZE, ClientStatus, EncoderSpec, ModelSpec
 from coinfer.errors import Forbidden, InvalidInput, NotFound, Overloaded, Unavailable
 from coinfer.federation.breaker import CircuitBreaker
 from coinfer.federation.links import Link, answer_bytes
+from coinfer.federation.relabelling import Relabelling
 
 log = logging.getLogger(__name__)
 
 _CAPPED = "its query cap is spent"
+_LEFT_OUT = "none of its classes is in the network's class list"
+_MOST_COMPARED = 4000
+"""Among more classes, looking for other spellings would hold up the heartbeats."""
 
 
 class MembershipLimits(Settings):
@@ -48,7 +53,7 @@ class ClientProxy:
     address: str
     declared: ClientStatus
     status: ClientStatus
-    """As declared, or suspended. Both are replaced and never changed."""
+    """With `shown_model`, and perhaps suspended. Both are replaced and never changed."""
     breaker: CircuitBreaker
     heard_at: float
     classes: frozenset[str] = frozenset()
@@ -60,6 +65,10 @@ class ClientProxy:
     given: tuple[ModelSpec, Moment] | None = None
     """The model that it may declare next, and that model's moment."""
     is_giving: bool = False
+    relabelling: Relabelling | None = None
+    class_warnings: tuple[str, ...] = ()
+    shown_model: ModelSpec | None = None
+    """The declared model, relabelled and with those warnings."""
     calls: set[asyncio.Task[Any]] = field(default_factory=set)
     gone: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -73,7 +82,13 @@ class ReadyClients:
         self._moments = [client.moment for client in clients]
         self._pooled: asyncio.Future[PooledMoment] | None = None
         self.statuses = [client.status for client in clients]
-        self.models = [status.model for status in self.statuses if status.model]
+        self.models = [client.declared.model for client in clients if client.declared.model]
+        """As they answer, in their own classes."""
+        self.relabellings = {
+            row: client.relabelling
+            for row, client in enumerate(clients)
+            if client.relabelling and not client.relabelling.only_renames
+        }
         self.answer_bytes = sum(map(answer_bytes, self.models))
         """Of all their answers about one image."""
 
@@ -110,6 +125,7 @@ class Membership:
         encoder: EncoderSpec | None = None,
     ) -> None:
         self.encoder = encoder
+        self.class_list: ClassList | None = None
         self.changes = Changes()
         self.clock = clock
         self._limits = limits
@@ -164,12 +180,44 @@ class Membership:
             moment = self._moment_of(client, status.model)
             self._hold_classes(client, self._checked_classes(client, status.model))
             client.moment = moment
+            self._relabel(client, status.model)
             if before.model and before.model.model_id != status.model.model_id:
                 client.breaker = CircuitBreaker(self.clock)
             log.info("%r serves the model %s", before.name, status.model.model_id)
         model = status.model or before.model
         client.declared = replace(status, name=before.name, model=model, reason="")
         self.refresh(client)
+
+    def fix_classes(self, classes: ClassList) -> None:
+        """From now on every model is heard in these classes, with no retraining."""
+        self.class_list = classes
+        for client in self:
+            if client.declared.model:
+                self._relabel(client, client.declared.model)
+                self.refresh(client)
+        self.changes.announce()
+
+    def _relabel(self, client: ClientProxy, model: ModelSpec) -> None:
+        if self.class_list:
+            client.relabelling = Relabelling(model, self.class_list)
+            model, warnings = client.relabelling.model, client.relabelling.warnings
+        else:
+            warnings = self._other_spellings(client, model)
+        for warning in warnings:
+            if warning not in client.class_warnings:
+                log.warning("%r: %s", client.declared.name, warning)
+        client.class_warnings = tuple(warnings)
+        client.shown_model = replace(model, warnings=(*model.warnings, *warnings))
+
+    def _other_spellings(self, client: ClientProxy, model: ModelSpec) -> list[str]:
+        new = [label for label in model.labels if self._holders[label_key(label)] == 1]
+        if not new or len(self._holders) > _MOST_COMPARED:
+            return []
+        return [
+            f"its class {label!r} looks like the network's {other!r}, and counts as another; if "
+            "they are one, rename it, or have the operator make it an alias in --classes"
+            for label, other in lookalikes(new, sorted(self._holders.keys() - client.classes))[:5]
+        ]
 
     def heard(self, client: ClientProxy, capped_seconds: float = 0.0) -> None:
         """A heartbeat, which says for how much longer the client's query cap is spent."""
@@ -181,7 +229,9 @@ class Membership:
 
     def refresh(self, client: ClientProxy) -> None:
         """Bring its status in line with what it declared, its breaker and its cap."""
-        before, status = client.status, client.declared
+        before, status = client.status, replace(client.declared, model=client.shown_model)
+        if status.state == "ready" and status.model and not any(status.model.counts):
+            status = replace(status, state="suspended", reason=_LEFT_OUT)
         if status.state == "ready" and (client.capped_until or client.breaker.is_open):
             reason = _CAPPED if client.capped_until else client.trouble
             status = replace(status, state="suspended", reason=reason)

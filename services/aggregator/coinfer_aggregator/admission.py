@@ -170,10 +170,12 @@ class Admission:
             membership.remove(client, why)
 
     async def _heartbeats(self, context: Context, client: ClientProxy) -> None:
-        refusal = ""
+        refusal, told = "", set[str]()
         while True:
+            news = [warning for warning in client.class_warnings if warning not in told]
+            told = set(client.class_warnings)
             try:
-                await context.write(JoinResponse(model_refusal=refusal))
+                await context.write(JoinResponse(model_refusal=refusal, class_warnings=news))
             except grpc.aio.BaseError:
                 return
             if not isinstance(request := await context.read(), JoinRequest):

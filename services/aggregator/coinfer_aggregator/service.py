@@ -62,6 +62,8 @@ async def _upkeep(aggregator: Aggregator, server: Server, settings: AggregatorSe
     while True:
         membership.remove_silent(settings.quorum, settings.patience)
         aggregator.fanout.probe()
+        if aggregator.class_file:
+            aggregator.class_file.reload()
         if aggregator.rules.reload():
             membership.changes.announce()
         await server.set_ready(len(membership.ready().clients) >= settings.quorum)

@@ -28,6 +28,7 @@ from coinfer.transport.watch import WatchWriter
 from coinfer.v1 import aggregator_pb2 as pb
 from coinfer.v1.aggregator_pb2_grpc import AggregatorServicer, add_AggregatorServicer_to_server
 from coinfer_aggregator.admission import Admission, Caller
+from coinfer_aggregator.classes import ClassFile
 from coinfer_aggregator.encoding import MomentReceiver, encoder_pieces, images_of, open_offered
 from coinfer_aggregator.links import WorkLink
 from coinfer_aggregator.metrics import AggregatorMetrics
@@ -60,6 +61,7 @@ class Aggregator(AggregatorServicer):
         self.membership = Membership(settings, time.monotonic, self._encoder and self._encoder.spec)
         self._moments = MomentReceiver(self.membership)
         self._caller = caller
+        self.class_file = ClassFile(settings.classes, self.membership) if settings.classes else None
         self.rules = RuleStore(settings.state)
         self.fanout = Fanout(self.membership, settings, metrics)
         self._admission = Admission(self.membership, settings, metrics, caller, one_connection)
@@ -219,7 +221,9 @@ class Aggregator(AggregatorServicer):
 
     @unary
     async def ListClasses(self, request: pb.ListClassesRequest) -> pb.ListClassesResponse:
-        return pb.ListClassesResponse()
+        listed = self.membership.class_list.aliases if self.membership.class_list else {}
+        classes = [pb.ClassInfo(name=name, aliases=others) for name, others in listed.items()]
+        return pb.ListClassesResponse(classes=classes)
 
     def _origins(self, request: pb.QueryRequest, images: int) -> Origins:
         """The auditor asks in its own name, and for the combined answer alone."""
@@ -249,6 +253,7 @@ class Aggregator(AggregatorServicer):
                 )
                 for rule, why in self.rules.obstacles(cohort).items()
             ],
+            has_class_list=self.membership.class_list is not None,
             default_rule=self._settings.rule,
             quorum=self._settings.quorum,
             deadline_seconds=self._settings.deadline,

@@ -32,9 +32,11 @@ class AggregatorSettings(
     port: int = Field(50051, ge=0, le=65535)
     """The port to listen on; 0 takes a free one."""
     state: Path = DEFAULT_STATE
-    """The folder that keeps a fitted rule. Aggregators that share it all load that rule."""
+    """The folder that keeps fitted rules and calibrations. Aggregators may share it."""
     encoder: Path | None = None
     """Offer this folder, from `coinfer encoder`, to gateways, clients and users."""
+    classes: Path | None = None
+    """A file of the network's classes: one a line, with its aliases after commas."""
     previous_join_token: SecretStr | None = None
     """Also accepted, while clients change over to a new --join-token."""
     previous_join_token_file: Path | None = None

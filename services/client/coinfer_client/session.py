@@ -88,6 +88,8 @@ class Session:
                 return
             self._heard()
             self._acknowledged(response.model_refusal)
+            for warning in response.class_warnings:
+                log.warning("the aggregator at %s says: %s", self._endpoint, warning)
             request = JoinRequest()
             pause = _LEAVING_SECONDS if state.is_leaving else HEARTBEAT_SECONDS
             await state.changes.wait(seen, pause)

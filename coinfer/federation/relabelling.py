@@ -1,0 +1,50 @@
+"""A client's model and answers in the classes of the operator's list."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from coinfer.core.answers import Answer
+from coinfer.core.arrays import Floats
+from coinfer.core.class_list import ClassList
+from coinfer.core.labels import listed
+from coinfer.core.spec import ModelSpec
+
+
+class Relabelling:
+    """Aliases of one class are added up, and a class outside the list is left out."""
+
+    def __init__(self, model: ModelSpec, classes: ClassList) -> None:
+        columns: dict[str, list[int]] = {}
+        outside = []
+        for column, label in enumerate(model.labels):
+            if name := classes.name_of(label):
+                columns.setdefault(name, []).append(column)
+            elif model.counts[column]:
+                outside.append(label)
+        counts = tuple(sum(model.counts[column] for column in own) for own in columns.values())
+        self.model = replace(model, labels=tuple(columns), counts=counts)
+        self.warnings = [
+            f"the network's class list lacks {listed(outside)}, so answers leave that out; rename "
+            "it, or ask the operator to add it to --classes, as a class or an alias"
+        ] * bool(outside)
+        self.only_renames = len(columns) == len(model.labels)
+        self._order = np.array([column for own in columns.values() for column in own], np.intp)
+        sizes = np.array([len(own) for own in columns.values()], np.intp)
+        self._starts = sizes.cumsum() - sizes
+
+    def __call__(self, answer: Answer) -> Answer:
+        def merged(values: Floats, add: np.ufunc = np.add) -> Floats:
+            sums: Floats = add.reduceat(values.take(self._order, 1), self._starts, 1)
+            return sums
+
+        # A client that is sure of a class that is left out says nothing about the others.
+        kept = merged(answer.probabilities) + np.float32(1e-30)
+        mass, evidence, scores = kept.sum(1), answer.evidence, answer.scores
+        return replace(
+            answer,
+            probabilities=kept / mass[:, None],
+            confidence=answer.confidence * mass.clip(0, 1),
+            evidence=None if evidence is None else np.minimum(merged(evidence, np.logaddexp), 0),
+            scores=None if scores is None else merged(scores),
+        )

@@ -1,0 +1,42 @@
+import pytest
+
+from coinfer.core.class_list import read_class_list
+from coinfer.errors import InvalidInput
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "encoding"),
+    [
+        ("c.txt", "# Defects\nscratches, scratch, Kratzer\n\ncafé \n", "utf-8"),
+        ("c.csv", "Class,Aliases,\r\nscratches,scratch,Kratzer\r\ncafé,,\r\n", "utf-8-sig"),
+        ("c.csv", "name;alias\r\nscratches;scratch;Kratzer\r\ncafé;;\r\n;;\r\n", "utf-8"),
+        ("c.txt", "scratches\tscratch\tKratzer\r\ncafé\t\t\r\n", "utf-16"),
+        ("c.csv", '"scratches","scratch"\rcafe\u0301\rscratches,Kratzer', "utf-8"),
+        ("c.json", '{"scratches": ["scratch", "Kratzer"], "café": []}', "utf-8-sig"),
+    ],
+)
+def test_a_list_reads_the_same_however_it_was_saved(tmp_path, name, text, encoding):
+    (tmp_path / name).write_bytes(text.encode(encoding))
+    classes = read_class_list(tmp_path / name)
+    assert classes.aliases == {"scratches": ("scratch", "Kratzer"), "café": ()}
+    assert [classes.name_of(x) for x in (" SCRATCH", "CAFÉ", "dent")] == ["scratches", "café", None]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("c.csv", "\n# nothing\n", "names no class"),
+        ("c.csv", "cat,pet\ndog,Pet\n", "'Pet' names both 'cat' and 'dog'"),
+        ("c.csv", 'cat\n"dog\nfox\n', "unexpected end of data"),
+        ("c.csv", "cat\x1b[2J\n", "control character"),
+        ("c.yaml", "scratches: [scratch]\n", "put aliases after commas"),
+        ("c.json", '{"cat": 1}', "write it as"),
+        ("c.json", "cat", "Expecting value"),
+        ("c.csv", None, "No such file"),
+    ],
+)
+def test_an_unusable_list_is_refused_with_its_cause(tmp_path, name, text, cause):
+    if text:
+        (tmp_path / name).write_text(text)
+    with pytest.raises(InvalidInput, match=cause):
+        read_class_list(tmp_path / name)
