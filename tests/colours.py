@@ -66,6 +66,23 @@ def colour_folder(folder, labels, images=10, seed=0):
     return folder
 
 
+def shade_folder(folder, labels, images=40, seed=0):
+    """Class folders of plain images whose colours stray so far that some are taken for another."""
+    random = np.random.default_rng(seed)
+    for label in labels:
+        (folder / label).mkdir(parents=True, exist_ok=True)
+        for number in range(images):
+            shade = COLOURS[label_key(label)] + random.normal(0, 110, 3)
+            colour = tuple(shade.clip(0, 255).astype(np.uint8))
+            (folder / label / f"{seed}-{number}.png").write_bytes(png(colour))
+    return folder
+
+
+def noise(size=32, seed=0):
+    """A calibration on shades calls this `unknown`, and a colour between two classes `unsure`."""
+    return encode_png(np.random.default_rng(seed).integers(0, 256, (size, size, 3), np.uint8))
+
+
 def trained_on(folder, data, held_out):
     """Make a model's manifest say that it learnt from `data`, but for the positions `held_out`."""
     source = open_source(str(data))

@@ -20,6 +20,6 @@ class Remote(ApiKey):
     ca: Path | None = None
     """The ca.crt of the private authority that signed the gateway's certificate."""
 
-    def transport(self) -> Transport:
+    def transport(self, by_proxy: bool = True) -> Transport:
         key = self.api_key.get_secret_value() if self.api_key else None
-        return Transport(self.url, key, ca=self.ca)
+        return Transport(self.url, key, ca=self.ca, by_proxy=by_proxy)

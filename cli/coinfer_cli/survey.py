@@ -1,24 +1,30 @@
 """Sending labelled images through a gateway, and keeping what every rule and client said."""
 
 import base64
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from coinfer.aggregation import Cohort
 from coinfer.aggregation.learned import Examples
 from coinfer.core.answers import Answer, concatenate
-from coinfer.core.arrays import Integers
+from coinfer.core.arrays import Floats, Integers, Mask
+from coinfer.core.class_list import ClassList
+from coinfer.core.labels import LabelSpace, label_key
 from coinfer.core.spec import ClientStatus, ModelSpec, Scale, undeclared_scale
 from coinfer.data.source import Source, Split
-from coinfer.errors import BadImage, DeadlineExceeded, InvalidInput, TooLarge
+from coinfer.errors import BadImage, DeadlineExceeded, InvalidInput, NotFound, TooLarge, Unavailable
 from coinfer.sdk.inputs import to_file
 from coinfer.sdk.transport import Transport
+
+if TYPE_CHECKING:
+    from coinfer.sdk.local import LocalEncoder
 
 log = logging.getLogger(__name__)
 
@@ -30,14 +36,49 @@ _BATCH_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class _Image:
+    index: int
     name: str
     data: bytes
     truth: str
 
 
+@dataclass(frozen=True)
+class Results:
+    """All that one rule said."""
+
+    space: LabelSpace
+    probabilities: Floats
+    """[images, classes]"""
+    familiarity: Floats
+    candidates: list[list[str]]
+    decisions: list[str]
+    calibration: str
+    appearance: Floats | None
+
+    def covers(self, truths: Sequence[str]) -> Mask:
+        """[images]; whether the candidates hold the true class."""
+        pairs = zip(truths, self.candidates, strict=True)
+        return np.array([label_key(truth) in map(label_key, names) for truth, names in pairs])
+
+    def on(self, space: LabelSpace) -> Floats:
+        """The probabilities, with the columns of another space."""
+        return _laid_out(self.probabilities, self.space.labels, space)
+
+
+def _laid_out(probabilities: Floats, classes: Sequence[str], space: LabelSpace) -> Floats:
+    columns = space.positions(classes)
+    wide = np.zeros((len(probabilities), len(space.labels)), np.float32)
+    wide[:, columns[columns >= 0]] = probabilities[:, columns >= 0]
+    return wide
+
+
 @dataclass
 class Survey:
+    indices: list[int] = field(default_factory=list)
+    """Each image's position in its split."""
+    names: list[str] = field(default_factory=list)
     truths: list[str] = field(default_factory=list)
+    """As the network spells them."""
     guesses: dict[str, list[str]] = field(default_factory=dict)
     """Each rule's label for each image."""
     errors: dict[str, str] = field(default_factory=dict)
@@ -46,6 +87,26 @@ class Survey:
     incomplete: int = 0
     """Images that some asked client did not answer."""
     skipped: int = 0
+    bases: set[str] = field(default_factory=set)
+    """The rules that did the first rule's work."""
+    _details: list[dict[str, Any]] = field(default_factory=list)
+
+    def results(self) -> Results | None:
+        """Of the first rule, unless it failed on some batch. The first release gives none."""
+        parts = self._details
+        if sum(len(part["decisions"]) for part in parts) < len(self.truths):
+            return None
+        space = LabelSpace(label for part in parts for label in part["classes"])
+        states, looks = {part["calibration"] for part in parts}, [p["appearance"] for p in parts]
+        return Results(
+            space,
+            np.concatenate([_laid_out(p["probabilities"], p["classes"], space) for p in parts]),
+            np.concatenate([part["familiarity"] for part in parts]),
+            [names for part in parts for names in part["candidates"]],
+            [decision for part in parts for decision in part["decisions"]],
+            states.pop() if len(states) == 1 else "stale",
+            np.concatenate(looks) if all(looks) else None,
+        )
 
     def examples(self) -> Examples | None:
         """The answers of the clients that answered every image."""
@@ -55,9 +116,19 @@ class Survey:
             return None
         return Examples(Cohort(list(whole)).votes(list(whole.values())), tuple(self.truths))
 
-    def add(self, truths: Sequence[str], reply: dict[str, Any]) -> None:
-        self.truths += truths
-        self.incomplete += len(truths) * (reply["answered"] < reply["asked"])
+    def skip(self, name: str, error: Exception) -> None:
+        self.skipped += 1
+        log.warning("skipped %r: %s", name, str(error).removeprefix("images[0]: "))
+
+    def add(self, batch: Sequence[_Image], reply: dict[str, Any]) -> None:
+        self.indices += [image.index for image in batch]
+        self.names += [image.name for image in batch]
+        self.truths += [image.truth for image in batch]
+        self.incomplete += len(batch) * (reply["answered"] < reply["asked"])
+        if details := reply.get("details"):
+            self.bases.add(next(iter(reply["rules"].values()))["rule"])
+            probabilities = np.array(details["probabilities"], np.float32)
+            self._details.append(details | {"probabilities": probabilities})
         for rule, result in reply["rules"].items():
             if "error" in result:
                 self.errors[rule] = result["error"]
@@ -81,6 +152,25 @@ def status_of(client: dict[str, Any]) -> ClientStatus:
     return ClientStatus(client["name"], "ready", 1, client["recipe"], model)
 
 
+def ready_cohort(gateway: Transport, local: bool = False) -> Cohort:
+    """The clients that a query goes to. With `local`, it has features alone."""
+    clients = gateway.json("GET", "/v1/clients")["clients"]
+    clients = [client for client in clients if not local or client["input"] == "features"]
+    if not (ready := [status_of(client) for client in clients if client["state"] == "ready"]):
+        raise Unavailable("no client is ready; start one with `coinfer client`")
+    return Cohort(ready)
+
+
+def class_names(gateway: Transport, labels: Sequence[str]) -> list[str]:
+    """Each label as the network spells it, an alias too. One that it lacks stays as it is."""
+    classes = []
+    # The first release has no such route.
+    with contextlib.suppress(NotFound):
+        classes = gateway.json("GET", "/v1/classes")["classes"]
+    known = ClassList([each["name"], *each["aliases"]] for each in classes)
+    return [known.name_of(label) or label for label in labels]
+
+
 def survey(
     gateway: Transport,
     source: Source,
@@ -89,17 +179,22 @@ def survey(
     rules: Sequence[str],
     with_answers: bool,
     progress: Callable[[float, str], None],
+    calibrated: bool = True,
+    encoder: "LocalEncoder | None" = None,
 ) -> Survey:
-    """No `rules` means all of them. A file that is no image is skipped with a warning."""
+    """A file that is no image is skipped with a warning. With `encoder`, no image is sent."""
     for remark in source.remarks(split):
         log.warning("%s", remark)
-    result, size = Survey(), _FIRST_BATCH
-    images = _images(source, split, indices, result)
-    parameters = {"rule": list(rules), "answers": with_answers}
+    result, size, started = Survey(), _FIRST_BATCH, time.monotonic()
+    images = _images(source, split, indices, class_names(gateway, source.labels), encoder, result)
+    parameters = {"rule": list(dict.fromkeys(rules)), "answers": with_answers}
+    parameters |= {"details": True, "calibrated": calibrated}
+    if encoder:
+        parameters["encoder"] = encoder.digest
     while batch := _take(images, size):
-        started = time.monotonic()
         _ask(gateway, parameters, batch, result)
-        quick = time.monotonic() - started < _BATCH_SECONDS
+        # Encoding here counts too, or the progress would stand still for long.
+        quick, started = time.monotonic() - started < _BATCH_SECONDS, time.monotonic()
         size = min(2 * size, _LARGEST_BATCH) if quick else max(1, size * 3 // 4)
         done = len(result.truths) + result.skipped
         progress(done / len(indices), f"({done} of {len(indices)} images)")
@@ -108,14 +203,29 @@ def survey(
     return result
 
 
-def _images(source: Source, split: Split, indices: Integers, result: Survey) -> Iterator[_Image]:
-    targets = source.targets(split)[indices]
-    for (name, data), target in zip(source.encoded(split, indices), targets, strict=True):
+def local_encoder(gateway: Transport, local: bool) -> "LocalEncoder | None":
+    if not local:
+        return None
+    from coinfer.sdk.local import LocalEncoder, offered_digest
+
+    return LocalEncoder(gateway, offered_digest(gateway))
+
+
+def _images(
+    source: Source,
+    split: Split,
+    indices: Integers,
+    classes: Sequence[str],
+    encoder: "LocalEncoder | None",
+    result: Survey,
+) -> Iterator[_Image]:
+    targets = source.targets(split)
+    for (name, data), index in zip(source.encoded(split, indices), indices.tolist(), strict=True):
         try:
-            yield _Image(name, to_file(data, repr(name)), source.labels[target])
+            content = encoder(data) if encoder else to_file(data, repr(name))
+            yield _Image(index, name, content, classes[targets[index]])
         except (BadImage, TooLarge) as error:
-            result.skipped += 1
-            log.warning("skipped %r: %s", name, error)
+            result.skip(name, error)
 
 
 def _take(images: Iterator[_Image], count: int) -> list[_Image]:
@@ -134,12 +244,11 @@ def _ask(
     body = {"images": [base64.b64encode(image.data).decode() for image in batch]}
     try:
         reply = gateway.json("POST", "/v1/compare", params=parameters, json=body)
-        result.add([image.truth for image in batch], reply)
+        result.add(batch, reply)
     except (BadImage, TooLarge, DeadlineExceeded) as error:
         if len(batch) > 1:
             _ask(gateway, parameters, batch[: len(batch) // 2], result)
             return _ask(gateway, parameters, batch[len(batch) // 2 :], result)
         if isinstance(error, DeadlineExceeded):
             raise
-        result.skipped += 1
-        log.warning("skipped %r: %s", batch[0].name, str(error).removeprefix("images[0]: "))
+        result.skip(batch[0].name, error)

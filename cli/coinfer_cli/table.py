@@ -7,6 +7,7 @@ COMMANDS = {
     "predict": (f"{_HERE}.predict", "Ask the network about images."),
     "clients": (f"{_HERE}.clients", "List the members of the network."),
     "evaluate": (f"{_HERE}.evaluate", "Score the network on labelled images."),
+    "calibrate": (f"{_HERE}.calibrate", "Make answers say when they can be trusted."),
     "fit": (f"{_HERE}.fit", "Fit the rule `learned` and install it."),
     "audit": (f"{_HERE}.audit", "Measure what a client's answers leak."),
     "check": (f"{_HERE}.check", "Show what a client would train on."),

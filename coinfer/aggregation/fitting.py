@@ -13,6 +13,7 @@ from sklearn.neural_network import MLPClassifier
 
 from coinfer.aggregation import AUTO
 from coinfer.aggregation.learned import Examples, Learned, Validation
+from coinfer.core.arrays import Floats
 from coinfer.errors import InvalidInput
 
 _HIDDEN = 120
@@ -60,22 +61,26 @@ def fit(examples: Examples, seed: int = 0) -> Learned:
 
 def fit_and_validate(
     examples: Examples, progress: Callable[[float], None] = lambda done: None
-) -> tuple[Learned, Validation]:
-    """`auto` takes the result only if cross-validation shows a gain that is beyond noise."""
+) -> tuple[Learned, Validation, Floats]:
+    """`auto` takes the result only if cross-validation shows a gain that is beyond noise.
+
+    The probabilities, [known images, classes], are each from a fit that did not see the image.
+    """
     votes, targets = examples.known()
     if len(targets) < _LEAST_IMAGES:
         raise InvalidInput(
             f"only {len(targets)} images have a label that the network knows; "
             f"give at least {_LEAST_IMAGES}"
         )
-    right = np.zeros(len(targets), bool)
-    for fold, (rest, check) in enumerate(KFold(_FOLDS, shuffle=True, random_state=0).split(right)):
+    unseen = np.zeros((len(targets), len(votes.labels)), np.float32)
+    for fold, (rest, check) in enumerate(KFold(_FOLDS, shuffle=True, random_state=0).split(unseen)):
         rule = fit(Examples(votes.of_images(rest), tuple(votes.labels[t] for t in targets[rest])))
-        right[check] = rule(votes.of_images(check)).probabilities.argmax(1) == targets[check]
+        unseen[check] = rule(votes.of_images(check)).probabilities
         progress((fold + 1) / (_FOLDS + 1))
+    right = unseen.argmax(1) == targets
     rival = AUTO(votes).probabilities.argmax(1) == targets
     # McNemar's exact test, on the images where only one of the two is right.
     wins, disputed = int((right & ~rival).sum()), int((right != rival).sum())
     is_better = wins > 0 and binomtest(wins, disputed, alternative="greater").pvalue < _SIGNIFICANCE
     validation = Validation(float(right.mean()), float(rival.mean()), bool(is_better))
-    return replace(fit(examples), validation=validation), validation
+    return replace(fit(examples), validation=validation), validation, unseen

@@ -77,6 +77,11 @@ class Manifest(BaseModel):
         return self
 
     @property
+    def calibration_half(self) -> tuple[int, ...]:
+        """The held-out images on which a simulated network calibrates itself."""
+        return tuple(sorted(self.held_out)[::2])
+
+    @property
     def model_id(self) -> str:
         """Equal for two folders only if they answer alike."""
         graphs = [self.checksums.get(graph) for graph in self.graphs]

@@ -157,9 +157,14 @@ class MembershipAudit:
             indices = target.candidates if among is None else among
             # The network knows a held-out image that another client trained on.
             peers = [m for m in network.manifests if m.fingerprint == target.manifest.fingerprint]
-            known = np.isin(indices, np.concatenate([peer.trained_on for peer in peers]))
-            usable = indices[target.is_member(indices) | ~known]
-            parts.append(target.sample(usable, most, network.input_size))
+            seen = [p.trained_on + p.calibration_half * network.calibrated for p in peers]
+            usable = indices[target.is_member(indices) | ~np.isin(indices, np.concatenate(seen))]
+            labels = target.manifest.labels
+            if listed := network.class_list:
+                is_listed = np.array([bool(listed.name_of(x)) for x in target.source.labels])
+                usable = usable[is_listed[target.source.targets("train")[usable]]]
+                labels = tuple(listed.name_of(label) or label for label in labels)
+            parts.append(replace(target.sample(usable, most, network.input_size), labels=labels))
         pixels = np.concatenate([part.pixels for part in parts])
         if len(pixels) < 2 * LEAST_TO_ATTACK:
             return _too_few(len(pixels))

@@ -46,22 +46,6 @@ def auc(members: Floats, others: Floats) -> float:
     return roc(members, others).auc
 
 
-def _placements(scores: Floats, among: Floats) -> Floats:
-    """For each score, the share of `among` that it beats."""
-    among = np.sort(among)
-    below = np.searchsorted(among, scores, "left") + np.searchsorted(among, scores, "right")
-    return below / (2 * len(among))
-
-
-def auc_interval(members: Floats, others: Floats, spread: float = 1.0) -> tuple[float, float]:
-    """DeLong's 95% interval, widened by `spread`."""
-    sides = _placements(members, others), _placements(others, members)
-    # One contrary image is added to each side, or a perfect split of five would look certain.
-    variance = sum((side.var() + 0.25 / len(side)) / len(side) for side in sides)
-    centre, half = float(sides[0].mean()), float(ndtri(0.975)) * spread * math.sqrt(variance)
-    return round(max(0.0, centre - half), 4), round(min(1.0, centre + half), 4)
-
-
 def auc_p_value(members: Floats, others: Floats, spread: float = 1.0) -> float:
     """The two-sided Mann-Whitney test, with its deviation widened by `spread`."""
     chance = mannwhitneyu(members, others, method="asymptotic").pvalue

@@ -7,6 +7,7 @@ import numpy as np
 
 from coinfer.core.answers import Answer, concatenate
 from coinfer.core.arrays import Floats, Pixels
+from coinfer.core.class_list import ClassList
 from coinfer.models.manifest import Manifest
 
 Progress = Callable[[float], None]
@@ -34,6 +35,9 @@ class NetworkOracle:
     """What a gateway would decode an outsider's images to."""
     manifests: Sequence[Manifest]
     """Of every client whose training images are known."""
+    calibrated: bool = False
+    """Then it may be fitted on half of their held-out images."""
+    class_list: ClassList | None = None
 
 
 def query(

@@ -14,7 +14,7 @@ _OWN_WORD = (
 )
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def html_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     def line(cells: Sequence[str], tag: str) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
@@ -55,7 +55,7 @@ def _findings(findings: Findings, report: Report) -> str:
     curves = {name: result.roc for name, result in findings.attacks.items()}
     decades = max(1, round(math.log10(findings.non_members)))
     return (
-        _table(header, (_attack_row(*attack) for attack in findings.attacks.items()))
+        html_table(header, (_attack_row(*attack) for attack in findings.attacks.items()))
         + f'<p class="small">{findings.members} training images against {findings.non_members} '
         f"held-out images of the same classes. Noise floor of the advantage: "
         f"{best.noise_floor:.3f}.</p>" + roc_plot(curves, decades, [*report.attacks])
@@ -69,7 +69,7 @@ def _classes(report: Report) -> str:
     return (
         f"<h2>Most exposed classes</h2><p>By the attack '{escape(report.strongest or '')}'. "
         "An interval that includes 0.5 may be chance.</p>"
-        + _table(["Class", "Images a side", "AUC (95% interval)"], rows)
+        + html_table(["Class", "Images a side", "AUC (95% interval)"], rows)
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from coinfer.aggregation.metrics import auc_interval
 from coinfer.audits import AttackResult, ClassExposure, ClassResult, Findings, Verdict
 from coinfer.core.arrays import Floats
 from coinfer.privacy import metrics
@@ -37,7 +38,7 @@ def measure(members: Floats, others: Floats, level: float, spread: float = 1.0) 
     rates = [rate for rate in _RATES if rate * len(others) >= _LEAST_FALSE_ALARMS]
     return AttackResult(
         auc=round(roc.auc, 4),
-        auc_interval=metrics.auc_interval(members, others, spread),
+        auc_interval=auc_interval(members, others, spread),
         advantage=round(roc.advantage, 4),
         noise_floor=round(metrics.noise_floor(len(members), len(others)), 4),
         tpr_at_fpr={str(rate): round(roc.tpr_at(rate), 4) for rate in rates},
@@ -89,7 +90,7 @@ def _exposed_classes(
         members, others = scores[own & observed.is_member], scores[own & ~observed.is_member]
         if min(len(members), len(others)) >= _LEAST_OF_A_CLASS:
             auc = round(metrics.auc(members, others), 4)
-            interval = metrics.auc_interval(members, others)
+            interval = auc_interval(members, others)
             results.append(
                 ClassResult(
                     label=labels[target], members=len(members), auc=auc, auc_interval=interval
@@ -101,5 +102,5 @@ def _exposed_classes(
 
 def class_exposure(own: Floats, foreign: Floats, held: int, lacking: int) -> ClassExposure:
     """From the true label's probability for unseen images of held classes, and of the others."""
-    auc, interval = round(metrics.auc(own, foreign), 4), metrics.auc_interval(own, foreign)
+    auc, interval = round(metrics.auc(own, foreign), 4), auc_interval(own, foreign)
     return ClassExposure(held=held, lacking=lacking, auc=auc, auc_interval=interval)

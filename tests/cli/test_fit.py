@@ -1,8 +1,6 @@
 import json
 import shutil
 
-import pytest
-
 from coinfer.data.images import decode
 from coinfer_auditor.remote import RemoteNetwork
 from coinfer_auditor.settings import AuditorSettings
@@ -36,14 +34,20 @@ def test_a_learned_rule_is_installed_goes_stale_and_is_refitted_without_images(n
         assert [prediction["label"] for prediction in reply["predictions"]] == expected
         return reply["rule"]
 
+    calibrated = run("calibrate", "--url", network.url, "--data", data, cwd=network.folder)
+    assert calibrated.returncode == 0, calibrated.stderr
     assert json.loads(fit("--data", data).stdout)["clients"] == ["a", "b", "c"]
     assert used("learned") == used("auto") == "learned"
+    reply = network.predict(png("red"), explain=True).json()
+    assert reply["calibration"] == "current"
+    assert len({vote["weight"] for vote in reply["predictions"][0]["votes"]}) == 3
 
     remote = RemoteNetwork(network.address, AuditorSettings())
     heard = remote.combined({}, decode(png("red"), 32)[None], lambda done: None)
     (blended,) = network.predict(png("red"), rule="blend").json()["predictions"]
     assert "judged under `blend`" in heard.notes[0]
-    assert heard.answer.probabilities.max() == pytest.approx(blended["probability"])
+    assert heard.answer.probabilities.argmax() == sorted(names).index(blended["label"])
+    assert remote.describe() == (True, None)
 
     leaver.stop()
     network.wait_until_ready(2)

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from coinfer.models.manifest import read_manifests
 from coinfer.transport.addresses import free_port
 from tests.network import PATIENCE, environment, run, series, wait_for
 
@@ -61,6 +62,17 @@ def test_up_prints_where_everything_is(demo):
     metrics = series(lines["metrics"])
     assert metrics["coinfer_aggregator_members", "ready"] == CLIENTS
     assert ("coinfer_aggregator_client_seconds_count", "client-02") in metrics
+
+
+def test_the_first_answer_has_a_decision(demo):
+    folder, variables, _ = demo
+    sample = min(folder.glob(".coinfer/samples/*/*.png"))
+    reply = json.loads(run("predict", sample, "--json", **variables).stdout)
+    assert reply["calibration"] == "current"
+    assert reply["predictions"][0]["decision"] != "uncalibrated"
+    manifests = read_manifests(folder / ".coinfer")
+    half = sum((len(manifest.held_out) + 1) // 2 for manifest in manifests)
+    assert f"Calibrated on {half} held-out images" in (folder / "err").read_text()
 
 
 def test_the_quick_start_and_the_printed_command_work(demo):

@@ -9,7 +9,8 @@ import pytest
 import safetensors.numpy
 
 from coinfer import audits
-from coinfer.aggregation import learned
+from coinfer.aggregation import calibration, learned
+from coinfer.aggregation.appearance import appearance
 from coinfer.errors import BadFormat
 from coinfer.models import encoder_folder, manifest
 from coinfer.models.encoder import Encoder
@@ -36,6 +37,7 @@ def samples(kind):
         ("audit", audits),
         ("result", cells),
         ("ledger", ledger),
+        ("calibration", calibration),
     ],
 )
 def test_every_format_version_has_a_sample(kind, module):
@@ -105,3 +107,15 @@ def test_a_newer_format_is_refused_and_left_as_it_is(tmp_path, caplog):
     assert not AuditStore(tmp_path, keep=1).audits
     assert "upgrade coinfer" in caplog.text
     assert file.read_bytes() == content
+
+
+@samples("calibration")
+def test_a_calibration_decides_as_it_did(sample):
+    (stored,) = calibration.Calibrations.from_bytes(sample.read_bytes()).every
+    raw = np.array([[0.99, 0.01], [0.5, 0.5], [0.99, 0.01], [0.99, 0.01]], np.float32)
+    pixels = np.full((4, 32, 32, 3), 100, np.uint8)
+    pixels[3, ::2] = 255
+    probabilities = calibration.tempered(raw, stored.temperature)
+    cuts, familiarity = np.array([*stored.cuts.values()]), np.array([0.9, 0.9, 0.01, 0.9])
+    decisions = stored.decide(probabilities, cuts, familiarity, appearance(pixels))
+    assert decisions.codes.tolist() == [1, 2, 3, 3]

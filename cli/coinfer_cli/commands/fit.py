@@ -1,21 +1,22 @@
 import logging
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
 
-from coinfer.aggregation import Cohort
-from coinfer.aggregation.learned import Examples, from_bytes, to_bytes
-from coinfer.core.arrays import Integers
+from coinfer.aggregation import AUTO, Cohort
+from coinfer.aggregation.calibration import Calibrations
+from coinfer.aggregation.learned import Examples, Learned, from_bytes, to_bytes
+from coinfer.core.arrays import Floats
 from coinfer.data.catalog import DEFAULT_STATE, open_source
 from coinfer.data.source import Source
 from coinfer.errors import InvalidInput, NotFound, Unavailable
-from coinfer.models.manifest import Manifest, read_manifests
 from coinfer.sdk.transport import Transport
 from coinfer_cli.remote import JsonFlag, Remote
-from coinfer_cli.survey import status_of, survey
+from coinfer_cli.survey import Results, ready_cohort, survey
 from coinfer_cli.terminal import print_json, progress
+from coinfer_cli.unseen import held_out, manifests_on
 
 log = logging.getLogger(__name__)
 _ROUTE = "/v1/rules/learned"
@@ -39,20 +40,22 @@ def command(
     from coinfer.aggregation.fitting import fit_and_validate
 
     gateway = remote.transport()
-    clients = [c for c in gateway.json("GET", "/v1/clients")["clients"] if c["state"] == "ready"]
     try:
         # This also finds out at once whether the operator allows rules.
         installed = gateway.request("GET", _ROUTE).content
     except NotFound:
         if data is None:
             raise
+    cohort = ready_cohort(gateway)
     if data is None:
-        examples = _kept_examples(installed, clients)
+        examples, results = _kept_examples(installed, cohort), None
     else:
-        examples = _new_examples(gateway, open_source(data, state), clients, state)
+        examples, results = _new_examples(gateway, open_source(data, state), cohort, state)
     names = [client.name for client in examples.votes.cohort.clients]
     with progress(f"fitting on {len(examples.truths)} images") as update:
-        rule, validation = fit_and_validate(examples, lambda done: update(done, ""))
+        rule, validation, unseen = fit_and_validate(examples, lambda done: update(done, ""))
+    if validation.is_better and results:
+        _carry_calibration(gateway, examples, unseen, results)
     gateway.request("PUT", _ROUTE, content=to_bytes(rule))
     if as_json:
         print_json(
@@ -75,10 +78,8 @@ def command(
     )
 
 
-def _kept_examples(installed: bytes, clients: list[dict[str, Any]]) -> Examples:
-    if not clients:
-        raise Unavailable("no client is ready; start one with `coinfer client`")
-    cohort, kept = Cohort(list(map(status_of, clients))), from_bytes(installed).examples
+def _kept_examples(installed: bytes, cohort: Cohort) -> Examples:
+    kept = from_bytes(installed).examples
     if new := sorted(cohort.identity.items() - kept.votes.cohort.identity.items()):
         raise InvalidInput(f"no answers are kept for the present model of {new[0][0]}; pass --data")
     answers = dict(zip(kept.votes.cohort.identity, kept.votes.answers, strict=True))
@@ -86,27 +87,41 @@ def _kept_examples(installed: bytes, clients: list[dict[str, Any]]) -> Examples:
 
 
 def _new_examples(
-    gateway: Transport, source: Source, clients: list[dict[str, Any]], state: Path
-) -> Examples:
-    serving = {client["model_id"] for client in clients}
-    indices = _unseen(source, [m for m in read_manifests(state) if m.model_id in serving])
+    gateway: Transport, source: Source, cohort: Cohort, state: Path
+) -> tuple[Examples, Results | None]:
+    if not (manifests := manifests_on(source, cohort, state)):
+        log.info("taking it that no client trained on these images; if one did, pass its --state")
+    indices = held_out(manifests) if manifests else np.arange(len(source.targets("train")))
+    if manifests and not len(indices):
+        raise InvalidInput(f"the clients trained on all of {source.spec}; give other images")
     with progress("asking") as update:
-        result = survey(gateway, source, "train", indices, ["average"], True, update)
+        result = survey(gateway, source, "train", indices, ["average"], True, update, False)
     examples = result.examples()
     if not examples or len(examples.votes.cohort) < len(result.answers):
         raise Unavailable("a client came, went or missed the deadline meanwhile; run this again")
-    return examples
+    return examples, result.results()
 
 
-def _unseen(source: Source, manifests: list[Manifest]) -> Integers:
-    """Clients are too sure of their training images, and a rule fitted on those learns that."""
-    fingerprint = source.fingerprint()
-    own = [manifest for manifest in manifests if manifest.fingerprint == fingerprint]
-    if not own:
-        log.info("taking it that no client trained on these images; if one did, pass its --state")
-        return np.arange(len(source.targets("train")))
-    held_out = {index for manifest in own for index in manifest.held_out}
-    trained_on = {index for manifest in own for index in manifest.trained_on}
-    if held_out <= trained_on:
-        raise InvalidInput(f"the clients trained on all of {source.spec}; give other images")
-    return np.array(sorted(held_out - trained_on))
+def _carry_calibration(
+    gateway: Transport, examples: Examples, unseen: Floats, results: Results
+) -> None:
+    """`auto` is about to stand for another rule, which its calibration says nothing about."""
+    from coinfer.aggregation.calibrating import Observations, calibrate
+
+    before = gateway.json("GET", "/v1/calibration", params={"rule": AUTO.name})
+    if before["state"] == "none":
+        return
+    cohort = examples.votes.cohort
+    targets = cohort.label_space.positions(examples.truths)
+    known = targets >= 0
+    looks = None if results.appearance is None else results.appearance[known]
+    seen = Observations(
+        cohort, Learned.name, targets[known], unseen, results.familiarity[known], looks
+    )
+    try:
+        calibration = calibrate(seen, before["error"], before["per_class"])
+    except InvalidInput as error:
+        return log.warning("answers have no decision until `coinfer calibrate`: %s", error)
+    content = Calibrations(AUTO.name, (calibration,)).to_bytes()
+    gateway.request("PUT", "/v1/calibration", content=content)
+    log.info("calibrated `auto` again, on the answers of the cross-validation")

@@ -9,16 +9,18 @@ from typing import Any
 
 from coinfer.core.child import run_in_child
 from coinfer.core.lifecycle import alongside
-from coinfer.errors import Unavailable
+from coinfer.errors import CoinferError, InvalidInput, Unavailable
 from coinfer.learning.settings import Training
 from coinfer.privacy.defences import Defence
 from coinfer.sdk.transport import Transport
 from coinfer.simulation.partitions import Partition
 from coinfer.simulation.slots import SlotChoice, slot_name
+from coinfer_cli.launcher.calibration import calibrate_itself
 from coinfer_cli.launcher.children import Children
 from coinfer_cli.launcher.plan import Plan
 from coinfer_cli.launcher.sample import ensure_samples
 from coinfer_cli.options import to_command_line
+from coinfer_cli.remote import Remote
 from coinfer_cli.terminal import progress
 
 _POLL_SECONDS = 0.25
@@ -57,6 +59,7 @@ class Launch:
             choice = SlotChoice(slot=slot)
             await children.start(name, "client", plan.client, choice, *self._learning)
         await self._wait_until_ready()
+        await self._calibrate()
         print(f"ready: {plan.url}")
         print(f"aggregator: {plan.client.aggregator}")
         print(f"metrics: {plan.metrics_url}", flush=True)
@@ -98,12 +101,28 @@ class Launch:
             while True:
                 self._raise_if_any_ended()
                 clients = await self._clients()
+                if left_out := next(
+                    (c for c in clients if c["model_id"] and not any(c["counts"])), None
+                ):
+                    raise InvalidInput(f"--classes has no class of {left_out['name']}; add some")
                 ready = sum(client["state"] == "ready" for client in clients)
                 if ready == len(self._names):
                     return
                 done = sum(client["progress"] for client in clients) / len(self._names)
                 update(done, f"({ready} of {len(self._names)} clients ready)")
                 await asyncio.sleep(_POLL_SECONDS)
+
+    async def _calibrate(self) -> None:
+        """The network serves without it too, so no failure of this stops the start."""
+        plan, state = self._plan, self._plan.client.state
+        remote = Remote(url=plan.url, api_key=plan.gateway.api_key, ca=plan.ca)
+        job = partial(calibrate_itself, remote, plan.client.data or "", state, state)
+        try:
+            with progress("calibrating") as update:
+                news = await run_in_child(job, lambda done: update(done, ""), name="calibrating")
+        except CoinferError as error:
+            news = f"Not calibrated: {error}."
+        print(news, file=sys.stderr, flush=True)
 
     def _print_hints(self, sample: Path) -> None:
         plan = self._plan

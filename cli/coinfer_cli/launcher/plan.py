@@ -30,6 +30,8 @@ class UpSettings(
     """The address of the gateway. The other services stay on loopback."""
     port: int = Field(8000, ge=0, le=65535)
     """The port of the gateway; 0 takes a free one."""
+    classes: Path | None = None
+    """A file of the network's classes: one a line, with its aliases after commas."""
 
 
 @dataclass(frozen=True)

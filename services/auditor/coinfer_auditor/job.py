@@ -32,7 +32,9 @@ class AuditJob:
 
         settings, remote = self.settings, RemoteNetwork(self.aggregator, self.settings)
         manifests = {name: read_manifest(folder) for name, folder in self.folders.items()}
-        network = NetworkOracle(remote.combined, self.input_size, list(manifests.values()))
+        network = NetworkOracle(
+            remote.combined, self.input_size, list(manifests.values()), *remote.describe()
+        )
         audit = MembershipAudit(settings, progress)
 
         def target(name: str) -> TargetModel:

@@ -11,6 +11,7 @@ from pydantic import SecretStr
 from coinfer.aggregation import RULES
 from coinfer.core.answers import Answer, fault
 from coinfer.core.arrays import Pixels
+from coinfer.core.class_list import ClassList
 from coinfer.core.origins import AUDITOR, new_request_id
 from coinfer.errors import CoinferError, Unavailable, error_for_status
 from coinfer.models.manifest import Manifest
@@ -19,12 +20,15 @@ from coinfer.transport.channels import Metadata, credentials, open_channel
 from coinfer.transport.status import from_rpc
 from coinfer.transport.tensors import pack, unpack_answer, unpack_floats
 from coinfer.v1.aggregator_pb2 import (
+    ListClassesRequest,
     LocateRequest,
     LocateResponse,
     Part,
     QueryRequest,
     QueryResponse,
     RelayRequest,
+    WatchRequest,
+    WatchResponse,
 )
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from coinfer.v1.client_pb2 import PredictRequest, PredictResponse
@@ -87,6 +91,27 @@ class RemoteNetwork:
             return response.answer, response.seconds
 
         return send
+
+    def describe(self) -> tuple[bool, ClassList | None]:
+        """Whether the default rule is calibrated, and the operator's class list."""
+
+        async def first_message(request: WatchRequest, **options: Any) -> Any:
+            stream = self._stub.Watch(request, **options)
+            try:
+                return await stream.read()
+            finally:
+                stream.cancel()
+
+        message = self._call(first_message, WatchRequest(), self._metadata, self._peer)
+        if not isinstance(message, WatchResponse):
+            raise Unavailable(f"{self._peer} is stopping; audit again")
+        network, listed = message.network, None
+        if network.has_class_list:
+            ask = self._stub.ListClasses
+            classes = self._call(ask, ListClassesRequest(), self._metadata, self._peer).classes
+            listed = ClassList([entry.name, *entry.aliases] for entry in classes)
+        default = (rule for rule in network.rules if rule.name == network.default_rule)
+        return any(rule.calibration.state for rule in default), listed
 
     def combined(
         self, models: Mapping[str, str], pixels: Pixels, progress: Progress

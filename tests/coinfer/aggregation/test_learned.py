@@ -20,7 +20,7 @@ def examples(said, truths):
 @pytest.mark.parametrize(("mended", "used"), [(4, "blend"), (12, "learned")])
 def test_auto_takes_the_rule_only_for_a_gain_beyond_noise(mended, used):
     given = examples("a" * 15 + "b" * 15 + "c" * mended, "a" * 15 + "b" * 15 + "a" * mended)
-    rule, validation = fit_and_validate(given)
+    rule, validation, _ = fit_and_validate(given)
     assert validation.accuracy > validation.rival_accuracy
     assert rule_table(from_bytes(to_bytes(rule)))["auto"](given.votes).rule == used
 

@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from coinfer.aggregation.metrics import auc_interval
 from coinfer.privacy import metrics
 
 
@@ -58,7 +59,7 @@ def test_equal_scores_show_nothing():
 def test_interval_holds_the_true_auc_19_times_in_20():
     true_auc = 0.76025  # Of two unit normals one apart.
     samples = np.random.default_rng(0).normal([[1], [0]], 1, (500, 2, 100))
-    held = [low <= true_auc <= high for low, high in (metrics.auc_interval(*s) for s in samples)]
+    held = [low <= true_auc <= high for low, high in (auc_interval(*s) for s in samples)]
     assert 0.93 <= np.mean(held) <= 0.98
 
 

@@ -1,0 +1,107 @@
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from coinfer.aggregation import RULES, Cohort
+from coinfer.aggregation.calibration import Calibrations
+from coinfer.core.arrays import Integers
+from coinfer.data.catalog import DEFAULT_STATE, open_source
+from coinfer.data.source import Source, Split
+from coinfer.errors import InvalidInput
+from coinfer_cli.remote import JsonFlag, LocalFlag, Remote
+from coinfer_cli.survey import local_encoder, ready_cohort
+from coinfer_cli.terminal import print_json, progress
+from coinfer_cli.unseen import held_out, manifests_on
+
+log = logging.getLogger(__name__)
+ROUTE = "/v1/calibration"
+
+
+def command(
+    remote: Remote,
+    data: Annotated[
+        str | None, typer.Option(help="Labelled images that no client trained on.")
+    ] = None,
+    error: Annotated[
+        float, typer.Option(help="The share of candidate sets that may miss the true class.")
+    ] = 0.05,
+    per_class: Annotated[
+        bool, typer.Option("--per-class", help="Keep to --error in each class, a rare one too.")
+    ] = False,
+    rule: Annotated[str, typer.Option(help="By default the aggregator's.")] = "",
+    split: Annotated[
+        Split | None, typer.Option(help="Take images of this split of --data alone.")
+    ] = None,
+    remove: Annotated[
+        bool, typer.Option("--remove", help="Go back to the rule's own probabilities.")
+    ] = False,
+    state: Annotated[
+        Path, typer.Option(help="The clients' folder, which tells what they trained on.")
+    ] = DEFAULT_STATE,
+    local: LocalFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Calibrate the live network, so that every prediction has candidates and a decision.
+
+    It takes the images of --data that the models in --state held out; else its test split; else all
+    of it. The result is installed on every aggregator.
+    """
+    if not 0 < error < 1:
+        raise InvalidInput("--error must be above 0 and below 1, such as 0.05 for 5%")
+    if remove == (data is not None):
+        raise InvalidInput("give either --data, with labelled images, or --remove")
+    gateway = remote.transport()
+    rule = gateway.json("GET", ROUTE, params={"rule": rule})["rule"]
+    if data is None:
+        reply = gateway.json("DELETE", ROUTE, params={"rule": rule})
+        return (
+            print_json({"rule": rule} | reply) if as_json else print(f"`{rule}` is uncalibrated.")
+        )
+    # An empty file changes nothing, and finds out at once whether this caller may install one.
+    gateway.request("PUT", ROUTE, content=Calibrations(rule).to_bytes())
+
+    from coinfer_cli.calibration import observe, summarise
+
+    source, encoder = open_source(data, state), local_encoder(gateway, local)
+    cohort = ready_cohort(gateway, local)
+    images = _images(source, cohort, state, split)
+    with progress("calibrating") as update:
+        calibration, seen = observe(
+            *(gateway, cohort, source, *images, rule, error, per_class),
+            progress=update,
+            encoder=encoder,
+        )
+    if calibration.basis in RULES and RULES[calibration.basis].fitted:
+        log.warning("if `coinfer fit` saw these images, answers will be too sure; give others")
+    reply = gateway.json("PUT", ROUTE, content=Calibrations(rule, (calibration,)).to_bytes())
+    shares = summarise(calibration, seen)
+    if as_json:
+        shown = calibration.model_dump(include={"images", "error", "per_class", "temperature"})
+        facts = {"rule": rule, "clients": list(calibration.clients), "decisions": shares}
+        return print_json(facts | shown | reply)
+    print(
+        f"Calibrated `{rule}` for {len(cohort)} clients on {calibration.images} images, at an "
+        f"error of {100 * error:g}%{' in each class' * per_class}. Of these images, "
+        + ", ".join(f"{share:.0%} are {name}" for name, share in shares.items())
+        + ". Measure it on others with `coinfer evaluate`."
+    )
+
+
+def _images(
+    source: Source, cohort: Cohort, state: Path, split: Split | None
+) -> tuple[Split, Integers]:
+    manifests = manifests_on(source, cohort, state) if split != "test" else []
+    if manifests and len(indices := held_out(manifests)):
+        log.info("taking the %d images that the models in %s held out", len(indices), state)
+        return "train", indices
+    if not split and len(source.targets("test")):
+        log.warning("taking the test split, so `coinfer evaluate` will need other images")
+        split = "test"
+    if split != "test":
+        if manifests:
+            raise InvalidInput(f"the clients trained on all of {source.spec}; give other images")
+        log.info("taking it that no client trained on these images; if one did, pass its --state")
+    return split or "train", np.arange(len(source.targets(split or "train")))

@@ -1,0 +1,1 @@
+"""What `coinfer evaluate` reports, as JSON, as tables and as a page."""

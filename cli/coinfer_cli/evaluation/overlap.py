@@ -1,0 +1,61 @@
+"""Test images that are not independent of the training images."""
+
+import hashlib
+from collections.abc import Callable
+
+import numpy as np
+from sklearn.metrics import pairwise_distances_argmin_min
+
+from coinfer.core.arrays import Integers
+from coinfer.data.source import Source, Split
+
+_MOST_DECODED = 5000
+"""In a larger training split, only files with the same bytes are found."""
+_SIZE = 16
+_LIKENESS = 0.03
+"""A copy that was saved again or scaled differs by less than this share of its contrast."""
+
+
+def overlap_warnings(
+    source: Source, tested: Integers, progress: Callable[[float], None]
+) -> list[str]:
+    """`tested` are positions in the test split, ascending."""
+    if not (trained := len(source.targets("train"))):
+        return []
+    warnings, too_well = [], "so the network will score too well"
+    find = _like_pictures if trained <= _MOST_DECODED else _equal_files
+    if len(copies := find(source, tested, progress)):
+        ((name, _),) = source.encoded("test", copies[:1])
+        warnings.append(
+            f"{len(copies)} of {len(tested)} test images, such as {name!r}, are copies of training "
+            f"images, {too_well}; remove them from one split"
+        )
+    if shared := np.isin(source.groups("test")[tested], source.groups("train")).sum():
+        warnings.append(
+            f"{shared} of {len(tested)} test images are of a patient or group that is in the "
+            f"training split too, {too_well}; keep each group in one split"
+        )
+    return warnings
+
+
+def _like_pictures(source: Source, tested: Integers, progress: Callable[[float], None]) -> Integers:
+    train, test = source.load("train", _SIZE, None, progress), source.load("test", _SIZE, tested)
+    if not (len(train) and len(test)):
+        return tested[:0]
+    known, asked = (data.pixels.reshape(len(data), -1).astype(float) for data in (train, test))
+    distances = pairwise_distances_argmin_min(asked, known)[1] / np.sqrt(asked.shape[1])
+    contrast = test.pixels.std((1, 2)).mean(1)
+    copies: Integers = test.indices[distances <= _LIKENESS * contrast + 0.01]
+    return copies
+
+
+def _equal_files(source: Source, tested: Integers, progress: Callable[[float], None]) -> Integers:
+    def digests(split: Split, indices: Integers) -> list[bytes]:
+        found = []
+        for _, data in source.encoded(split, indices):
+            found.append(hashlib.sha256(data).digest())
+            progress(len(found) / len(indices))
+        return found
+
+    known = set(digests("train", np.arange(len(source.targets("train")))))
+    return tested[[digest in known for digest in digests("test", tested)]]

@@ -1,0 +1,105 @@
+"""A simulated network's calibration of itself, in a process that takes its heavy imports along."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from coinfer.aggregation import AUTO
+from coinfer.aggregation.calibration import Calibrations
+from coinfer.aggregation.store import RuleStore
+from coinfer.core.lifecycle import configure_logging
+from coinfer.data.catalog import open_source
+from coinfer.errors import CoinferError, InvalidInput, Unavailable
+from coinfer.sdk.transport import Transport
+from coinfer_cli.remote import Remote
+from coinfer_cli.survey import ready_cohort
+from coinfer_cli.unseen import held_out, manifests_on
+
+_ERROR = 0.05
+_MOST_IMAGES = 2000
+"""More would only delay the start."""
+_LOADING_SECONDS = 30
+
+
+def _state_of(gateway: Transport) -> str:
+    return str(gateway.json("GET", "/v1/calibration", params={"rule": AUTO.name})["state"])
+
+
+def _wait_for(gateway: Transport, reached: Callable[[str], bool]) -> None:
+    end = time.monotonic() + _LOADING_SECONDS
+    while not reached(_state_of(gateway)) and time.monotonic() < end:
+        time.sleep(0.1)
+
+
+def calibrate_itself(
+    remote: Remote,
+    data: str,
+    state: Path,
+    rules: Path,
+    progress: Callable[[float], None],
+) -> str:
+    """What it did, in a sentence. `rules` is the aggregator's state folder.
+
+    Writing there needs no permission of the gateway's, which an operator may well withhold.
+    """
+    gateway, store = remote.transport(by_proxy=False), RuleStore(rules)
+    cohort = ready_cohort(gateway)
+    store.reload()
+    if store.calibration(AUTO.name, cohort).state == "current":
+        return "The calibration from an earlier run is current."
+    store.remove_calibration(AUTO.name, only_automatic=True)
+    source = open_source(data, state)
+    indices = held_out(manifests_on(source, cohort, state), only_calibration_half=True)
+    if len(indices) > _MOST_IMAGES:
+        indices = indices[np.linspace(0, len(indices) - 1, _MOST_IMAGES).astype(int)]
+    try:
+        if not len(indices):
+            raise InvalidInput("the clients hold out no image")
+        if store.rules[AUTO.name].choose(cohort).fitted:
+            raise InvalidInput("the rule `learned` may be fitted on the held-out images")
+        from coinfer_cli.calibration import observe
+
+        calibration, _ = observe(
+            *(gateway, cohort, source, "train", indices, AUTO.name, _ERROR),
+            progress=lambda done, note: progress(done),
+        )
+    except InvalidInput as error:
+        left = store.calibration(AUTO.name, cohort).state
+        _wait_for(gateway, left.__eq__)
+        cause = str(error).partition(";")[0]
+        return f"Not calibrated: {cause}. Give labelled images to `coinfer calibrate`."
+    automatic = calibration.model_copy(update={"automatic": True})
+    store.install_calibration(Calibrations(AUTO.name, (automatic,)).to_bytes())
+    _wait_for(gateway, "current".__eq__)
+    return f"Calibrated on {calibration.images} held-out images, at an error of {_ERROR:.0%}."
+
+
+def _once_all_are_ready(url: str, clients: int, data: str, state: Path, rules: Path) -> str:
+    remote = Remote.model_validate(
+        {"url": url, "api_key": os.environ.get("COINFER_API_KEY") or None}
+    )
+    gateway = remote.transport(by_proxy=False)
+    while True:
+        try:
+            members = gateway.json("GET", "/v1/clients")["clients"]
+            states = [member["state"] for member in members]
+            if states.count("ready") >= clients and "training" not in states:
+                return calibrate_itself(remote, data, state, rules, lambda done: None)
+        except Unavailable:
+            pass
+        time.sleep(1)
+
+
+if __name__ == "__main__":
+    # Compose runs this beside the network.
+    configure_logging()
+    url, clients, data, state, rules = sys.argv[1:]
+    try:
+        print(_once_all_are_ready(url, int(clients), data, Path(state), Path(rules)))
+    except CoinferError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

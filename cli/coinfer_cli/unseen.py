@@ -1,0 +1,25 @@
+"""Which labelled images the clients have not trained on. They are too sure of the others."""
+
+from pathlib import Path
+
+import numpy as np
+
+from coinfer.aggregation import Cohort
+from coinfer.core.arrays import Integers
+from coinfer.data.source import Source
+from coinfer.models.manifest import Manifest, read_manifests
+
+
+def manifests_on(source: Source, cohort: Cohort, state: Path) -> list[Manifest]:
+    """Of the cohort's models that are in `state` and were trained on this data."""
+    serving = {model.model_id for model in cohort.models}
+    manifests = [manifest for manifest in read_manifests(state) if manifest.model_id in serving]
+    fingerprint = source.fingerprint() if manifests else None
+    return [manifest for manifest in manifests if manifest.fingerprint == fingerprint]
+
+
+def held_out(manifests: list[Manifest], only_calibration_half: bool = False) -> Integers:
+    """Positions in the training split, less those that another of the models trained on."""
+    kept = (m.calibration_half if only_calibration_half else m.held_out for m in manifests)
+    trained_on = set[int]().union(*(manifest.trained_on for manifest in manifests))
+    return np.array(sorted(set[int]().union(*kept) - trained_on), np.int64)

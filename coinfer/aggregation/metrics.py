@@ -1,0 +1,103 @@
+"""How good a classifier's answers are, as a clinic or a factory counts. No aggregator loads this.
+
+Every interval is one of 95%, and takes the images to be independent.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+from scipy.stats import binomtest
+from sklearn.metrics import multilabel_confusion_matrix, roc_auc_score
+
+from coinfer.core.arrays import Floats, Integers, Mask
+
+_BINS = 15
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def share(hits: int, total: int) -> Estimate | None:
+    """With Wilson's interval. None where there is nothing to count."""
+    if not total:
+        return None
+    low, high = binomtest(int(hits), int(total)).proportion_ci(method="wilson")
+    return Estimate(float(hits / total), float(low), float(high))
+
+
+def _placements(scores: Floats, among: Floats) -> Floats:
+    """For each score, the share of `among` that it beats."""
+    among = np.sort(among)
+    below = np.searchsorted(among, scores, "left") + np.searchsorted(among, scores, "right")
+    return below / (2 * len(among))
+
+
+def auc_interval(positives: Floats, others: Floats, spread: float = 1.0) -> tuple[float, float]:
+    """DeLong's interval, widened by `spread`."""
+    sides = _placements(positives, others), _placements(others, positives)
+    # One contrary image is added to each side, or a perfect split of five would look certain.
+    variance = sum((side.var() + 0.25 / len(side)) / len(side) for side in sides)
+    centre, half = float(sides[0].mean()), float(ndtri(0.975)) * spread * math.sqrt(variance)
+    return round(max(0.0, centre - half), 4), round(min(1.0, centre + half), 4)
+
+
+def auc(is_positive: Mask, scores: Floats) -> Estimate | None:
+    if is_positive.all() or not is_positive.any():
+        return None
+    interval = auc_interval(scores[is_positive], scores[~is_positive])
+    return Estimate(float(roc_auc_score(is_positive, scores)), *interval)
+
+
+def class_rates(
+    targets: Integers, guesses: Integers, classes: int
+) -> list[dict[str, Estimate | None]]:
+    """For each class against all the others. Both arrays are [images]."""
+    tables = multilabel_confusion_matrix(targets, guesses, labels=np.arange(classes))
+    return [
+        {
+            "sensitivity": share(found, found + missed),
+            "specificity": share(passed, passed + false_alarms),
+            "precision": share(found, found + false_alarms),
+        }
+        for (passed, false_alarms), (missed, found) in tables.tolist()
+    ]
+
+
+class Reliability(NamedTuple):
+    """Images in bins of equal width by their label's probability. All are [bins that hold any]."""
+
+    images: Integers
+    probability: Floats
+    accuracy: Floats
+
+    @classmethod
+    def of(cls, probability: Floats, right: Mask) -> "Reliability":
+        bins = np.minimum((probability * _BINS).astype(int), _BINS - 1)
+        images = np.bincount(bins)
+        means = (
+            np.bincount(bins, x)[images > 0] / images[images > 0] for x in (probability, right)
+        )
+        return cls(images[images > 0], *means)
+
+    @property
+    def error(self) -> float:
+        """The expected calibration error."""
+        return float(np.average(abs(self.probability - self.accuracy), weights=self.images))
+
+    @property
+    def chance_error(self) -> float:
+        """About what perfect probabilities would score on so few images."""
+        variances = (self.probability * (1 - self.probability)).clip(0) / self.images
+        return float(np.average(np.sqrt(2 / np.pi * variances), weights=self.images))
+
+
+def referral_curve(trust: Floats, right: Mask) -> tuple[Floats, Floats]:
+    """The share referred to a person, the least trusted first, and the accuracy on the rest."""
+    kept = np.arange(1, len(right) + 1)
+    accuracy = right[(-trust).argsort(kind="stable")].cumsum() / kept
+    return 1 - kept[::-1] / len(right), accuracy[::-1]

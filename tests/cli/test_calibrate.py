@@ -1,0 +1,102 @@
+import base64
+import csv
+import io
+import json
+
+import pytest
+
+import coinfer
+from coinfer.transport.addresses import free_port
+from tests.colours import colour_model, noise, png, shade_folder
+from tests.network import Network, refusal, run, series, wait_for
+
+NAMES = ["red", "green", "blue"]
+IMAGES = png("red"), png((128, 128, 0)), noise()
+DECISIONS = ["sure", "unsure", "unknown"]
+
+
+@pytest.fixture(scope="module")
+def calibrated(tmp_path_factory):
+    """Two aggregators that share no folder."""
+    with Network(tmp_path_factory.mktemp("calibrated")) as network:
+        network.aggregator()
+        second = network.aggregator("--state", network.folder / "second", port=free_port())
+        both = "--aggregator", f"{network.address},{second.address}"
+        network.gateway("--allow-rules", *both)
+        network.serve(colour_model(network.folder / "a", NAMES), *both)
+        network.serve(colour_model(network.folder / "b", NAMES[1:]), *both)
+        network.wait_until_ready(2)
+        for aggregator in network.services[:2]:
+            wait_for(lambda log=aggregator: log.log.count("serves the model") == 2)
+        wait_for(lambda: network.services[2].log.count("following") == 2)
+        before = network.predict(png("red")).json()
+        assert before["calibration"] == "none"
+        assert before["predictions"][0]["decision"] == "uncalibrated"
+        assert before["predictions"][0]["candidates"] == ["red"]
+        data = shade_folder(network.folder / "data", NAMES)
+        result = run("calibrate", "--url", network.url, "--data", data, "--error", 0.02, "--json")
+        assert json.loads(result.stdout)["aggregators"] == 2, result.stderr
+        yield network
+
+
+def state(network):
+    return network.http.get("/v1/calibration").json()
+
+
+def test_every_output_has_the_decision_and_the_candidates(calibrated, tmp_path):
+    for _ in range(2):
+        reply = calibrated.predict(*IMAGES, top_k=1).json()
+        assert [each["decision"] for each in reply["predictions"]] == DECISIONS
+        assert reply["calibration"] == "current"
+    candidates = [each["candidates"] for each in reply["predictions"]]
+    assert (candidates[0], sorted(candidates[1])) == (["red"], ["green", "red"])
+    metrics = series(f"{calibrated.url}/metrics")
+    assert [metrics["coinfer_gateway_decisions_total", d] for d in DECISIONS] == [2, 2, 2]
+
+    with coinfer.connect(calibrated.url) as connection:
+        assert [(p.decision, p.candidates) for p in connection.predict(IMAGES)] == [
+            *zip(DECISIONS, candidates, strict=True)
+        ]
+        assert connection.predict(IMAGES[0], rule="blend").decision == "uncalibrated"
+
+    data = [base64.b64encode(image).decode() for image in IMAGES]
+    inputs = [{"name": "image", "datatype": "BYTES", "shape": [3], "data": data}]
+    inferred = calibrated.http.post("/v2/models/coinfer/infer", json={"inputs": inputs}).json()
+    outputs = {tensor["name"]: tensor["data"] for tensor in inferred["outputs"]}
+    assert outputs["decision"] == DECISIONS
+    assert list(map(json.loads, outputs["candidates"])) == candidates
+
+    for row, image in enumerate(IMAGES):
+        (tmp_path / f"{row}.png").write_bytes(image)
+    sheet = run("predict", tmp_path, "--csv", "--url", calibrated.url).stdout
+    rows = list(csv.DictReader(io.StringIO(sheet)))
+    assert [row["decision"] for row in rows] == DECISIONS
+    assert rows[1]["candidates"] == "; ".join(candidates[1])
+
+
+@pytest.mark.slow
+def test_evaluate_finds_the_promised_coverage_on_other_images(calibrated, tmp_path):
+    data = shade_folder(tmp_path, NAMES, 100, seed=1)
+    report = json.loads(run("evaluate", "--url", calibrated.url, "--data", data, "--json").stdout)
+    assert report["coverage"] >= 0.95 > report["accuracy"]["auto"]
+    assert report["sure_accuracy"] > report["accuracy"]["auto"]
+    assert report["decisions"]["unknown"] <= 0.05
+
+
+def test_too_few_images_leave_the_calibration_as_it_is(calibrated):
+    flags = "--url", calibrated.url, "--data", calibrated.folder / "data", "--error", 0.005
+    result = run("calibrate", *flags)
+    assert result.returncode == 2
+    assert "at least 199 images" in result.stderr
+    assert state(calibrated).items() >= {"state": "current", "error": 0.02, "images": 120}.items()
+    assert "--error must be" in refusal(run("calibrate", *flags[:-1], 5))
+
+
+def test_answers_go_on_and_say_stale_when_a_client_leaves(calibrated):
+    calibrated.services[-1].stop()
+    wait_for(lambda: state(calibrated)["reason"] == "b is missing")
+    reply = calibrated.predict(png("red")).json()
+    assert (reply["calibration"], reply["predictions"][0]["decision"]) == ("stale", "sure")
+    assert series(f"{calibrated.url}/metrics")["coinfer_gateway_calibration_stale",] == 1
+    assert run("calibrate", "--url", calibrated.url, "--remove").returncode == 0
+    assert calibrated.predict(png("red")).json()["calibration"] == "none"
