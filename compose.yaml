@@ -195,6 +195,31 @@ services:
       - *data
     networks: [members]
 
+  # Calibrates `auto` on held-out images once all clients are ready. Restart it to do so again.
+  calibration:
+    <<: *confined
+    build: {<<: *build, target: client}
+    entrypoint: *with-data
+    # It stays, as `docker compose up --wait` takes any exit for a failure.
+    command:
+      - sh
+      - -c
+      - python -m coinfer_cli.launcher.calibration
+        http://gateway:8000 ${COINFER_CLIENTS:-12} "$$COINFER_DATA" /state /rules;
+        exec sleep infinity
+    healthcheck: {disable: true}
+    depends_on:
+      data: {condition: service_completed_successfully}
+      aggregator: {condition: service_started}
+    environment:
+      COINFER_DATA: ${COINFER_DATA:-cifar10}
+      COINFER_API_KEY:
+    volumes:
+      - state:/state
+      - rules:/rules
+      - *data
+    networks: [operator]
+
 networks:
   members:
   operator:

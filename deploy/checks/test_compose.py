@@ -113,6 +113,12 @@ def test_twelve_clients_answer_with_no_key_and_prometheus_sees_them(stack, image
     stack.wait_until_watched(12)
 
 
+def test_the_network_calibrates_itself(stack, image):
+    wait_for(lambda: stack.http.get("/v1/calibration").json()["state"] == "current")
+    (prediction,) = stack.http.post("/v1/predict", content=image).json()["predictions"]
+    assert prediction["decision"] != "uncalibrated"
+
+
 def test_containers_are_healthy_unprivileged_and_published_on_loopback_only(stack):
     def inspect():
         return json.loads(stack.docker("inspect", *stack.compose("ps", "-q").split()))
