@@ -55,6 +55,7 @@ services:
       COINFER_PARTITION:
       COINFER_SEED:
       COINFER_RECIPE:
+      COINFER_EPSILON: ${COINFER_EPSILON:-inf}
       COINFER_NETWORK:
       COINFER_EPOCHS:
       COINFER_QUALITY:
@@ -76,6 +77,17 @@ services:
   aggregator:
     <<: *service
     build: {<<: *build, target: aggregator}
+    entrypoint:
+      - sh
+      - -c
+      - if [ -e /encoder/encoder.json ]; then export COINFER_ENCODER=/encoder; fi; exec "$$@"
+      - sh
+    command: [coinfer, aggregator]
+    depends_on:
+      tokens: {condition: service_completed_successfully}
+      encoder: {condition: service_completed_successfully}
+    # So that a change of recipe restarts it.
+    labels: {coinfer.recipe: "${COINFER_RECIPE:-}"}
     cpu_shares: *ahead
     environment:
       COINFER_JOIN_TOKEN_FILE: /tokens/join/token
@@ -86,6 +98,7 @@ services:
       COINFER_DEADLINE:
     volumes:
       - rules:/state
+      - ${COINFER_ENCODER:-encoder}:/encoder:ro
       - join-token:/tokens/join:ro
       - service-token:/tokens/service:ro
     networks: [members, operator]
@@ -220,12 +233,26 @@ services:
       - *data
     networks: [operator]
 
+  # Makes the default encoder if the recipe builds on one and COINFER_ENCODER names no folder.
+  encoder:
+    <<: *confined
+    build: {<<: *build, target: client}
+    entrypoint: [python, -m, ensure_encoder, /encoder]
+    healthcheck: {disable: true}
+    environment:
+      COINFER_RECIPE:
+      HF_HOME: /tmp/huggingface
+    volumes:
+      - ${COINFER_ENCODER:-encoder}:/encoder
+    networks: [members]
+
 networks:
   members:
   operator:
 
 volumes:
   state:
+  encoder:
   rules:
   reports:
   samples:

@@ -30,7 +30,7 @@ COPY --from=source /lists/aggregator /lists/pins /lists/
 RUN pip install --constraint /lists/pins --requirement /lists/aggregator
 # A new volume takes the owner of the folder that it is mounted on.
 RUN useradd --uid 10001 --user-group --home-dir /tmp coinfer \
- && install -d -o coinfer -g coinfer /state /rules /reports /samples /tokens/join /tokens/service
+ && install -d -o coinfer -g coinfer /state /encoder /rules /reports /samples /tokens/join /tokens/service
 ENV PATH=/opt/coinfer/bin:$PATH PYTHONPATH=/opt/coinfer HOME=/tmp HF_HOME=/state/huggingface \
     ORT_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_TELEMETRY=1 \
     OPENBLAS_NUM_THREADS=1 COINFER_HOST=0.0.0.0 COINFER_STATE=/state COINFER_METRICS_PORT=9100
@@ -76,7 +76,7 @@ RUN set -- --constraint /lists/pins ${TORCH:---requirement /lists/torch} \
            --torch-backend "$TORCH_BACKEND" "$@" \
       && rm -r /tmp/uv; \
     fi
-# `backbone` adds what the recipe of that name needs.
+# `backbone` adds timm, for its models as encoders.
 ARG EXTRA=""
 RUN pip install --constraint /lists/pins --requirement /lists/training ${EXTRA:+--requirement /lists/$EXTRA}
 COPY --from=source /package /source/deploy/probe.py /opt/coinfer/
@@ -89,5 +89,6 @@ ENV COINFER_PORT=50052
 CMD ["auditor"]
 
 FROM training AS client
+COPY --from=source /source/deploy/ensure_encoder.py /opt/coinfer/
 ENV COINFER_PORT=50053
 CMD ["client"]

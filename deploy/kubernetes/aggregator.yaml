@@ -1,4 +1,5 @@
-# A StatefulSet only so that a fitted rule outlives its pod. Membership is never stored.
+# A StatefulSet only so that a fitted rule and the encoder outlive its pod.
+# Membership is never stored.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -21,10 +22,37 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {app: aggregator}
+      initContainers:
+        # It does nothing unless the clients' recipe builds on an encoder.
+        - name: encoder
+          image: coinfer-client
+          imagePullPolicy: IfNotPresent
+          command: [sh, -c, "exec python -m ensure_encoder /state/encoder aggregator:50051 $HOSTNAME"]
+          envFrom:
+            - configMapRef: {name: client}
+          env:
+            - {name: COINFER_SERVICE_TOKEN_FILE, value: /tokens/service-token}
+            - {name: HF_HOME, value: /tmp/huggingface}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          resources:
+            requests: {cpu: 250m, memory: 256Mi}
+            limits: {memory: 3Gi}
+          volumeMounts:
+            - {name: state, mountPath: /state}
+            - {name: tokens, mountPath: /tokens, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
       containers:
         - name: aggregator
           image: coinfer-aggregator
           imagePullPolicy: IfNotPresent
+          command:
+            - sh
+            - -c
+            - if [ -e /state/encoder/encoder.json ]; then export COINFER_ENCODER=/state/encoder; fi;
+              exec coinfer aggregator
           envFrom:
             - configMapRef: {name: aggregator}
           env:

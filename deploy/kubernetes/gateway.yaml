@@ -27,6 +27,8 @@ spec:
             - {name: COINFER_AUDITOR, value: "auditor:50052"}
             - {name: COINFER_SERVICE_TOKEN_FILE, value: /tokens/service-token}
             - {name: COINFER_API_KEY_FILE, value: /tokens/api-key}
+            # It would otherwise encode on as many threads as the node has cores.
+            - {name: COINFER_ENCODER_THREADS, value: "2"}
           ports:
             - {name: http, containerPort: 8000}
           startupProbe:

@@ -20,7 +20,7 @@ patches:
 # Any option of a service can go here, as its COINFER_ variable.
 configMapGenerator:
   - name: client
-    literals: [COINFER_DATA=cifar10, COINFER_CLIENTS=12, COINFER_SHARDS=5, COINFER_ALLOW_AUDITS=true]
+    literals: [COINFER_RECIPE=turns, COINFER_EPSILON=inf, COINFER_DATA=cifar10, COINFER_CLIENTS=12, COINFER_SHARDS=5, COINFER_ALLOW_AUDITS=true]
   - name: aggregator
     literals: [COINFER_RULE=auto, COINFER_QUORUM=1]
   - name: gateway

@@ -29,7 +29,7 @@ spec:
     - ports: [{port: grpc}]
       from:
         - podSelector:
-            matchExpressions: [{key: app, operator: In, values: [client, gateway, auditor]}]
+            matchExpressions: [{key: app, operator: In, values: [client, gateway, auditor, aggregator]}]
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

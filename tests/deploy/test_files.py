@@ -17,7 +17,7 @@ def options_of(service):
 
 
 def variables_in(text):
-    return set(re.findall(r"COINFER_[A-Z0-9_]+", text))
+    return set(re.findall(r"COINFER_[A-Z0-9_]+", re.sub(r"labels: .*", "", text)))
 
 
 @pytest.mark.parametrize("service", SERVICES)
