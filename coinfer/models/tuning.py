@@ -121,8 +121,12 @@ def fold_constants(model: onnx.ModelProto, pixels: Pixels) -> onnx.ModelProto:
         # Higher levels write operators for this processor alone. They run when the graph is opened.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.optimized_model_filepath = str(Path(scratch, "folded.onnx"))
+        # With a fixed batch, that fusion would hide the products from the later steps.
         onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+            model.SerializeToString(),
+            options,
+            providers=["CPUExecutionProvider"],
+            disabled_optimizers=["MatMulAddFusion"],
         )
         return onnx.load(options.optimized_model_filepath)
 

@@ -1,9 +1,14 @@
 """Ridge clients, an aggregator with an encoder and a gateway, as real processes."""
 
+import contextlib
 import json
 import shutil
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
@@ -14,9 +19,11 @@ from coinfer.data.catalog import open_source
 from coinfer.data.images import decode
 from coinfer.errors import InvalidInput
 from coinfer.models.encoder import Encoder
+from coinfer.v1.aggregator_pb2 import FetchEncoderRequest, GiveMomentRequest
+from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from tests.colours import colour_folder, colour_model, png
 from tests.encoders import colour_encoder
-from tests.network import Network, refusal, run, wait_for
+from tests.network import PATIENCE, Network, environment, refusal, run, wait_for
 
 QUERIES = [png(colour) for colour in ("red", "green", "blue", "yellow", (90, 140, 30))]
 JOIN, SERVICE = ("--join-token", "join"), ("--service-token", "service")
@@ -70,8 +77,28 @@ def test_votes_and_the_other_rules_work(ridge):
 
 
 def test_a_serving_client_has_loaded_no_runtime(ridge):
-    with open(f"/proc/{ridge.services[2].process.pid}/maps") as maps:  # noqa: PTH123
-        assert not [line for line in maps if "onnxruntime" in line or "torch" in line]
+    maps = Path(f"/proc/{ridge.services[2].process.pid}/maps").read_text()
+    assert "onnxruntime" not in maps
+    assert "torch" not in maps
+
+
+@pytest.mark.parametrize(("token", "code"), [("join", "OK"), ("service", "OK"), ("", "UNAUTH")])
+def test_the_encoder_takes_either_token(ridge, token, code):
+    request = FetchEncoderRequest(digest=ridge.encoder.digest, file="encoder.json")
+    with grpc.insecure_channel(ridge.address) as channel:
+        metadata = [("authorization", f"Bearer {token}")]
+        call = AggregatorStub(channel).FetchEncoder(request, metadata=metadata)
+        with contextlib.suppress(grpc.RpcError):
+            list(call)
+        assert call.code().name.startswith(code)
+
+
+def test_nobody_gives_a_moment_in_another_clients_name(ridge):
+    first = GiveMomentRequest(name="north", predict_token="guessed")
+    with grpc.insecure_channel(ridge.address) as channel:
+        give = AggregatorStub(channel).GiveMoment
+        with pytest.raises(grpc.RpcError, match="belongs to another client"):
+            give(iter([first]), metadata=[("authorization", "Bearer join")])
 
 
 def test_local_encoding_sends_features_alone_and_gets_the_same(ridge, tmp_path, monkeypatch):
@@ -119,6 +146,16 @@ def test_a_site_that_cannot_serve_is_told_why(ridge, colours):
     assert ridge.encoder.digest in pinned.stderr.splitlines()[-1]
     alone = run("client", *data, "--aggregator", colours.address)
     assert "offers none" in alone.stderr.splitlines()[-1]
+
+
+@pytest.mark.slow
+def test_a_deployed_replica_copies_the_encoder_of_another(ridge, tmp_path):
+    (tmp_path / "token").write_text(SERVICE[1])
+    script = Path(__file__).parents[2] / "deploy/ensure_encoder.py"
+    command = [sys.executable, script, tmp_path / "copy", ridge.address, "aggregator-1"]
+    variables = {"COINFER_RECIPE": "ridge", "COINFER_SERVICE_TOKEN_FILE": str(tmp_path / "token")}
+    subprocess.run(command, env=environment(**variables), check=True, timeout=PATIENCE)
+    assert Encoder(tmp_path / "copy").digest == ridge.encoder.digest
 
 
 @pytest.mark.slow

@@ -67,3 +67,15 @@ def test_a_client_takes_the_lowest_slot_that_nobody_holds(tmp_path):
             assert (shared, first, second) == (1, 0, 2)
         with claim_slot(tmp_path, None) as freed:
             assert freed == 0
+
+
+def test_a_partition_by_site_has_one_client_for_each_site():
+    def source(sites):
+        return SimpleNamespace(spec="d", sites=lambda _: sites, targets=lambda _: np.zeros(4, int))
+
+    by_site, data = Partition(partition="site", hold_out=0), source(["b", "A", "b", " a"])
+    assert by_site.fitted_to(data).clients == 2
+    assert [shard.train.tolist() for shard in by_site.shards_of(data)] == [[1, 3], [0, 2]]
+    for sites in (None, ["a", "a", "", "b"]):
+        with pytest.raises(InvalidInput, match="a site for each training image"):
+            by_site.fitted_to(source(sites))
