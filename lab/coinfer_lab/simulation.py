@@ -74,7 +74,7 @@ class Simulation:
         return replace(self, training=self.training.model_copy(update={"recipe": recipe}))
 
     def shards(self) -> list[Shard]:
-        return self.partition.divide(self.source.targets("train"))
+        return self.partition.shards_of(self.source)
 
     def folder(self, slot: int) -> Path:
         """Where one client's model is or will be."""
@@ -91,7 +91,9 @@ class Simulation:
                 from coinfer.learning.training import make_job, train_model
 
                 remove_partials(folder)
-                job = make_job(self.source, self.training, Slot(self.partition, slot), progress)
+                job = make_job(
+                    self.source, self.training, Slot(self.partition, slot), progress, self.state
+                )
                 if base := RECIPES[self.training.recipe].base:
                     job = replace(job, base=self.with_recipe(base).model(slot, progress))
                 train_model(job, folder, self.source.spec, self.source.fingerprint())

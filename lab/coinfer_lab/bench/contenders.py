@@ -23,10 +23,13 @@ def _coinfer(checkout: Path | None, models: Sequence[Path], folder: Path) -> Ite
 
 
 @contextmanager
-def _ray(variables: dict[str, str], models: Sequence[Path], folder: Path) -> Iterator[Server]:
-    own = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": str(folder), **variables}
+def ray_server(
+    peer: str, optimised: bool, models: Sequence[Path], folder: Path
+) -> Iterator[Server]:
+    own = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": str(folder)}
+    own |= {"RAY_SERVE_THROUGHPUT_OPTIMIZED": "1"} if optimised else {}
     with Server(folder) as server:
-        server.start(f"{_HERE}.ray_peer", server.port, *models, variables=own)
+        server.start(f"{_HERE}.{peer}", server.port, *models, variables=own)
         yield server
 
 
@@ -44,8 +47,8 @@ def _obvious(models: Sequence[Path], folder: Path) -> Iterator[Server]:
 Contender = Callable[[Sequence[Path], Path], AbstractContextManager[Server]]
 
 _PEERS: dict[str, Contender] = {
-    "ray": partial(_ray, {}),
-    "ray-optimised": partial(_ray, {"RAY_SERVE_THROUGHPUT_OPTIMIZED": "1"}),
+    "ray": partial(ray_server, "ray_peer", False),
+    "ray-optimised": partial(ray_server, "ray_peer", True),
     "obvious": _obvious,
 }
 

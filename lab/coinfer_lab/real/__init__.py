@@ -1,0 +1,1 @@
+"""Every way of combining sites, on real images."""
