@@ -40,6 +40,7 @@ COMMANDS = {
     "bench serving": ("coinfer_lab.bench.serving_command", "Latency and throughput."),
     "bench encoder": ("coinfer_lab.bench.encoder_command", "Serving through one shared encoder."),
     "bench scale": ("coinfer_lab.bench.scale_command", "Serving as the clients grow in number."),
+    "bench wide-area": ("coinfer_lab.bench.wide_area_command", "Serving over slow links."),
     "bench loading": ("coinfer_lab.bench.loading_command", "Reading and decoding data."),
     "bench ensemble": ("coinfer_lab.bench_ensemble", "Ensembles against torchensemble."),
 }

@@ -1,4 +1,4 @@
-"""The dependency groups. .ci/check-groups installs them for real."""
+"""The dependency groups. .ci/check-install installs them for real."""
 
 import tomllib
 from pathlib import Path

@@ -30,6 +30,8 @@ def figure(runs: Sequence[Run], name: str) -> str:
 
 def ratio(above: Sequence[Run], below: Sequence[Run], name: str, other: str = "") -> str:
     """Taken within each round, so that the machine's drift cancels."""
+    if (other or name) not in below[0]:
+        return ""
     return spread([a[name] / b[other or name] for a, b in zip(above, below, strict=True)])
 
 

@@ -58,6 +58,7 @@ class Load:
     def __init__(self, images: Sequence[bytes], folder: Path) -> None:
         if not shutil.which("wrk"):
             raise InvalidInput("the load generator wrk is missing; install the package `wrk`")
+        self.images = images
         self._requests = [_request(image) for image in images]
         self._folder = folder
         folder.mkdir(parents=True, exist_ok=True)

@@ -18,7 +18,7 @@ from coinfer.data.catalog import open_source
 from coinfer.data.images import decode, encode_png
 from coinfer_lab.bench.disturbances import phone_photo, repeating
 from coinfer_lab.bench.figures import Run, figure, ratio, report
-from coinfer_lab.bench.options import Runs
+from coinfer_lab.bench.options import JsonFlag, Runs
 from coinfer_lab.tables import markdown_table
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def command(
     settings: Runs,
     thumbnails: Annotated[int, typer.Option(min=1, help="32×32 PNGs in the small folder.")] = 4000,
     photos: Annotated[int, typer.Option(min=1, help="Phone JPEGs in the small folder.")] = 10,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON alone.")] = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Load class folders of thumbnails and of 12-megapixel photos, then ten times as many."""
     photo = phone_photo()

@@ -1,8 +1,10 @@
 """The options that the benchmarks share."""
 
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+import typer
 from pydantic import Field
 
 from coinfer.core.settings import Settings
@@ -13,6 +15,8 @@ from coinfer_lab.pool import run_tasks
 from coinfer_lab.simulation import Simulation
 
 _IMAGES = 256
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
 
 
 class Runs(Settings):

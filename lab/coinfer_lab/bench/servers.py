@@ -1,13 +1,14 @@
 """Starting and ending the servers that a benchmark measures."""
 
 import contextlib
+import math
 import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import httpx
 import psutil
@@ -15,6 +16,7 @@ import psutil
 from coinfer.core.lifecycle import SUPERVISED
 from coinfer.errors import InvalidInput, Unavailable
 from coinfer.transport.addresses import free_port
+from coinfer_lab.bench.slow_link import SlowLink
 
 _START_SECONDS = 600
 _ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", SUPERVISED: "1"}
@@ -43,6 +45,7 @@ class Server:
         self.url = f"http://127.0.0.1:{self.port}"
         self._folder = folder
         self._started: list[subprocess.Popen[bytes]] = []
+        self._held = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
         return self
@@ -53,6 +56,7 @@ class Server:
                 process.kill()
         for child in self._started:
             child.communicate()
+        self._held.close()
 
     def start(
         self, module: str, *arguments: object, variables: Mapping[str, str] | None = None
@@ -92,6 +96,9 @@ class Server:
         last = (self._folder / f"{self.port}.log").read_text(errors="replace")[-500:]
         raise Unavailable(f"a benchmarked server did not start; its log ends: {last}")
 
+    def get(self, path: str) -> Any:
+        return httpx.get(f"{self.url}{path}", timeout=60, trust_env=False).json()
+
     def predict(self, image: bytes) -> httpx.Response:
         return httpx.post(f"{self.url}/v1/predict", content=image, timeout=60, trust_env=False)
 
@@ -110,7 +117,7 @@ class Coinfer(Server):
         self, folder: Path, *aggregator_flags: object, checkout: Path | None = None
     ) -> None:
         super().__init__(folder)
-        port = free_port()
+        self._aggregator_port = port = free_port()
         self.address = f"127.0.0.1:{port}"
         """The aggregator's."""
         self.clients = 0
@@ -127,9 +134,31 @@ class Coinfer(Server):
             self._service("client", *identity, "--aggregator", self.address, *flags)
             self.clients += 1
 
-    def wait_for_clients(self) -> None:
-        def ready() -> bool:
-            reply = httpx.get(f"{self.url}/readyz", trust_env=False)
-            return reply.is_success and reply.json()["clients"] == self.clients
+    def add_distant(self, model: Path, delay: float = 0, megabits: float = math.inf) -> SlowLink:
+        """A client with a link of its own. An earlier version's is called back over it."""
+        port = free_port() if self._variables else self._aggregator_port
+        link = self._held.enter_context(contextlib.closing(SlowLink(port, delay, megabits)))
+        if self._variables:
+            self.add([model], "--port", port, "--advertise", link.address)
+        else:
+            self.add([model], "--aggregator", link.address)
+        return link
 
-        self.wait_for(ready)
+    def add_simulated(self, clients: int, classes: int, all_classes: int) -> psutil.Process:
+        self.clients += clients
+        module = "coinfer_lab.bench.simulated_clients"
+        return self.start(module, self.address, clients, classes, all_classes)
+
+    def lower_clients_priority(self) -> None:
+        """By about as much as Compose's `cpu_shares` favour the gateway and the aggregator."""
+        for child in self._started[2:]:
+            for thread in psutil.Process(child.pid).threads():
+                with contextlib.suppress(ProcessLookupError):
+                    os.setpriority(os.PRIO_PROCESS, thread.id, os.nice(0) + 10)
+
+    def bytes_to(self, link: SlowLink) -> int:
+        """That the client behind `link` has been sent."""
+        return (link.outward if self._variables else link.back).bytes
+
+    def wait_for_clients(self) -> None:
+        self.wait_for(lambda: self.get("/readyz").get("clients") == self.clients)

@@ -14,11 +14,13 @@ from coinfer_lab.bench.contenders import contenders
 from coinfer_lab.bench.figures import Run, figure, ratio, report
 from coinfer_lab.bench.limit import measure_limit
 from coinfer_lab.bench.load import Load
-from coinfer_lab.bench.options import Workload, query_images, trained_models
+from coinfer_lab.bench.options import JsonFlag, Workload, query_images, trained_models
 from coinfer_lab.bench.servers import Coinfer, Server
 from coinfer_lab.tables import markdown_table
 
 log = logging.getLogger(__name__)
+
+_LENGTH = {1: 0.5, 64: 1, 256: 2}
 
 
 def command(
@@ -28,7 +30,7 @@ def command(
     ] = "ray,ray-optimised,obvious",
     clients: Annotated[int, typer.Option(min=1, help="Models in the network.")] = 12,
     rate: Annotated[float, typer.Option(min=1, help="The fixed arrival rate, a second.")] = 25,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON alone.")] = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Serve the same models through coinfer and its peers, one small image a request."""
     names = [] if peers == "none" else peers.split(",")
@@ -64,9 +66,13 @@ def _measure(server: Server, load: Load, levels: Sequence[int], rate: float, sec
     steady = load.at_rate(server.port, rate, seconds)
     run = {"p50_steady": steady.p50, "p99_steady": steady.p99}
     for level in levels:
-        measured = load.saturate(server.port, level, seconds if level > 1 else max(1, seconds // 2))
+        # What is in flight at the end is not counted, so many connections need a longer run.
+        measured = load.saturate(server.port, level, max(1, round(seconds * _LENGTH[level])))
         run |= {f"rate_{level}": measured.rate, f"p50_{level}": measured.p50}
         run[f"p99_{level}"] = measured.p99
+    if isinstance(server, Coinfer):
+        server.lower_clients_priority()
+        run["rate_favoured"] = load.saturate(server.port, 256, round(seconds * _LENGTH[256])).rate
     return run | {"megabytes": server.megabytes()}
 
 
@@ -78,6 +84,7 @@ def _tables(results: Mapping[str, list[Run]], rate: float) -> list[str]:
         "p50 and p99 there, ms": "p50_64 p99_64",
         "Answers a second, 256 connections": "rate_256",
         "p50 and p99 there, ms ": "p50_256 p99_256",
+        "Answers a second there, clients at nice 10": "rate_favoured",
         "p50 and p99 at one connection, ms": "p50_1 p99_1",
         f"p50 and p99 at {rate:g} a second, ms": "p50_steady p99_steady",
         "Memory (PSS), MB": "megabytes",
@@ -92,19 +99,13 @@ def _tables(results: Mapping[str, list[Run]], rate: float) -> list[str]:
         ]
         for title, keys in rows.items()
     ]
-    ratios = [
-        [name, *(ratio(ours, results[name], key) for key in ("rate_64", "p50_1", "megabytes"))]
-        for name in servers[1:]
-    ]
-    ratios += [
-        [f"the limit, at {level} connections", ratio(ours, limit, f"rate_{level}", "rate"), "", ""]
-        for level in (64, 256)
-    ]
+    keys = "rate_64", "rate_256", "rate_favoured", "p50_1", "megabytes"
+    ratios = [[name, *(ratio(ours, results[name], key) for key in keys)] for name in servers[1:]]
+    ratios.append(["the limit", *(ratio(ours, limit, key, "rate") for key in keys[:3]), "", ""])
+    titles = "Throughput at 64", "At 256", "At 256, clients at nice 10", "Latency at 1", "Memory"
     steps = [[figure(limit, key) for key in ("rate", "decode_us", "models_us", "rule_us")]]
     return [
-        markdown_table(
-            ["coinfer over", "Throughput", "Latency at one connection", "Memory"], ratios
-        ),
+        markdown_table(["coinfer over", *titles], ratios),
         markdown_table(["", *servers], figures),
         markdown_table(["The limit, a second", "Decoding, µs", "Models, µs", "Rule, µs"], steps),
     ]

@@ -6,40 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import numpy_helper, parser
 
 from coinfer.aggregation import RULES, Cohort
 from coinfer.data.images import encode_png
-from coinfer.models.manifest import Manifest, seal
 from coinfer.models.runtime import Model
+from coinfer_lab.random_models import random_model
 from coinfer_lab.simulation import client_of
 
-_SIZE, _CLASSES, _IMAGES = 32, 6, 16
-_GRAPH = f"""
-<ir_version: 9, opset_import: ["": 17]>
-linear (uint8[n, {_SIZE}, {_SIZE}, 3] pixels)
-=> (float[n, k] probabilities, float[n] confidence, float[n, k] evidence) {{
-    floats = Cast<to = 1>(pixels)
-    flat = Flatten(floats)
-    logits = MatMul(flat, weights)
-    evidence = LogSoftmax(logits)
-    probabilities = Softmax(logits)
-    confidence = ReduceMax<axes = [1], keepdims = 0>(probabilities)
-}}
-"""
-
-
-def _write_model(folder: Path, random: np.random.Generator) -> Model:
-    graph = parser.parse_model(_GRAPH)
-    weights = random.normal(0, 2e-4, (_SIZE * _SIZE * 3, _CLASSES)).astype(np.float32)
-    graph.graph.initializer.append(numpy_helper.from_array(weights - weights.mean(0), "weights"))
-    folder.mkdir(parents=True)
-    onnx.save(graph, folder / "model.onnx")
-    labels = tuple(f"class {number}" for number in range(_CLASSES))
-    counts = tuple(random.integers(10, 100, _CLASSES).tolist())
-    seal(folder, Manifest(labels=labels, counts=counts, input_size=_SIZE, recipe="random"))
-    return Model(folder)
+_SIZE, _IMAGES = 32, 16
 
 
 class Oracle:
@@ -50,7 +24,7 @@ class Oracle:
         pixels = random.integers(0, 256, (_IMAGES, _SIZE, _SIZE, 3), np.uint8)
         names = [f"client-{number}" for number in range(clients)]
         self.images = [encode_png(image) for image in pixels]
-        self.models = {name: _write_model(folder / name, random) for name in names}
+        self.models = {name: Model(random_model(folder / name, random, _SIZE)) for name in names}
         cohort = Cohort([client_of(name, model.manifest) for name, model in self.models.items()])
         self._votes = cohort.votes([m.answer(pixels) for m in self.models.values()])
 
