@@ -31,3 +31,19 @@ def colour_encoder(folder, seed=0, size=16, width=32):
     folder.mkdir(parents=True)
     onnx.save(model, folder / FLOAT_GRAPH)
     return seal_encoder(folder, EncoderManifest(name="colours", input_size=size, width=width))
+
+
+_PIXEL_GRAPH = """
+<ir_version: 9, opset_import: ["": 17]>
+pixels (uint8[n, 8, 8, 3] pixels) => (float[n, 192] features) {
+    floats = Cast<to = 1>(pixels)
+    features = Flatten(floats)
+}
+"""
+
+
+def pixel_encoder(folder):
+    """Its features are the pixels, so a head on it can learn a few images by heart."""
+    folder.mkdir(parents=True)
+    onnx.save(parser.parse_model(_PIXEL_GRAPH), folder / FLOAT_GRAPH)
+    return seal_encoder(folder, EncoderManifest(name="pixels", input_size=8, width=192))

@@ -1,24 +1,58 @@
-"""One audit, from a model's images to its report. Models are reached only through oracles."""
+"""One audit, from a model's images to its report."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from coinfer.audits import ClassExposure, Findings, Report
 from coinfer.core.arrays import Integers
+from coinfer.data.source import Dataset, Split
 from coinfer.errors import CoinferError
+from coinfer.models.runtime import Model
 from coinfer.privacy.attacks.observed import Observed, References
-from coinfer.privacy.oracles import NetworkOracle, Oracle, Progress, query
+from coinfer.privacy.defences import Defence
+from coinfer.privacy.oracles import NetworkOracle, Oracle, Progress, local_oracle, query
+from coinfer.privacy.references import refits_of, train_references
+from coinfer.privacy.refits import fold_count, leverage_under
 from coinfer.privacy.settings import AuditSettings
 from coinfer.privacy.targets import TargetModel, columns
-from coinfer.privacy.verdicts import LEAST_TO_ATTACK, class_exposure, judge
+from coinfer.privacy.verdicts import LEAST_TO_ATTACK, LEAST_TO_CLEAR, class_exposure, judge
 from coinfer.privacy.wording import advise, summarise
+
+_CLASSES_ARE_PUBLIC = (
+    "Which classes it holds: every user of the gateway can list them, so they are no secret."
+)
+_OUTSIDE_THE_GUARANTEE = (
+    "Single classes and copies, which a site with an ε withholds. The rest of this report comes "
+    "from its raw images too, and is outside its guarantee."
+)
 
 
 def _too_few(images: int) -> Findings:
     return Findings(members=images // 2, non_members=images // 2, verdict="too little data")
+
+
+def _exposure(
+    target: TargetModel, oracle: Oracle, observed: Observed, foreign: Dataset
+) -> ClassExposure:
+    answer, counts = query(oracle, foreign.pixels)[0], target.manifest.counts
+    given = answer.probabilities[np.arange(len(foreign)), foreign.targets]
+    own = observed.answer.probabilities[np.arange(len(observed.targets)), observed.targets]
+    lacking = counts.count(0)
+    return class_exposure(own[~observed.is_member], given, len(counts) - lacking, lacking)
+
+
+@dataclass(frozen=True)
+class _Direct:
+    """What was seen of one model, or of its refits."""
+
+    observed: Observed
+    indices: Integers
+    """[observations]; positions in the training split."""
+    exposure: ClassExposure | None = None
+    folds: int = 0
 
 
 class MembershipAudit:
@@ -28,7 +62,10 @@ class MembershipAudit:
         self,
         settings: AuditSettings,
         progress: Callable[[float, str], None] = lambda done, stage: None,
+        defence: Defence | None = None,
     ) -> None:
+        """`defence` is the client's, where that is known."""
+        self._defence = defence
         self._settings = settings
         self._progress = progress
         self.notes: list[str] = []
@@ -43,47 +80,94 @@ class MembershipAudit:
     def of_model(
         self,
         target: TargetModel,
-        oracle: Oracle,
+        oracle: Oracle | None = None,
         network: NetworkOracle | None = None,
         references: int = 0,
         scratch: Path | None = None,
     ) -> Report:
         """Judge one model's answers, and the network's on the same images.
 
-        Reference models are written under `scratch`, or the system's temporary folder.
+        With no `oracle`, the model's folder answers here. Reference models are written under
+        `scratch`, or the system's temporary folder.
         """
-        if references:
-            # Before the work, as it needs packages that may be missing.
-            from coinfer.privacy.references import train_references
         self._progress(0, "reading the images")
-        self._note_groups([target])
         judged = target.sample(target.candidates, self._settings.audit_images)
-        if len(judged) < 2 * LEAST_TO_ATTACK:
+        refit = bool(target.encoder) and len(judged) // 2 < min(
+            LEAST_TO_CLEAR, len(target.foldable)
+        )
+        self._note_groups([target], refit)
+        if (len(target.foldable) if refit else len(judged) // 2) < LEAST_TO_ATTACK:
             return self._report(target.name, [target], _too_few(len(judged)))
         # The model is asked first: if it is gone, nobody should wait for the references.
-        asked = 0.1 if references else 0.4
-        stage, timed = (
-            self._stage(0.05, asked, "asking the client"),
-            len(target.manifest.graphs) > 1,
-        )
-        answer, seconds = query(oracle, judged.pixels, stage, timed)
-        observed = Observed(answer, judged.targets, target.is_member(judged.indices), seconds)
-        exposure = self._class_exposure(target, oracle, observed)
+        asked = 0.1 if references and not target.encoder else 0.6
+        if refit:
+            direct = self._refit(target, len(judged) // 2, self._stage(0.05, asked, "refitting"))
+        else:
+            direct = self._ask(
+                target, oracle, judged, self._stage(0.05, asked, "asking the client")
+            )
+        observed, combined = direct.observed, None
         if references:
             stage = self._stage(asked, 0.9, f"training {references} reference models")
-            pool = target.load(target.indices)
-            trained = train_references(target.manifest, pool, judged, references, scratch, stage)
+            trained = train_references(target, direct.indices, references, scratch, stage)
             observed = replace(observed, references=trained)
-        findings, combined = judge(observed, judged.labels, self._settings.level), None
+        findings = judge(observed, target.manifest.labels, self._settings.level)
         if network:
             stage = self._stage(0.9 if references else asked, 0.98, "asking the network")
+            among, known = (judged, None) if refit else (direct.indices, observed.references)
             try:
-                combined = self._combined(
-                    [target], network, stage, judged.indices, observed.references
-                )
+                combined = self._combined([target], network, stage, among, known)
             except CoinferError as error:
                 self.notes.append(f"The combined answer: {error}.")
-        return self._report(target.name, [target], findings, combined, exposure, references)
+        return self._report(target.name, [target], findings, combined, direct, references)
+
+    def _ask(
+        self, target: TargetModel, oracle: Oracle | None, judged: Integers, progress: Progress
+    ) -> _Direct:
+        model = None
+        if oracle is None:
+            assert target.folder
+            oracle = local_oracle(model := Model(target.folder), self._defence or Defence())
+        # Features are at hand for a head that runs here, and encoding is then all of the work.
+        encoder = target.encoder if model else None
+
+        def load(
+            split: Split, indices: Integers, progress: Progress = lambda done: None
+        ) -> Dataset:
+            return target.load(indices, 0 if encoder else None, encoder, split, progress)
+
+        images, timed = load("train", judged, progress), len(target.manifest.graphs) > 1
+        answer, seconds = query(
+            oracle, images.inputs, (lambda _: None) if encoder else progress, timed
+        )
+        observed = Observed(answer, images.targets, target.is_member(images.indices), seconds)
+        if model and model.head and images.features is not None:
+            observed = replace(observed, leverage=leverage_under(model.head, images.features))
+        # A head gives a class that it lacks no probability at all, which needs no attack to show.
+        if target.encoder or len((foreign := target.foreign())[1]) < LEAST_TO_ATTACK:
+            self.notes.append(_CLASSES_ARE_PUBLIC)
+            return _Direct(observed, images.indices)
+        return _Direct(
+            observed, images.indices, _exposure(target, oracle, observed, load(*foreign))
+        )
+
+    def _refit(self, target: TargetModel, held_out: int, progress: Progress) -> _Direct:
+        manifest, (indices, groups) = target.manifest, target.grouped
+        folds = fold_count(len(manifest.trained_on), len(manifest.held_out))
+        observed, rows = refits_of(target, progress).on_folds(
+            groups,
+            np.searchsorted(indices, target.foldable),
+            folds,
+            self._settings.audit_images,
+            self._defence or Defence(),
+        )
+        self.notes.append(
+            f"The served model itself, as only {held_out} held-out images could be judged. These "
+            f"figures are of {folds} refits of its recipe, each without one fold of the images."
+        )
+        if self._defence is None and observed.leverage is None:
+            self.notes.append("The client's defences, if any: only an audit at home knows them.")
+        return _Direct(observed, indices[rows], folds=folds)
 
     def _report(
         self,
@@ -91,9 +175,15 @@ class MembershipAudit:
         targets: Sequence[TargetModel],
         findings: Findings,
         combined: Findings | None = None,
-        exposure: ClassExposure | None = None,
+        direct: _Direct | None = None,
         references: int = 0,
     ) -> Report:
+        exposure = direct.exposure if direct else None
+        if any(target.manifest.privacy for target in targets):
+            self.notes.append(_OUTSIDE_THE_GUARANTEE)
+            findings = findings.model_copy(update={"classes": []})
+            combined = combined and combined.model_copy(update={"classes": []})
+        subject = "This client's answers" + " and moment" * ("moment" in findings.attacks)
         return Report(
             **dict(findings),
             client=client,
@@ -101,16 +191,20 @@ class MembershipAudit:
             recipe=", ".join(sorted({target.manifest.recipe for target in targets})),
             level=self._settings.level,
             references=references,
-            summary=summarise(findings, "This client's answers" if client else "Combined answers"),
+            folds=direct.folds if direct else 0,
+            summary=summarise(findings, subject if client else "Combined answers"),
             network=combined,
             class_exposure=exposure,
             advice=advise(findings, combined, exposure, of_client=client is not None),
             notes=self.notes,
         )
 
-    def _note_groups(self, targets: Sequence[TargetModel]) -> None:
-        straddling = sum(len(target.straddling) for target in targets)
-        repeats = sum(len(t.grouped[0]) - len(t.candidates) for t in targets) - straddling
+    def _note_groups(self, targets: Sequence[TargetModel], refit: bool = False) -> None:
+        """Refits keep every group on one side, whatever the model did."""
+        targets = [target for target in targets if not target.manifest.privacy]
+        straddling = 0 if refit else sum(len(target.straddling) for target in targets)
+        judged = sum(len(t.representatives if refit else t.candidates) for t in targets)
+        repeats = sum(len(target.grouped[0]) for target in targets) - judged - straddling
         if straddling:
             self.notes.append(
                 f"{straddling} images that have a copy, or another image of their group, on the "
@@ -127,22 +221,6 @@ class MembershipAudit:
         self._progress(start, name)
         return lambda done: self._progress(start + done * (end - start), name)
 
-    def _class_exposure(
-        self, target: TargetModel, oracle: Oracle, observed: Observed
-    ) -> ClassExposure | None:
-        foreign, counts = target.foreign(), target.manifest.counts
-        if len(foreign) < LEAST_TO_ATTACK:
-            self.notes.append(
-                "Which classes it holds: its data has no images of other classes to try. "
-                "Every user of the gateway can list its classes, so they are no secret."
-            )
-            return None
-        answer, _ = query(oracle, foreign.pixels)
-        given = answer.probabilities[np.arange(len(foreign)), foreign.targets]
-        own = observed.answer.probabilities[np.arange(len(observed.targets)), observed.targets]
-        lacking = counts.count(0)
-        return class_exposure(own[~observed.is_member], given, len(counts) - lacking, lacking)
-
     def _combined(
         self,
         targets: Sequence[TargetModel],
@@ -153,6 +231,7 @@ class MembershipAudit:
     ) -> Findings:
         """Judge the combined answer. `references` are about the one target's images `among`."""
         most, parts = max(1, self._settings.audit_images // len(targets)), []
+        encoder = network.encoder() if network.encoder else None
         for target in targets:
             indices = target.candidates if among is None else among
             # The network knows a held-out image that another client trained on.
@@ -164,12 +243,16 @@ class MembershipAudit:
                 is_listed = np.array([bool(listed.name_of(x)) for x in target.source.labels])
                 usable = usable[is_listed[target.source.targets("train")[usable]]]
                 labels = tuple(listed.name_of(label) or label for label in labels)
-            parts.append(replace(target.sample(usable, most, network.input_size), labels=labels))
+            images = target.load(target.sample(usable, most), network.input_size, encoder)
+            parts.append(replace(images, labels=labels))
         pixels = np.concatenate([part.pixels for part in parts])
         if len(pixels) < 2 * LEAST_TO_ATTACK:
             return _too_few(len(pixels))
         models = {target.name: target.manifest.model_id for target in targets}
-        combined = network.ask(models, pixels, progress)
+        encoded = [part.features for part in parts if part.features is not None]
+        combined = network.ask(
+            models, pixels, np.concatenate(encoded) if encoded else None, progress
+        )
         self.notes += combined.notes
         truths = np.concatenate([columns(p.labels, combined.labels)[p.targets] for p in parts])
         is_member = [t.is_member(part.indices) for t, part in zip(targets, parts, strict=True)]

@@ -54,10 +54,11 @@ def _findings(findings: Findings, report: Report) -> str:
     header = ["Attack", "Beyond chance", "AUC (95% interval)", "Advantage", *rates, "ε at least"]
     curves = {name: result.roc for name, result in findings.attacks.items()}
     decades = max(1, round(math.log10(findings.non_members)))
+    refits = f", on {report.folds} refits" * (report.folds > 0 and findings is report)
     return (
         html_table(header, (_attack_row(*attack) for attack in findings.attacks.items()))
         + f'<p class="small">{findings.members} training images against {findings.non_members} '
-        f"held-out images of the same classes. Noise floor of the advantage: "
+        f"held-out images of the same classes{refits}. Noise floor of the advantage: "
         f"{best.noise_floor:.3f}.</p>" + roc_plot(curves, decades, [*report.attacks])
     )
 
@@ -93,6 +94,7 @@ def _outside(report: Report) -> str:
 def render(audit: Audit, report: Report) -> str:
     subject = escape("the network" if report.client is None else report.client)
     answers = "The combined answer" if report.client is None else "The client's own answers"
+    answers += " and moment" * ("moment" in report.attacks)
     models = escape(", ".join(f"{name} ({model})" for name, model in report.models.items()))
     style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
     return f"""<!doctype html>

@@ -7,14 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from coinfer.core.arrays import Integers
-from coinfer.data.source import Dataset
 from coinfer.learning.job import Job
 from coinfer.learning.recipes import RECIPES
 from coinfer.learning.settings import Training
 from coinfer.learning.training import train_model
+from coinfer.models.heads import HEADS
 from coinfer.models.manifest import Manifest
 from coinfer.models.runtime import Model
 from coinfer.privacy.attacks.observed import References, split_true
+from coinfer.privacy.refits import Refits
+from coinfer.privacy.targets import TargetModel, Unauditable
 
 
 def _training_like(manifest: Manifest) -> Training:
@@ -24,35 +26,59 @@ def _training_like(manifest: Manifest) -> Training:
     return settings.model_copy(update={"recipe": base}) if base else settings
 
 
+def refits_of(target: TargetModel, progress: Callable[[float], None]) -> Refits:
+    """Of a model that is a head on an encoder. The rows are those of `target.grouped`."""
+    assert target.manifest.head
+    images = target.load(target.grouped[0], 0, target.encoder, progress=progress)
+    return Refits(HEADS[target.manifest.head], _training_like(target.manifest), images)
+
+
+def _halves(target: TargetModel, count: int) -> list[Integers]:
+    """Rows of `target.grouped`. A group stays whole, or its other images would stand in for it."""
+    indices, groups = target.grouped
+    random, halves = np.random.default_rng(0), list[Integers]()
+    classes = target.source.targets("train")[indices][np.unique(groups, return_index=True)[1]]
+    while len(halves) < count:
+        order = random.permutation(len(classes))
+        is_first = np.isin(groups, order[np.argsort(classes[order], kind="stable")][::2])
+        halves += [np.flatnonzero(is_first), np.flatnonzero(~is_first)]
+    return halves
+
+
 def train_references(
-    manifest: Manifest,
-    pool: Dataset,
-    judged: Dataset,
+    target: TargetModel,
+    judged: Integers,
     count: int,
     scratch: Path | None,
     progress: Callable[[float], None],
 ) -> References:
-    """Pairs of models on the two halves of `pool`, so that each image is unseen by half of them.
+    """Pairs of models on two halves of the site, so that each image is unseen by half of them.
 
-    The halves ignore membership, or the references themselves would tell members apart.
+    `judged` are positions in the training split. The halves ignore membership, or the references
+    themselves would tell members apart.
     """
-    settings, random = _training_like(manifest), np.random.default_rng(0)
-    halves: list[Integers] = []
-    while len(halves) < count:
-        order = random.permutation(len(pool))
-        order = order[np.argsort(pool.targets[order], kind="stable")]
-        halves += [order[::2], order[1::2]]
-    probabilities = []
+    manifest, halves = target.manifest, _halves(target, count)
+    rows = np.searchsorted(target.grouped[0], judged)
+    if manifest.head:
+        return refits_of(target, progress).references(halves, rows, len(manifest.trained_on))
+    settings, probabilities = _training_like(manifest), []
+    if settings.reads("encoder"):
+        raise Unauditable(
+            f"this release fits {manifest.recipe} otherwise, so it has no references for this "
+            "model; leave out --references, or remove the model's folder to fit it again"
+        )
+    pool = target.load(target.grouped[0])
     if scratch:
         scratch.mkdir(exist_ok=True)
-    for number, rows in enumerate(halves):
+    for number, half in enumerate(halves):
 
         def report(done: float, number: int = number) -> None:
             progress((number + done) / count)
 
-        job = Job(settings, pool.take(rows), pool.take(rows[:0]), seed=number + 1, progress=report)
+        job = Job(settings, pool.take(half), pool.take(half[:0]), seed=number + 1, progress=report)
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             train_model(job, Path(folder, "model"))
-            probabilities.append(Model(Path(folder, "model")).answer(judged.pixels).probabilities)
-    saw = [np.isin(judged.indices, pool.indices[rows]) for rows in halves]
-    return References(*split_true(np.array(probabilities), judged.targets), np.array(saw))
+            answer = Model(Path(folder, "model")).answer(pool.pixels[rows])
+        probabilities.append(answer.probabilities)
+    saw = np.array([np.isin(rows, half) for half in halves])
+    return References(*split_true(np.array(probabilities), pool.targets[rows]), saw)

@@ -1,20 +1,23 @@
 """The model under attack, with the images that it trained on and those that it held out."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from coinfer.core.arrays import Integers, Mask
+from coinfer.core.arrays import Integers, Mask, no_pixels
 from coinfer.core.labels import label_key
 from coinfer.data.catalog import open_source
 from coinfer.data.groups import group_ids
 from coinfer.data.source import Dataset, Source, Split
 from coinfer.errors import InvalidInput
-from coinfer.models.manifest import Manifest
+from coinfer.learning.features import load_features
+from coinfer.models.encoder_folder import EncoderFolder, read_encoder
+from coinfer.models.manifest import Manifest, read_manifest
 
 _FOREIGN_IMAGES = 500
 _THUMBNAIL_SIZE = 32
@@ -50,6 +53,12 @@ class TargetModel:
     name: str
     manifest: Manifest
     source: Source
+    folder: Path | None = None
+    """The model's own. One that is a head on an encoder cannot be audited without it."""
+
+    @cached_property
+    def encoder(self) -> EncoderFolder | None:
+        return read_encoder(self.folder) if self.folder and self.manifest.head else None
 
     @property
     def indices(self) -> Integers:
@@ -85,31 +94,59 @@ class TargetModel:
     def is_member(self, indices: Integers) -> Mask:
         return np.isin(indices, self.manifest.trained_on)
 
-    def sample(self, indices: Integers, most: int, size: int | None = None) -> Dataset:
+    @property
+    def foldable(self) -> Integers:
+        """One image of each group that can be held out without taking its class away."""
+        classes = self.source.targets("train")[self.representatives]
+        return self.representatives[np.bincount(classes)[classes] > 1]
+
+    def sample(self, indices: Integers, most: int) -> Integers:
         """Members and non-members among `indices`, class for class. The same each time."""
         classes = self.source.targets("train")[indices]
         rows = matched(classes, self.is_member(indices), most, np.random.default_rng(0))
-        return self.load(indices[rows], size)
+        return np.sort(indices[rows])
 
-    def load(self, indices: Integers, size: int | None = None, split: Split = "train") -> Dataset:
-        """In ascending order, and labelled as the model's answers are."""
-        labels = self.manifest.labels
-        data = self.source.load(split, size or self.manifest.input_size, indices)
-        return Dataset(
-            data.pixels, columns(data.labels, labels)[data.targets], labels, data.indices
-        )
+    def load(
+        self,
+        indices: Integers,
+        size: int | None = None,
+        encoder: EncoderFolder | None = None,
+        split: Split = "train",
+        progress: Callable[[float], None] = lambda done: None,
+    ) -> Dataset:
+        """In ascending order, and labelled as the model's answers are.
 
-    def foreign(self) -> Dataset:
+        It has pixels unless `size` is 0, by default at the model's size, and `encoder`'s features.
+        """
+        source, labels, features = self.source, self.manifest.labels, None
+        if encoder:
+            data = load_features(source, split, encoder, indices, self._feature_state, progress)
+            indices, features = data.indices, data.features
+        pixels = no_pixels(len(indices))
+        if size != 0:
+            data = source.load(split, size or self.manifest.input_size, indices)
+            indices, pixels = data.indices, data.pixels
+        targets = columns(source.labels, labels)[source.targets(split)[indices]]
+        return Dataset(pixels, targets, labels, indices, features)
+
+    @property
+    def _feature_state(self) -> Path | None:
+        """The state folder that the model lies in, as its client has kept the features there."""
+        state = self.folder.resolve().parent.parent if self.folder else None
+        return state if state and os.access(state / "features", os.W_OK) else None
+
+    def foreign(self) -> tuple[Split, Integers]:
         """Images of the classes that it has a label for, but no training image of."""
         split: Split = "test" if len(self.source.targets("test")) else "train"
         targets = columns(self.source.labels, self.manifest.labels)[self.source.targets(split)]
         lacking = np.flatnonzero(np.array(self.manifest.counts) == 0)
         rows = np.random.default_rng(0).permutation(np.flatnonzero(np.isin(targets, lacking)))
-        return self.load(rows[:_FOREIGN_IMAGES], split=split)
+        return split, rows[:_FOREIGN_IMAGES]
 
 
-def open_target(name: str, manifest: Manifest, data: Iterable[str], state: Path) -> TargetModel:
+def open_target(name: str, folder: Path, data: Iterable[str], state: Path) -> TargetModel:
     """With the one of `data` on which the manifest's lists of images are still true."""
+    manifest = read_manifest(folder)
     if not (manifest.fingerprint and manifest.trained_on):
         raise Unauditable(
             f"the manifest of {name!r} does not say which images it was trained on; "
@@ -119,7 +156,7 @@ def open_target(name: str, manifest: Manifest, data: Iterable[str], state: Path)
         with contextlib.suppress(InvalidInput):
             source = open_source(spec, state, like=manifest.data)
             if source.fingerprint() == manifest.fingerprint:
-                return TargetModel(name, manifest, source)
+                return TargetModel(name, manifest, source, folder)
     raise Unauditable(
         f"the data of {name!r} is missing or no longer matches its manifest; give "
         "the --data that the model was trained on, or let the client train again"

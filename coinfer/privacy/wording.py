@@ -52,10 +52,17 @@ def advise(
             "--hold-out, then audit again."
             + (" An audit of the whole network pools the images of all clients." * of_client)
         )
+    # The operator works a ridge site's answers out from what it is given, so no defence helps.
+    if leaking and "moment" in findings.attacks:
+        advice.append(
+            "The operator can learn this from the site's moment and answers. Unless you trust it, "
+            "add noise: start the client with a number as --epsilon, or a lower one."
+        )
+        leaking = set()
     if "label" in leaking:
         advice.append(
-            "The label alone leaks, so no defence on the answers can close this. Train for fewer "
-            "--epochs or on more images, so that training images are not answered better."
+            "The label alone leaks, so no defence on the answers can close this. Train on more "
+            "images or for fewer --epochs, so that training images are not answered better."
         )
     by_label = findings.attacks.get("label")
     # Under --label-only, every attack is the label's in another form.

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from coinfer.core.arrays import Floats
-from coinfer.privacy.attacks import calibrated, logistic, thresholds
+from coinfer.privacy.attacks import calibrated, logistic, moment, thresholds
 from coinfer.privacy.attacks.observed import Observed
 
 
@@ -33,6 +33,8 @@ ATTACKS = {
     "timing": Attack(thresholds.timing),
     "lira": Attack(calibrated.lira),
     "rmia": Attack(calibrated.rmia),
+    "moment": Attack(moment.moment),
+    "moment-lira": Attack(moment.moment_lira),
 }
 
 

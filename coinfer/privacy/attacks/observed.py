@@ -34,9 +34,12 @@ class References:
     """[references, images]; that of all other labels, as `split_true` gives it."""
     saw: Mask
     """[references, images]; true where the reference trained on the image."""
+    leverage: Floats | None = None
+    """[references, images]; under each one's moment."""
 
     def of_images(self, rows: Integers) -> "References":
-        return References(self.true[:, rows], self.rest[:, rows], self.saw[:, rows])
+        leverage = None if self.leverage is None else self.leverage[:, rows]
+        return References(self.true[:, rows], self.rest[:, rows], self.saw[:, rows], leverage)
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class Observed:
     seconds: Floats | None = None
     """[images]; how long each image took when it was asked alone."""
     references: References | None = None
+    leverage: Floats | None = None
+    """[images]; under the model's moment, if it gives one. See `moment.leverage`."""
 
     @cached_property
     def true_and_rest(self) -> tuple[Floats, Floats]:

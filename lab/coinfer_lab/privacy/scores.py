@@ -32,7 +32,7 @@ class _Sample:
 
 
 def _sample(target: TargetModel, most: int) -> _Sample:
-    images = target.sample(target.candidates, most)
+    images = target.load(target.sample(target.candidates, most))
     return _Sample(images, target.is_member(images.indices))
 
 
@@ -47,10 +47,7 @@ def _pooled(targets: Sequence[TargetModel]) -> _Sample:
 def _references(target: TargetModel, sample: _Sample) -> References:
     from coinfer.privacy.references import train_references
 
-    pool = target.load(target.indices)
-    return train_references(
-        target.manifest, pool, sample.images, _REFERENCES, None, lambda done: None
-    )
+    return train_references(target, sample.images.indices, _REFERENCES, None, lambda done: None)
 
 
 def _means(findings: Sequence[Findings]) -> Result:
@@ -79,7 +76,8 @@ def score(
     folders = [simulation.model(slot) for slot in simulation.slots]
     manifests = simulation.manifests()
     targets = [
-        TargetModel(f.name, m, simulation.source) for f, m in zip(folders, manifests, strict=True)
+        TargetModel(f.name, m, simulation.source, f)
+        for f, m in zip(folders, manifests, strict=True)
     ]
     cohort = Cohort([client_of(target.name, target.manifest) for target in targets])
 

@@ -89,7 +89,8 @@ class AuditQueue:
             folders=folders,
             unconsenting=len(models) - len(folders),
             aggregator=address,
-            input_size=network.input_size,
+            input_size=network.input_size if network.feature_clients < len(models) else 0,
+            encoder=network.encoder.digest if network.encoder and network.feature_clients else "",
             scratch=self._scratch,
             settings=self._settings,
         )

@@ -3,20 +3,24 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import grpc
+import numpy as np
 from pydantic import SecretStr
 
 from coinfer.aggregation import RULES
 from coinfer.core.answers import Answer, fault
-from coinfer.core.arrays import Pixels
+from coinfer.core.arrays import Floats, Integers, ModelInput, Pixels
 from coinfer.core.class_list import ClassList
 from coinfer.core.origins import AUDITOR, new_request_id
 from coinfer.errors import CoinferError, Unavailable, error_for_status
+from coinfer.models.encoder_folder import EncoderFolder
 from coinfer.models.manifest import Manifest
 from coinfer.privacy.oracles import CombinedAnswer, Oracle, Progress, query
 from coinfer.transport.channels import Metadata, credentials, open_channel
+from coinfer.transport.encoders import fetch_offered
 from coinfer.transport.status import from_rpc
 from coinfer.transport.tensors import pack, unpack_answer, unpack_floats
 from coinfer.v1.aggregator_pb2 import (
@@ -49,7 +53,7 @@ class RemoteNetwork:
         # A stub does not keep its channel open.
         self._channels = [open_channel(aggregator, settings.tls)]
         self._stub = AggregatorStub(self._channels[0])
-        self._tls = settings.tls
+        self._tls, self._encoder = settings.tls, ""
         self._peer = f"the aggregator at {aggregator}"
         self._metadata = credentials(settings.service_token)
 
@@ -57,7 +61,7 @@ class RemoteNetwork:
         place = self._locate(name, manifest.model_id)
         send = self._relay(name) if place.dials_out else self._direct(name, place)
 
-        def ask(pixels: Pixels) -> tuple[Answer, float]:
+        def ask(pixels: ModelInput) -> tuple[Answer, float]:
             request = PredictRequest(pixels=pack(pixels), model_id=manifest.model_id)
             try:
                 response, seconds = send(request)
@@ -113,13 +117,26 @@ class RemoteNetwork:
         default = (rule for rule in network.rules if rule.name == network.default_rule)
         return any(rule.calibration.state for rule in default), listed
 
+    def encoder(self, digest: str, store: Path) -> EncoderFolder:
+        fetch = fetch_offered(self._channels[0], self._metadata, store, digest)
+        folder = self._loop.run_until_complete(fetch)
+        self._encoder = folder.digest
+        return folder
+
     def combined(
-        self, models: Mapping[str, str], pixels: Pixels, progress: Progress
+        self, models: Mapping[str, str], pixels: Pixels, features: Floats | None, progress: Progress
     ) -> CombinedAnswer:
         labels, rules, fitted = set(), set(), ""
 
-        def ask(batch: Pixels) -> tuple[Answer, float]:
+        def ask(rows: Integers) -> tuple[Answer, float]:
             nonlocal fitted
+            batch = QueryRequest(
+                pixels=pack(pixels[rows]) if pixels.size else None,
+                features=None if features is None else pack(features[rows]),
+                encoder=self._encoder,
+                parts=[Part(stop=len(rows))],
+            )
+            batch.origins.add(user=AUDITOR, images=len(rows), request_ids=[new_request_id()])
             response = self._query(batch, models, unfitted=bool(fitted))
             # A rule that was fitted on the held-out images knows them as members are known.
             if not fitted and _is_fitted(rule := response.results[0].rule):
@@ -136,7 +153,7 @@ class RemoteNetwork:
             familiarity = unpack_floats(result.familiarity)
             return Answer(unpack_floats(result.probabilities), familiarity), 0.0
 
-        answer, _ = query(ask, pixels, progress)
+        answer, _ = query(ask, np.arange(len(pixels)), progress)
         for name, model_id in models.items():
             self._locate(name, model_id)
         note = (
@@ -145,11 +162,10 @@ class RemoteNetwork:
         )
         return CombinedAnswer(answer, labels.pop(), [note] if fitted else [])
 
-    def _query(self, pixels: Pixels, models: Mapping[str, str], unfitted: bool) -> QueryResponse:
-        request = QueryRequest(
-            pixels=pack(pixels), parts=[Part(stop=len(pixels), unfitted=unfitted)]
-        )
-        request.origins.add(user=AUDITOR, images=len(pixels), request_ids=[new_request_id()])
+    def _query(
+        self, request: QueryRequest, models: Mapping[str, str], unfitted: bool
+    ) -> QueryResponse:
+        request.parts[0].unfitted = unfitted
         for _ in range(_TRIES):
             response: QueryResponse = self._call(
                 self._stub.Query, request, self._metadata, self._peer

@@ -11,6 +11,7 @@ from coinfer.federation.replicas import NetworkStatus
 from coinfer.transport.channels import credentials, open_channel
 from coinfer.transport.discovery import for_each_replica
 from coinfer.transport.status import from_rpc
+from coinfer.transport.statuses import unpack_encoder
 from coinfer.transport.watch import WatchReader
 from coinfer.v1.aggregator_pb2 import WatchRequest, WatchResponse
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
@@ -48,7 +49,10 @@ class Watcher:
                     if not isinstance(message, WatchResponse):
                         return
                     if message.HasField("network"):
-                        self.networks[address] = NetworkStatus(reader.clients(message))
+                        clients, encoder = reader.clients(message), message.network.encoder
+                        self.networks[address] = NetworkStatus(
+                            clients, encoder=unpack_encoder(encoder)
+                        )
             except grpc.aio.AioRpcError as error:
                 trouble = f"the auditor has no aggregator: {from_rpc(error, address)}"
                 if trouble != self._trouble:
