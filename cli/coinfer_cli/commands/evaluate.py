@@ -35,13 +35,33 @@ def command(
     ] = None,
     state: Annotated[Path, typer.Option(help="The folder for downloads.")] = DEFAULT_STATE,
     local: LocalFlag = False,
+    model: Annotated[
+        Path | None,
+        typer.Option(help="With --local: compare this model folder with the network."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Score the network on the test split of --data, or on all of a folder that has none.
 
     Shows accuracy by rule, and for the default rule each class's rates, the calibration and the
     decisions. Where the operator allows votes, it also shows each client alone and what it adds.
+
+    With --local --model it tells a site what it would gain by joining, on its held-out images.
     """
+    if model:
+        if not local:
+            raise InvalidInput("--model needs --local, so that none of the site's images is sent")
+        if html or details or len(rule or ()) > 1:
+            raise InvalidInput(
+                "--model gives one table; drop --html, --details and a second --rule"
+            )
+        from coinfer_cli.evaluation.gain import measure_gain, show_gain
+
+        gain = measure_gain(
+            remote.transport(), model, data, state, rule[0] if rule else None, limit
+        )
+        (print_json if as_json else show_gain)(gain)
+        return
     if html and (html.is_dir() or not html.parent.is_dir()):
         raise InvalidInput(f"--html takes a file in a folder that exists, not {str(html)!r}")
     source, gateway = open_source(data, state), remote.transport()
