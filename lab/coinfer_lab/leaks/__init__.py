@@ -1,0 +1,1 @@
+"""The experiment `leaks`: how much each recipe leaks as a site grows."""
