@@ -115,3 +115,46 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, client: south}
             exp_annotations: {summary: The newest audit of south failed.}
+
+  - name: a spent quota is no failure
+    interval: 1m
+    input_series:
+      - {series: 'coinfer_gateway_requests_total{route="/v1/predict"}', values: 0+60x20}
+      - {series: 'coinfer_gateway_errors_total{route="/v1/predict", status="429"}', values: 0+30x20}
+      - {series: coinfer_gateway_quota_refusals_total, values: 0+30x20}
+    alert_rule_test:
+      - {alertname: QueriesFailing, eval_time: 20m}
+
+  - name: a certificate fires 30 days before its end, and rests once it is renewed
+    interval: 1m
+    input_series:
+      - series: 'coinfer_certificate_expiry_timestamp_seconds{holder="north"}'
+        values: 2592300x10 31536000x5
+    alert_rule_test:
+      - {alertname: CertificateExpiring, eval_time: 4m}
+      - alertname: CertificateExpiring
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, holder: north}
+            exp_annotations: {summary: The certificate of north has under 30 days left. Renew it.}
+      - {alertname: CertificateExpiring, eval_time: 13m}
+
+  - name: a gateway that cannot read its keys or write its log
+    interval: 1m
+    input_series:
+      - {series: coinfer_gateway_keys_stale, values: 0x4 1x5}
+      - {series: coinfer_gateway_unrecorded_requests_total, values: 0x4 1+1x5}
+    alert_rule_test:
+      - {alertname: KeysUnreadable, eval_time: 4m}
+      - {alertname: RequestsUnrecorded, eval_time: 4m}
+      - alertname: KeysUnreadable
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: A gateway cannot read its --keys, so no new revocation reaches it. See its log.
+      - alertname: RequestsUnrecorded
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: A gateway cannot write its access log. Make room on its disk.}

@@ -46,16 +46,38 @@ groups:
         annotations:
           summary: One query in twenty takes over {{ $value | humanizeDuration }}.
 
-      # A user's bad upload is no fault of the network; shedding load is.
+      # A user's bad upload or spent quota is no fault of the network; shedding load is.
       - alert: QueriesFailing
         expr: |
-          sum(rate(coinfer_gateway_errors_total{route=~"/v1/predict|/v2/.*/infer", status=~"429|5.."}[5m]))
+          (
+            sum(rate(coinfer_gateway_errors_total{route=~"/v1/predict|/v2/.*/infer", status=~"429|5.."}[5m]))
+            - (sum(rate(coinfer_gateway_quota_refusals_total[5m])) or vector(0))
+          )
           / sum(rate(coinfer_gateway_requests_total{route=~"/v1/predict|/v2/.*/infer"}[5m]))
           > 0.05
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "{{ $value | humanizePercentage }} of queries fail."
+
+      - alert: CertificateExpiring
+        expr: min by (holder) (coinfer_certificate_expiry_timestamp_seconds) - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: The certificate of {{ $labels.holder }} has under 30 days left. Renew it.
+
+      - alert: KeysUnreadable
+        expr: max(coinfer_gateway_keys_stale) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A gateway cannot read its --keys, so no new revocation reaches it. See its log.
+
+      - alert: RequestsUnrecorded
+        expr: sum(increase(coinfer_gateway_unrecorded_requests_total[5m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A gateway cannot write its access log. Make room on its disk.
 
       - alert: MembershipLeak
         expr: max by (client, view) (coinfer_audit_leaks) == 1

@@ -34,7 +34,7 @@ class Permissions(Settings):
     allow_audits: bool = False
     """Let users start audits and read their reports."""
     allow_rules: bool = False
-    """Let users install a fitted rule, and read the answers that it was fitted on."""
+    """Let users install rules and calibrations, and read the answers that a rule was fitted on."""
 
 
 class Accounting(Settings):

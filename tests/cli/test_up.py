@@ -10,6 +10,7 @@ import pytest
 
 from coinfer.models.manifest import read_manifests
 from coinfer.transport.addresses import free_port
+from tests.colours import colour_model
 from tests.network import PATIENCE, environment, run, series, wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -116,9 +117,19 @@ def test_a_second_network_runs_beside_the_first_on_its_models_and_ends_whole(dem
         "--port",
         network.url.split(":")[2],
     ]
-    up = network.start("up", *flags)
-    up.wait_for_log("ready: http")
+    network.http.headers["authorization"] = "Bearer secret"
+    up = network.start(
+        "up", *flags, "--api-key", "secret", "--no-allow-votes", COINFER_ALLOW_AUDITS="0"
+    )
+    up.wait_for_log("Ctrl-C")
     assert network.ready() == {"client-00", "client-01", "client-02"}
+    assert network.http.get("/v1/account").json()["allowed"] == ["rules"]
+    printed = shlex.split(re.search(r"Add a client: +(.*)", up.log)[1])
+    added = network.start(
+        *printed[1:], "--model", colour_model(network.folder / "red", ["red"]), "--name", "added"
+    )
+    network.wait_until_ready(CLIENTS + 1)
+    added.stop()
     assert sorted((state / "models").iterdir()) == models
     children = psutil.Process(up.process.pid).children(recursive=True)
     assert up.stop() == 0

@@ -128,9 +128,13 @@ class Launch:
         plan = self._plan
         access = ' -H "Authorization: Bearer $COINFER_API_KEY"' if plan.gateway.api_key else ""
         access += f" --cacert {shlex.quote(str(plan.ca))}" if plan.ca else ""
-        flags, tokens = to_command_line(plan.client, *self._learning)
+        flags, _ = to_command_line(plan.client, *self._learning)
+        if plan.client.join_token:
+            (file := self._logs / "join-token").unlink(missing_ok=True)
+            file.touch(mode=0o600)
+            file.write_text(plan.client.join_token.get_secret_value())
+            flags += ["--join-token-file", str(file)]
         add = shlex.join([_program(), "client", *flags])
-        add += " --join-token TOKEN (the one that you give to `up`)" if tokens else ""
         image = shlex.quote(f"image=@{sample}")
         print(
             f"\nTry:           curl{access} -F {image} {plan.url}/v1/predict",

@@ -15,14 +15,14 @@ from coinfer.transport.tls.identity import AUTHORITY, require_role
 from coinfer_aggregator.settings import AggregatorSettings, QueryPolicy
 from coinfer_auditor.settings import AuditorSettings
 from coinfer_client.settings import ClientSettings, Resources
-from coinfer_gateway.settings import GatewaySettings, Limits, Permissions
+from coinfer_gateway.settings import Accounting, GatewaySettings, Limits, Permissions
 
 _LOOPBACK = "127.0.0.1"
 _Group = TypeVar("_Group", bound=Settings)
 
 
 class UpSettings(
-    Permissions, Limits, QueryPolicy, ApiKey, ServiceToken, JoinToken, Listener, Resources
+    Accounting, Limits, QueryPolicy, ApiKey, ServiceToken, JoinToken, Listener, Resources
 ):
     data: str = "digits"
     """`digits`, `cifar10`, a folder of class folders or Parquet files, or a sheet of labels."""
@@ -30,6 +30,12 @@ class UpSettings(
     """The address of the gateway. The other services stay on loopback."""
     port: int = Field(8000, ge=0, le=65535)
     """The port of the gateway; 0 takes a free one."""
+    allow_votes: bool | None = None
+    """Let users see each client's own answer. By default only on loopback."""
+    allow_audits: bool | None = None
+    """Let users start audits and read their reports. By default only on loopback."""
+    allow_rules: bool | None = None
+    """Let users install rules and calibrations. By default only on loopback."""
     classes: Path | None = None
     """A file of the network's classes: one a line, with its aliases after commas."""
 
@@ -57,6 +63,9 @@ class Plan:
 
 
 def make_plan(up: UpSettings) -> Plan:
+    if up.keys and not up.api_key:
+        # The launcher's own, for watching the clients start.
+        up = up.model_copy(update={"api_key": SecretStr(secrets.token_urlsafe(32))})
     up.refuse_unguarded(api_key=up.api_key)
     require_role(up.tls, "service")
     source, state = open_source(up.data, up.state), up.state.resolve()
@@ -67,8 +76,9 @@ def make_plan(up: UpSettings) -> Plan:
         # Otherwise anyone on this machine could get round the key by calling a service directly.
         for name in ("join_token", "service_token"):
             shared[name] = shared[name] or SecretStr(secrets.token_urlsafe(32))
-    if is_loopback(up.host):
-        shared |= dict.fromkeys(Permissions.model_fields, True)
+    shared |= {
+        name: is_loopback(up.host) for name in Permissions.model_fields if shared[name] is None
+    }
 
     def of(group: type[_Group], **own: object) -> _Group:
         fields = shared | {"host": _LOOPBACK, "port": 0} | own
