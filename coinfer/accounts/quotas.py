@@ -50,8 +50,10 @@ class Quotas:
         return user.quota and max(0, user.quota - self._window(user.name, self._clock()).total)
 
     @contextmanager
-    def spend(self, user: User, images: int) -> Iterator[None]:
-        """Images that the block fails to answer are given back, unless it is cancelled."""
+    def spend(
+        self, user: User, images: int, is_wasted: Callable[[], bool] = bool
+    ) -> Iterator[None]:
+        """Images that the block fails to answer are given back, unless the user wasted them."""
         if not user.quota:
             yield
             return
@@ -67,8 +69,8 @@ class Quotas:
         window.add(second := int(now) + PERIOD_SECONDS, images)
         try:
             yield
-        except Exception:
-            if second in window.images:
+        except BaseException:
+            if not is_wasted() and second in window.images:
                 window.add(second, -images)
             raise
 

@@ -65,6 +65,9 @@ class RequestContext:
             )
         return ""
 
+    def caller_left(self) -> bool:
+        return isinstance(self.interruption, CallerLeft)
+
     def seconds(self) -> float:
         return time.perf_counter() - self._started
 

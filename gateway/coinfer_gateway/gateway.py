@@ -82,7 +82,7 @@ class Gateway:
             )
             context.hashes = await self.decoder.parse(context, size, lambda: hashes_of(images))
         try:
-            with self.quotas.spend(context.user, len(images)):
+            with self.quotas.spend(context.user, len(images), context.caller_left):
                 context.outcome, others = await self._ask(
                     context, images, rules, explain, calibrated, encoder
                 )

@@ -60,7 +60,7 @@ class Issuer:
             return user
         try:
             claims = await self._claims(token)
-        except jwt.PyJWTError as error:
+        except (jwt.PyJWTError, RecursionError) as error:
             # The library's own message may quote the token.
             cause = _CAUSES.get(type(error), "cannot be verified")
             raise Unauthorized(f"the token {cause}; get a new one from {self._url}") from error

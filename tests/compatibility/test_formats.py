@@ -9,6 +9,9 @@ import pytest
 import safetensors.numpy
 
 from coinfer import audits
+from coinfer.accounts import journal, keys
+from coinfer.accounts.usage import count_usage
+from coinfer.accounts.users import User
 from coinfer.aggregation import calibration, learned
 from coinfer.aggregation.appearance import appearance
 from coinfer.errors import BadFormat
@@ -37,6 +40,8 @@ def samples(kind):
         ("audit", audits),
         ("result", cells),
         ("ledger", ledger),
+        ("keys", keys),
+        ("record", journal),
         ("calibration", calibration),
     ],
 )
@@ -66,6 +71,17 @@ def test_a_fitted_rule_answers(sample):
     loaded = learned.from_bytes(sample.read_bytes())
     votes, targets = loaded.examples.known()
     assert (loaded(votes).probabilities.argmax(1) == targets).all()
+
+
+@samples("keys")
+def test_a_key_holds_and_a_revoked_one_does_not(sample):
+    assert keys.read_users(sample) == {keys.digest(b"sample"): User("ann", "analyst", 1000)}
+
+
+@samples("record")
+def test_a_gateways_line_and_a_sites_are_counted(sample):
+    rows = [list(row.values()) for row in count_usage([sample], ["client", "user"])]
+    assert rows == [["north", "ann", 1, 2, 0], ["south", "ann", 1, 1, 0]]
 
 
 @samples("audit")

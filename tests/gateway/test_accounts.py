@@ -221,6 +221,7 @@ def test_a_token_that_is_not_the_issuers_for_this_gateway_now_is_refused(net):
         (token("s" * 32, "HS256"), "cannot be verified"),
         (token(algorithm="none"), "cannot be verified"),
         ("a.b.c", "cannot be verified"),
+        ("W1tb" * 9000 + ".e30.", "cannot be verified"),
     ]:
         reply = call(net, given)
         assert (reply.status_code, cause in reply.json()["error"]) == (401, True), cause

@@ -36,8 +36,13 @@ def test_no_hour_holds_more_than_the_quota_and_retry_after_is_exact(requests):
 
 def test_a_failure_costs_nothing_and_a_hang_up_does():
     quotas = Quotas()
-    for error, left in [(Unavailable, 10), (asyncio.CancelledError, 6)]:
-        with pytest.raises(error), quotas.spend(ANN, 4):
+    cancelled = asyncio.CancelledError
+    for error, hung_up, left in [
+        (Unavailable, False, 10),
+        (cancelled, False, 10),
+        (cancelled, True, 6),
+    ]:
+        with pytest.raises(error), quotas.spend(ANN, 4, hung_up.__bool__):
             raise error
         assert quotas.left(ANN) == left
     assert quotas.left(User("bob", quota=10)) == 10
