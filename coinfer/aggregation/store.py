@@ -89,9 +89,10 @@ class RuleStore:
             raise NotFound(self.rules[self._name].obstacle(Cohort([])))
         return self._file.path.read_bytes()
 
-    def install_calibration(self, content: bytes) -> None:
+    def install_calibration(self, content: bytes) -> Calibrations:
         new = Calibrations.from_bytes(content)
         self._change_calibrations(new.rule, lambda old: old.replaced_by(new))
+        return new
 
     def remove_calibration(self, rule: str, only_automatic: bool = False) -> None:
         def rest(old: Calibrations) -> Calibrations:

@@ -40,7 +40,7 @@ def demo(tmp_path_factory):
     assert ["make", "demo"] in quick_start()
     with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
         make = subprocess.Popen(
-            ["make", "--silent", "-f", ROOT / "Makefile", "--assume-old=install", "demo"],
+            ["make", "--silent", "-f", ROOT / "Makefile", "--assume-old=.venv/.runnable", "demo"],
             stdout=out,
             stderr=err,
             cwd=folder,

@@ -65,4 +65,4 @@ def test_the_page_leads_to_a_recorded_calibrated_answer(tmp_path):
     assert {key.parent.name for key in coordinator.rglob("tls.key")} == {"services", "gateway"}
     logs = "".join(file.read_text() for file in tmp_path.glob("*.err"))
     assert logs.count(answer["request_id"]) == 3
-    assert re.search(r"'admin' \(request .* through 'gateway' .* installed a calibration", logs)
+    assert len(re.findall(r"'admin' \(request .* through 'gateway' .* installed a", logs)) == 1

@@ -205,9 +205,10 @@ class Aggregator(AggregatorServicer):
     async def InstallCalibration(
         self, request: pb.InstallCalibrationRequest
     ) -> pb.InstallCalibrationResponse:
-        await asyncio.to_thread(self.rules.install_calibration, request.content)
+        new = await asyncio.to_thread(self.rules.install_calibration, request.content)
         self.membership.changes.announce()
-        self._log_change("installed a calibration", request.content)
+        if new.every:
+            self._log_change(f"installed a calibration of {new.rule!r}", request.content)
         return pb.InstallCalibrationResponse()
 
     @unary
