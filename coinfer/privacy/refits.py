@@ -1,5 +1,6 @@
 """Audits of a head on frozen features, which is cheap to fit again on other images of the site."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,11 +62,17 @@ class Refits:
         gives the row of each observation. An image's two scores go together, so the tests, which
         take them for independent, raise fewer false alarms than their level allows.
         """
-        targets, rows = self.images.targets, np.random.default_rng(0).permutation(rows)
+        targets, random = self.images.targets, np.random.default_rng(0)
+        rows = random.permutation(rows)
         by_class = rows[np.argsort(targets[rows], kind="stable")]
         fold_of_group = np.full(groups.max() + 1, -1)
         fold_of_group[groups[by_class]] = np.arange(len(rows)) % folds
-        fold_of, judged = fold_of_group[groups], np.tile(rows[:most], 2)
+        # In a block, each image and each refit stands once on either side. Split, it would teach
+        # an attack that learns to tell the refits apart.
+        blocks = np.arange(len(rows)) // folds
+        kept = np.isin(blocks, random.permutation(blocks[-1] + 1)[: math.ceil(most / folds)])
+        fold_of, judged = fold_of_group[groups], np.tile(by_class[kept], 2)
+        blocks = np.tile(np.unique(blocks[kept], return_inverse=True)[1], 2)
         is_member = np.arange(len(judged)) < len(judged) // 2
         asked, answers, leverages = (fold_of[judged] + is_member) % folds, [], []
         for fold in np.unique(asked):
@@ -77,7 +84,7 @@ class Refits:
         order = np.argsort(np.argsort(asked, kind="stable"))
         answer = concatenate(answers).of_images(order)
         values = np.concatenate(leverages)[order] if leverages else None
-        return Observed(answer, targets[judged], is_member, leverage=values), judged
+        return Observed(answer, targets[judged], is_member, leverage=values, blocks=blocks), judged
 
     def references(self, parts: list[Integers], judged: Integers, trained_on: int) -> References:
         """One on each of `parts`, about the rows `judged`, for a model of `trained_on` images."""

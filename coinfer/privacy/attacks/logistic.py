@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from coinfer.core.arrays import Floats
+from coinfer.core.arrays import Floats, Integers
 from coinfer.privacy.attacks.observed import Observed
 from coinfer.privacy.attacks.thresholds import loss
 
@@ -15,18 +15,12 @@ _LOWEST_LOG = -20.0
 
 def logistic(observed: Observed) -> Floats | None:
     probabilities, is_member = observed.answer.probabilities, observed.is_member
-    if min(is_member.sum(), (~is_member).sum()) < _FOLDS:
+    folds = (_by_class(observed) if observed.blocks is None else observed.blocks) % _FOLDS
+    if min(len(np.unique(folds[side])) for side in (is_member, ~is_member)) < _FOLDS:
         return None
     columns = np.argsort(-probabilities.mean(0))[:_MOST_COLUMNS]
     features = np.column_stack([probabilities[:, columns], loss(observed).clip(_LOWEST_LOG)])
     features = (features - features.mean(0)) / (features.std(0) + 1e-9)
-    # Each fold has as many members as non-members of each class. Otherwise what a fold lacks is
-    # in surplus in the others, and the attack would learn to be wrong.
-    folds = np.empty(len(features), np.int64)
-    for side in (is_member, ~is_member):
-        rows = np.flatnonzero(side)
-        folds[rows[np.argsort(observed.targets[rows], kind="stable")]] = np.arange(len(rows))
-    folds %= _FOLDS
     scores = np.empty(len(features))
     for fold in range(_FOLDS):
         held = folds == fold
@@ -34,3 +28,15 @@ def logistic(observed: Observed) -> Floats | None:
         scores[held] = model.decision_function(features[held])
     # Equal answers must tie, and not be ordered by the last bits of a sum.
     return scores.round(9)
+
+
+def _by_class(observed: Observed) -> Integers:
+    """Numbers that give each fold as many members as non-members of each class.
+
+    Otherwise what a fold lacks is in surplus in the others, and the attack learns to be wrong.
+    """
+    numbers = np.empty(len(observed.targets), np.int64)
+    for side in (observed.is_member, ~observed.is_member):
+        rows = np.flatnonzero(side)
+        numbers[rows[np.argsort(observed.targets[rows], kind="stable")]] = np.arange(len(rows))
+    return numbers

@@ -54,6 +54,8 @@ class Observed:
     references: References | None = None
     leverage: Floats | None = None
     """[images]; under the model's moment, if it gives one. See `moment.leverage`."""
+    blocks: Integers | None = None
+    """[images], from 0; equal for those that an attack which learns must keep in one fold."""
 
     @cached_property
     def true_and_rest(self) -> tuple[Floats, Floats]:

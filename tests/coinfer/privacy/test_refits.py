@@ -86,7 +86,10 @@ def test_backbone_is_refitted_under_the_sites_defence_with_copies_in_one_fold(ho
     assert defended.attacks["confidence"].auc == 0.5
 
 
-def test_refits_that_know_nothing_of_their_images_raise_no_false_alarm():
+@pytest.mark.parametrize("folds", [5, 10])
+def test_refits_that_know_nothing_of_their_images_raise_no_false_alarm(folds):
+    """Each leans its own way on all images, as under noise, and that is no sign of membership."""
+
     class Blind(RidgeHead):
         @classmethod
         def fit(cls, features, targets, labels):
@@ -94,10 +97,10 @@ def test_refits_that_know_nothing_of_their_images_raise_no_false_alarm():
             return super().fit(other, targets, labels)
 
     random, rows, verdicts = np.random.default_rng(0), np.arange(120), []
-    for _ in range(10):
-        features = unit_length(random.normal(size=(120, 16)))
+    for _ in range(5):
+        features = unit_length(random.normal(2, size=(120, 16)))
         images = Dataset(no_pixels(120), rows % 3, ("a", "b", "c"), rows, features)
-        observed, _ = Refits(Blind, Training(), images).on_folds(rows, rows, 5, 2500, Defence())
+        observed, _ = Refits(Blind, Training(), images).on_folds(rows, rows, folds, 2500, Defence())
         verdicts.append(judge(observed, images.labels, 0.01).verdict)
     assert set(verdicts) == {"no leak found"}
 
