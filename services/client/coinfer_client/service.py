@@ -140,6 +140,8 @@ async def _run(
     async def serve_model(model: Model) -> None:
         if model.moment is not None:
             defence.refuse_for_summands()
+        if settings.allow_audits and model.manifest.privacy:
+            log.warning("--allow-audits lets reports leave, and --epsilon does not cover those")
         state.serve(model)
         await server.set_ready(True)
 
