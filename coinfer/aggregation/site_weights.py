@@ -6,10 +6,10 @@ from coinfer.aggregation.cohort import Cohort
 from coinfer.core.arrays import Floats
 from coinfer.core.ridge import noise_edge, penalty_for
 
-_TOLERANCES = np.geomspace(1e-3, 1e3, 25)
-# The share of errors that noise adds, and that a small sample adds. Both were fitted roughly on
-# training images of blood cells, and only their ratio matters much.
-_NOISE_COST, _SAMPLE_COST = 0.4, 0.55
+_TOLERANCES = np.geomspace(1e-3, 1e3, 19)
+# A class's odds of error grow with its noise, as its sample shrinks, and as it counts for less than
+# other classes. These three were fitted on training images, in networks of mixed ε.
+_NOISE_COST, _SAMPLE_COST, _IMBALANCE_COST = 0.4, 1.5, 0.03
 
 
 def site_weights(cohort: Cohort) -> Floats:
@@ -35,7 +35,9 @@ def site_weights(cohort: Cohort) -> Floats:
         weighed = cohort.by_class(each * counts).clip(1e-30)
         noise = np.sqrt(penalty_for(float(np.linalg.norm(weights * edges))) / weighed)
         sample = np.sqrt(cohort.by_class(each**2 * counts)) / weighed
-        odds = _NOISE_COST * noise + _SAMPLE_COST * sample
+        means = weighed / totals.clip(1)
+        imbalance = np.log((means @ weighed / weighed.sum() / means).clip(1))
+        odds = _NOISE_COST * noise + _SAMPLE_COST * sample + _IMBALANCE_COST * imbalance
         return float(totals @ (odds / (1 + odds)))
 
     return min(map(weights_at, _TOLERANCES), key=errors)

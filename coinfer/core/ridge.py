@@ -27,7 +27,7 @@ def noise_edge(noise: float, width: int) -> float:
 
 
 def penalty_for(edge: float) -> float:
-    return max(PENALTY, edge / 4)
+    return PENALTY + edge / 4
 
 
 @dataclass(frozen=True)

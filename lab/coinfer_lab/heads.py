@@ -8,7 +8,7 @@ from coinfer.aggregation import Cohort, Votes
 from coinfer.aggregation.moments import Moment, PooledMoment
 from coinfer.core.arrays import Floats, Integers
 from coinfer.core.ridge import SCALE
-from coinfer.core.spec import ClientStatus, ModelSpec, MomentSpec
+from coinfer.core.spec import ClientStatus, ModelSpec
 from coinfer.data.source import Dataset
 from coinfer.learning.recipes.backbone import scale_of
 from coinfer.models.heads import Head, RidgeHead
@@ -36,9 +36,7 @@ def head_votes(heads: Sequence[Head], queries: Dataset) -> Votes:
             None,
         )
         if isinstance(head, RidgeHead):
-            model = ModelSpec(
-                model.labels, counts, score="summand", scale=SCALE, moment=MomentSpec()
-            )
+            model = ModelSpec(model.labels, counts, score="summand", scale=SCALE, moment=head.spec)
             moment = Moment.checked(head.moment, model, features.shape[1])
         clients.append(ClientStatus(str(number), model=model))
         moments.append(moment)

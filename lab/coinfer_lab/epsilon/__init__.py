@@ -1,0 +1,1 @@
+"""What noise costs the recipe ridge, and what canaries show of it."""

@@ -1,0 +1,113 @@
+"""A site with a finite ε, as real processes."""
+
+import signal
+from collections import Counter
+
+import pytest
+
+from coinfer.data.catalog import open_source
+from coinfer.data.holdout import OwnData
+from coinfer.errors import InvalidInput
+from coinfer.learning import training
+from coinfer.learning.settings import Training
+from coinfer.models.runtime import Model
+from coinfer.privacy.ledger import Ledger
+from tests.colours import colour_folder, png
+from tests.encoders import colour_encoder
+from tests.network import refusal, run, wait_for
+
+
+@pytest.mark.slow
+def test_a_release_is_reused_a_new_fit_spends_and_the_budget_keeps_the_old_model(network):
+    network.aggregator("--encoder", colour_encoder(network.folder / "encoder").path)
+    network.gateway()
+    data = colour_folder(network.folder / "data", ["red", "blue"], 100)
+    flags = "--data", data, "--name", "clinic", "--recipe", "ridge", "--epsilon", 4
+
+    def clinic():
+        return network.clients().get("clinic", {})
+
+    def restart(client):
+        client.kill()
+        network.wait_until_ready(0)
+        client = network.client(*flags, "--epsilon-budget", 10)
+        network.wait_until_ready(1)
+        return client
+
+    client = network.client(*flags)
+    network.wait_until_ready(1)
+    first = clinic()
+    assert (first["epsilon"], first["delta"], first["epsilon_spent"]) == (4, 1e-5, 4)
+    assert first["held_out_accuracy"] is None
+    assert [p["label"] for p in network.predict(png("red"), png("blue")).json()["predictions"]] == [
+        "red",
+        "blue",
+    ]
+    client = restart(client)
+    assert clinic() == first
+
+    colour_folder(data, ["red"], 1, seed=1)
+    client.process.send_signal(signal.SIGHUP)
+    wait_for(lambda: clinic()["epsilon_spent"] == 8)
+    second = clinic()["model_id"]
+    assert "4 (8 in all)" in run("clients", "--url", network.url).stdout
+
+    colour_folder(data, ["red"], 1, seed=2)
+    client.process.send_signal(signal.SIGHUP)
+    client.wait_for_log("still serving the earlier model: a fit at ε = 4 would pass")
+    assert clinic()["model_id"] == second
+    restart(client).wait_for_log("still serving the earlier model")
+    assert (clinic()["model_id"], clinic()["epsilon_spent"]) == (second, 8)
+    assert network.predict(png("red")).is_success
+    assert "give --epsilon too" in refusal(run("client", "--data", data, "--epsilon-budget", 1))
+
+
+@pytest.fixture
+def job_of(tmp_path):
+    encoder = colour_encoder(tmp_path / "encoder")
+
+    def job_of(data, **options):
+        settings = Training(recipe="ridge", encoder=str(encoder.path), **{"epsilon": 1} | options)
+        return training.make_job(open_source(str(data)), settings, OwnData(), state=tmp_path)
+
+    return job_of
+
+
+def test_the_spend_is_on_disk_before_any_of_the_release(tmp_path, job_of, monkeypatch):
+    job = job_of(colour_folder(tmp_path / "data", ["red", "blue"], 5))
+    ledger = Ledger(tmp_path / "ledger.json")
+
+    def killed(folder):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(training, "publish_folder", killed)
+    with pytest.raises(KeyboardInterrupt):
+        training.train_model(job, tmp_path / "model", ledger=ledger)
+    assert [(spend.epsilon, spend.model) for spend in ledger.spends()] == [(1, "model")]
+
+
+def test_one_seed_gives_different_releases_and_a_small_site_is_told(tmp_path, job_of):
+    job = job_of(colour_folder(tmp_path / "data", ["red"], 5), epsilon=0.01)
+    first, *others = (training.train_model(job, tmp_path / str(name)) for name in range(4))
+    assert first.model_id not in {other.model_id for other in others}
+    said = [(each.counts[0], text) for each in (first, *others) for text in each.warnings]
+    assert said
+    assert all(text.startswith(f"about {count} images are too few") for count, text in said)
+
+
+def test_a_group_with_a_cap_is_the_unit_and_multiplies_the_noise(tmp_path, job_of):
+    data = colour_folder(tmp_path / "data", ["red", "blue"], 30)
+    with pytest.raises(InvalidInput, match="--group-cap needs groups"):
+        job_of(data, group_cap=2)
+    files = sorted(data.glob("*/*.png"))
+    rows = [f"{f.parent.name}/{f.name},{f.parent.name},p{n // 5}" for n, f in enumerate(files)]
+    (data / "metadata.csv").write_text("\n".join(["file_name,label,patient", *rows]))
+    job = job_of(data, group_cap=2)
+    patients = Counter((job.train.indices // 5).tolist())
+    assert set(patients.values()) == {2}
+    assert not patients.keys() & set(job.held_out.indices // 5)
+    training.train_model(job, tmp_path / "group")
+    training.train_model(job_of(data), tmp_path / "image")
+    group, image = (Model(tmp_path / name).spec for name in ("group", "image"))
+    assert (group.privacy.unit, image.privacy.unit) == ("group", "image")
+    assert group.moment.noise == pytest.approx(2 * image.moment.noise)
