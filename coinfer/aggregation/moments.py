@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from coinfer.aggregation.cohort import Cohort
-from coinfer.aggregation.site_weights import site_weights, weighed_counts
+from coinfer.aggregation.site_weights import site_weights, sure_counts, weighed_counts
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Floats
-from coinfer.core.ridge import COUNTS_SHARE, MOMENT_SHARE, answer_of, balance, invert, noise_edge
+from coinfer.core.ridge import COUNT_NOISE, answer_of, balance, invert, noise_edge, penalty_for
 from coinfer.core.spec import ModelSpec
 from coinfer.errors import InvalidInput
 
@@ -50,7 +50,7 @@ class Moment:
         if np.abs(matrix - matrix.T).max() > slack / width:
             raise _refusal("is not symmetric")
         # The declared counts are noisy too.
-        variances = 2 * (width + np.count_nonzero(model.counts) * MOMENT_SHARE / COUNTS_SHARE)
+        variances = 2 * width + np.count_nonzero(model.counts) * COUNT_NOISE**2
         if matrix.trace() > images + slack + _NOISE_MARGIN * noise * math.sqrt(variances):
             raise _refusal(f"is larger than its {images} declared images allow")
         # A negative direction could cancel what the honest sites have given.
@@ -83,21 +83,20 @@ class PooledMoment:
         total = _weighed_sum(moments, weights)
         noises = [model.moment.noise if model.moment else 0.0 for model in cohort.models]
         edge = noise_edge(float(np.linalg.norm(weights * noises)), len(total))
-        declared = cohort.by_class(cohort.counts * (counts > 0))
-        lost = declared / cohort.by_class(counts).clip(1e-30)
-        factors = balance(declared, edge) * (lost * counts.sum() / declared.sum()) ** _RESTORED
+        sure = sure_counts(cohort)
+        totals, kept = cohort.by_class(sure), cohort.by_class(sure * weights[cohort.owners])
+        lost = totals / kept.clip(1e-30) * kept.sum() / totals.sum()
+        factors = balance(totals, edge) * lost**_RESTORED
         shares = cohort.shares(counts)
         gains = weights[cohort.owners] * factors[cohort.columns]
         self._gains = np.split(
             np.divide(gains, shares, np.zeros_like(shares), where=shares > 0),
             np.flatnonzero(np.diff(cohort.owners)) + 1,
         )
-        inverse = invert(total, edge)
-        self._precision = inverse.precision
+        self._precision = invert(total, edge)
         # The mean leverage of the training images, each as if it had been left out.
-        fitted = len(total) - inverse.penalty * inverse.precision.trace()
-        hidden = max(counts.sum() - inverse.trace, 0) / inverse.penalty if edge else 0
-        self._usual_leverage = max(fitted + hidden, 1e-3) / max(counts.sum() - fitted, 1e-3)
+        fitted = len(total) - penalty_for(edge) * self._precision.trace()
+        self._usual_leverage = max(fitted, 1e-3) / max(counts.sum() - fitted, 1e-3)
 
     def whiten(self, features: Floats) -> Whitened:
         """`features: [images, width]`"""

@@ -4,12 +4,21 @@ import numpy as np
 
 from coinfer.aggregation.cohort import Cohort
 from coinfer.core.arrays import Floats
-from coinfer.core.ridge import noise_edge, penalty_for
+from coinfer.core.ridge import COUNT_NOISE, noise_edge, penalty_for
 
+_COUNT_MARGIN = 2.5
+"""In deviations."""
 _TOLERANCES = np.geomspace(1e-3, 1e3, 19)
 # A class's odds of error grow with its noise, as its sample shrinks, and as it counts for less than
 # other classes. These three were fitted on training images, in networks of mixed ε.
 _NOISE_COST, _SAMPLE_COST, _IMBALANCE_COST = 0.4, 1.5, 0.03
+
+
+def sure_counts(cohort: Cohort) -> Floats:
+    """[entries]; the declared counts less what noise may have added, or 0 for another kind."""
+    noises = np.array([m.moment.noise if m.moment else np.nan for m in cohort.models])[cohort.owners]
+    least = (cohort.counts - _COUNT_MARGIN * COUNT_NOISE * noises).clip(np.sign(cohort.counts))
+    return np.nan_to_num(least)
 
 
 def site_weights(cohort: Cohort) -> Floats:
@@ -23,7 +32,7 @@ def site_weights(cohort: Cohort) -> Floats:
     edges = np.array([noise_edge(m.noise, m.width) if m else 0.0 for m in moments])
     if not edges.any():
         return given
-    counts = cohort.counts * given[cohort.owners]
+    counts = sure_counts(cohort)
     images, totals = cohort.by_client(counts).clip(1), cohort.by_class(counts)
 
     def weights_at(tolerance: float) -> Floats:

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,6 +16,9 @@ SHARPNESS = 10.0
 SCALE = Scale("ridge", 1000.0)
 MOMENT_SHARE, SUMS_SHARE, COUNTS_SHARE = 0.6, 0.38, 0.02
 """Of a noisy release's 1/σ²."""
+COUNT_NOISE = math.sqrt(2 * MOMENT_SHARE / COUNTS_SHARE)
+"""The noise on a count, over that on an entry of the moment."""
+_SMOOTHING = 3.0
 _BALANCE = 0.3
 _HALF_BALANCED_EDGE = 0.5
 
@@ -27,29 +29,24 @@ def noise_edge(noise: float, width: int) -> float:
 
 
 def penalty_for(edge: float) -> float:
-    return PENALTY + edge / 4
+    return PENALTY + edge / 6
 
 
-@dataclass(frozen=True)
-class Inverse:
-    precision: Floats
-    """(moment + λI)⁻¹, float64 [width, width]."""
-    penalty: float
-    trace: float
-    """Of the moment, without the directions that its noise hides."""
-
-
-def invert(moment: Floats, edge: float = 0.0) -> Inverse:
-    """`moment: [width, width]` may hold noise with eigenvalues up to `edge`."""
+def invert(moment: Floats, edge: float = 0.0) -> Floats:
+    """(moment + λI)⁻¹, float64. `moment: [width, width]` may hold noise up to that `edge`."""
     moment, penalty, identity = moment.astype(np.float64), penalty_for(edge), np.eye(len(moment))
     if not edge:
         with contextlib.suppress(np.linalg.LinAlgError):
             np.linalg.cholesky(moment + penalty / 2 * identity)
-            return Inverse(np.linalg.inv(moment + penalty * identity), penalty, moment.trace())
+            return np.linalg.inv(moment + penalty * identity)
     values, vectors = np.linalg.eigh(moment)
-    # Noise pushes an eigenvalue t above edge / 2 out to t + edge² / 4t, and hides any smaller one.
-    values = np.where(values > edge, (values + np.sqrt((values**2 - edge**2).clip(0))) / 2, 0)
-    return Inverse((vectors / (values + penalty)) @ vectors.T, penalty, values.sum())
+    if edge:
+        # Noise makes eigenvalues repel each other. This takes that push back, as the rotationally
+        # invariant estimator of Bun, Allez, Bouchaud and Potters does.
+        gaps, smoothing = values[:, None] - values, _SMOOTHING * edge / math.sqrt(len(values))
+        values = values - edge**2 / 2 * (gaps / (gaps**2 + smoothing**2)).mean(1)
+    precision: Floats = (vectors / (values.clip(0) + penalty)) @ vectors.T
+    return precision
 
 
 def balance(counts: Floats, edge: float) -> Floats:

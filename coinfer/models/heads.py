@@ -79,7 +79,7 @@ class RidgeHead(Head):
         edge = noise_edge(float(self.noise), len(self.moment))
         if not edge:
             return np.linalg.solve(self.moment + PENALTY * np.eye(len(self.moment)), self.sums)
-        return invert(self.moment, edge).precision @ self.sums * balance(self.counts, edge)
+        return invert(self.moment, edge) @ self.sums * balance(self.counts, edge)
 
     @property
     def spec(self) -> MomentSpec:

@@ -141,6 +141,6 @@ def test_noise_is_allowed_for_only_if_it_is_declared():
     noise = np.triu(np.random.default_rng(0).normal(0, 2, (WIDTH, WIDTH)))
     noisy = features.T @ features + noise + np.triu(noise, 1).T
     Moment.checked(noisy, spec([10], noise=2), WIDTH)
-    assert np.linalg.eigvalsh(ridge.invert(noisy, ridge.noise_edge(2, WIDTH)).precision).min() > 0
+    assert np.linalg.eigvalsh(ridge.invert(noisy, ridge.noise_edge(2, WIDTH))).min() > 0
     with pytest.raises(InvalidInput):
         Moment.checked(noisy, replace(spec([10]), moment=MomentSpec()), WIDTH)
