@@ -84,7 +84,7 @@ def _check_training(settings: ClientSettings, training: Training, selection: Sel
             log.warning("%s", warning)
         if selection.clients == 1 and (advice := training.advice(settings.data or "")):
             log.info("%s", advice)
-    elif flags := training.given().values():
+    elif flags := [flag for name, flag in training.given().items() if name != "epsilon"]:
         log.warning("--model trains nothing, and so ignores %s", ", ".join(flags))
 
 
