@@ -1,5 +1,6 @@
 """What a site has spent of its privacy: one entry for each noisy fit, in a file of its own."""
 
+import logging
 import math
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -10,6 +11,8 @@ from pydantic import BaseModel, Field, ValidationError
 from coinfer.core.spec import Guarantee, Unit
 from coinfer.core.storage import check_version, locked, write_file
 from coinfer.errors import BadFormat, InvalidInput
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
@@ -75,4 +78,6 @@ class Ledger:
             total = self.check(epsilon)
             content = _Content(format_version=FORMAT_VERSION, spends=[*self.spends(), spend])
             write_file(self.path, content.model_dump_json(indent=1).encode())
+        if len(content.spends) > 1 and self.budget is None:
+            log.warning("its fits have spent ε = %g in all; --epsilon-budget sets a limit", total)
         return Guarantee(epsilon, delta, unit, total)

@@ -11,6 +11,10 @@ from coinfer.privacy.release import noisy_release
 
 log = logging.getLogger(__name__)
 
+NO_REFERENCE = (
+    "the encoder has no reference images, so noise costs more accuracy than it must; "
+    "its operator can add some with `coinfer encoder --reference DIR`"
+)
 _LEAST_IMAGES_OVER_NOISE = 1.5
 
 
@@ -20,10 +24,7 @@ def train(job: Job[RidgeSettings]) -> Trained:
     if not (settings.epsilon and settings.private):
         return job.on_encoder(RidgeHead.fit(images.features, images.targets, len(images.labels)))
     if job.encoder and job.encoder.reference() is None:
-        log.warning(
-            "the encoder has no reference images, so noise costs more accuracy than it must; "
-            "its operator can add some with `coinfer encoder --reference DIR`"
-        )
+        log.warning("%s", NO_REFERENCE)
     promise = settings.epsilon, settings.delta, settings.group_cap or 1
     head = noisy_release(images.features, images.targets, job.held, *promise)
     counts = head.counts.astype(int).tolist()
