@@ -16,7 +16,9 @@ _NOISE_COST, _SAMPLE_COST, _IMBALANCE_COST = 0.4, 1.5, 0.03
 
 def sure_counts(cohort: Cohort) -> Floats:
     """[entries]; the declared counts less what noise may have added, or 0 for another kind."""
-    noises = np.array([m.moment.noise if m.moment else np.nan for m in cohort.models])[cohort.owners]
+    noises = np.array([m.moment.noise if m.moment else np.nan for m in cohort.models])[
+        cohort.owners
+    ]
     least = (cohort.counts - _COUNT_MARGIN * COUNT_NOISE * noises).clip(np.sign(cohort.counts))
     return np.nan_to_num(least)
 

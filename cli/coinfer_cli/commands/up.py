@@ -4,8 +4,10 @@ from dataclasses import replace
 
 from coinfer.core.lifecycle import run_service
 from coinfer.data.catalog import open_source
+from coinfer.learning.recipes.ridge import NO_REFERENCE
 from coinfer.learning.settings import Training
 from coinfer.learning.training import check_inputs
+from coinfer.models.encoder_folder import read_encoder
 from coinfer.privacy.defences import Defence
 from coinfer.simulation.partitions import DEFAULT_SHARDS, Partition
 from coinfer.simulation.slots import Slot
@@ -35,6 +37,8 @@ def command(
     plan = replace(plan, aggregator=plan.aggregator.model_copy(update={"encoder": encoder}))
     for warning in training.warnings():
         print(f"warning: {warning}", file=sys.stderr)
+    if encoder and training.private and read_encoder(encoder).reference() is None:
+        print(f"warning: {NO_REFERENCE}", file=sys.stderr)
     if advice := training.advice(settings.data):
         print(f"note: {advice}", file=sys.stderr)
     run_service(Launch(plan, training, partition, defence).run)

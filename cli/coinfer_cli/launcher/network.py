@@ -10,6 +10,7 @@ from typing import Any
 from coinfer.core.child import run_in_child
 from coinfer.core.lifecycle import alongside
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
+from coinfer.learning.recipes.ridge import NO_REFERENCE
 from coinfer.learning.settings import Training
 from coinfer.privacy.defences import Defence
 from coinfer.sdk.transport import Transport
@@ -39,7 +40,7 @@ class Launch:
             plan.url, key.get_secret_value() if key else None, timeout=5, ca=plan.ca, by_proxy=False
         )
         self._logs = plan.client.state / "logs" / str(plan.gateway.port)
-        self._children = Children(self._logs, said_once=training.warnings())
+        self._children = Children(self._logs, said_once=[*training.warnings(), NO_REFERENCE])
 
     async def run(self, stop: asyncio.Event) -> None:
         try:
