@@ -10,6 +10,7 @@ _GROUP_OF_COMMAND = {
     "keys": "gateway",
 }
 _TARGET_OF_MODULE = {
+    "gdcm": "python-gdcm",
     **dict.fromkeys(("torch", "torchvision", "torchensemble", "opacus"), "--group training"),
     "transformers": "--group training",
     "timm": "'.[backbone]'",

@@ -69,6 +69,8 @@ def _first_frame(file: Dataset) -> NDArray[Any]:
         raise BadImage(
             "the DICOM file is a video or has a rare compression; export it uncompressed"
         ) from None
+    if not decoder.is_available:
+        raise ModuleNotFoundError(name="gdcm")
     # Pillow goes first, so that a file gives the same pixels whatever else is installed.
     plugin = "pillow" if "pillow" in decoder.available_plugins else ""
     try:
