@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from coinfer.core.arrays import Pixels
 from coinfer.data.deep import is_deep, mend_byte_order, register_deep_tiffs, shown_range
@@ -134,10 +135,12 @@ def resize(pixels: Pixels, size: int) -> Pixels:
     return np.stack([np.asarray(_resized(to_srgb(picture), size)) for picture in pictures])
 
 
-def encode_png(pixels: Pixels) -> bytes:
+def encode_png(pixels: Pixels, title: str = "") -> bytes:
     """Grey [height, width] or RGB [height, width, 3] bytes as a PNG file."""
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "PNG")
+    buffer, text = io.BytesIO(), PngInfo()
+    if title:
+        text.add_itxt("Title", title)
+    Image.fromarray(pixels).save(buffer, "PNG", pnginfo=text)
     return buffer.getvalue()
 
 

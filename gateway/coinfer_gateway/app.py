@@ -11,6 +11,7 @@ from coinfer.errors import CoinferError, InvalidInput
 from coinfer_gateway import schemas
 from coinfer_gateway.gateway import Gateway
 from coinfer_gateway.middleware import AdmissionMiddleware
+from coinfer_gateway.reference import DESCRIPTION
 from coinfer_gateway.responses import error_response
 from coinfer_gateway.routes import (
     account,
@@ -30,6 +31,7 @@ def create_app(gateway: Gateway) -> FastAPI:
         title="coinfer",
         version=coinfer.__version__,
         summary="Ask many private models at once, and get one answer.",
+        description=DESCRIPTION,
         responses=schemas.ERRORS,
         # Relative to the document, so that /docs keeps to a proxy's prefix.
         servers=[{"url": "."}],

@@ -17,8 +17,11 @@ _MOST = 20
 _LARGEST_SIDE = 224
 
 
-def read_samples(folder: Path | None) -> list[dict[str, str]]:
-    """The first images, each as a small PNG in base64. `03-red_fox.jpg` is labelled `red fox`."""
+def read_samples(folder: Path | None) -> list[dict[str, object]]:
+    """The first images, each as a small PNG in base64.
+
+    A PNG's title is its exact class. Without one, `03-red_fox.jpg` is labelled `red fox`.
+    """
     paths = (
         islice((p for p in walk(folder) if p.is_file() and is_image(p)), _MOST) if folder else ()
     )
@@ -27,7 +30,7 @@ def read_samples(folder: Path | None) -> list[dict[str, str]]:
 
 
 @lru_cache(maxsize=_MOST)
-def _sample(path: Path, changed: int) -> dict[str, str] | None:
+def _sample(path: Path, changed: int) -> dict[str, object] | None:
     try:
         image = open_image(read_image_file(path))
         png = encode_png(to_pixels(image, min(*image.size, _LARGEST_SIDE)))
@@ -35,4 +38,9 @@ def _sample(path: Path, changed: int) -> dict[str, str] | None:
         log.warning("skipped the sample %r: %s", str(path), error)
         return None
     label = re.sub(r"^\d+-", "", path.stem).replace("_", " ").encode(errors="replace").decode()
-    return {"label": label, "png": base64.b64encode(png).decode()}
+    title = image.info.get("Title")
+    return {
+        "label": str(title or label),
+        "exact": bool(title),
+        "png": base64.b64encode(png).decode(),
+    }

@@ -31,7 +31,9 @@ def write_samples(source: Source, folder: Path) -> None:
         if target not in samples:
             try:
                 image = open_image(data)
-                samples[target] = encode_png(to_pixels(image, min(*image.size, _LARGEST_SIDE)))
+                pixels = to_pixels(image, min(*image.size, _LARGEST_SIDE))
+                # A file's name cannot tell the classes A+ and A- apart.
+                samples[target] = encode_png(pixels, title=source.labels[target])
             except (BadImage, TooLarge):
                 continue
     if not samples:

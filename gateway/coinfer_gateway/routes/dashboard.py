@@ -2,18 +2,27 @@
 
 import secrets
 import time
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
+from typing import Annotated
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Query, Request, Response
 from starlette.responses import FileResponse
 
-from coinfer.errors import NotFound
+from coinfer.core.origins import ANONYMOUS, SHARED_KEY
+from coinfer.core.spec import MAX_INPUT_SIZE
+from coinfer.data.images import encode_png
+from coinfer.errors import NotFound, Unavailable
+from coinfer.federation.replicas import NetworkStatus
 from coinfer_gateway.context import context_of
 from coinfer_gateway.gateway import gateway_of
+from coinfer_gateway.reference import RULE_MEANINGS
 from coinfer_gateway.responses import Json
+from coinfer_gateway.routes.account import account
 from coinfer_gateway.samples import read_samples
 from coinfer_gateway.traffic import traffic
+from coinfer_gateway.uploads import read_body
 
 # These routes change with the page, so they are no part of the API.
 router = APIRouter(include_in_schema=False)
@@ -34,6 +43,7 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "cache-control": "no-cache",
 }
+_NAMELESS = (ANONYMOUS, SHARED_KEY)
 _INSTANCE = secrets.token_hex(4)
 """Tells the page whose totals it has, when gateways restart or share an address."""
 
@@ -60,17 +70,37 @@ async def reference() -> FileResponse:
 
 @router.get("/v1/dashboard")
 async def status(request: Request) -> Json:
-    gateway = gateway_of(request)
-    settings = gateway.settings
+    gateway, context = gateway_of(request), context_of(request)
+    network = NetworkStatus()
+    with suppress(Unavailable):
+        network = gateway.aggregators.network()
+    user = await account(request)
     return Json(
         {
-            "votes": not context_of(request).obstacle("votes"),
-            "audits": not context_of(request).obstacle("audits"),
-            "max_megabytes": settings.max_megabytes,
+            "user": None if user.name in _NAMELESS else user.model_dump(),
+            "refusals": {name: context.obstacle(name) for name in ("votes", "audits")},
+            "max_megabytes": gateway.settings.max_megabytes,
+            "input_size": network.input_size,
+            "deadline": network.deadline,
+            "rules": RULE_MEANINGS,
+            "calibrations": {rule.name: rule.calibration for rule in network.rules},
             "traffic": traffic(gateway.metrics.registry)
             | {"instance": _INSTANCE, "time": time.monotonic()},
         }
     )
+
+
+@router.post("/v1/dashboard/preview")
+async def preview(
+    request: Request, size: Annotated[int, Query(ge=1, le=MAX_INPUT_SIZE)]
+) -> Response:
+    """One image as a PNG of the very pixels that a query of this size would have."""
+    decoder, context, body = gateway_of(request).decoder, context_of(request), await request.body()
+    kind = request.headers.get("content-type", "")
+    uploads, _ = await decoder.parse(context, len(body), lambda: read_body(body, kind, 1))
+    (pixels,) = await decoder.decode(context, uploads, size)
+    png = await decoder.parse(context, pixels.nbytes, lambda: encode_png(pixels))
+    return Response(png, media_type="image/png")
 
 
 @router.get("/v1/dashboard/samples")

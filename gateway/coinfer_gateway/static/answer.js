@@ -1,62 +1,130 @@
-// The collaborative answer, and each client's part in it.
+// The answer for the selected image: first the decision, then what it rests on.
 
-import { $, bar, clip, count, empty, h, labelKey, number, percent, table } from "./dom.js";
+import { askAgain, heldBack, mayRetry, resume } from "./asking.js";
+import { labelKey, labelsOf, sameClass } from "./classes.js";
+import {
+  $,
+  badge,
+  bar,
+  count,
+  draw,
+  empty,
+  failure,
+  h,
+  hint,
+  joined,
+  named,
+  notice,
+  number,
+  percent,
+  sentence,
+} from "./dom.js";
+import { onRender, state } from "./state.js";
+import { causeIn } from "./upload.js";
+import { GROUPS, candidatesOf, isPending } from "./worklist.js";
 
-const NO_VOTES =
-  "Each client's own answer is private here. The operator can show it with `--allow-votes`.";
+const NAMES_SHOWN = 30;
+const DECISIONS = {
+  sure: ["Sure", "Only one class fits this image."],
+  unsure: ["Unsure", "A person should look at this image."],
+  unknown: ["Unknown", "This image is like nothing that the network has learnt from."],
+  uncalibrated: ["Best guess", "This rule is not calibrated, so it may be confidently wrong."],
+};
 
-/** `message` takes the answer's place; with null, what is there stays. */
-export function showNoAnswer(message, votesAllowed) {
-  $("#answer").ariaBusy = "false";
-  if (message) $("#answer").replaceChildren(message);
-  const hint = votesAllowed
-    ? "Each client's vote, confidence and weight will show here."
-    : NO_VOTES;
-  if ($("#votes").textContent !== empty(hint).textContent) $("#votes").replaceChildren(empty(hint));
+function list(labels, between) {
+  const rest = labels.length - NAMES_SHOWN;
+  const names = labels.slice(0, NAMES_SHOWN).map((label) => h("b", {}, named(label)));
+  return [joined(names, between), rest > 0 && ` and ${rest} more`];
 }
 
-export function showAnswer({ predictions: [prediction], rule, asked, answered }, milliseconds) {
-  const facts = [
-    `${answered} of ${count(asked, "client")} answered in ${Math.round(milliseconds)} ms`,
-    `rule: ${rule}`,
-    `familiarity ${percent(prediction.familiarity, 0)}`,
-  ];
+function verdict(prediction) {
+  const { decision, candidates, label, probability } = prediction;
+  if (decision === "unknown")
+    return h("p", { class: "known" }, "It knows only ", list(labelsOf(state.classes), ", "), ".");
+  if (decision === "unsure")
+    return h("p", { class: "candidates" }, "It may be ", list(candidates, " or "), ".");
+  const share = h("span", {}, percent(probability));
+  return h("p", { class: "verdict" }, h("strong", {}, named(label)), share);
+}
+
+/** A sample that says its class by its file's name alone has lost its punctuation. */
+function classOfSample(truth) {
+  const loose = (label) =>
+    labelKey(label)
+      .replace(/[^\p{L}\p{N}]+/gu, " ")
+      .trim();
+  const alike = labelsOf(state.classes).filter((label) => loose(label) === loose(truth.label));
+  const exact = state.classes.get(labelKey(truth.label))?.label;
+  return exact ?? (!truth.exact && alike.length === 1 ? alike[0] : null);
+}
+
+function truthOf(truth, prediction) {
+  const label = classOfSample(truth);
+  const lead = ["True class: ", h("b", {}, named(label ?? truth.label)), ". "];
+  if (!label) return notice("truth warn", lead, "No ready client holds it.");
+  if (prediction.decision === "unknown")
+    return notice("truth warn", lead, "It was not recognised.");
+  const right = candidatesOf(prediction).some((candidate) => sameClass(candidate, label));
+  const remarks =
+    prediction.decision === "unsure"
+      ? ["It is not among the candidates.", "It is among the candidates."]
+      : ["The answer is wrong.", "The answer is right."];
+  return notice(`truth ${right ? "good" : "bad"}`, lead, remarks[Number(right)]);
+}
+
+function odds(prediction) {
   // An object puts keys such as "7" in numeric order, whatever order they came in.
-  const odds = Object.entries(prediction.probabilities).sort((a, b) => b[1] - a[1]);
-  const rows = odds.map(([label, share]) =>
-    h("tr", {}, h("th", {}, clip(label)), h("td", {}, bar(share)), number(percent(share))),
-  );
-  $("#answer").ariaBusy = "false";
-  $("#answer").replaceChildren(
+  const shares = Object.entries(prediction.probabilities).sort((a, b) => b[1] - a[1]);
+  const rows = shares.map(([label, share]) =>
     h(
-      "p",
-      { class: "verdict" },
-      h("strong", {}, h("bdi", {}, prediction.label)),
-      h("span", {}, percent(prediction.probability)),
+      "tr",
+      { class: candidatesOf(prediction).includes(label) ? null : "dissent" },
+      h("th", {}, named(label)),
+      h("td", {}, bar(share)),
+      number(percent(share)),
     ),
-    h("p", { class: "muted small" }, facts.join(" · ")),
-    h("table", { class: "odds", "aria-label": "The likeliest classes" }, rows),
   );
-  $("#votes").replaceChildren(prediction.votes ? votes(prediction) : empty(NO_VOTES));
+  return h("table", { class: "odds", "aria-label": "The likeliest classes" }, rows);
 }
 
-function votes({ votes, label }) {
-  const heaviest = Math.max(...votes.map((vote) => vote.weight));
-  const rows = votes
-    .toSorted((a, b) => b.weight - a.weight || a.name.localeCompare(b.name))
-    .map((vote) =>
-      h(
-        "tr",
-        { class: labelKey(vote.label) === labelKey(label) ? "assent" : "dissent" },
-        h("th", {}, clip(vote.name)),
-        h("td", {}, clip(vote.label)),
-        number(percent(vote.confidence, 0)),
-        h("td", {}, bar(vote.weight / heaviest)),
-        number(percent(vote.weight)),
-      ),
-    );
-  return table(
-    ["Client", "Vote", number("Confidence", "th"), h("th", { colspan: 2 }, "Weight")],
-    rows,
-  );
+function answer({ reply, prediction, truth }) {
+  const { decision, familiarity } = prediction;
+  const [word, meaning] = DECISIONS[decision];
+  const took = `${Math.round(reply.milliseconds)} ms`;
+  return [
+    h("p", { class: "decision" }, badge(GROUPS[decision], word), " ", meaning),
+    verdict(prediction),
+    truth && truthOf(truth, prediction),
+    reply.calibration === "stale" &&
+      notice("warn", "The network has changed since its calibration, so trust this decision less."),
+    reply.warnings?.map((text) => notice("warn", sentence(causeIn(text)))),
+    decision !== "unknown" && odds(prediction),
+    hint(
+      h("b", {}, `Familiarity ${percent(familiarity, 0)}`),
+      ": how much the image resembles those that the clients trained on.",
+    ),
+    hint(
+      `${reply.answered} of ${count(reply.asked, "client")} answered in ${took}`,
+      ` · rule: ${reply.rule} · request ${reply.id}`,
+    ),
+  ];
 }
+
+function content(image, reason) {
+  if (!image) return empty("Choose an image, and every ready client will answer.");
+  if (reason) return failure("warn", `${reason}. This page asks again by itself.`, resume);
+  if (isPending(image)) return h("p", { class: "empty pending" }, "Asking the network…");
+  if (image.prediction) return answer(image);
+  const retry = () => {
+    askAgain([image]);
+    resume();
+  };
+  return failure("bad", image.error.message, mayRetry(image) && retry);
+}
+
+onRender(() => {
+  const image = state.selected;
+  const reason = image?.status === "waiting" ? heldBack() : "";
+  const parts = [image?.id, image?.reply, image?.error?.message, reason, [...state.classes.keys()]];
+  draw($("#answer"), parts, () => content(image, reason));
+});

@@ -1,37 +1,49 @@
 // Calls to the gateway. Paths are relative, so the page also works below a proxy's prefix.
 
 const STORED = "coinfer-key";
-const POLL_PATIENCE_MS = 15_000;
+const PATIENCE_SECONDS = 12;
 
 export const hasKey = () => sessionStorage.getItem(STORED) !== null;
 export const setKey = (key) => sessionStorage.setItem(STORED, key);
 export const forgetKey = () => sessionStorage.removeItem(STORED);
 
-function headers() {
+function authorization() {
   if (!hasKey()) return {};
   // A header holds bytes, and the gateway compares UTF-8.
   const bytes = new TextEncoder().encode(sessionStorage.getItem(STORED));
   return { authorization: `Bearer ${String.fromCharCode(...bytes)}` };
 }
 
-/** Resolves to the response, or rejects with an error that has the cause and a `status`. */
-export async function call(path, options = {}) {
-  let response;
-  try {
-    response = await fetch(path, { ...options, headers: { ...headers(), ...options.headers } });
-  } catch {
-    throw new Error(
-      "the gateway does not answer; check that it runs, or start it with `coinfer up`",
-    );
-  }
-  if (response.ok) return response;
+async function refusal(response) {
+  const { status, headers } = response;
   const { error } = await response.json().catch(() => ({}));
-  const message = error ?? `the gateway answered ${response.status}; try again`;
-  throw Object.assign(new Error(message), { status: response.status });
+  const fix = status === 413 ? "the image is too large for it" : "try again";
+  const message = error ?? `the gateway, or a proxy before it, answered ${status}; ${fix}`;
+  return Object.assign(new Error(message), { status, wait: Number(headers.get("retry-after")) });
 }
 
-export const get = async (path) =>
-  (await call(path, { signal: AbortSignal.timeout(POLL_PATIENCE_MS) })).json();
+/**
+ * Resolves to what `read` makes of the response. Rejects with an error that names the cause, and
+ * has a `status` if the gateway answered at all.
+ */
+export async function call(path, { seconds = PATIENCE_SECONDS, read, signal, ...options } = {}) {
+  const patience = new AbortController();
+  const timer = setTimeout(() => patience.abort(), 1000 * seconds);
+  try {
+    const response = await fetch(path, {
+      ...options,
+      headers: authorization(),
+      signal: AbortSignal.any([patience.signal, signal ?? patience.signal]),
+    });
+    if (!response.ok) throw await refusal(response);
+    return await (read ? read(response) : response.json());
+  } catch (error) {
+    if (error.status) throw error;
+    const within = patience.signal.aborted ? ` within ${Math.round(seconds)} seconds` : "";
+    throw new Error(`the gateway does not answer${within}; check that it runs`);
+  } finally {
+    clearTimeout(timer);
+  }
+}
 
-export const post = async (path, body, headers) =>
-  (await call(path, { method: "POST", body, headers })).json();
+export const asBlob = (response) => response.blob();

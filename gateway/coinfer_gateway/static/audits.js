@@ -1,50 +1,113 @@
 // Starting audits, and the list of them.
 
-import { get, post } from "./api.js";
-import { $, bar, clip, draw, empty, h, notice, percent, say } from "./dom.js";
-import { outcome, report, subject } from "./report.js";
+import { call } from "./api.js";
+import {
+  $,
+  bar,
+  draw,
+  empty,
+  failure,
+  h,
+  inOrder,
+  named,
+  percent,
+  reveal,
+  sentence,
+} from "./dom.js";
+import { caveats, download, isOutdated, outcome, report, subject } from "./report.js";
+import { isReady, state } from "./state.js";
 
-const AUDITS_SHOWN = 30;
 const IDLE_MS = 5000;
+const SEVERITY = ["leaks", "too little data", "no leak found"];
 
+/** Newest first. */
 let audits = [];
-let chosen = null;
+let unreadable = null;
 let whole = null;
+let showsAll = false;
 let nextRead = 0;
+/** What went wrong with the user's last action, and the `state.epoch` of then. */
+let mishap = null;
 
 const isRunning = (audit) => ["queued", "running"].includes(audit.state);
-const instead = (build, text) => draw($("#report"), text, () => build(text));
+const instead = (text, build = empty) => draw($("#report"), text, () => build(sentence(text)));
 
-function entry(audit) {
-  const onclick = () => {
-    chosen = audit.id;
-    show();
+/** The open audit is in the address, so that a reload or a link leads back to it. */
+const chosen = () => new URLSearchParams(location.hash.slice(1)).get("audit");
+const choose = (id) => history.replaceState(null, "", `#${new URLSearchParams({ audit: id })}`);
+
+/** Each subject's newest audit and its newest verdict, the worst first, and the one that is open. */
+function newest() {
+  const wanted = [...Map.groupBy(audits, (audit) => audit.client).values()].flatMap((own) => [
+    own[0],
+    own.find((audit) => audit.verdict),
+  ]);
+  const rank = (audit) => (isRunning(audit) ? -1 : SEVERITY.indexOf(audit.verdict ?? SEVERITY[1]));
+  return audits
+    .filter((audit) => wanted.includes(audit) || audit.id === chosen())
+    .sort((a, b) => rank(a) - rank(b));
+}
+
+function entry(audit, open) {
+  const onclick = async () => {
+    choose(audit.id);
+    await show();
+    reveal($("#report"));
   };
   return h(
     "button",
-    { "data-key": audit.id, "aria-pressed": audit.id === chosen, onclick },
-    clip(subject(audit)),
+    { "data-key": audit.id, "aria-pressed": audit === open, onclick },
+    named(subject(audit)),
     outcome(audit),
-    h("span", { class: "muted small" }, new Date(audit.created).toLocaleString()),
+    h("span", { class: "muted small" }, new Date(audit.created).toLocaleString(), caveats(audit)),
     isRunning(audit) && bar(audit.progress),
   );
 }
 
-async function show() {
-  const audit = audits.find(({ id }) => id === chosen) ?? audits[0];
-  chosen = audit?.id;
-  draw($("#audit-list"), [audits, chosen], () => audits.map(entry));
-  if (!audit)
-    return instead(empty, "No audit yet. Choose a client or the whole network, and start one.");
+async function showReport(audit) {
+  if (unreadable) return instead(unreadable.message, (text) => failure("warn", text, read));
+  if (!audit && chosen() && audits.length) return instead("that audit is no longer kept");
+  if (!audit) return instead("No audit yet. Choose a client or the whole network, and start one.");
   if (isRunning(audit))
-    return instead(empty, `${audit.stage || audit.state}… ${percent(audit.progress, 0)}`);
+    return instead(`${audit.stage || audit.state}… ${percent(audit.progress, 0)}`);
   if (audit.error)
-    return instead((text) => notice("bad", text), `the audit failed: ${audit.error}`);
+    return instead(`the audit failed: ${audit.error}`, (text) => failure("bad", text));
+  if (whole?.id !== audit.id) {
+    if (whole?.id) instead("loading the report…");
+    const wanted = chosen();
+    const reply = await call(`v1/audits/${encodeURIComponent(audit.id)}`).catch((error) => error);
+    if (wanted !== chosen()) return;
+    if (reply instanceof Error) return instead(reply.message, (text) => failure("bad", text, read));
+    whole = reply;
+  }
+  const save = () => attempt(() => download(audit));
+  draw($("#report"), [whole.id, isOutdated(whole)], () => report(whole, save));
+}
+
+function show() {
+  const few = newest();
+  const listed = showsAll ? audits : few;
+  const open = chosen() ? audits.find(({ id }) => id === chosen()) : few[0];
+  const parts = [listed, listed.map(isOutdated), open?.id];
+  draw($("#audit-list"), parts, () => listed.map((audit) => entry(audit, open)));
+  $("#all-audits").hidden = few.length === audits.length;
+  $("#all-audits").textContent = showsAll ? "Show the newest only" : `Show all ${audits.length}`;
+  return showReport(open);
+}
+
+function complain(message, retry) {
+  mishap = message ? { epoch: state.epoch } : null;
+  draw($("#audit-error"), message, () => (message ? failure("bad", message, retry) : null));
+  if (message) reveal($("#audit-error"), $("#audit-error").offsetHeight);
+}
+
+async function attempt(action) {
+  complain(null);
   try {
-    if (whole?.id !== audit.id) whole = await get(`v1/audits/${encodeURIComponent(audit.id)}`);
-    if (whole.id === chosen) draw($("#report"), whole.id, () => report(whole));
+    await action();
   } catch (error) {
-    instead((text) => notice("bad", text), error.message);
+    complain(error.message, () => attempt(action));
+    nextRead = 0;
   }
 }
 
@@ -52,38 +115,62 @@ async function read() {
   // One read at a time, and none of the other panels waits for it.
   nextRead = Infinity;
   try {
-    audits = (await get("v1/audits")).audits.slice(0, AUDITS_SHOWN);
-    await show();
+    ({ audits } = await call("v1/audits"));
+    if (unreadable) complain(null);
+    unreadable = null;
   } catch (error) {
-    instead(empty, error.message);
+    unreadable = error;
   }
-  nextRead = audits.some(isRunning) ? 0 : Date.now() + IDLE_MS;
+  await show();
+  nextRead = audits.some(isRunning) && !unreadable ? 0 : Date.now() + IDLE_MS;
 }
 
-export function showAudits(allowed, clients) {
-  $("#audit-form").hidden = !allowed;
-  if (!allowed)
-    return instead(
-      empty,
-      "Audits are off here. The operator can allow them with `--allow-audits`.",
-    );
+const readyNames = () => (state.clients ?? []).filter(isReady).map(({ name }) => name);
+
+/** A client that has gone stays selected, lest the next click audit the whole network instead. */
+function offerSubjects() {
   const select = $("#audit-client");
-  const names = clients.map((client) => client.name).sort();
-  const { value } = select;
+  const [{ value }, ready] = [select, readyNames()];
+  const names = [...new Set(["", value, ...ready])].sort(inOrder);
+  const text = (name) =>
+    !name ? "Whole network" : ready.includes(name) ? name : `${name} (not ready)`;
   const option = (name) =>
-    h("option", { value: name, selected: name === value ? "" : null }, name || "Whole network");
-  draw(select, names, () => ["", ...names].map(option));
+    h("option", { value: name, selected: name === value ? "" : null }, text(name));
+  draw(select, names.map(text), () => names.map(option));
+}
+
+export function showAudits() {
+  const refusal = state.gateway.refusals.audits;
+  $("#audit-form").hidden = Boolean(refusal);
+  if (refusal) {
+    [audits, whole, nextRead] = [[], null, 0];
+    draw($("#audit-list"), null, () => null);
+    $("#all-audits").hidden = true;
+    return instead(`Audits are not open to you here. ${sentence(refusal)}.`);
+  }
+  offerSubjects();
+  if (mishap && mishap.epoch !== state.epoch) complain(null);
   if (Date.now() >= nextRead) read();
 }
 
-$("#audit-form").addEventListener("submit", async (event) => {
+async function start() {
+  const client = $("#audit-client").value || null;
+  if (client && !readyNames().includes(client))
+    throw new Error(
+      `the client ${client} is not ready, so no audit was started; wait, or choose another`,
+    );
+  choose((await call("v1/audits", { method: "POST", body: JSON.stringify({ client }) })).id);
+  await read();
+  reveal($("#report"));
+}
+
+$("#audit-form").addEventListener("submit", (event) => {
   event.preventDefault();
-  say($("#audit-error"), "");
-  try {
-    const body = JSON.stringify({ client: $("#audit-client").value || null });
-    chosen = (await post("v1/audits", body, { "content-type": "application/json" })).id;
-    await read();
-  } catch (error) {
-    say($("#audit-error"), error.message);
-  }
+  attempt(start);
 });
+$("#audit-client").addEventListener("change", () => complain(null));
+$("#all-audits").addEventListener("click", () => {
+  showsAll = !showsAll;
+  show();
+});
+addEventListener("hashchange", () => audits.length && show());

@@ -1,14 +1,31 @@
 // The page's loop: read the gateway once a second, and hand what it says to the panels.
 
-import { forgetKey, get, hasKey, setKey } from "./api.js";
-import { showAsk } from "./ask.js";
+import "./answer.js";
+import "./grid.js";
+import "./intake.js";
+import "./labelling.js";
+import "./preview.js";
+import "./rules.js";
+import "./sheet.js";
+import "./theme.js";
+import "./votes.js";
+
+import { followConnection } from "./activity.js";
+import { call } from "./api.js";
+import { hasWork } from "./asking.js";
 import { showAudits } from "./audits.js";
+import { classesOf } from "./classes.js";
 import { $, say } from "./dom.js";
 import { showNetwork } from "./network.js";
+import { offerSamples } from "./samples.js";
+import { isReady, render, state } from "./state.js";
 import { showTraffic } from "./traffic.js";
+import { lock, unlock } from "./unlock.js";
 
 const POLL_MS = 1000;
 const pause = () => new Promise((resolve) => setTimeout(resolve, POLL_MS));
+
+let situation = "";
 
 function showStatus(tone, text, trouble) {
   $("#status").className = `badge ${tone}`;
@@ -16,66 +33,54 @@ function showStatus(tone, text, trouble) {
   say($("#trouble"), trouble);
 }
 
-/** Resolves once the user has given a key. */
-async function askForKey() {
-  say($("#key-error"), hasKey() ? "that key was refused; check it and try again" : "");
-  forgetKey();
-  showStatus("warn", "Locked");
-  $("#main").hidden = $("#forget").hidden = true;
-  $("#unlock").hidden = false;
-  $("#key").focus();
-  await new Promise((resolve) => $("#unlock").addEventListener("submit", resolve, { once: true }));
-  setKey($("#key").value.trim());
-  $("#key").value = "";
+function publish(changes) {
+  Object.assign(state, changes);
+  const models = state.clients?.filter(isReady).map((client) => [client.name, client.model_id]);
+  const now = JSON.stringify([models, state.rules, state.gateway?.refusals]);
+  if (now !== situation) state.epoch++;
+  situation = now;
+  render();
+}
+
+async function readGateway() {
+  try {
+    state.gateway = await call("v1/dashboard");
+  } catch (error) {
+    showTraffic(null);
+    throw Object.assign(error, { ofGateway: true });
+  }
+  unlock(state.gateway);
+  showTraffic(state.gateway.traffic);
 }
 
 async function refresh() {
-  const gateway = await get("v1/dashboard");
-  $("#unlock").hidden = true;
-  $("#main").hidden = false;
-  $("#forget").hidden = !hasKey();
-  showTraffic(gateway.traffic);
-  const [{ clients, quorum }, rules] = await Promise.all([get("v1/clients"), get("v1/rules")]);
-  const ready = clients.filter((client) => client.state === "ready");
-  if (ready.length >= quorum) showStatus("good", "Ready");
+  await readGateway();
+  const [{ clients, quorum }, rules] = await Promise.all([call("v1/clients"), call("v1/rules")]);
+  const ready = clients.filter(isReady);
+  const hasQuorum = ready.length >= quorum;
+  const rule = state.rule || rules.default;
+  if (hasQuorum) showStatus("good", "Ready");
   else showStatus("warn", "Waiting for clients");
-  showNetwork(clients, quorum);
-  showAsk(gateway, rules, ready.length >= quorum);
-  showAudits(gateway.audits, ready);
+  followConnection("");
+  publish({ clients, classes: classesOf(ready), rules: rules.rules, rule, hasQuorum });
+  showNetwork(quorum);
+  showAudits();
+  offerSamples();
 }
-
-function offerTheme() {
-  const system = matchMedia("(prefers-color-scheme: dark)");
-  const show = () => {
-    const theme = localStorage.getItem("coinfer-theme") ?? (system.matches ? "dark" : "light");
-    document.documentElement.dataset.theme = theme;
-    $("#theme").textContent = theme === "dark" ? "Light" : "Dark";
-  };
-  $("#theme").addEventListener("click", () => {
-    localStorage.setItem("coinfer-theme", $("#theme").textContent.toLowerCase());
-    show();
-  });
-  system.addEventListener("change", show);
-  show();
-}
-
-offerTheme();
-$("#unlock").addEventListener("submit", (event) => event.preventDefault());
-$("#forget").addEventListener("click", () => {
-  forgetKey();
-  location.reload();
-});
 
 for (;;) {
   try {
-    if (!document.hidden) await refresh();
+    if (!document.hidden || hasWork()) await refresh();
   } catch (error) {
+    publish({ clients: null, hasQuorum: false });
     if (error.status === 401) {
-      await askForKey();
+      showStatus("warn", "Locked");
+      await lock();
       continue;
     }
     showStatus("bad", "Offline", `${error.message}. This page keeps trying.`);
-    showNetwork(null);
+    followConnection(error.ofGateway ? "gateway" : "aggregator");
+    showNetwork();
   }
   await pause();
 }

@@ -1,19 +1,23 @@
-// The members: their states, who holds which classes, and what has happened to them.
+// The clients: their states, what each is given and gives away, and who holds which classes.
 
+import { followClasses, record } from "./activity.js";
+import { classesOf } from "./classes.js";
 import {
   $,
   badge,
-  clip,
+  code,
   count,
   draw,
   empty,
   h,
-  labelKey,
+  hint,
+  inOrder,
+  named,
   notice,
-  number,
   percent,
   table,
 } from "./dom.js";
+import { isReady, state } from "./state.js";
 import { showTile } from "./tiles.js";
 
 const TONES = { ready: "good", training: "warn", leaving: "warn", suspended: "bad", gone: "bad" };
@@ -25,18 +29,14 @@ const EVENTS = {
   gone: "is gone",
 };
 const CLASSES_SHOWN = 40;
-const EVENTS_KEPT = 50;
 const LINGER_MS = 15_000;
+/** Longer names do not fit above a column of counts. */
+const SHORT_NAME = 4;
+const FEW_CLASSES = 6;
 
 /** By name. A client that has gone stays for a while, so that one sees which it was. */
 const known = new Map();
 let watching = false;
-
-function record(tone, ...text) {
-  const time = h("time", {}, new Date().toLocaleTimeString());
-  $("#activity").prepend(h("li", { class: tone }, ...text, time));
-  $("#activity").children[EVENTS_KEPT]?.remove();
-}
 
 function follow(clients) {
   const names = new Set(clients.map((client) => client.name));
@@ -46,7 +46,7 @@ function follow(clients) {
     ...gone.map((c) => ({ since: Date.now(), ...c, state: "gone" })),
   ]) {
     const before = known.get(client.name);
-    const tell = (what) => record(TONES[client.state], h("bdi", {}, client.name), ` ${what}`);
+    const tell = (what) => record(TONES[client.state], named(client.name), ` ${what}`);
     if (!before || (before.state === "gone" && client.state !== "gone")) {
       if (watching) tell(`joined and ${EVENTS[client.state]}`);
     } else if (before.state !== client.state) tell(EVENTS[client.state]);
@@ -58,77 +58,98 @@ function follow(clients) {
   watching = true;
 }
 
-/** From each class's key to its first spelling and its number of images. */
-function classesOf(clients) {
-  const classes = new Map();
-  for (const client of clients) {
-    client.labels.forEach((label, index) => {
-      const entry = classes.get(labelKey(label)) ?? { label, images: 0 };
-      entry.images += client.counts[index];
-      classes.set(labelKey(label), entry);
-    });
-  }
-  return classes;
+function epsilonOf({ model_id: id, epsilon, epsilon_spent: spent, epsilon_unit: unit }) {
+  if (typeof epsilon !== "number") return id ? "∞" : "–";
+  const [own, all] = [epsilon, spent].map((value) => Number(value?.toPrecision(3)));
+  const earlier = all > own ? ` (${all} in all)` : "";
+  return `${own}${unit === "group" ? " a group" : ""}${earlier}`;
 }
 
 function row(client, keys, most) {
-  const held = new Map(
-    client.labels.map((label, index) => [labelKey(label), client.counts[index]]),
-  );
-  const busy = client.state === "training" || (client.state === "ready" && client.progress < 1);
-  const doing = client.state === "ready" ? "ready, retraining" : "training";
-  const state = busy ? `${doing} ${percent(client.progress, 0)}` : client.state;
+  const held = classesOf([client]);
+  const busy = client.state === "training" || (isReady(client) && client.progress < 1);
+  const doing = isReady(client) ? "ready, retraining" : "training";
+  const text = busy ? `${doing} ${percent(client.progress, 0)}` : client.state;
   const cell = (images) => h("span", { "--share": images / most }, images ? String(images) : null);
+  const [epsilon, input] = [epsilonOf(client), client.input || "–"];
+  const accuracy = client.held_out_accuracy === null ? "–" : percent(client.held_out_accuracy, 0);
+  const status = () =>
+    h("span", { "--share": busy ? client.progress : 0 }, badge(TONES[client.state], text));
+  // A phone has no room for these columns, and shows them below the name.
+  const facts = h(
+    "span",
+    { class: "narrow" },
+    status(),
+    hint(client.recipe, ` · ε\u00a0${epsilon} · ${input}`),
+  );
   return h(
     "tr",
     { class: client.state },
-    h("th", {}, clip(client.name)),
-    h("td", { "--share": busy ? client.progress : 0 }, badge(TONES[client.state], state)),
-    h("td", { class: "muted" }, clip(client.recipe)),
-    number(client.held_out_accuracy === null ? "–" : percent(client.held_out_accuracy, 0)),
-    keys.map((key) => h("td", { class: "held" }, cell(held.get(key) ?? 0))),
+    h("th", {}, named(client.name), facts),
+    h("td", { class: "wide" }, status()),
+    [named(client.recipe), epsilon, input].map((fact) => h("td", { class: "wide muted" }, fact)),
+    h("td", { class: "wide number" }, accuracy),
+    keys.map((key) => h("td", { class: "held" }, cell(held.get(key)?.images ?? 0))),
   );
 }
 
-function map(clients) {
-  if (!clients.length) return empty("No client has joined. Start one with `coinfer client`.");
-  const classes = classesOf(clients);
+function map(clients, classes) {
+  if (!clients.length)
+    return empty("No client has joined. Start one with ", code("coinfer client"));
   const keys = [...classes.keys()]
     .sort((a, b) => classes.get(b).images - classes.get(a).images)
     .slice(0, CLASSES_SHOWN)
-    .sort(new Intl.Collator("en", { numeric: true }).compare);
+    .sort(inOrder);
   const most = clients.flatMap((client) => client.counts).reduce((a, b) => Math.max(a, b), 1);
-  const accuracy = h("th", { class: "number", title: "On its own held-out images" }, "Accuracy");
-  const columns = keys.map((key) => h("th", { class: "held" }, clip(classes.get(key).label)));
-  const cut = `These are the ${keys.length} largest of ${count(classes.size, "class", "classes")}.`;
+  const facts = ["State", "Recipe", "ε", "Gets"].map((name) => h("th", { class: "wide" }, name));
+  const accuracy = h("th", { class: "wide number" }, "Accuracy");
+  const long = keys.some((key) => key.length > SHORT_NAME);
+  const style = `held ${long ? "long" : ""} ${keys.length > FEW_CLASSES ? "many" : ""}`;
+  const columns = keys.map((key) => h("th", { class: style }, named(classes.get(key).label)));
+  const rows = clients.map((client) => row(client, keys, most));
+  return table(["Client", ...facts, accuracy, ...columns], rows);
+}
+
+function notes(clients, classes) {
+  const term = (name) => h("b", {}, name);
+  const about = (tone, name, text) => notice(tone, named(name), text);
   return [
-    table(
-      ["Client", "State", "Recipe", accuracy, ...columns],
-      clients.map((c) => row(c, keys, most)),
-    ),
-    classes.size > keys.length && h("p", { class: "muted small" }, cut),
-    ...clients.flatMap(({ name, warnings }) =>
-      warnings.map((text) => notice("warn", `client ${name}: ${text}`)),
-    ),
+    classes.size > CLASSES_SHOWN &&
+      hint(`These are the ${CLASSES_SHOWN} largest of ${count(classes.size, "class", "classes")}.`),
+    clients.length > 0 &&
+      hint(
+        [term("ε"), " bounds what a client gives away about one training image: "],
+        "less is more private, and ∞ promises nothing. ",
+        "Under a finite ε, its counts here are noisy. A client gets either your image's ",
+        [term("pixels"), " or only its ", term("features"), ", which are not anonymous. "],
+        h("span", { class: "wide" }, term("Accuracy"), " is on its own held-out images."),
+      ),
+    clients.map(({ name, state: now, reason, warnings }) => [
+      now === "suspended" && about("bad", name, ` is suspended: ${reason}`),
+      warnings.map((text) => about("warn", name, `: ${text}`)),
+    ]),
   ];
 }
 
-/** `clients` is null while the network cannot be seen. */
-export function showNetwork(clients, quorum) {
+export function showNetwork(quorum) {
+  const { clients } = state;
   if (!clients) {
-    for (const tile of ["clients", "classes"]) showTile(tile, "–", "", "Unknown while offline");
+    for (const tile of ["clients", "classes", "calibration"])
+      showTile(tile, "–", "", "Unknown while offline");
+    draw($("#client-notes"), null, () => null);
     return draw($("#clients"), null, () =>
       empty("The clients will show when the network answers."),
     );
   }
   follow(clients);
-  const ready = clients.filter((client) => client.state === "ready");
+  followClasses(state.classes);
   const training = clients.filter((client) => client.state === "training").length;
   const note = `${training ? `${training} training · ` : ""}Quorum of ${quorum}`;
-  showTile("clients", String(ready.length), `of ${clients.length}`, note);
-  const classes = [...classesOf(ready).values()];
-  const images = classes.reduce((sum, entry) => sum + entry.images, 0);
-  showTile("classes", String(classes.length), "", `From ${count(images, "private image")}`);
-  const rows = [...known.values()].sort((a, b) => a.name.localeCompare(b.name));
-  draw($("#clients"), rows, () => map(rows));
+  showTile("clients", String(clients.filter(isReady).length), `of ${clients.length}`, note);
+  const images = [...state.classes.values()].reduce((sum, entry) => sum + entry.images, 0);
+  showTile("classes", String(state.classes.size), "", `From ${count(images, "private image")}`);
+  const rows = [...known.values()].sort((a, b) => inOrder(a.name, b.name));
+  const classes = classesOf(rows);
+  draw($("#clients"), rows, () => map(rows, classes));
+  draw($("#client-notes"), rows, () => notes(rows, classes));
 }

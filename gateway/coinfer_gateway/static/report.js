@@ -1,26 +1,47 @@
 // One audit's report.
 
-import { call } from "./api.js";
-import { $, badge, count, h, number, say, sentence, svg, table } from "./dom.js";
+import { asBlob, call } from "./api.js";
+import { badge, count, h, hint, named, notice, number, save, svg, table } from "./dom.js";
+import { state } from "./state.js";
 
 const TONES = { leaks: "bad", "no leak found": "good", "too little data": "warn", failed: "bad" };
+const MEANINGS = {
+  leaks: "An attack tells training images from others better than chance.",
+  "no leak found": "No attack beats chance.",
+  "too little data": "That is too few to rule a leak out, whatever the attacks found.",
+};
 
 export const subject = (audit) => audit.client ?? "Whole network";
 
-export function outcome({ verdict, state }) {
-  return badge(TONES[verdict ?? state] ?? "", verdict ?? state);
+export function outcome({ verdict, state: stage }) {
+  return badge(TONES[verdict ?? stage] ?? "", verdict ?? stage);
 }
 
-async function download(id) {
-  // A plain link could not carry the API key.
-  try {
-    const page = await (await call(`v1/audits/${encodeURIComponent(id)}/report.html`)).blob();
-    const link = h("a", { href: URL.createObjectURL(page), download: `audit-${id}.html` });
-    link.click();
-    URL.revokeObjectURL(link.href);
-  } catch (error) {
-    say($("#audit-error"), error.message);
-  }
+/** Whether a client that it judged serves another model by now. */
+export function isOutdated(audit) {
+  const judged = new Map(Object.entries(audit.report?.models ?? audit.models ?? {}));
+  return (state.clients ?? []).some(
+    ({ name, model_id: id }) => id && judged.has(name) && judged.get(name) !== id,
+  );
+}
+
+export const caveats = (audit) => [
+  isOutdated(audit) && [" ", badge("warn", "earlier model")],
+  audit.self_reported && [" ", badge("", "its own word")],
+];
+
+/** A plain link could not carry the API key. */
+export async function download(audit) {
+  const page = await call(`v1/audits/${encodeURIComponent(audit.id)}/report.html`, {
+    read: asBlob,
+  });
+  const name = (audit.client ?? "network").replace(/[^\p{L}\p{M}\p{N}_.]+/gu, "-");
+  save(page, `audit-${name}-${audit.id}.html`);
+}
+
+function result({ significant }, { verdict }) {
+  if (significant) return badge("bad", "beyond chance");
+  return badge("", verdict === "too little data" ? "undecided" : "within chance");
 }
 
 function attacks(findings) {
@@ -32,7 +53,7 @@ function attacks(findings) {
       number(attack.auc.toFixed(3)),
       number(attack.auc_interval.map((end) => end.toFixed(2)).join(" to ")),
       number(attack.advantage.toFixed(2)),
-      h("td", {}, attack.significant ? badge("bad", "beyond chance") : badge("", "within chance")),
+      h("td", {}, result(attack, findings)),
     ),
   );
   const figures = ["AUC", "95% interval", "Advantage"].map((header) => number(header, "th"));
@@ -53,31 +74,41 @@ function roc(name, { roc }) {
 }
 
 function section(title, findings) {
-  if (!findings?.strongest) return [];
-  const { strongest, members, non_members: others } = findings;
-  const note = `${count(members, "training image")} against ${others} others. An AUC of 0.5, the dashed line, is guessing.`;
-  const heading = [h("h3", {}, title), h("p", { class: "muted small" }, note)];
-  const figures = h("div", { class: "scroll" }, heading, attacks(findings));
-  return [h("div", { class: "findings" }, figures, roc(strongest, findings.attacks[strongest]))];
+  if (!findings) return null;
+  const { strongest, members, non_members: others, verdict } = findings;
+  const heading = [
+    h("h3", {}, title, " ", outcome(findings)),
+    hint(`${count(members, "training image")} against ${others} others. ${MEANINGS[verdict]}`),
+  ];
+  if (!strongest) return h("div", {}, heading);
+  const legend = hint("An AUC of 0.5, the dashed line, is guessing.");
+  const figures = h("div", {}, heading, h("div", { class: "scroll" }, attacks(findings)), legend);
+  return h("div", { class: "findings" }, figures, roc(strongest, findings.attacks[strongest]));
 }
 
 function list(title, lines) {
-  const items = lines.map((line) => h("li", {}, sentence(line)));
+  const items = lines.map((line) => h("li", {}, line));
   return lines.length > 0 && h("div", {}, h("h3", {}, title), h("ul", {}, items));
 }
 
-export function report(audit) {
+export function report(audit, onDownload) {
   const { summary, advice, notes, network } = audit.report;
   return [
     h(
       "div",
       { class: "heading" },
-      h("h3", {}, h("bdi", {}, subject(audit)), " ", outcome(audit)),
-      h("button", { onclick: () => download(audit.id) }, "Download the full report"),
+      h("h3", {}, named(subject(audit)), " ", outcome(audit)),
+      h("button", { "data-key": "download", onclick: onDownload }, "Download the full report"),
     ),
+    isOutdated(audit) &&
+      notice("warn", "This verdict is of an earlier model. Audit again to judge the present one."),
+    audit.self_reported &&
+      notice("", "The site ran this audit at home. Nobody else has checked its figures."),
+    audit.report.folds > 0 &&
+      notice("", `These figures are of ${audit.report.folds} refits, not of the served model.`),
     h("p", {}, summary),
-    ...section(audit.client ? "Its own answers" : "The combined answer", audit.report),
-    ...section("The network's combined answer", network),
+    section(audit.client ? "Its own answers" : "The combined answer", audit.report),
+    section("The network's combined answer", network),
     list("What to do", advice),
     list("Not measured", notes),
   ];

@@ -2,7 +2,8 @@
 
 import { $, draw, h, svg } from "./dom.js";
 
-export function showTile(name, value, unit, note) {
+export function showTile(name, value, unit, note, tone = "") {
+  $(`#tile-${name} strong`).className = tone;
   draw($(`#tile-${name} strong`), [value, unit], () => [value, h("small", {}, ` ${unit}`)]);
   draw($(`#tile-${name} p`), note, () => note);
 }

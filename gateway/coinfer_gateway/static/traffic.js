@@ -13,7 +13,15 @@ const rate = (from, to) => (to.images - from.images) / (to.time - from.time || 1
 const meanMs = (from, to) => (1000 * (to.seconds - from.seconds)) / (to.requests - from.requests);
 const short = (value) => (value < 10 ? value.toFixed(1) : Math.round(value).toLocaleString("en"));
 
+/** `now` is null while the gateway does not answer. */
 export function showTraffic(now) {
+  if (!now) {
+    for (const tile of ["throughput", "latency"]) {
+      showTile(tile, "–", "", "Unknown while offline");
+      showSpark(tile, []);
+    }
+    return histories.clear();
+  }
   const earlier = histories.get(now.instance) ?? [];
   const history = [...earlier.filter((then) => now.time - then.time <= WINDOW_SECONDS), now];
   histories.set(now.instance, history);

@@ -1,0 +1,74 @@
+// The sheet of labels that a client can train on, and not losing work before it is saved.
+
+import { $, count, say, save } from "./dom.js";
+import { onRender, state } from "./state.js";
+import { clear, sheetLabel } from "./worklist.js";
+
+const COLUMNS = [
+  "file",
+  "label",
+  "checked",
+  "predicted",
+  "probability",
+  "decision",
+  "rule",
+  "request",
+];
+const FORMULA = /^\s*[=+\-@＝＋－＠]/;
+
+const listed = () => state.images.filter(({ error, label }) => !error?.ofFile || label !== null);
+const checked = () => state.images.filter(({ label }) => label !== null);
+const corrections = () => JSON.stringify(checked().map(({ id, label }) => [id, label]));
+
+let saved = "";
+const isUnsaved = () => checked().length > 0 && corrections() !== saved;
+
+/** No cell runs as a formula in a spreadsheet. A client takes the apostrophe off again. */
+function cell(value = "") {
+  if (typeof value === "number") return value.toFixed(4);
+  return `"${FORMULA.test(value) ? "'" : ""}${value.replaceAll('"', '""')}"`;
+}
+
+function row(image) {
+  const { label: predicted, probability, decision } = image.prediction ?? {};
+  const looked = image.label === null ? "no" : "yes";
+  return [
+    image.path,
+    sheetLabel(image),
+    looked,
+    predicted,
+    probability,
+    decision,
+    image.reply?.rule,
+    image.reply?.id,
+  ];
+}
+
+onRender(() => {
+  const images = listed();
+  const labelled = images.filter(sheetLabel);
+  const own = labelled.filter(({ label }) => label).length;
+  const blank = images.length - labelled.length;
+  const namesakes = images.length - new Set(images.map(({ path }) => path)).size;
+  const notes = [
+    `The sheet labels ${count(labelled.length, "image")}, ${own} checked by you.`,
+    blank && `It leaves ${blank} blank, which a client skips.`,
+    "Save it beside the images, or beside their folder.",
+    namesakes && "Some files share a name, and no client can tell them apart: choose their folder.",
+  ];
+  say($("#sheet-note"), notes.filter(Boolean).join(" "));
+});
+
+$("#download").addEventListener("click", () => {
+  const lines = [COLUMNS, ...listed().map(row)].map((cells) => `${cells.map(cell).join(",")}\r\n`);
+  // Excel needs the byte order mark to read accents.
+  save(new Blob(["\ufeff", ...lines], { type: "text/csv" }), "labels.csv");
+  saved = corrections();
+});
+$("#clear").addEventListener("click", () => {
+  if (isUnsaved() && !confirm("Your labels are not downloaded yet. Clear them?")) return;
+  say($("#intake-note"), "");
+  clear();
+  $("#drop").focus();
+});
+addEventListener("beforeunload", (event) => isUnsaved() && event.preventDefault());

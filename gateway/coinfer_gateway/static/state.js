@@ -1,0 +1,40 @@
+// What the panels share. Whoever changes it calls `render`.
+
+const BATCHING_MS = 150;
+
+export const state = {
+  /** The last reply of /v1/dashboard. */
+  gateway: null,
+  /** Null while the network cannot be seen. */
+  clients: null,
+  /** Those that a ready client holds, by key. */
+  classes: new Map(),
+  rules: [],
+  rule: "",
+  hasQuorum: false,
+  /** Counts the changes after which a request that failed may succeed. */
+  epoch: 0,
+  /** The user's own images, in the order in which they came. */
+  images: [],
+  /** One of those, or a sample. */
+  selected: null,
+};
+
+const views = [];
+let timer = null;
+
+export const onRender = (view) => views.push(view);
+
+export function render() {
+  clearTimeout(timer);
+  timer = null;
+  for (const view of views) view();
+}
+
+/** For changes that come in floods. */
+export function renderSoon() {
+  timer ??= setTimeout(render, BATCHING_MS);
+}
+
+export const ruleNamed = (name) => state.rules.find((rule) => rule.name === name);
+export const isReady = (client) => client.state === "ready";
