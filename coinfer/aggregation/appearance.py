@@ -5,18 +5,26 @@ that in its answer.
 """
 
 from functools import cached_property
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field
 
 from coinfer.core.arrays import Floats, Pixels
 
-STATISTICS = 12
+STATISTICS = 25
 _SIDE = 32
-_CHANNELS = np.array([[1 / 3, 1 / 2, -1 / 4], [1 / 3, -1 / 2, -1 / 4], [1 / 3, 0, 1 / 2]], "f4")
+_CHANNELS = np.array([[1 / 3, 1 / 3, 1 / 3], [2, -2, 0], [-1, -1, 2]], np.float32)
 """From RGB to brightness and two colour differences."""
+_RANKS = [20, 256, 512, 768, 1003]
+_SLOPES = np.zeros((11, 3), np.float32)
+"""How much more distant pixels differ than neighbours. In noise they do not."""
+_SLOPES[[3, 6]] = -0.5
+_SLOPES[7:9, 0], _SLOPES[9:11, 1], _SLOPES[0, 2] = 0.5, 0.5, 1
 _LEAST_SPREAD = 0.05
+_NEIGHBOURS = 3
+_MOST_EXAMPLES = 500
+_Row = Annotated[tuple[float, ...], Field(min_length=STATISTICS, max_length=STATISTICS)]
 
 
 def appearance(pixels: Pixels) -> Floats:
@@ -24,43 +32,40 @@ def appearance(pixels: Pixels) -> Floats:
     from coinfer.data.images import resize
 
     images = len(pixels)
-    channels = _CHANNELS.T @ resize(pixels, _SIDE).reshape(images, -1, 3).transpose(0, 2, 1)
-    means = channels.mean(2)
-    channels -= means[..., None]
-    grey = channels[:, 0].reshape(images, _SIDE, _SIDE)
-    spreads = [abs(channels).mean(2)]
-    for step in (1, 3, 9):
-        changes = grey[:, step:] - grey[:, :-step], grey[..., step:] - grey[..., :-step]
-        spreads += [abs(change).mean((1, 2)) for change in changes]
-    return np.column_stack([means / 64, np.log(np.column_stack(spreads) + 0.25)])
+    flat = _CHANNELS @ resize(pixels, _SIDE).reshape(images, -1, 3).transpose(0, 2, 1)
+    channels, means = flat.reshape(images, 3, _SIDE, _SIDE), flat.mean(2)
+    levels = [means, channels[..., 10:22, 10:22].mean((2, 3)), np.sort(flat[:, 0])[:, _RANKS]]
+    spreads = [abs(flat - means[..., None]).mean(2)]
+    for step, some in [(1, channels), (3, channels[:, :1]), (9, channels[:, :1])]:
+        spreads.append(abs(some[:, :, step:] - some[:, :, :-step]).mean((2, 3)))
+        spreads.append(abs(some[:, :1, :, step:] - some[:, :1, :, :-step]).mean((2, 3)))
+    logs = np.log(np.hstack(spreads) + 0.25)
+    return np.hstack([np.hstack(levels) / 64, logs, logs @ _SLOPES])
 
 
 class UsualAppearance(BaseModel):
-    """A Gaussian on the statistics."""
+    """The statistics of some real images."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    mean: tuple[float, ...] = Field(min_length=STATISTICS, max_length=STATISTICS)
-    whitening: tuple[tuple[float, ...], ...]
-
-    @model_validator(mode="after")
-    def _is_square(self) -> Self:
-        if [len(row) for row in self.whitening] != [STATISTICS] * STATISTICS:
-            raise ValueError("the whitening must be square")
-        return self
+    examples: tuple[_Row, ...] = Field(min_length=_NEIGHBOURS, max_length=_MOST_EXAMPLES)
 
     @classmethod
     def fit(cls, statistics: Floats) -> Self:
-        covariance = np.cov(statistics.T) + _LEAST_SPREAD**2 * np.eye(STATISTICS)
-        whitening = np.linalg.cholesky(np.linalg.inv(covariance))
-        return cls(mean=statistics.mean(0).tolist(), whitening=whitening.tolist())
+        rows = np.linspace(0, len(statistics) - 1, min(len(statistics), _MOST_EXAMPLES))
+        return cls(examples=statistics[rows.astype(int)].astype(float).round(3).tolist())
 
     @cached_property
-    def _arrays(self) -> tuple[Floats, Floats]:
-        return np.array(self.mean), np.array(self.whitening)
+    def _scaled(self) -> tuple[Floats, Floats, Floats]:
+        examples = np.array(self.examples)
+        spreads = np.maximum(examples.std(0), _LEAST_SPREAD)
+        examples /= spreads
+        return spreads, examples.T, (examples**2).sum(1)
 
     def distances(self, statistics: Floats) -> Floats:
-        """[images]; Mahalanobis distances."""
-        mean, whitening = self._arrays
-        distances: Floats = np.linalg.norm((statistics - mean) @ whitening, axis=1)
+        """[images]; the mean distance to the nearest few examples, in their deviations."""
+        spreads, examples, lengths = self._scaled
+        scaled = statistics / spreads
+        nearest = np.partition(lengths - 2 * scaled @ examples, _NEIGHBOURS - 1)[:, :_NEIGHBOURS]
+        distances: Floats = np.sqrt(abs(nearest + (scaled**2).sum(1, keepdims=True))).mean(1)
         return distances

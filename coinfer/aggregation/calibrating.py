@@ -67,8 +67,9 @@ def calibrate(seen: Observations, error: float, per_class: bool = False) -> Cali
     cohort, targets = seen.cohort, seen.targets
     check_enough(cohort, targets, error, per_class)
     temperature = _temperature(seen.probabilities, targets)
-    of_truth = tempered(seen.probabilities, temperature)[np.arange(len(targets)), targets]
-    cut = _cut(of_truth, error)
+    probabilities = tempered(seen.probabilities, temperature)
+    of_truth = probabilities[np.arange(len(targets)), targets]
+    cut = _common_cut(probabilities, targets, error)
     cuts = {
         label: _cut(of_truth[targets == column], error) if per_class and column in targets else cut
         for column, label in enumerate(cohort.labels)
@@ -122,6 +123,26 @@ def _cut(of_truth: Floats, error: float) -> float:
     rank = math.floor(round(error * (len(of_truth) + 1), 9))
     # An equal probability must pass, however the next batch is rounded.
     return min(float(np.sort(of_truth)[rank - 1]) * (1 - 1e-4), 1 - error)
+
+
+def _common_cut(probabilities: Floats, targets: Integers, error: float) -> float:
+    """The conformal cut, or a lower one if that makes 1 − error of the `sure` answers right.
+
+    Coverage alone does not: the misses are mostly among the sure, who are fewer than all.
+    """
+    of_truth = probabilities[np.arange(len(targets)), targets]
+    second, best = np.sort(np.pad(probabilities, [(0, 0), (1, 0)]))[:, -2:].T
+    cuts = [
+        _cut(of_truth, share)
+        for share in np.linspace(error, error / 2, 11)
+        if images_needed(share) <= len(targets)
+    ]
+    for cut in cuts:
+        sure = (second < cut) & (cut <= best)
+        wrong = np.sum(sure & (of_truth < best))
+        if wrong + math.sqrt(wrong) <= error * sure.sum():
+            return cut
+    return cuts[0]
 
 
 def _distances_out_of_fold(statistics: Floats) -> Floats:

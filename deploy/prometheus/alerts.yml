@@ -79,6 +79,13 @@ groups:
         annotations:
           summary: A gateway cannot write its access log. Make room on its disk.
 
+      - alert: CalibrationStale
+        expr: max(coinfer_gateway_calibration_stale) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The clients have changed since the calibration. Run coinfer calibrate again.
+
       - alert: MembershipLeak
         expr: max by (client, view) (coinfer_audit_leaks) == 1
         labels: {severity: warning}

@@ -1,0 +1,1 @@
+"""How well calibration, candidates and `unknown` hold on test images."""

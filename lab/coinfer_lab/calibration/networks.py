@@ -1,0 +1,72 @@
+"""Networks of one recipe without the wire, as far as a calibration sees them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from coinfer.aggregation import Votes
+from coinfer.core.arrays import Pixels
+from coinfer.data.images import resize
+from coinfer.data.source import Dataset
+from coinfer.models.encoder import Encoder
+from coinfer.models.heads import Head
+from coinfer_lab.heads import fit_heads, head_votes
+from coinfer_lab.real.methods import Encoded
+from coinfer_lab.simulation import Simulation
+
+Ask = Callable[[Dataset], Votes]
+
+
+@dataclass(frozen=True)
+class Network:
+    ask: Ask
+    without: Callable[[int], Ask | None]
+    """The same with nobody who has trained on one class, if there can be such a network."""
+    held_out: Dataset
+    test: Dataset
+    frames: Dataset
+
+
+def _frames() -> Pixels:
+    """Black, white, and uniform noise: grey and in colour, coarse and fine, five of each."""
+    random = np.random.default_rng(0)
+    shapes = [(5, side, side, channels) for side in (32, 224) for channels in (1, 3)]
+    noise = [resize(random.integers(0, 256, shape, np.uint8), 224) for shape in shapes]
+    return np.concatenate([*(np.full((1, 224, 224, 3), x, np.uint8) for x in (0, 255)), *noise])
+
+
+def _unlabelled(like: Dataset, size: int) -> Dataset:
+    pixels = resize(_frames(), size)
+    return Dataset(pixels, np.zeros(len(pixels), int), like.labels, np.arange(len(pixels)))
+
+
+def of_models(simulation: Simulation) -> Network:
+    """Training again without a class is dear, so the clients that hold it leave."""
+    manifests, test = simulation.manifests(), simulation.test()
+
+    def ask(images: Dataset) -> Votes:
+        return simulation.votes(images.pixels)
+
+    def without(label: int) -> Ask | None:
+        rows = [row for row, manifest in enumerate(manifests) if not manifest.counts[label]]
+        return (lambda images: ask(images).of_clients(rows)) if rows else None
+
+    indices = np.concatenate([manifest.held_out for manifest in manifests])
+    held_out = simulation.source.load("train", simulation.training.size, indices)
+    return Network(ask, without, held_out, test, _unlabelled(test, simulation.training.size))
+
+
+def of_heads(kind: type[Head], encoded: Encoded) -> Network:
+    (train, test), shards = encoded.load(), encoded.network.shards()
+
+    def without(label: int) -> Ask:
+        kept = (np.isin(train.indices, shard.train) & (train.targets != label) for shard in shards)
+        heads = fit_heads(kind, [train.take(np.flatnonzero(own)) for own in kept if own.any()])
+        return lambda images: head_votes(heads, replace(images, labels=train.labels))
+
+    is_held_out = np.isin(train.indices, np.concatenate([shard.held_out for shard in shards]))
+    encoder = Encoder(encoded.encoder.path, 1)
+    frames = _unlabelled(test, encoder.size)
+    frames = replace(frames, features=encoder.encode(frames.pixels))
+    return Network(without(-1), without, train.take(np.flatnonzero(is_held_out)), test, frames)
