@@ -96,7 +96,9 @@ class PooledMoment:
         self._precision = invert(total, edge)
         # The mean leverage of the training images, each as if it had been left out.
         fitted = len(total) - penalty_for(edge) * self._precision.trace()
-        self._usual_leverage = max(fitted, 1e-3) / max(counts.sum() - fitted, 1e-3)
+        usual = max(fitted, 1e-3) / max(counts.sum() - fitted, 1e-3)
+        # Noise inflates that estimate, and no image has a leverage above 1 / λ.
+        self._usual_leverage = min(usual, 1 / penalty_for(edge)) if edge else usual
 
     def whiten(self, features: Floats) -> Whitened:
         """`features: [images, width]`"""

@@ -15,12 +15,21 @@ _NOISE_COST, _SAMPLE_COST, _IMBALANCE_COST = 0.4, 1.5, 0.03
 
 
 def sure_counts(cohort: Cohort) -> Floats:
-    """[entries]; the declared counts less what noise may have added, or 0 for another kind."""
-    noises = np.array([m.moment.noise if m.moment else np.nan for m in cohort.models])[
-        cohort.owners
-    ]
-    least = (cohort.counts - _COUNT_MARGIN * COUNT_NOISE * noises).clip(np.sign(cohort.counts))
-    return np.nan_to_num(least)
+    """[entries]; the declared counts, or 0 for a client of another kind.
+
+    At a very small ε a tiny site may declare thousands of images. So counts shrink where their
+    noise is large beside a class's size in the whole network, as the less noisy sites show it.
+    """
+    given = np.array([model.moment is not None for model in cohort.models])
+    noises = np.array([model.moment.noise if model.moment else 0.0 for model in cohort.models])
+    margins, counts = _COUNT_MARGIN * COUNT_NOISE * noises, cohort.counts * given[cohort.owners]
+    order = np.argsort(margins)
+    images = cohort.by_client(counts)[order].cumsum()
+    doubts = np.sqrt((cohort.classes_held() * margins**2)[order].cumsum())
+    usual = max((images - doubts).max() / np.count_nonzero(cohort.by_class(counts)), 1)
+    trust = given / (1 + (margins / usual) ** 2)
+    sure: Floats = counts * (trust / trust.max())[cohort.owners]
+    return sure
 
 
 def site_weights(cohort: Cohort) -> Floats:
