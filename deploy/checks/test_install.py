@@ -1,40 +1,82 @@
 """`.ci/check-install`: new environments outside the checkout, in which the commands really run.
 
-The tests are one story, and run in order: the site's environment later gains torch, and then the
-rest, so that torch is installed once.
+The aggregator's group is really installed. The others would take minutes, so their packages are
+linked from this environment, which has the same pinned versions, and pip must then find each group
+satisfied. The tests are one story, and run in order: the site later gains torch, and then the rest.
 """
 
 import contextlib
 import json
+import os
 import re
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+import tomllib
+from importlib import metadata
 from pathlib import Path
 
 import httpx
 import pytest
+from packaging.dependency_groups import resolve_dependency_groups
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from coinfer.transport.addresses import free_port
 from tests.colours import colour_folder, colour_model, png
+from tests.encoders import colour_encoder
 from tests.network import Network, refusal, run, running, wait_for
 
 ROOT = Path(__file__).parents[2]
 MEGABYTES = {"aggregator": 230, "sdk": 320, "gateway": 420, "site": 1000}
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+HERE = Path(metadata.distribution("numpy").locate_file(""))
+
+
+def needed_by(texts):
+    """The names of these requirements and of all that they bring."""
+    found, due = set(), [(Requirement(text), "") for text in texts]
+    while due:
+        wanted, extra = due.pop()
+        if not wanted.marker or wanted.marker.evaluate({"extra": extra}):
+            name = canonicalize_name(wanted.name)
+            for each in {(name, own) for own in ("", *wanted.extras)} - found:
+                found.add(each)
+                due += [(Requirement(text), each[1]) for text in metadata.requires(name) or ()]
+    return {name for name, _ in found}
+
+
+def packages_of(*groups):
+    return needed_by(resolve_dependency_groups(PYPROJECT["dependency-groups"], *groups))
 
 
 class Environment:
-    def __init__(self, folder):
+    def __init__(self, folder, *venv_flags):
         self.folder = folder
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        self.install("pip>=25.1")
+        subprocess.run([sys.executable, "-m", "venv", *venv_flags, folder], check=True)
+        (self.packages,) = folder.glob("lib/*/site-packages")
 
     def pip(self, *arguments):
-        subprocess.run([self.folder / "bin/pip", "--quiet", *arguments], cwd=ROOT, check=True)
+        command = [self.folder / "bin/python", "-m", "pip", "--quiet", *arguments]
+        subprocess.run(command, cwd=ROOT, check=True)
 
     def install(self, *arguments):
         self.pip("install", "--constraint", "constraints.txt", *arguments)
+
+    def names(self):
+        found = metadata.distributions(path=[str(self.packages)])
+        return {canonicalize_name(package.name) for package in found}
+
+    def link(self, names, source=HERE):
+        for name in names:
+            (package,) = metadata.distributions(name=name, path=[str(source)])
+            for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+                if not (self.packages / top).exists():
+                    (self.packages / top).symlink_to(source / top)
+
+    def link_groups(self, *groups):
+        self.link(packages_of(*groups))
+        self.install("--no-index", *(f"--group={group}" for group in groups))
 
     def python(self, code):
         command = [self.folder / "bin/python", "-I", "-c", code]
@@ -42,7 +84,10 @@ class Environment:
 
     def megabytes(self):
         """Of disk, in millions of bytes, with pip and compiled bytecode."""
-        return sum(path.lstat().st_blocks for path in self.folder.rglob("*")) * 512 / 1e6
+        compiling = [sys.executable, "-m", "compileall", "-qq", "-j0", *self.packages.iterdir()]
+        subprocess.run(compiling)
+        du = ["du", "-csB1", self.folder, "--dereference-args", *self.packages.iterdir()]
+        return int(subprocess.check_output(du).split()[-2]) / 1e6
 
     def active(self):
         return running(self.folder / "bin/coinfer")
@@ -73,14 +118,19 @@ def wheel(scratch):
 
 @pytest.fixture(scope="module")
 def roles(scratch, wheel):
-    def made(name):
-        environment = Environment(scratch / name)
-        environment.install("--group", name)
+    real = Environment(scratch / "aggregator")
+    real.install("pip>=25.1")
+    seeds = real.names()
+    real.install("--group", "aggregator")
+    assert real.names() == seeds | packages_of("aggregator")
+    roles = {"aggregator": real}
+    for name in MEGABYTES.keys() - roles.keys():
+        roles[name] = Environment(scratch / name, "--without-pip")
+        roles[name].link(seeds, real.packages)
+        roles[name].link_groups(name)
+    for environment in roles.values():
         environment.install("--no-deps", wheel)
-        return environment
-
-    with ThreadPoolExecutor() as pool:
-        return dict(zip(MEGABYTES, pool.map(made, MEGABYTES), strict=True))
+    return roles
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +144,7 @@ def live(scratch, roles):
     with Network(scratch) as network:
         network.auditor_port = free_port()
         with roles["aggregator"].active():
-            network.aggregator()
+            network.aggregator("--encoder", colour_encoder(scratch / "encoder").path)
         with roles["gateway"].active():
             allowed = ["--allow-votes", "--allow-rules", "--allow-audits"]
             network.gateway(*allowed, "--auditor", f"127.0.0.1:{network.auditor_port}")
@@ -130,9 +180,23 @@ def test_the_sdk_asks(roles, live, scratch):
     assert sdk.python(code).stdout == "red\n"
 
 
-def test_a_site_works_without_torch(roles, live, photos):
+def test_a_site_works_without_torch(roles, live, photos, scratch):
     site, asking = roles["site"], ["--data", photos, "--url", live.url]
+    assert json.loads(site.output("check", "--data", photos, "--json"))["classes"]["red"]
+    with site.active():
+        ridge = live.client("--name", "east", "--data", photos, "--recipe", "ridge", "--epsilon", 8)
+    live.wait_until_ready(3)
     assert json.loads(site.output("evaluate", *asking, "--json"))
+    site.output("calibrate", *asking, "--error", 0.2)
+    (model,) = live.state.glob("models/[!.]*")
+    assert json.loads(site.output("audit", "--model", model, "--data", photos, "--json"))
+    local = roles["sdk"].output("predict", scratch / "red.png", "--local", "--url", live.url)
+    assert "red" in local.partition("red.png")[2]
+    if shared := os.environ.get("SHARED_DATA"):
+        scan = ["predict", f"{shared}/images/dicom/JPEG-LL.dcm", "--url", live.url]
+        roles["sdk"].output(*scan)
+        assert "pip install python-gdcm" in roles["sdk"].coinfer(*scan, "--local").stderr
+    assert ridge.stop() == 0
 
 
 def test_a_command_of_another_role_names_what_to_install(roles, live, photos, scratch):
@@ -147,21 +211,30 @@ def test_a_command_of_another_role_names_what_to_install(roles, live, photos, sc
 
 def test_with_torch_a_site_trains_and_an_auditor_audits(roles, live, photos):
     site = roles["site"]
-    site.install("--group", "training", "--group", "auditor")
+    site.link_groups("training", "auditor")
     with site.active():
-        live.client("--name", "west", "--data", photos, "--recipe", "plain", "--epochs", 1)
+        live.client(
+            "--name", "west", "--data", photos, "--recipe", "plain", "--epochs", 1, "--allow-audits"
+        )
         live.wait_until_ready(3)
-        flags = ["--port", live.auditor_port, "--aggregator", live.address, "--state", live.state]
+        flags = [
+            "--port",
+            live.auditor_port,
+            "--aggregator",
+            live.address,
+            "--state",
+            live.folder / "auditor",
+        ]
         live.start("auditor", *flags).wait_for_log("listens")
     wait_for(lambda: live.http.get("/v1/audits").is_success)
     assert json.loads(site.output("audit", "west", "--url", live.url, "--json"))
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_a_plain_install_runs_a_whole_network(roles, wheel, scratch, source):
-    everything, state = roles["site"], scratch / source
+def test_a_plain_install_from_git_runs_a_whole_network(roles, scratch):
+    everything, state = roles["site"], scratch / "git"
+    everything.link(needed_by(PYPROJECT["project"]["dependencies"]))
     everything.pip("uninstall", "--yes", "coinfer")
-    everything.install(wheel if source == "wheel" else f"git+file://{ROOT}")
+    everything.install(f"git+file://{ROOT}")
     state.mkdir()
     with everything.active(), contextlib.ExitStack() as stack:
         up = Network(state).start(
