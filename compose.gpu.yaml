@@ -14,4 +14,6 @@ services:
   client: {build: *cuda, deploy: *gpu}
   # These need no GPU, but this way they share the clients' layers.
   auditor: {build: *cuda}
+  calibration: {build: *cuda}
   data: {build: *cuda}
+  encoder: {build: *cuda}
