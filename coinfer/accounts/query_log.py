@@ -14,7 +14,7 @@ from coinfer.errors import CoinferError
 
 log = logging.getLogger(__name__)
 
-_GATHER_SECONDS = 0.25
+_GATHER_SECONDS, _RECORD_SECONDS = 1.0, 0.25
 """A line for each query would cost as much as a small model's answer."""
 
 
@@ -71,7 +71,7 @@ class QueryLog:
             # Not at once, so that the answer leaves first.
             loop = asyncio.get_running_loop()
             loop.call_later(0.002, self.flush)
-            loop.call_later(_GATHER_SECONDS, self._tick)
+            loop.call_later(_RECORD_SECONDS if self._journal else _GATHER_SECONDS, self._tick)
 
     def _write(self, user: str, status: int, model_id: str, images: int, ids: list[str]) -> None:
         if self._logs:

@@ -1,7 +1,5 @@
 """The Prometheus series of decisions and of the calibration."""
 
-import collections
-
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from coinfer.core.decisions import DECISIONS
@@ -26,5 +24,6 @@ class DecisionMetrics:
         )
 
     def count(self, outcome: Outcome) -> None:
-        for decision, images in collections.Counter(outcome.decision_names()).items():
-            self._counters[decision].inc(images)
+        names = outcome.decision_names()
+        for decision in set(names):
+            self._counters[decision].inc(names.count(decision))

@@ -18,6 +18,7 @@ from coinfer_gateway.uploads import Fields, Upload, read_body
 
 router = APIRouter(tags=["predict"])
 _PREDICT = "/v1/predict"
+_NO_LABELS = LabelSpace(())
 _Options = TypeVar("_Options", bound=BaseModel)
 _Encoder = Annotated[
     str,
@@ -76,7 +77,7 @@ async def predict(
     outcome, _ = await gateway_of(request).ask(context, uploads, (rule,), explain, encoder=encoder)
     gateway_of(request).decisions.count(outcome)
     values_each = len(outcome.labels) + 10 * len(outcome.votes)
-    space = LabelSpace(outcome.labels if outcome.votes else ())
+    space = LabelSpace(outcome.labels) if outcome.votes else _NO_LABELS
     chunks = (
         _predictions(outcome, rows, top_k, space) for rows in row_chunks(len(uploads), values_each)
     )
