@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +21,8 @@ from coinfer_lab.tables import markdown_table
 log = logging.getLogger(__name__)
 
 _LENGTH = {1: 0.5, 64: 1, 256: 2}
+_PEERS_LENGTH = 4
+"""What is in flight at the end is not counted, so slow answers need a longer run."""
 
 
 def command(
@@ -49,8 +51,7 @@ def command(
                     reply = server.predict(images[0]).json()
                     answers[name] = reply["predictions"][0]["probabilities"]
                     _check_same(name, answers[name], answers["coinfer"])
-                    levels = (1, 64, 256) if isinstance(server, Coinfer) else (1, 64)
-                    results[name].append(_measure(server, load, levels, rate, workload.seconds))
+                    results[name].append(_measure(server, load, rate, workload.seconds))
             results["limit"].append(measure_limit(models, images, workload.seconds / 2))
     record = {"recipe": workload.recipe, "clients": clients, "rate": rate, "runs": results}
     report(record, _tables(results, rate), workload.out, as_json)
@@ -61,12 +62,13 @@ def _check_same(name: str, theirs: Mapping[str, float], ours: Mapping[str, float
         raise Unavailable(f"{name} does not answer as coinfer does, so its speed means nothing")
 
 
-def _measure(server: Server, load: Load, levels: Sequence[int], rate: float, seconds: int) -> Run:
-    load.saturate(server.port, 64, max(1, seconds // 2))
+def _measure(server: Server, load: Load, rate: float, seconds: int) -> Run:
+    levels = (1, 64, 256) if isinstance(server, Coinfer) else (1, 64)
+    seconds *= 1 if isinstance(server, Coinfer) else _PEERS_LENGTH
+    load.saturate(server.port, 8, max(1, seconds // 2))
     steady = load.at_rate(server.port, rate, seconds)
     run = {"p50_steady": steady.p50, "p99_steady": steady.p99}
     for level in levels:
-        # What is in flight at the end is not counted, so many connections need a longer run.
         measured = load.saturate(server.port, level, max(1, round(seconds * _LENGTH[level])))
         run |= {f"rate_{level}": measured.rate, f"p50_{level}": measured.p50}
         run[f"p99_{level}"] = measured.p99
