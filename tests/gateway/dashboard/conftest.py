@@ -33,15 +33,23 @@ _QUIET_FIREFOX = {
 
 
 @pytest.fixture(scope="module")
-def browser():
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture(scope="module")
+def browser(downloads):
     program = next(filter(None, map(shutil.which, _PROGRAMS[BROWSER])), None)
     if program is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{BROWSER} is not on the PATH")
     # This channel drives an ordinary Firefox, by WebDriver BiDi.
-    firefox = {"channel": "moz-firefox", "firefox_user_prefs": _QUIET_FIREFOX}
+    folder = {"browser.download.folderList": 2, "browser.download.dir": str(downloads)}
+    firefox = {"channel": "moz-firefox", "firefox_user_prefs": _QUIET_FIREFOX | folder}
     with sync_playwright() as playwright:
         options = firefox if BROWSER == "firefox" else {}
-        browser = playwright[BROWSER].launch(executable_path=program, **options)
+        browser = playwright[BROWSER].launch(
+            executable_path=program, downloads_path=downloads, **options
+        )
         yield browser
         browser.close()
 
@@ -72,6 +80,29 @@ def visit(browser):
     for page in pages:
         page.close()
     assert not faults
+
+
+@pytest.fixture
+def download(downloads):
+    """Clicks a button, and gives the name and the bytes of the file that it saves."""
+
+    def download(page, button):
+        if BROWSER == "chromium":
+            with page.expect_download() as saved:
+                page.get_by_role("button", name=button).click()
+            return saved.value.suggested_filename, saved.value.path().read_bytes()
+        # Firefox saves the file, and does not tell Playwright.
+        before = set(downloads.iterdir())
+        page.get_by_role("button", name=button).click()
+
+        def finished():
+            new = set(downloads.iterdir()) - before
+            return [path for path in new if path.suffix != ".part" and path.stat().st_size]
+
+        (path,) = wait_for(finished)
+        return path.name, path.read_bytes()
+
+    return download
 
 
 def _write_audits(folder):

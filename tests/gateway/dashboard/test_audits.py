@@ -29,7 +29,7 @@ def test_every_newest_verdict_is_listed_and_a_reload_keeps_the_open_audit(desk):
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
-def test_an_audit_is_started_read_and_downloaded(desk, clinic):
+def test_an_audit_is_started_read_and_downloaded(desk, download, clinic):
     page = desk()
     page.get_by_label("What to audit").select_option("north")
     page.get_by_role("button", name="Start audit").click()
@@ -37,7 +37,6 @@ def test_an_audit_is_started_read_and_downloaded(desk, clinic):
     expect(page.locator("#report")).not_to_contain_text("earlier model")
     listed = clinic.http.get("/v1/audits").json()["audits"][0]
     expect(page.locator("#report tr:has(b)").first).to_contain_text(f"{listed['auc']:.3f}")
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download the full report").click()
-    assert download.value.suggested_filename == f"audit-north-{listed['id']}.html"
-    assert "no leak found" in download.value.path().read_text().lower()
+    name, report = download(page, "Download the full report")
+    assert name == f"audit-north-{listed['id']}.html"
+    assert b"no leak found" in report.lower()

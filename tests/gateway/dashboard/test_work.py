@@ -48,15 +48,7 @@ def choose_folder(page, folder):
     page.evaluate(_GIVE, ["drop", files])
 
 
-def sheet(page, path):
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download the sheet").click()
-    download.value.save_as(path)
-    rows = csv.DictReader(io.StringIO(path.read_text("utf-8-sig")))
-    return {row["file"]: row["label"] for row in rows}
-
-
-def test_a_folder_is_sorted_corrected_by_keyboard_and_trained_on(desk, tmp_path):
+def test_a_folder_is_sorted_corrected_by_keyboard_and_trained_on(desk, download, tmp_path):
     good = {"1.png": "red", "2.png": BLACK, "3.png": "green", "4.png": "white", "5.png": BLACK}
     good |= {'sub/é, "6".png': "blue", "sub/7.png": "red"}
     files = {name: png(colour) for name, colour in good.items()}
@@ -91,7 +83,10 @@ def test_a_folder_is_sorted_corrected_by_keyboard_and_trained_on(desk, tmp_path)
     ]
     expect(cards(page, ".badge")).to_have_text(done)
 
-    labels = sheet(page, tmp_path / "labels.csv")
+    name, sheet = download(page, "Download the sheet")
+    (tmp_path / name).write_bytes(sheet)
+    rows = csv.DictReader(io.StringIO(sheet.decode("utf-8-sig")))
+    labels = {row["file"]: row["label"] for row in rows}
     assert (labels["'=today/4.png"], labels["'=today/5.png"], len(labels)) == ("'-rare", "", 7)
     source = open_source(str(tmp_path / "labels.csv"))
     trained = sorted(source.labels[target] for target in source.targets("train"))
