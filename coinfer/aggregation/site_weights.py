@@ -3,6 +3,7 @@
 import numpy as np
 
 from coinfer.aggregation.cohort import Cohort
+from coinfer.aggregation.pooling import gives_summands
 from coinfer.core.arrays import Floats
 from coinfer.core.ridge import COUNT_NOISE, noise_edge, penalty_for
 
@@ -20,7 +21,7 @@ def sure_counts(cohort: Cohort) -> Floats:
     At a very small ε a tiny site may declare thousands of images. So counts shrink where their
     noise is large beside a class's size in the whole network, as the less noisy sites show it.
     """
-    given = np.array([model.moment is not None for model in cohort.models])
+    given = gives_summands(cohort)
     noises = np.array([model.moment.noise if model.moment else 0.0 for model in cohort.models])
     margins, counts = _COUNT_MARGIN * COUNT_NOISE * noises, cohort.counts * given[cohort.owners]
     order = np.argsort(margins)
@@ -39,7 +40,7 @@ def site_weights(cohort: Cohort) -> Floats:
     high one keeps images and classes in. The t with the fewest expected errors is taken.
     """
     moments = [model.moment for model in cohort.models]
-    given = np.array([moment is not None for moment in moments], float)
+    given = gives_summands(cohort).astype(float)
     edges = np.array([noise_edge(m.noise, m.width) if m else 0.0 for m in moments])
     if not edges.any():
         return given

@@ -47,7 +47,12 @@ def test_a_class_that_only_a_noisy_site_holds_counts_beside_exact_sites():
 
 def test_exact_sites_count_fully_and_noisy_ones_by_their_images_over_their_noise():
     def weights(*sites):
-        models = [ModelSpec(("a",), (n,), moment=s and MomentSpec(*s)) for n, s in sites]
+        models = [
+            ModelSpec(
+                ("a",), (n,), score="summand" if s else "evidence", moment=s and MomentSpec(*s)
+            )
+            for n, s in sites
+        ]
         return site_weights(Cohort([ClientStatus("", model=model) for model in models])).tolist()
 
     assert weights((5, (0, 768)), (900, (0, 768)), (900, None)) == [1, 1, 0]
@@ -55,3 +60,8 @@ def test_exact_sites_count_fully_and_noisy_ones_by_their_images_over_their_noise
         (900, (1, 768)), (90, (1, 768)), (900, (9, 768)), (9, None)
     )
     assert 1 == large >= small > noisy > other == 0
+
+
+def test_summands_count_where_only_the_api_describes_their_clients():
+    model = ModelSpec(("a",), (5,), score="summand")
+    assert site_weights(Cohort([ClientStatus("", model=model)])).tolist() == [1]
