@@ -39,10 +39,14 @@ def test_leakage_is_compared_where_each_run_first_reaches_a_shared_accuracy():
     assert auc_on_reaching(quick, 0.6) == {"loss": 0.55}
 
 
+@pytest.mark.slow
 def test_a_small_run_attacks_every_round_of_what_serving_would_answer(tmp_path, capsys):
     options = {"quick": True, "epochs": 3, "rounds": 2, "workers": 1, "as_json": True}
     command(state=tmp_path, out=tmp_path, **options)
-    central, federated = json.loads(capsys.readouterr().out)["cells"]
+    summary = json.loads(capsys.readouterr().out)
+    (central, federated), (private,) = summary["cells"], summary["private"]
+    assert (private["epsilon"], private["epochs"]) == (8, 3)
+    assert 0.35 < private["auc"]["loss"] < 0.65
     assert [len(cell["rounds"]["exits"]) for cell in (central, federated)] == [3, 2]
     last = central["rounds"]["exits"][-1]
     assert set(last["auc"]) == {"posterior", "loss", "logistic", "exit", "rmia"}
