@@ -39,8 +39,6 @@ def open_source(spec: str, state: Path = DEFAULT_STATE, like: str = "") -> Sourc
         images = _image_folder(folder, options.image_folder)
         options = options.model_copy(update={"image_folder": os.path.relpath(images, folder)})
     spec = join_spec(str(path), options)
-    # Looking at data makes no state folder.
-    cache = state / "data" / "readings" if state.is_dir() else None
     files = visible_files(folder) if path.is_dir() else [path]
     parquet = [file for file in files if file.suffix.lower() == ".parquet"]
     # A table of metadata may lie beside class folders, and a cover picture beside Parquet files.
@@ -48,13 +46,13 @@ def open_source(spec: str, state: Path = DEFAULT_STATE, like: str = "") -> Sourc
         not any(map(is_image, files)) or any(holds_images(p, options) for p in parquet)
     ):
         _refuse(options, "Parquet files", "split_column", "image_folder", "class_from_name")
-        return ParquetFiles(folder, parquet, spec, cache)
+        return ParquetFiles(folder, parquet, spec, state)
     if path.is_dir():
         listing = list_folder(folder, images, find_sheets(folder, files), options)
     else:
         _refuse(options, "a sheet", "class_from_name")
         listing = list_sheet(path, images, options)
-    return ImageFiles(spec, listing, cache)
+    return ImageFiles(spec, listing, state)
 
 
 def locate(spec: str) -> Path:

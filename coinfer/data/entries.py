@@ -48,10 +48,10 @@ class Listing:
 class ImageFiles(Source):
     """Sidecars and other files that are no images take no position, so they change no shard."""
 
-    def __init__(self, spec: str, listing: Listing, cache: Path | None = None) -> None:
+    def __init__(self, spec: str, listing: Listing, state: Path | None = None) -> None:
         self.spec = spec
         self._listing = listing
-        self._cache = cache
+        self._state = state
         self._no_groups = split_spec(spec)[1].group_column == NO_COLUMN
         test = "test" if any(entry.split == "test" for entry in listing.entries) else "validation"
         self._entries = {
@@ -95,7 +95,7 @@ class ImageFiles(Source):
         deep = [entry.path for entry in entries if may_be_deep(_start(entry.path))]
         if not deep:
             return digest
-        return revised(digest, lambda: any_misread(map(_content, deep)), self._cache)
+        return revised(digest, lambda: any_misread(map(_content, deep)), self._state)
 
     def targets(self, split: Split) -> Integers:
         positions = {label_key(label): position for position, label in enumerate(self.labels)}

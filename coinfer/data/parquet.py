@@ -30,11 +30,11 @@ class ParquetFiles(Source):
     """Files whose name or folder says `test`, or else `val`, are the test split."""
 
     def __init__(
-        self, folder: Path, paths: Sequence[Path], spec: str = "", cache: Path | None = None
+        self, folder: Path, paths: Sequence[Path], spec: str = "", state: Path | None = None
     ) -> None:
         self.spec = spec or str(folder)
         self._options = split_spec(spec)[1]
-        self._cache = cache
+        self._state = state
         self._kinds = {path: _kind_of(path.relative_to(folder)) for path in sorted(paths)}
 
     def _paths(self, split: Split) -> list[Path]:
@@ -51,7 +51,7 @@ class ParquetFiles(Source):
         digest = digest_files(("", path) for path in self.files())
         if given := self._options.given():
             digest = hashlib.sha256(json.dumps([digest, given]).encode()).hexdigest()
-        return revised(digest, self._is_affected, self._cache)
+        return revised(digest, self._is_affected, self._state)
 
     def _is_affected(self) -> bool:
         images = self.encoded("train", np.arange(len(self.targets("train"))))

@@ -25,9 +25,10 @@ FORMAT_VERSION = 1
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def revised(digest: str, is_affected: Callable[[], bool], cache: Path | None) -> str:
+def revised(digest: str, is_affected: Callable[[], bool], state: Path | None) -> str:
     """The fingerprint of data with this digest. Finding out takes decoding, so it is kept."""
-    path = cache / f"{digest}.json" if cache else None
+    # Looking at data makes no state folder.
+    path = state / "data" / "readings" / f"{digest}.json" if state and state.is_dir() else None
     if (affected := _recall(path)) is None:
         affected = is_affected()
         if path:

@@ -2,7 +2,9 @@
 
 import ast
 import json
+import logging
 import re
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,8 @@ from typing import Any
 from coinfer.core.labels import tidy_label
 from coinfer.core.text import read_text
 from coinfer.errors import InvalidInput
+
+log = logging.getLogger(__name__)
 
 _NUMBERED = re.compile(r"(\d{1,5})(?:\s*[:,;=]\s*|[.)]\s+|\s+-\s+|\s+)(\S.*)")
 _LISTS = ("id2label", "label2id", "label_names", "labels", "classes", "names")
@@ -21,7 +25,14 @@ def read_labels(path: Path) -> list[str]:
     text = read_text(path).strip("\x1a \t\r\n")
     is_json = path.suffix.lower() == ".json" or text.startswith(("[", "{"))
     names = _from_json(path, text) if is_json else _from_lines(path, text)
-    return [tidy_label(name) for name in names]
+    labels, seen = [], Counter[str]()
+    for name in map(tidy_label, names):
+        # ImageNet's lists have `crane` twice: the bird and the machine.
+        seen[name] += 1
+        labels.append(f"{name} ({seen[name]})" if name and seen[name] > 1 else name)
+        if labels[-1] != name:
+            log.warning("%s repeats %r, so that output is called %r", path, name, labels[-1])
+    return labels
 
 
 def _from_lines(path: Path, text: str) -> list[str]:

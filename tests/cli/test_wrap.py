@@ -245,6 +245,12 @@ def test_a_number_may_be_part_of_a_name(tmp_path, names):
     assert read_labels(tmp_path / "labels") == names
 
 
+def test_a_name_that_a_file_repeats_is_numbered(tmp_path, caplog):
+    (tmp_path / "labels").write_text("crane\nowl\ncrane\n")
+    assert read_labels(tmp_path / "labels") == ["crane", "owl", "crane (2)"]
+    assert "repeats 'crane'" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -139,5 +139,6 @@ def test_up_names_a_full_state_folder(disk, tmp_path):
     inside = ["nsenter", "-U", "-m", "--preserve-credentials", "-t", disk.parts[2], *COINFER]
     data, state = colour_folder(tmp_path / "data", ["red"], 1), tmp_path / "disk"
     with full(disk), running(*inside):
-        line = refusal(run("up", "--data", data, "--state", state, "--port", 0))
+        flags = "--data", data, "--state", state, "--port", 0, "--recipe", "plain"
+        line = refusal(run("up", *flags))
     assert f"writing to the state folder {state} stopped: [Errno 28] No space" in line

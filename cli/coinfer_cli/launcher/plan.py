@@ -69,6 +69,7 @@ def make_plan(up: UpSettings) -> Plan:
     up.refuse_unguarded(api_key=up.api_key)
     require_role(up.tls, "service")
     source, state = open_source(up.data, up.state), up.state.resolve()
+    state.mkdir(parents=True, exist_ok=True)
     shared = vars(up) | {"data": source.spec, "state": state}
     shared["encoder_cache"] = state / "encoders"
     shared["samples"] = state / "samples" / source.fingerprint()[:12]
