@@ -103,7 +103,7 @@ class Inspection:
                 example = some([seen.name for seen in sets[0]])
                 yield f"copies {kind} ({len(sets)}), such as {example}: {_COPIES[kind]}"
         for label, other in lookalikes(self.source.labels):
-            yield f"the classes {other!r} and {label!r} have near-equal names; spell them alike if they are one"
+            yield f"the classes {other!r} and {label!r} have near-equal names; is one misspelt?"
         counts = self.counts("train")
         if untrained := [label for label, count in counts.items() if not count]:
             yield f"no training image has the class {some(untrained)}"

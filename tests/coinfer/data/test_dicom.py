@@ -5,7 +5,9 @@ import pydicom
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from pydicom import Dataset, pixels, uid
+from pydicom.encaps import encapsulate
 
 from coinfer.data import dicom as reader
 from coinfer.data.catalog import open_source
@@ -148,3 +150,16 @@ def test_a_corrupt_file_decodes_or_is_refused(case, place, noise):
     except (BadImage, TooLarge):
         return
     assert shape == (8, 8, 3)
+
+
+@pytest.mark.parametrize("syntax", [uid.DeflatedExplicitVRLittleEndian, uid.JPEGBaseline8Bit])
+def test_the_compressions_that_no_public_sample_has(syntax):
+    smooth = np.stack([GREY // 2, GREY // 3, GREY // 4], -1)
+    file = pydicom.dcmread(io.BytesIO(dicom(smooth, "RGB")))
+    file.file_meta.TransferSyntaxUID = syntax
+    if syntax.is_compressed:
+        Image.fromarray(smooth).save(jpeg := io.BytesIO(), "JPEG", quality=98, subsampling=1)
+        file.PhotometricInterpretation = "YBR_FULL_422"
+        file.PixelData = encapsulate([jpeg.getvalue()])
+    file.save_as(buffer := io.BytesIO())
+    assert np.abs(seen(buffer.getvalue()) - smooth).max() <= 3
