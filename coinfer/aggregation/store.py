@@ -7,7 +7,13 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from coinfer.aggregation import AUTO, RULES, Cohort, Combined, learned, rule_table
-from coinfer.aggregation.calibration import UNCALIBRATED, Appearance, Calibrations, Match
+from coinfer.aggregation.calibration import (
+    UNCALIBRATED,
+    Appearance,
+    Calibration,
+    Calibrations,
+    Match,
+)
 from coinfer.aggregation.rule import Unfitted
 from coinfer.core.answers import Answer
 from coinfer.core.decisions import CalibrationStatus
@@ -82,6 +88,9 @@ class RuleStore:
         learned.from_bytes(content)
         self.reload()
         self._file.write(content, "rule")
+        # The same clients now give other probabilities.
+        for rule in (AUTO.name, self._name):
+            self.remove_calibration(rule, lambda each: each.basis == self._name)
         self.reload()
 
     def content(self) -> bytes:
@@ -91,28 +100,31 @@ class RuleStore:
 
     def install_calibration(self, content: bytes) -> Calibrations:
         new = Calibrations.from_bytes(content)
-        self._change_calibrations(new.rule, lambda old: old.replaced_by(new))
-        return new
-
-    def remove_calibration(self, rule: str, only_automatic: bool = False) -> None:
-        def rest(old: Calibrations) -> Calibrations:
-            return Calibrations(rule, tuple(c for c in old.every if only_automatic > c.automatic))
-
-        self._change_calibrations(rule, rest)
-
-    def _change_calibrations(
-        self, rule: str, change: Callable[[Calibrations], Calibrations]
-    ) -> None:
-        if not (file := self._calibrations.get(rule)):
-            raise unknown_name("rule", rule, RULES)
         with self._lock:
-            self.reload()
-            new = change(file.value or Calibrations(rule))
-            content = new.to_bytes() if new.every else None
-            if content:
-                Calibrations.from_bytes(content)
+            file = self._calibration_file(new.rule)
+            content = (file.value or Calibrations(new.rule)).replaced_by(new).to_bytes()
+            Calibrations.from_bytes(content)
             file.write(content, "calibration")
             self.reload()
+        return new
+
+    def remove_calibration(
+        self, rule: str, which: Callable[[Calibration], bool] | None = None
+    ) -> None:
+        """By default all of the rule's, and only then a file that cannot be read."""
+        with self._lock:
+            file = self._calibration_file(rule)
+            every = file.value.every if file.value else ()
+            rest = tuple(each for each in every if which and not which(each))
+            if not which or rest != every:
+                file.write(Calibrations(rule, rest).to_bytes() if rest else None, "calibration")
+                self.reload()
+
+    def _calibration_file(self, rule: str) -> _StoredFile[Calibrations]:
+        if rule not in self._calibrations:
+            raise unknown_name("rule", rule, RULES)
+        self.reload()
+        return self._calibrations[rule]
 
     def calibration(self, rule: str, cohort: Cohort) -> CalibrationStatus:
         if damage := self._calibrations[rule].damage:

@@ -7,7 +7,10 @@ import pytest
 
 import coinfer
 from coinfer.transport.addresses import free_port
+from coinfer_cli.launcher.calibration import calibrate_itself
+from coinfer_cli.remote import Remote
 from tests.colours import colour_model, noise, png, shade_folder
+from tests.encoders import colour_encoder
 from tests.network import Network, refusal, run, series, wait_for
 
 NAMES = ["red", "green", "blue"]
@@ -100,3 +103,31 @@ def test_answers_go_on_and_say_stale_when_a_client_leaves(calibrated):
     assert series(f"{calibrated.url}/metrics")["coinfer_gateway_calibration_stale",] == 1
     assert run("calibrate", "--url", calibrated.url, "--remove").returncode == 0
     assert calibrated.predict(png("red")).json()["calibration"] == "none"
+
+
+def test_a_network_that_holds_nothing_out_starts_uncalibrated(colours, tmp_path):
+    data = str(shade_folder(tmp_path / "data", NAMES, 1))
+    news = calibrate_itself(Remote(url=colours.url), data, tmp_path, tmp_path, lambda done: None)
+    assert news.startswith("Not calibrated: the clients hold out no image")
+
+
+@pytest.mark.slow
+def test_a_site_calibrates_on_features_alone_in_the_classes_of_the_list(network, tmp_path):
+    (listed := tmp_path / "classes.txt").write_text("Crimson,red\ngreen\nblue\n")
+    network.aggregator("--encoder", colour_encoder(tmp_path / "encoder").path, "--classes", listed)
+    network.gateway("--allow-rules")
+    own = shade_folder(tmp_path / "own", [*NAMES, "white"], 60)
+    network.client("--data", own, "--name", "site", "--recipe", "ridge", "--epsilon", "inf")
+    network.serve(colour_model(tmp_path / "pixels", NAMES))
+    network.wait_until_ready(2)
+    flags = "--url", network.url, "--data", own, "--local", "--json"
+    cache = {"XDG_CACHE_HOME": str(tmp_path)}
+    result = run("calibrate", *flags, "--state", network.state, **cache)
+    assert json.loads(result.stdout)["clients"] == ["site"], result.stderr
+    assert "held out" in result.stderr
+    assert "such as 'white'" in result.stderr
+    report = json.loads(run("evaluate", *flags, **cache).stdout)
+    assert report["calibration"] == "current"
+    assert report["per_class"]["Crimson"]["sensitivity"] > 0.7
+    assert network.services[-1].metrics["coinfer_client_batch_images_sum",] == 0
+    assert "pixels is new; it was made with --local" in state(network)["reason"]

@@ -60,8 +60,9 @@ def command(
         return (
             print_json({"rule": rule} | reply) if as_json else print(f"`{rule}` is uncalibrated.")
         )
-    # An empty file changes nothing, and finds out at once whether this caller may install one.
-    gateway.request("PUT", ROUTE, content=Calibrations(rule).to_bytes())
+    if "rules" not in gateway.json("GET", "/v1/account")["allowed"]:
+        # Before any work, the gateway's own refusal says what this caller lacks.
+        gateway.request("PUT", ROUTE)
 
     from coinfer_cli.calibration import observe, summarise
 

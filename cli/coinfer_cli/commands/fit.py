@@ -1,6 +1,7 @@
+import contextlib
 import logging
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -54,9 +55,13 @@ def command(
     names = [client.name for client in examples.votes.cohort.clients]
     with progress(f"fitting on {len(examples.truths)} images") as update:
         rule, validation, unseen = fit_and_validate(examples, lambda done: update(done, ""))
-    if validation.is_better and results:
-        _carry_calibration(gateway, examples, unseen, results)
+    before = {"state": "none"}
+    # The first release has no calibration.
+    with contextlib.suppress(NotFound):
+        before = gateway.json("GET", "/v1/calibration", params={"rule": AUTO.name})
     gateway.request("PUT", _ROUTE, content=to_bytes(rule))
+    if validation.is_better and before["state"] != "none":
+        _carry_calibration(gateway, before, examples, unseen, results)
     if as_json:
         print_json(
             {
@@ -103,14 +108,19 @@ def _new_examples(
 
 
 def _carry_calibration(
-    gateway: Transport, examples: Examples, unseen: Floats, results: Results
+    gateway: Transport,
+    before: dict[str, Any],
+    examples: Examples,
+    unseen: Floats,
+    results: Results | None,
 ) -> None:
-    """`auto` is about to stand for another rule, which its calibration says nothing about."""
+    """`auto` now stands for another rule, which its calibration says nothing about."""
     from coinfer.aggregation.calibrating import Observations, calibrate
 
-    before = gateway.json("GET", "/v1/calibration", params={"rule": AUTO.name})
-    if before["state"] == "none":
-        return
+    if not results:
+        return log.warning(
+            "answers have no decision until `coinfer calibrate`, or a fit with --data"
+        )
     cohort = examples.votes.cohort
     targets = cohort.label_space.positions(examples.truths)
     known = targets >= 0

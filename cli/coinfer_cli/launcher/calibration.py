@@ -51,7 +51,7 @@ def calibrate_itself(
     store.reload()
     if store.calibration(AUTO.name, cohort).state == "current":
         return "The calibration from an earlier run is current."
-    store.remove_calibration(AUTO.name, only_automatic=True)
+    store.remove_calibration(AUTO.name, lambda each: each.automatic)
     source = open_source(data, state)
     indices = held_out(manifests_on(source, cohort, state), only_calibration_half=True)
     if len(indices) > _MOST_IMAGES:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -6,6 +8,8 @@ from coinfer.aggregation import Cohort
 from coinfer.aggregation.appearance import appearance
 from coinfer.aggregation.calibrating import Observations, calibrate, images_needed
 from coinfer.aggregation.calibration import Calibrations
+from coinfer.aggregation.fitting import fit
+from coinfer.aggregation.learned import Examples, Validation, to_bytes
 from coinfer.aggregation.metrics import Reliability, referral_curve
 from coinfer.aggregation.store import RuleStore
 from coinfer.core.answers import Answer
@@ -141,11 +145,20 @@ def test_a_calibration_serves_its_own_rule_and_says_when_it_is_stale(store):
     assert (other_rule.calibration, other_rule.decisions) == ("stale", None)
 
 
+def test_a_new_fit_ends_the_calibrations_of_the_fit_before(store):
+    targets, answer = draw(100, 0)
+    fitted(store, targets, answer, rule="auto")
+    fitted(store, targets, answer, 0.1, rule="auto", basis="learned")
+    rule = fit(Examples(COHORT.votes([answer]), tuple(LABELS[t] for t in targets)))
+    store.install(to_bytes(replace(rule, validation=Validation(1, 0, True))))
+    assert "stood for `blend`" in store.calibration("auto", COHORT).reason
+
+
 def test_an_automatic_calibration_never_costs_the_operator_theirs(store):
     fitted(store, *draw(100, 0), 0.1)
     fitted(store, *draw(100, 0), automatic=True, clients={"other": "1"})
     assert store.calibration("average", COHORT).error == 0.1
-    store.remove_calibration("average", only_automatic=True)
+    store.remove_calibration("average", lambda each: each.automatic)
     assert store.calibration("average", COHORT).state == "current"
 
 
@@ -161,6 +174,7 @@ def test_a_file_that_cannot_be_read_is_refused_or_reported_and_kept(store, tmp_p
     assert str(path) in restarted.calibration("average", COHORT).reason
     with pytest.raises(BadFormat, match="not replaced"):
         fitted(restarted, *draw(100, 0))
+    restarted.remove_calibration("average", lambda each: each.automatic)
     assert path.read_bytes() == content
     restarted.remove_calibration("average")
     fitted(restarted, *draw(100, 0))

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from coinfer.core.answers import Answer
+from coinfer.core.class_list import ClassList
 from coinfer.data.catalog import open_source
 from coinfer.models.manifest import Manifest
 from coinfer.privacy.audit import MembershipAudit
+from coinfer.privacy.oracles import CombinedAnswer, NetworkOracle
 from coinfer.privacy.settings import AuditSettings
 from coinfer.privacy.targets import TargetModel
 from tests.colours import colour_folder
@@ -54,3 +56,23 @@ def test_copies_on_one_side_show_the_leak_and_count_once(copied):
     report = audit_of_a_parrot(copied, np.arange(640) // 16 % 2 == 0)
     assert (report.verdict, report.members, report.auc) == ("leaks", 20, 1)
     assert "600 further copies" in report.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("calibrated", "classes", "a_side"),
+    [(False, None, 60), (True, None, 30), (False, ClassList([["Crimson", "red"]]), 30)],
+)
+def test_the_combined_answer_is_judged_without_calibration_images_or_unlisted_classes(
+    tmp_path, calibrated, classes, a_side
+):
+    source = open_source(str(colour_folder(tmp_path, ["red", "blue"], 60)))
+    lists = {"trained_on": range(0, 120, 2), "held_out": range(1, 120, 2)}
+    manifest = Manifest(labels=source.labels, counts=[30, 30], input_size=32, recipe="", **lists)
+
+    def ask(models, pixels, features, progress):
+        answer = Answer(np.full((len(pixels), 2), 0.5), np.ones(len(pixels)))
+        return CombinedAnswer(answer, ("Crimson", "other") if classes else source.labels)
+
+    network = NetworkOracle(ask, 32, [manifest], calibrated=calibrated, class_list=classes)
+    audit = MembershipAudit(AuditSettings())
+    assert audit.of_network([TargetModel("a", manifest, source)], network).non_members == a_side
