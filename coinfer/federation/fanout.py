@@ -157,11 +157,13 @@ class Fanout:
         if was_open and not needed:
             self._mark_if_slow(outcome, 0)
         failed = outcome.failure not in ("", "refused")
+        # Queries may have set it aside while the probe was out.
+        is_open = breaker.is_open
         breaker.probed(passed=not failed)
         if failed:
             self._observer.failed(client.status.name, outcome.failure)
             self._set_aside(client, outcome)
-        elif was_open:
+        elif is_open:
             log.info("%r is back", client.status.name)
             self._membership.refresh(client)
 

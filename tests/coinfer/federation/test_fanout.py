@@ -121,6 +121,21 @@ async def test_when_all_are_late_a_probe_decides_and_the_load_is_blamed():
 
 
 @on_virtual_time
+async def test_a_client_that_is_set_aside_while_a_probe_is_out_comes_back():
+    network = Federation(FakeLink(), late := FakeLink(1))
+    for _ in range(3):
+        network.clients[1].breaker.excused()
+    await network.pass_time(1)
+    late.delay, late.error = 0.01, Unavailable("down")
+    for _ in range(3):
+        await network.ask()
+    assert network.states[1] == "suspended"
+    late.error = None
+    await network.pass_time(30)
+    assert network.states[1] == "ready"
+
+
+@on_virtual_time
 async def test_each_client_gets_its_own_size_and_a_large_query_goes_in_small_tasks():
     network = Federation()
     small, large = network.join("small"), network.join("large", size=224)
