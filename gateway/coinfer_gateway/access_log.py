@@ -25,10 +25,10 @@ _EXPLAINED = {401, 403, 429, 500, 503, 504}
 """The messages of other errors may quote the request, with the names of its files."""
 
 
-def hashes_of(images: Sequence[Upload] | Any) -> list[str]:
+def hashes_of(images: Sequence[Upload] | Any, name: str) -> list[dict[str, str]]:
     """Of each file as it was sent, or of each row of an array."""
     files = (each.data if isinstance(each, Upload) else each.tobytes() for each in images)
-    return [hashlib.sha256(file).hexdigest() for file in files]
+    return [{name: getattr(hashlib, name)(file).hexdigest()} for file in files]
 
 
 class AccessLog:
@@ -76,7 +76,7 @@ def line_of(
     if error and status in _EXPLAINED:
         line["error"] = str(error)[:300].encode(errors="backslashreplace").decode()
     if context.hashes:
-        line["images"] = [{"sha256": digest} for digest in context.hashes]
+        line["images"] = [dict(image) for image in context.hashes]
     if status == 200 and context.outcome:
         _add_answers(line, context.outcome, context.compared)
     return line

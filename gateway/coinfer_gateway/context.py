@@ -33,7 +33,7 @@ class RequestContext:
         """Whose share of the gateway it uses."""
         self.user: User | None = None
         """None on a route that needs no key."""
-        self.hashes: list[str] = []
+        self.hashes: list[dict[str, str]] = []
         """Of its images, if there is an access log."""
         self.outcome: Outcome | None = None
         self.compared: dict[str, Outcome] = {}

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from prometheus_client import Counter, Gauge
 from starlette.requests import Request as HttpRequest
@@ -80,7 +81,9 @@ class Gateway:
             size = sum(
                 len(each.data) if isinstance(each, Upload) else each.nbytes for each in images
             )
-            context.hashes = await self.decoder.parse(context, size, lambda: hashes_of(images))
+            context.hashes = await self.decoder.parse(
+                context, size, partial(hashes_of, images, self.settings.image_hash)
+            )
         try:
             with self.quotas.spend(context.user, len(images), context.caller_left):
                 context.outcome, others = await self._ask(

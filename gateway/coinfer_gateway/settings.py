@@ -2,7 +2,7 @@
 
 import ipaddress
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
@@ -42,6 +42,8 @@ class Accounting(Settings):
     """A file from `coinfer keys`, with a key for each user. It is read again when it changes."""
     access_log: Path | None = None
     """Append a line of JSON for each request to this file."""
+    image_hash: Literal["sha256", "blake2b"] = "sha256"
+    """How --access-log hashes images. blake2b is faster on a CPU with no SHA instructions."""
     answer_unrecorded: bool = False
     """Go on answering while --access-log cannot be written, as on a full disk."""
 

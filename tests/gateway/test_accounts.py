@@ -15,6 +15,8 @@ from coinfer.accounts.keys import add_key, revoke_key
 from coinfer.accounts.usage import count_usage
 from coinfer.accounts.users import User
 from coinfer.errors import Overloaded
+from coinfer_gateway.access_log import hashes_of
+from coinfer_gateway.uploads import Upload
 from coinfer_lab.chaos.oversized import json_of
 from tests.colours import colour_model, png
 from tests.gateway.issuer import Issuer
@@ -152,6 +154,11 @@ def test_an_answer_can_be_traced_from_its_reply_to_every_log(net):
     row = {"user": "fay", "client": "north", "requests": 1, "answered": 2, "unanswered": 0}
     assert row in count_usage([net.log], ["user", "client"])
     assert '"fay","north",1,2,0' in run("usage", net.record, "--by", "user,client", "--csv").stdout
+
+
+def test_an_image_may_be_hashed_as_b2sum_does():
+    (hashed,) = hashes_of([Upload("name", b"abc")], "blake2b")
+    assert hashed["blake2b"].startswith("ba80a53f981c4d0d6a2797b69f12f6e9")
 
 
 def test_every_refusal_is_recorded_with_no_secret(net):
