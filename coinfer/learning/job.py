@@ -41,6 +41,8 @@ class Job(Generic[_Settings_co]):
     """For a recipe that builds on one. The images then come as its features."""
     units: Integers | None = None
     """[training images], from 0; equal for those of one group, where a group is the unit of ε."""
+    left_out: Sequence[int] = ()
+    """Positions of sound images that ε rules out: copies, and those past a group's cap."""
 
     @property
     def held(self) -> Mask:

@@ -129,6 +129,7 @@ def make_job(
         progress=lambda done: progress(share + done * (1 - share)),
         unseen=unseen,
         units=np.unique(groups[rows], return_inverse=True)[1] if settings.group_cap else None,
+        left_out=np.setdiff1d(images.indices[~is_held_out], images.indices[rows]).tolist(),
         state=state,
         wanted_device=device,
         encoder=encoder,

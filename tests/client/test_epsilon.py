@@ -6,12 +6,15 @@ from collections import Counter
 import pytest
 
 from coinfer.data.catalog import open_source
-from coinfer.data.holdout import OwnData
+from coinfer.data.holdout import HoldOut, OwnData
 from coinfer.errors import InvalidInput
 from coinfer.learning import training
 from coinfer.learning.settings import Training
+from coinfer.models.manifest import read_manifest
 from coinfer.models.runtime import Model
 from coinfer.privacy.ledger import Ledger
+from coinfer_client.settings import Resources
+from coinfer_client.store import ModelStore
 from tests.colours import colour_folder, png
 from tests.encoders import colour_encoder
 from tests.network import refusal, run, wait_for
@@ -111,3 +114,17 @@ def test_a_group_with_a_cap_is_the_unit_and_multiplies_the_noise(tmp_path, job_o
     group, image = (Model(tmp_path / name).spec for name in ("group", "image"))
     assert (group.privacy.unit, image.privacy.unit) == ("group", "image")
     assert group.moment.noise == pytest.approx(2 * image.moment.noise)
+
+
+@pytest.mark.parametrize(("cap", "trained_on"), [(None, 12), (2, 6)])
+def test_images_that_epsilon_rules_out_are_not_taken_for_a_change(tmp_path, cap, trained_on):
+    data = colour_folder(tmp_path / "data", ["red", "blue"], 6)
+    files = sorted(data.glob("*/*.png"))
+    files[0].with_name("copy.png").write_bytes(files[0].read_bytes())
+    rows = [f"{f.parent.name}/{f.name},{f.parent.name},p{n // 4}" for n, f in enumerate(files)]
+    (data / "labels.csv").write_text("\n".join(["file,label,patient", *rows, "copy.png,blue,p0"]))
+    encoder = str(colour_encoder(tmp_path / "encoder").path)
+    settings = Training(recipe="ridge", encoder=encoder, epsilon=1, group_cap=cap)
+    resources = Resources(state=tmp_path / "state")
+    store = ModelStore(str(data), settings, OwnData(HoldOut(hold_out=0)), resources)
+    assert len(read_manifest(store._train(lambda done: None).folder).trained_on) == trained_on

@@ -165,7 +165,7 @@ class ModelStore:
     def _read_all(self, source: Source, version: ModelVersion, job: Job[Training]) -> bool:
         """False if a file has changed since its digest was taken, or was away for a moment."""
         shard = self.selection.shard(source)
-        read = np.union1d(job.train.indices, job.held_out.indices)
+        read = [*job.train.indices, *job.held_out.indices, *job.left_out]
         skipped = np.setdiff1d(np.union1d(shard.train, shard.held_out), read)
         for _, content in source.encoded("train", skipped) if len(skipped) else ():
             with suppress(BadImage, TooLarge):
