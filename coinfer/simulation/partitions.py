@@ -1,5 +1,6 @@
 """How a simulated network divides one data set among its clients."""
 
+import logging
 from typing import Literal
 
 import numpy as np
@@ -10,6 +11,8 @@ from coinfer.core.labels import label_key
 from coinfer.data.holdout import HoldOut, Shard, hold_out
 from coinfer.data.source import Source
 from coinfer.errors import InvalidInput
+
+log = logging.getLogger(__name__)
 
 DEFAULT_SHARDS = 5
 _MOST_CLIENTS = 1000
@@ -50,12 +53,17 @@ class Partition(HoldOut):
     def shards_of(self, source: Source, draw: int = 0) -> list[Shard]:
         targets = source.targets("train")
         if self.partition != "site":
-            return self.divide(targets, draw)
+            return self.divide(targets, draw, source.groups("train"))
         random = np.random.default_rng([self.seed, draw])
         return [hold_out(part, targets, self.hold_out, random) for part in _by_site(source)]
 
-    def divide(self, targets: Integers, draw: int = 0) -> list[Shard]:
-        """Every client's shard of `targets: [images]`. Each `draw` is another partition."""
+    def divide(
+        self, targets: Integers, draw: int = 0, groups: Integers | None = None
+    ) -> list[Shard]:
+        """Every client's shard of `targets: [images]`. Each `draw` is another partition.
+
+        Images of equal `groups: [images]` go to one client.
+        """
         plan = self.resolved()
         if len(targets) < plan.clients * (plan.shards or 1):
             raise InvalidInput(
@@ -69,6 +77,8 @@ class Partition(HoldOut):
             parts = _dirichlet(targets, plan.clients, plan.alpha, random)
         else:
             parts = list(np.array_split(random.permutation(len(targets)), plan.clients))
+        if groups is not None and len(np.unique(groups)) < len(groups):
+            parts = _with_whole_groups(parts, groups, random)
         return [hold_out(part, targets, self.hold_out, random) for part in parts]
 
 
@@ -84,6 +94,27 @@ def _by_site(source: Source) -> list[Integers]:
     if len(names) > _MOST_CLIENTS:
         raise InvalidInput(f"{source.spec} has over {_MOST_CLIENTS} sites; use --shards")
     return [np.flatnonzero(owners == site) for site in range(len(names))]
+
+
+def _with_whole_groups(
+    parts: list[Integers], groups: Integers, random: np.random.Generator
+) -> list[Integers]:
+    """A group follows one of its images, or a client would hold out whom another trained on."""
+    rows = np.concatenate(parts)
+    clients = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    owners = np.full(groups.max() + 1, -1)
+    for _ in range(200):
+        order = random.permutation(len(rows))
+        drawn, firsts = np.unique(groups[rows[order]], return_index=True)
+        owners[drawn] = clients[order[firsts]]
+        if len(np.unique(owners[drawn])) == len(parts):
+            return [np.flatnonzero(owners[groups] == client) for client in range(len(parts))]
+    log.warning(
+        "the data has too few groups for %d clients, so they are divided, and calibrations and "
+        "audits of the network will mislead; lower --clients",
+        len(parts),
+    )
+    return parts
 
 
 def _k_shards(

@@ -79,3 +79,17 @@ def test_a_partition_by_site_has_one_client_for_each_site():
     for sites in (None, ["a", "a", "", "b"]):
         with pytest.raises(InvalidInput, match="a site for each training image"):
             by_site.fitted_to(source(sites))
+
+
+@pytest.mark.parametrize("kind", [{"shards": 5}, {"alpha": 0.3}, {"partition": "iid"}])
+def test_a_group_goes_to_one_client_unless_groups_are_too_few(kind, caplog):
+    def groups_of_clients(groups):
+        source = SimpleNamespace(targets=SOURCE.targets, groups=lambda split: groups)
+        shards = Partition(clients=6, **kind).shards_of(source)
+        assert sum(len(s.train) + len(s.held_out) for s in shards) == len(TARGETS)
+        return [len(set(groups[[*s.train, *s.held_out]])) for s in shards]
+
+    counts = groups_of_clients(np.arange(len(TARGETS)) // 30)
+    assert (sum(counts), all(counts), caplog.text) == (40, True, "")
+    assert groups_of_clients(np.zeros(len(TARGETS), int)) == [1] * 6
+    assert "too few groups for 6 clients" in caplog.text
