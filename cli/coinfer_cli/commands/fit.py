@@ -11,7 +11,7 @@ from coinfer.aggregation.calibration import Calibrations
 from coinfer.aggregation.learned import Examples, Learned, from_bytes, to_bytes
 from coinfer.core.arrays import Floats
 from coinfer.data.catalog import DEFAULT_STATE, open_source
-from coinfer.data.source import Source
+from coinfer.data.source import Source, Split
 from coinfer.errors import InvalidInput, NotFound, Unavailable
 from coinfer.sdk.transport import Transport
 from coinfer_cli.remote import JsonFlag, Remote
@@ -96,11 +96,13 @@ def _new_examples(
 ) -> tuple[Examples, Results | None]:
     if not (manifests := manifests_on(source, cohort, state)):
         log.info("taking it that no client trained on these images; if one did, pass its --state")
-    indices = held_out(manifests) if manifests else np.arange(len(source.targets("train")))
+    # A sheet called `val.csv` has a test split alone.
+    split: Split = "train" if len(source.targets("train")) else "test"
+    indices = held_out(manifests) if manifests else np.arange(len(source.targets(split)))
     if manifests and not len(indices):
         raise InvalidInput(f"the clients trained on all of {source.spec}; give other images")
     with progress("asking") as update:
-        result = survey(gateway, source, "train", indices, ["average"], True, update, False)
+        result = survey(gateway, source, split, indices, ["average"], True, update, False)
     examples = result.examples()
     if not examples or len(examples.votes.cohort) < len(result.answers):
         raise Unavailable("a client came, went or missed the deadline meanwhile; run this again")
