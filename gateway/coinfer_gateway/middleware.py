@@ -19,7 +19,10 @@ log = logging.getLogger(__name__)
 
 _PROTECTED = ("/v1/", "/v2")
 _PROBES = ("/v2/health/",)
-_TAKE_LARGE_BODIES = ("/v1/dashboard/preview", "/v1/predict", "/v1/compare", "/v1/rules/", "/v2/")
+_TAKE_LARGE_BODIES = (
+    *("/v1/predict", "/v1/compare", "/v2/", "/v1/dashboard/preview"),
+    *("/v1/rules/", "/v1/calibration"),
+)
 _SMALL_BODY = 64 * 1024
 """The limit on other routes. A body this small is never shed to make room for large ones."""
 _LARGEST_BODIES = 4

@@ -67,14 +67,22 @@ def test_a_role_and_a_switch_must_both_allow(net):
             call(net, name, "/v1/predict?explain=true", png("red")).status_code,
             call(net, name, "/v1/compare?answers=true", png("red")).status_code,
             call(net, name, "/v1/rules/learned", b"no rule", "PUT").status_code,
+            call(net, name, "/v1/calibration", b"no calibration", "PUT").status_code,
+            call(net, name, "/v1/calibration", method="DELETE").status_code,
             call(net, name, "/v1/audits").status_code,
         ]
 
-    assert statuses("ann") == [200, 200, 403, 403, 403, 403]
-    assert statuses("bob") == [200, 200, 200, 200, 403, 403]
-    assert statuses("cat") == statuses(SHARED) == [200, 200, 200, 200, 400, 403]
-    assert statuses("nobody") == [401] * 6
+    assert statuses("ann") == [200, 200, 403, 403, 403, 403, 403, 403]
+    assert statuses("bob") == [200, 200, 200, 200, 403, 403, 403, 403]
+    assert statuses("cat") == statuses(SHARED) == [200, 200, 200, 200, 400, 400, 200, 403]
+    assert statuses("nobody") == [401] * 8
     assert call(net, "bob").json()["allowed"] == ["votes"]
+
+
+def test_a_calibration_may_be_large(net):
+    """One from 500 images has about 80 kB."""
+    content = b'{"format_version": 1, "rule": "auto", "calibrations": []}'.ljust(200_000)
+    assert call(net, "cat", "/v1/calibration", content, "PUT").json() == {"aggregators": 1}
 
 
 def test_keys_come_and_go_with_no_restart(net):
