@@ -24,6 +24,7 @@ _RETRY_SECONDS = 2.0
 _FETCH_SECONDS = 5.0
 _CLOCK_SKEW_SECONDS = 10
 _REMEMBERED_TOKENS = 4096
+_SCOPE_CLAIMS = ("scope", "scp")
 # With a shared-secret algorithm, whoever can read the issuer's keys could sign.
 _ALGORITHMS = {f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)} | {
     "EdDSA"
@@ -107,8 +108,10 @@ class Issuer:
                 f"the token has no usable claim {settings.oidc_user_claim!r}; ask the operator"
             )
         given = _claim(claims, settings.oidc_role_claim)
-        values = given.split() + [given] if isinstance(given, str) else given  # noqa: RUF005
-        roles = [r for value, r in self._roles if isinstance(values, list) and value in values]
+        if isinstance(given, str):
+            # Elsewhere a space is part of a name, and "admin assistant" is no admin.
+            given = given.split() if settings.oidc_role_claim in _SCOPE_CLAIMS else [given]
+        roles = [r for value, r in self._roles if isinstance(given, list) and value in given]
         if not roles and settings.oidc_require_role:
             raise Forbidden(
                 f"the token's claim {settings.oidc_role_claim!r} gives no role; ask the operator"

@@ -213,7 +213,10 @@ def test_a_gateway_may_be_told_to_answer_all_the_same(net, network):
 
 @pytest.mark.parametrize(
     ("groups", "role"),
-    [(None, "user"), (["admin"], "user"), ("cn=lab", "analyst"), (["cn=lab", "it", 7], "admin")],
+    [
+        *[(None, "user"), (["admin"], "user"), ("it trainee", "user")],
+        *[("cn=lab", "analyst"), (["cn=lab", "it", 7], "admin")],
+    ],
 )
 def test_a_tokens_claim_gives_its_role(net, groups, role):
     token = net.issuer.token(realm={"groups": groups})
