@@ -14,7 +14,7 @@ from pydantic import Field
 from coinfer.aggregation.moments import PooledMoment
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Floats, ModelInput, Pixels
-from coinfer.core.origins import AUDITOR, NO_ORIGINS, PROBE, Origins
+from coinfer.core.origins import NO_ORIGINS, PROBE, Origins
 from coinfer.core.settings import Settings
 from coinfer.core.spec import ModelSpec
 from coinfer.errors import (
@@ -123,14 +123,14 @@ class Fanout:
         complete = partial(_completed, results, ready, pooled, inputs.familiarity)
         return await sized(len(whole) * ready.answer_bytes, complete)
 
-    async def ask_one(self, client: ClientProxy, pixels: ModelInput, model_id: str) -> Answer:
+    async def ask_one(
+        self, client: ClientProxy, pixels: ModelInput, model_id: str, origins: Origins
+    ) -> Answer:
         """For an audit. It has no deadline of its own, and does not count against the client."""
         model, name = client.declared.model, client.status.name
         if not model or model_id != model.model_id:
             raise Unavailable(f"{name!r} does not serve that model now; ask again")
-        call = _tracked(
-            client, links.ask(client.link, model, pixels, Origins.of(AUDITOR, len(pixels)))
-        )
+        call = _tracked(client, links.ask(client.link, model, pixels, origins))
         try:
             await asyncio.wait([call])
         finally:

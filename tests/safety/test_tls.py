@@ -142,6 +142,23 @@ def test_the_gateway_and_the_auditor_may_do_only_their_own_work(secured, role, r
             require_role(tls, other)
 
 
+def test_an_auditor_is_recorded_as_itself_and_does_no_sites_work(secured):
+    aggregator, _, north = secured.services[:3]
+    tls, request = secured.certs / "auditor", PredictRequest(pixels=PIXELS)
+    request.origins.add(user="ann", images=1, request_ids=["id-4711"])
+    with channel(north.address, tls, client_host("north")) as link:
+        assert outcome(ClientStub(link).Predict, request) == "OK"
+    north.wait_for_log("id-4711")
+    before = aggregator.log.count("'(auditor)' asked")
+    with channel(aggregator.address, tls) as link:
+        stub = AggregatorStub(link)
+        assert outcome(stub.Relay, pb.RelayRequest(name="north", predict=request)) == "OK"
+        for method in (stub.Work, stub.GiveMoment):
+            assert outcome(method, iter([])) == "PERMISSION_DENIED"
+    wait_for(lambda: aggregator.log.count("'(auditor)' asked") > before)
+    assert "'ann'" not in north.log + aggregator.log
+
+
 def test_an_auditor_cannot_pass_for_an_aggregator(secured):
     with channel(secured.services[3].address, secured.certs / "services") as link:
         assert outcome(AuditorStub(link).ListAudits, ListAuditsRequest()) == "UNAVAILABLE"

@@ -82,8 +82,19 @@ class Admission:
         for client in self._membership:
             self._membership.remove(client, "the aggregator is stopping")
 
+    def site(self, context: Context) -> Identity | None:
+        """The caller of what only a client may call."""
+        try:
+            identity = self._caller(context)
+            if identity and identity.role not in ("client", "service"):
+                raise Forbidden(f"a certificate of the role {identity.role} cannot join")
+        except CoinferError as error:
+            log_refusal(context, "a client", error)
+            raise
+        return identity
+
     async def work(self, context: Context) -> None:
-        self._caller(context)
+        self.site(context)
         link, ticket = WorkLink(context), secrets.token_urlsafe(32)
         self._unclaimed[ticket] = link
 
@@ -99,13 +110,7 @@ class Admission:
             expire()
 
     async def join(self, context: Context) -> None:
-        try:
-            identity = self._caller(context)
-            if identity and identity.role not in ("client", "service"):
-                raise Forbidden(f"a certificate of the role {identity.role} cannot join")
-        except CoinferError as error:
-            log_refusal(context, "a client", error)
-            raise
+        identity = self.site(context)
         hello = None
         with contextlib.suppress(TimeoutError):
             async with until_silent(_HELLO_SECONDS):

@@ -5,6 +5,7 @@ import hashlib
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable
+from contextlib import AsyncExitStack
 from typing import Any
 
 import grpc
@@ -104,7 +105,7 @@ class Aggregator(AggregatorServicer):
 
     async def GiveMoment(self, request_iterator: object, context: Context) -> pb.GiveMomentResponse:
         async def receive() -> None:
-            self._caller(context)
+            self._admission.site(context)
             await self._moments.receive(context)
 
         await self._stream("GiveMoment", context, receive())
@@ -132,9 +133,11 @@ class Aggregator(AggregatorServicer):
         self._in_flight += 1
         try:
             patience = self.fanout.time_left(time.monotonic() - began)
-            async with self._memory.hold(images, size // images, patience):
-                ready = self.membership.ready().taking(pixels.size > 0, features is not None)
+            async with AsyncExitStack() as held:
                 with self.query_log.failures(origins.runs):
+                    room = self._memory.hold(images, size // images, patience)
+                    await held.enter_async_context(room)
+                    ready = self.membership.ready().taking(pixels.size > 0, features is not None)
                     runs = await self.fanout.ask(
                         ready, pixels, runs_of(parts), time.monotonic() - began, origins, features
                     )
@@ -186,8 +189,11 @@ class Aggregator(AggregatorServicer):
         width = self._encoder.manifest.width if self._encoder else 0
         inputs, started = unpack_input(asked, width), time.perf_counter()
         model_id = asked.model_id or (client.status.model.model_id if client.status.model else "")
-        answer = await self.fanout.ask_one(client, inputs, model_id)
+        origins = Origins.of(AUDITOR, len(inputs))
+        with self.query_log.failures(origins.runs):
+            answer = await self.fanout.ask_one(client, inputs, model_id, origins)
         seconds = time.perf_counter() - started
+        self.query_log.note(origins.runs)
         return pb.RelayResponse(answer=pack_answer(answer, model_id), seconds=seconds)
 
     @unary

@@ -82,6 +82,8 @@ class RemoteNetwork:
         metadata = credentials(SecretStr(place.predict_token))
 
         def send(request: PredictRequest) -> tuple[PredictResponse, float]:
+            images = request.pixels.shape[0]
+            request.origins.add(user=AUDITOR, images=images, request_ids=[new_request_id()])
             started = time.perf_counter()
             return self._call(predict, request, metadata, "it"), time.perf_counter() - started
 

@@ -127,7 +127,7 @@ async def _run(
     budget = Budget(settings.max_queries, settings.query_period) if settings.max_queries else None
     server = Server("coinfer.v1.Client", settings, metrics, {"*": ("client's token", guard)})
     query_log = QueryLog(settings, state.name)
-    predictor = Predictor(state, metrics, defence, budget, query_log)
+    predictor = Predictor(state, metrics, defence, budget, query_log, server.auth.caller)
     add_ClientServicer_to_server(predictor, server.grpc)
     joiner = Joiner(state, predictor, settings, encoders)
     auditor = SiteAuditor(state, settings, defence)

@@ -2,18 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from coinfer.accounts.query_log import QueryLog
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import ModelInput
+from coinfer.core.origins import AUDITOR
 from coinfer.models.runtime import Model
 from coinfer.privacy.defences import Defence, defend
 from coinfer.transport.metrics import Metrics
 from coinfer.transport.origins import unpack_origins
-from coinfer.transport.status import Context, unary
+from coinfer.transport.status import Context, current_call, unary
 from coinfer.transport.tensors import pack_answer, unpack_input
+from coinfer.transport.tls.identity import Identity
 from coinfer.v1.client_pb2 import PredictRequest, PredictResponse
 from coinfer.v1.client_pb2_grpc import ClientServicer
 from coinfer_client.budget import Budget
@@ -31,12 +33,14 @@ class Predictor(ClientServicer):
         defence: Defence,
         budget: Budget | None,
         query_log: QueryLog,
+        caller: Callable[[Context], Identity | None],
     ) -> None:
         self.metrics = metrics
         self._state = state
         self._defence = defence
         self._budget = budget
         self._query_log = query_log
+        self._caller = caller
         self._worker = ThreadPoolExecutor(1, "predict")
         self._timed = "", _INLINE_SECONDS
         """The model that answered last, and its seconds for an image."""
@@ -46,9 +50,13 @@ class Predictor(ClientServicer):
         """The seconds until its query cap lets it answer again."""
         return self._budget.spent_for if self._budget else 0.0
 
-    async def answer(self, request: PredictRequest, images_after: int = 0) -> PredictResponse:
+    async def answer(
+        self, request: PredictRequest, images_after: int = 0, by_auditor: bool = False
+    ) -> PredictResponse:
         images = next(iter(request.features.shape or request.pixels.shape), 0)
         origins = unpack_origins(request.origins, images).runs
+        if by_auditor:
+            origins = [origin._replace(user=AUDITOR) for origin in origins]
         with self._query_log.failures(origins):
             response = await self._answer(request, images_after)
         self._query_log.note(origins, 200, response.model_id)
@@ -73,7 +81,9 @@ class Predictor(ClientServicer):
 
     @unary
     async def Predict(self, request: PredictRequest) -> PredictResponse:
-        return await self.answer(request)
+        """An auditor's certificate asks in no user's name."""
+        caller = self._caller(current_call.get())
+        return await self.answer(request, by_auditor=bool(caller and caller.role == "auditor"))
 
     async def PredictStream(
         self, request_iterator: AsyncIterator[PredictRequest], context: Context
