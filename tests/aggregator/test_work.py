@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coinfer.errors import InvalidInput, Overloaded
+from coinfer.errors import InvalidInput, Overloaded, Unavailable
 from coinfer.transport.chunks import predict_request
 from coinfer.transport.tensors import pack
-from coinfer.v1.aggregator_pb2 import Failure, Part, WorkRequest, WorkResponse
+from coinfer.v1.aggregator_pb2 import AuditOrder, Failure, Part, WorkRequest, WorkResponse
 from coinfer.v1.client_pb2 import PredictRequest, PredictResponse
 from coinfer_aggregator.links import WorkLink
 from coinfer_aggregator.queries import _like_neighbours, runs_of
@@ -54,6 +54,18 @@ async def test_tasks_keep_to_the_window_and_only_those_that_were_sent_are_cancel
     await running
     await asyncio.sleep(0)
     assert calls[4].cancelled()
+
+
+@on_virtual_time
+async def test_an_order_fails_when_the_stream_closes():
+    link = WorkLink(stream := Stream())
+    running = asyncio.create_task(link.run("ticket"))
+    order = asyncio.create_task(link.audit(AuditOrder(id="1")))
+    assert await stream.say() == [1]
+    stream.incoming.put_nowait(None)
+    await running
+    with pytest.raises(Unavailable):
+        await order
 
 
 @pytest.mark.parametrize("data", [b"\xff\xff", WorkRequest(id=9).SerializeToString()])

@@ -67,7 +67,13 @@ class WorkLink:
         return Reply(unpack_answer(reply.answer), reply.busy_seconds)
 
     async def audit(self, order: AuditOrder) -> AuditProgress:
-        return (await self._ask(WorkResponse(audit=order), [], 0)).audit
+        try:
+            return (await self._ask(WorkResponse(audit=order), [], 0)).audit
+        except asyncio.CancelledError:
+            # That is also how a closed stream ends its tasks.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise Unavailable("its stream has closed") from None
 
     async def _ask(self, head: WorkResponse, rest: Chunks, size: int) -> WorkRequest:
         if self.closed.is_set():

@@ -54,12 +54,18 @@ class Session:
         jobs = [self._heartbeats(call, hello), self._watch(patience), self._introduce(introduce)]
         if self.work:
             self.work.on_message = self._heard
-            jobs.append(self.work.run())
+            jobs.append(self._take_work(self.work))
         self._heard()
         try:
             await race(*jobs)
         finally:
             self._state.accepted.pop(self._endpoint, None)
+
+    async def _take_work(self, work: WorkStream) -> None:
+        await work.run()
+        if self.unconfirmed or not self.is_member:
+            # A refusal ends both streams, and its reason comes on the other connection.
+            await asyncio.sleep(HEARTBEAT_SECONDS)
 
     def _heard(self) -> None:
         self._heard_at = time.monotonic()
