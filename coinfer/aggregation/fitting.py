@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 from scipy.stats import binomtest
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import KFold
+from sklearn.model_selection import GroupKFold, KFold
 from sklearn.neural_network import MLPClassifier
 
 from coinfer.aggregation import AUTO
 from coinfer.aggregation.learned import Examples, Learned, Validation
-from coinfer.core.arrays import Floats
+from coinfer.core.arrays import Floats, Integers
 from coinfer.errors import InvalidInput
 
 _HIDDEN = 120
@@ -60,11 +60,14 @@ def fit(examples: Examples, seed: int = 0) -> Learned:
 
 
 def fit_and_validate(
-    examples: Examples, progress: Callable[[float], None] = lambda done: None
+    examples: Examples,
+    progress: Callable[[float], None] = lambda done: None,
+    groups: Integers | None = None,
 ) -> tuple[Learned, Validation, Floats]:
     """`auto` takes the result only if cross-validation shows a gain that is beyond noise.
 
-    The probabilities, [known images, classes], are each from a fit that did not see the image.
+    The probabilities, [known images, classes], are each from a fit that did not see the image,
+    nor another that is equal in `groups: [images]`.
     """
     votes, targets = examples.known()
     if len(targets) < _LEAST_IMAGES:
@@ -73,7 +76,13 @@ def fit_and_validate(
             f"give at least {_LEAST_IMAGES}"
         )
     unseen = np.zeros((len(targets), len(votes.labels)), np.float32)
-    for fold, (rest, check) in enumerate(KFold(_FOLDS, shuffle=True, random_state=0).split(unseen)):
+    folds = KFold(_FOLDS, shuffle=True, random_state=0).split(unseen)
+    if groups is not None:
+        groups = groups[votes.cohort.label_space.positions(examples.truths) >= 0]
+        if 1 < (count := len(np.unique(groups))) < len(groups):
+            by_group = GroupKFold(min(_FOLDS, count), shuffle=True, random_state=0)
+            folds = by_group.split(unseen, groups=groups)
+    for fold, (rest, check) in enumerate(folds):
         rule = fit(Examples(votes.of_images(rest), tuple(votes.labels[t] for t in targets[rest])))
         unseen[check] = rule(votes.of_images(check)).probabilities
         progress((fold + 1) / (_FOLDS + 1))

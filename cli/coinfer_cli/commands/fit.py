@@ -9,7 +9,7 @@ import typer
 from coinfer.aggregation import AUTO, Cohort
 from coinfer.aggregation.calibration import Calibrations
 from coinfer.aggregation.learned import Examples, Learned, from_bytes, to_bytes
-from coinfer.core.arrays import Floats
+from coinfer.core.arrays import Floats, Integers
 from coinfer.data.catalog import DEFAULT_STATE, open_source
 from coinfer.data.source import Source, Split
 from coinfer.errors import InvalidInput, NotFound, Unavailable
@@ -49,12 +49,12 @@ def command(
             raise
     cohort = ready_cohort(gateway)
     if data is None:
-        examples, results = _kept_examples(installed, cohort), None
+        examples, results, groups = _kept_examples(installed, cohort), None, None
     else:
-        examples, results = _new_examples(gateway, open_source(data, state), cohort, state)
+        examples, results, groups = _new_examples(gateway, open_source(data, state), cohort, state)
     names = [client.name for client in examples.votes.cohort.clients]
     with progress(f"fitting on {len(examples.truths)} images") as update:
-        rule, validation, unseen = fit_and_validate(examples, lambda done: update(done, ""))
+        rule, validation, unseen = fit_and_validate(examples, lambda done: update(done, ""), groups)
     before = {"state": "none"}
     # The first release has no calibration.
     with contextlib.suppress(NotFound):
@@ -93,7 +93,7 @@ def _kept_examples(installed: bytes, cohort: Cohort) -> Examples:
 
 def _new_examples(
     gateway: Transport, source: Source, cohort: Cohort, state: Path
-) -> tuple[Examples, Results | None]:
+) -> tuple[Examples, Results | None, Integers]:
     if not (manifests := manifests_on(source, cohort, state)):
         log.info("taking it that no client trained on these images; if one did, pass its --state")
     # A sheet called `val.csv` has a test split alone.
@@ -106,7 +106,7 @@ def _new_examples(
     examples = result.examples()
     if not examples or len(examples.votes.cohort) < len(result.answers):
         raise Unavailable("a client came, went or missed the deadline meanwhile; run this again")
-    return examples, result.results()
+    return examples, result.results(), source.groups(split)[result.indices]
 
 
 def _carry_calibration(

@@ -25,6 +25,14 @@ def test_auto_takes_the_rule_only_for_a_gain_beyond_noise(mended, used):
     assert rule_table(from_bytes(to_bytes(rule)))["auto"](given.votes).rule == used
 
 
+def test_cross_validation_keeps_a_patient_in_one_fold():
+    said = "a" * 15 + "b" * 15 + "c" * 12
+    # The first image has a class that nobody knows, and one patient has all of class c.
+    given, patients = examples("a" + said, "z" + said), np.minimum(np.arange(43), 31)
+    _, validation, _ = fit_and_validate(given, groups=patients)
+    assert validation.accuracy == pytest.approx(30 / 42)
+
+
 @pytest.mark.parametrize("truths", ["bca", "cbc", "bbb"])
 def test_it_learns_the_classes_that_it_is_shown_however_few(truths):
     given = examples("abc" * 8, truths * 8)
