@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+import numpy as np
+
 from coinfer.core.arrays import Integers, Mask
 from coinfer.data.source import Dataset
 from coinfer.learning.devices import Device, choose_device
@@ -41,13 +43,19 @@ class Job(Generic[_Settings_co]):
     """For a recipe that builds on one. The images then come as its features."""
     units: Integers | None = None
     """[training images], from 0; equal for those of one group, where a group is the unit of ε."""
-    left_out: Sequence[int] = ()
-    """Positions of sound images that ε rules out: copies, and those past a group's cap."""
+    left_out: Dataset | None = None
+    """Sound images that ε rules out: copies, and those past a group's cap."""
+
+    @property
+    def parts(self) -> list[Dataset]:
+        """All of the site's sound images."""
+        return [part for part in (self.train, self.held_out, self.left_out) if part is not None]
 
     @property
     def held(self) -> Mask:
         """[labels]; the classes that the site holds, wherever their images fell."""
-        return self.train.counts + self.held_out.counts > 0
+        held: Mask = np.any([part.counts for part in self.parts], 0)
+        return held
 
     @property
     def device(self) -> "torch.device":

@@ -5,6 +5,7 @@ import os
 import pkgutil
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -105,6 +106,7 @@ def make_job(
         images = source.load("train", settings.size, own, loading)
     groups = source.groups("train")[images.indices]
     if settings.private:
+        images = _with_sorted_labels(images)
         is_held_out, rows = _divide_singly(source, images, settings, selection)
     else:
         is_held_out = np.isin(images.indices, shard.held_out)
@@ -129,7 +131,7 @@ def make_job(
         progress=lambda done: progress(share + done * (1 - share)),
         unseen=unseen,
         units=np.unique(groups[rows], return_inverse=True)[1] if settings.group_cap else None,
-        left_out=np.setdiff1d(images.indices[~is_held_out], images.indices[rows]).tolist(),
+        left_out=images.take(np.setdiff1d(np.flatnonzero(~is_held_out), rows)),
         state=state,
         wanted_device=device,
         encoder=encoder,
@@ -142,6 +144,14 @@ def _encoder(settings: Training, state: Path) -> EncoderFolder:
     if settings.needs_offered_encoder:
         raise InvalidInput(f"the recipe {settings.recipe} needs an encoder; give --encoder DIR")
     return made_encoder(settings.backbone or DEFAULT_ENCODER, settings.size, state)
+
+
+def _with_sorted_labels(images: Dataset) -> Dataset:
+    """A sheet's classes come in the order of their first files, which one image can change."""
+    labels = tuple(sorted(images.labels, key=label_key))
+    places = {label: place for place, label in enumerate(labels)}
+    targets = np.array([places[label] for label in images.labels])[images.targets]
+    return replace(images, labels=labels, targets=targets)
 
 
 def _divide_singly(

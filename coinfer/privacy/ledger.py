@@ -64,12 +64,12 @@ class Ledger:
         spent = math.fsum(spend.epsilon for spend in self.spends())
         # Rounded, so that three fits at 0.1 fit a budget of 0.3.
         total = round(spent + epsilon, 9)
-        if self.budget is not None and total > self.budget:
+        if self.budget is not None and total > round(self.budget, 9):
             raise BudgetSpent(
                 f"a fit at ε = {epsilon:g} would pass --epsilon-budget {self.budget:g}, as "
                 f"{self.path} records {spent:g} spent; lower --epsilon, or raise the budget"
             )
-        return total
+        return max(total, epsilon)
 
     def spend(self, epsilon: float, delta: float, unit: Unit, model: str) -> Guarantee:
         """Call this before any of the fit is written. The entry is on the disk when it returns."""

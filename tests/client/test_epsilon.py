@@ -1,5 +1,7 @@
 """A site with a finite ε, as real processes."""
 
+import asyncio
+import shutil
 import signal
 from collections import Counter
 
@@ -13,8 +15,9 @@ from coinfer.learning.settings import Training
 from coinfer.models.manifest import read_manifest
 from coinfer.models.runtime import Model
 from coinfer.privacy.ledger import Ledger
-from coinfer_client.settings import Resources
-from coinfer_client.store import ModelStore
+from coinfer_client.reloader import ModelReloader
+from coinfer_client.settings import ClientSettings, Resources
+from coinfer_client.store import ModelStore, _logged
 from tests.colours import colour_folder, png
 from tests.encoders import colour_encoder
 from tests.network import refusal, run, wait_for
@@ -128,3 +131,78 @@ def test_images_that_epsilon_rules_out_are_not_taken_for_a_change(tmp_path, cap,
     resources = Resources(state=tmp_path / "state")
     store = ModelStore(str(data), settings, OwnData(HoldOut(hold_out=0)), resources)
     assert len(read_manifest(store._train(lambda done: None).folder).trained_on) == trained_on
+
+
+def flat_sheet(folder, rows):
+    """One image for each of `rows`, a colour and a patient, in that order of names."""
+    folder.mkdir()
+    files = {
+        c: iter(colour_folder(folder.with_name(c), [c], 9).glob("*/*")) for c in ("red", "blue")
+    }
+    lines = ["file,label,patient"]
+    for number, (colour, patient) in enumerate(rows):
+        shutil.copy(next(files[colour]), folder / f"{number}.png")
+        lines.append(f"{number}.png,{colour},{patient}")
+    (folder / "labels.csv").write_text("\n".join(lines))
+    return folder
+
+
+@pytest.mark.parametrize("first", ["red", "blue"])
+def test_the_order_of_the_classes_does_not_tell_which_image_is_first(tmp_path, job_of, first):
+    colours = [first, *["red", "blue"] * 4]
+    job = job_of(flat_sheet(tmp_path / "data", [(colour, "") for colour in colours]))
+    assert job.train.labels == ("blue", "red")
+    named = [job.train.labels[target] for target in job.train.targets]
+    assert named == [colours[index] for index in job.train.indices]
+
+
+def test_a_class_is_held_though_the_cap_leaves_its_images_out(tmp_path):
+    data = flat_sheet(tmp_path / "data", [("red", "p"), ("blue", "p")])
+    encoder = str(colour_encoder(tmp_path / "encoder").path)
+    settings = Training(recipe="ridge", encoder=encoder, epsilon=1, group_cap=1)
+    own = OwnData(HoldOut(hold_out=0))
+    job = training.make_job(open_source(str(data)), settings, own, state=tmp_path)
+    assert (len(job.train), job.held.tolist()) == (1, [True, True])
+
+
+def test_progress_does_not_tell_the_exact_number_of_images():
+    def told(images):
+        report = _logged((shares := []).append, coarse=True)
+        for done in range(images):
+            report((done + 1) / images)
+        return shares
+
+    assert told(200) == told(201) == [*(tenth / 10 for tenth in range(1, 10)), 0.99]
+
+
+def test_a_model_folder_that_is_replaced_by_one_without_noise_is_not_served(tmp_path, job_of):
+    data, folder, served = colour_folder(tmp_path / "data", ["red"], 5), tmp_path / "model", []
+
+    async def serve(model):
+        served.append(model.manifest.privacy.epsilon)
+
+    async def replace_it():
+        reloader = ModelReloader(ClientSettings(model=folder), Training(epsilon=1), OwnData())
+        training.train_model(job_of(data), folder)
+        await reloader._reload(lambda done: None, serve)
+        shutil.rmtree(folder)
+        training.train_model(job_of(data, epsilon=float("inf")), folder)
+        await reloader._reload(lambda done: None, serve)
+
+    with pytest.raises(InvalidInput, match="not fitted with --epsilon 1"):
+        asyncio.run(replace_it())
+    assert served == [1]
+
+
+def test_a_spent_budget_falls_back_on_no_release_that_is_weaker_than_the_options(tmp_path):
+    data = colour_folder(tmp_path / "data", ["red"], 5)
+    encoder = str(colour_encoder(tmp_path / "encoder").path)
+
+    def store(**options):
+        settings = Training(recipe="ridge", encoder=encoder, **{"epsilon": 4} | options)
+        return ModelStore(str(data), settings, OwnData(), Resources(state=tmp_path / "state"))
+
+    folder = store()._train(lambda done: None).folder
+    assert store().last_released() == store(epsilon=8).last_released() == folder
+    for stricter in [{"epsilon": 1}, {"delta": 1e-8}, {"group_cap": 1}]:
+        assert store(**stricter).last_released() is None

@@ -6,16 +6,28 @@ import logging
 import signal
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from pathlib import Path
 
 from coinfer.data.holdout import Selection
-from coinfer.errors import CoinferError
+from coinfer.errors import CoinferError, InvalidInput
 from coinfer.learning.settings import Training
+from coinfer.models.manifest import Manifest
 from coinfer.models.runtime import Model
 from coinfer.privacy.ledger import BudgetSpent
 from coinfer_client.settings import ClientSettings
 from coinfer_client.store import ModelStore, ModelVersion, Progress, listing_of
 
 log = logging.getLogger(__name__)
+
+
+def check_guarantee(folder: Path, manifest: Manifest, training: Training) -> None:
+    """Refuse a finished model that promises less than `--epsilon` asks for."""
+    given = manifest.privacy
+    if training.epsilon and training.private and (not given or given.epsilon > training.epsilon):
+        raise InvalidInput(
+            f"the model {folder} was not fitted with --epsilon {training.epsilon:g} or less; "
+            "drop that option, or fit one from --data"
+        )
 
 
 class ModelReloader:
@@ -52,6 +64,8 @@ class ModelReloader:
             version = await self._get(progress)
         self._listing = version.listing
         model = await asyncio.to_thread(Model, version.folder, self._settings.threads)
+        if self._settings.model:
+            check_guarantee(model.folder, model.manifest, self._store.training)
         if model.model_id == self._model_id:
             progress(1)
             log.info("the model is unchanged")

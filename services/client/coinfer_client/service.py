@@ -32,7 +32,7 @@ from coinfer_client.audits import SiteAuditor
 from coinfer_client.budget import Budget
 from coinfer_client.encoders import EncoderFollower
 from coinfer_client.joining import Joiner
-from coinfer_client.reloader import ModelReloader
+from coinfer_client.reloader import ModelReloader, check_guarantee
 from coinfer_client.servicer import Predictor
 from coinfer_client.settings import ClientSettings
 from coinfer_client.state import ClientState
@@ -69,13 +69,8 @@ async def serve(
 
 
 def _check_training(settings: ClientSettings, training: Training, selection: Selection) -> None:
-    if settings.model and training.epsilon and training.private:
-        given = read_manifest(settings.model).privacy
-        if not given or given.epsilon > training.epsilon:
-            raise InvalidInput(
-                f"the model {settings.model} was not fitted with --epsilon {training.epsilon:g} "
-                "or less; drop that option, or fit one from --data"
-            )
+    if settings.model and training.private:
+        check_guarantee(settings.model, read_manifest(settings.model), training)
     elif settings.epsilon_budget and not training.private:
         raise InvalidInput("a model with no noise passes any --epsilon-budget; give --epsilon too")
     if not settings.model:

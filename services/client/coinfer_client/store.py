@@ -81,9 +81,16 @@ class ModelStore:
         return Ledger(path, self.resources.epsilon_budget)
 
     def last_released(self) -> Path | None:
-        """The newest private model of this data."""
-        spec = self.open().spec
-        folders = (self.resources.state / "models" / s.model for s in self.ledger.spends()[::-1])
+        """The newest model of this data that is as private as the options ask.
+
+        A weaker one may have been fitted as a trial, and never have left the site.
+        """
+        spec, own = self.open().spec, self.training
+        folders = (
+            self.resources.state / "models" / s.model
+            for s in self.ledger.spends()[::-1]
+            if s.epsilon <= (own.epsilon or 0) and s.delta <= own.delta and s.unit == own.unit
+        )
         return next((f for f in folders if f.exists() and read_manifest(f).data == spec), None)
 
     def open(self) -> Source:
@@ -107,7 +114,7 @@ class ModelStore:
                 threads = max(1, cores() // min(trainers, self.selection.clients))
                 return await run_in_child(
                     self._train,
-                    _logged(progress),
+                    _logged(progress, coarse=self.training.private),
                     name="training",
                     advice="lower --trainers or --input-size",
                     variables={"OMP_NUM_THREADS": str(threads), **KEEP_FREED_MEMORY},
@@ -165,7 +172,7 @@ class ModelStore:
     def _read_all(self, source: Source, version: ModelVersion, job: Job[Training]) -> bool:
         """False if a file has changed since its digest was taken, or was away for a moment."""
         shard = self.selection.shard(source)
-        read = [*job.train.indices, *job.held_out.indices, *job.left_out]
+        read = np.concatenate([part.indices for part in job.parts])
         skipped = np.setdiff1d(np.union1d(shard.train, shard.held_out), read)
         for _, content in source.encoded("train", skipped) if len(skipped) else ():
             with suppress(BadImage, TooLarge):
@@ -174,14 +181,16 @@ class ModelStore:
         return listing_of(source.files()) == version.listing
 
 
-def _logged(progress: Progress) -> Progress:
+def _logged(progress: Progress, coarse: bool) -> Progress:
+    """`coarse` passes on whole tenths alone, as an exact share gives the number of images away."""
     tenths = 0
 
     def report(done: float) -> None:
         nonlocal tenths
-        progress(min(done, 0.99))
-        if int(done * 10) > tenths:
+        if is_new := int(done * 10) > tenths:
             tenths = int(done * 10)
             log.info("training: %d%%", tenths * 10)
+        if is_new or not coarse:
+            progress(min(tenths / 10 if coarse else done, 0.99))
 
     return report

@@ -17,6 +17,13 @@ def test_spends_add_up_across_restarts_until_the_budget_stops_them(tmp_path):
     assert len(Ledger(tmp_path / "site.json").spends()) == 3
 
 
+@pytest.mark.parametrize("epsilon", [1 / 3, 2 / 3])
+def test_an_epsilon_of_many_digits_fits_an_equal_budget_and_is_not_understated(tmp_path, epsilon):
+    assert (
+        Ledger(tmp_path / "site.json", epsilon).spend(epsilon, 1e-5, "image", "a").spent >= epsilon
+    )
+
+
 def test_fits_at_the_same_moment_lose_no_spend_and_pass_no_budget(tmp_path):
     ledger = Ledger(tmp_path / "site.json", budget=10)
 
