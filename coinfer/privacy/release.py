@@ -35,6 +35,6 @@ def noisy_release(
     moment += moment.T + np.diag(add_noise(exact.moment.diagonal(), noise * math.sqrt(2), entropy))
     sums = np.zeros_like(exact.sums)
     sums[:, held] = add_noise(exact.sums[:, held], sigma / math.sqrt(SUMS_SHARE), entropy)
-    counts = np.bincount(targets, minlength=len(held))
-    counts = noisy_counts(counts, held, sigma / math.sqrt(COUNTS_SHARE), entropy)
+    true_counts = np.bincount(targets, minlength=len(held))
+    counts = noisy_counts(true_counts, held, sigma / math.sqrt(COUNTS_SHARE), entropy)
     return RidgeHead(counts.astype(np.float64), moment, sums, noise)
