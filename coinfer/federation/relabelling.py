@@ -32,6 +32,8 @@ class Relabelling:
         self._order = np.array([column for own in columns.values() for column in own], np.intp)
         sizes = np.array([len(own) for own in columns.values()], np.intp)
         self._starts = sizes.cumsum() - sizes
+        # Added up as log-probabilities are, two small distances would read as a perfect match.
+        self._either: np.ufunc = np.maximum if model.scale.is_of_distances else np.logaddexp
 
     def __call__(self, answer: Answer) -> Answer:
         def merged(values: Floats, add: np.ufunc = np.add) -> Floats:
@@ -45,6 +47,6 @@ class Relabelling:
             answer,
             probabilities=kept / mass[:, None],
             confidence=answer.confidence * mass.clip(0, 1),
-            evidence=None if evidence is None else np.minimum(merged(evidence, np.logaddexp), 0),
+            evidence=None if evidence is None else np.minimum(merged(evidence, self._either), 0),
             scores=None if scores is None else merged(scores),
         )

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+from coinfer.aggregation import AUTO, Cohort
 from coinfer.core.answers import Answer, fault
 from coinfer.core.class_list import ClassList
-from coinfer.core.spec import ModelSpec
+from coinfer.core.spec import ClientStatus, ModelSpec, Scale
 from coinfer.federation.relabelling import Relabelling
 
 
@@ -20,3 +21,13 @@ def test_aliases_add_up_and_a_class_outside_the_list_takes_its_share_of_the_conf
     assert answer.confidence == pytest.approx([0.5, 0])
     assert np.exp(answer.evidence[0]) == pytest.approx([0.4, 0.1])
     assert answer.scores[0] == pytest.approx([-1.6, -0.9])
+
+
+def test_two_aliases_on_a_scale_of_distances_do_not_outbid_a_nearer_class():
+    scale = Scale.of_distances("cells", 1)
+    model = ModelSpec(("scratch", "scratches", "pit"), (9, 9, 9), score="evidence", scale=scale)
+    relabelling = Relabelling(model, ClassList([["scratches", "scratch"], ["pit"]]))
+    evidence = -np.array([[0.4, 0.3, 0.1], [0.1, 0.5, 0.3]], "f4")
+    answer = relabelling(Answer(np.full((2, 3), 1 / 3, "f4"), np.ones(2, "f4"), evidence))
+    result = AUTO(Cohort([ClientStatus("mill", model=relabelling.model)]).votes([answer]))
+    assert [result.labels[best] for best in result.probabilities.argmax(1)] == ["pit", "scratches"]
