@@ -17,7 +17,7 @@ from coinfer.core.answers import Answer, concatenate
 from coinfer.core.arrays import Floats, Integers, Mask
 from coinfer.core.class_list import ClassList
 from coinfer.core.labels import LabelSpace, label_key
-from coinfer.core.spec import ClientStatus, ModelSpec, Scale, undeclared_scale
+from coinfer.core.spec import ClientStatus, ModelSpec, MomentSpec, Scale, undeclared_scale
 from coinfer.data.source import Source, Split
 from coinfer.errors import BadImage, DeadlineExceeded, InvalidInput, NotFound, TooLarge, Unavailable
 from coinfer.sdk.inputs import to_file
@@ -135,9 +135,9 @@ class Survey:
             else:
                 self.guesses.setdefault(rule, []).extend(result["labels"])
         for given in reply.get("answers", ()):
-            arrays = [given[name] for name in ("probabilities", "confidence", "evidence")]
-            answer = Answer(*(a and np.array(a, np.float32) for a in arrays))
-            self.answers.setdefault(status_of(given), []).append(answer)
+            names = ("probabilities", "confidence", "evidence", "scores")
+            arrays: dict[str, Any] = {n: np.array(given[n], "f4") for n in names if given.get(n)}
+            self.answers.setdefault(status_of(given), []).append(Answer(**arrays))
 
 
 def status_of(client: dict[str, Any]) -> ClientStatus:
@@ -148,6 +148,7 @@ def status_of(client: dict[str, Any]) -> ClientStatus:
         client["model_id"],
         score=client.get("score", "probabilities"),
         scale=Scale(**client["scale"]) if "scale" in client else undeclared_scale(client["recipe"]),
+        moment=MomentSpec(**client["moment"]) if client.get("moment") else None,
     )
     return ClientStatus(client["name"], "ready", 1, client["recipe"], model)
 

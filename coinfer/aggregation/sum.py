@@ -72,7 +72,7 @@ def _estimates(votes: Votes) -> Floats:
     def of(answer: Answer) -> Floats:
         if answer.scores is not None:
             return answer.scores
-        # A gateway passes on the evidence alone, which holds the same within its range.
+        # A fitted rule's file keeps the evidence alone, which holds the same within its range.
         return answer.probabilities if answer.evidence is None else answer.evidence / SHARPNESS + 1
 
     return np.concatenate([of(answer) for answer in votes.answers], 1)

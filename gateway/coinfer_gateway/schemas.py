@@ -64,6 +64,12 @@ class Scale(_Schema):
     """What one of its training images counts as."""
 
 
+class Moment(_Schema):
+    noise: float
+    """The deviation of the noise on an entry, from which its site's weight follows."""
+    width: int
+
+
 class ClientAnswer(_Schema):
     name: str
     recipe: str
@@ -75,6 +81,9 @@ class ClientAnswer(_Schema):
     probabilities: list[list[float]]
     confidence: list[float]
     evidence: list[list[float]] | None
+    scores: list[list[float]] | None
+    """Of a client that gives summands. With `moment`, they are what the rule `sum` adds up."""
+    moment: Moment | None
 
 
 class Details(_Schema):

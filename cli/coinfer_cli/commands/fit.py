@@ -9,6 +9,7 @@ import typer
 from coinfer.aggregation import AUTO, Cohort
 from coinfer.aggregation.calibration import Calibrations
 from coinfer.aggregation.learned import Examples, Learned, from_bytes, to_bytes
+from coinfer.aggregation.pooling import gives_summands
 from coinfer.core.arrays import Floats, Integers
 from coinfer.data.catalog import DEFAULT_STATE, open_source
 from coinfer.data.source import Source, Split
@@ -36,7 +37,8 @@ def command(
     """Fit the rule `learned` through the live network, and install it in every aggregator.
 
     It uses the training split of --data, less the images that a model in --state was trained on.
-    The answers are kept with the rule, so after a client leaves a refit needs no images.
+    The answers are kept with the rule, so after a client leaves a refit needs no images,
+    unless a client has the recipe ridge.
     """
     from coinfer.aggregation.fitting import fit_and_validate
 
@@ -84,6 +86,8 @@ def command(
 
 
 def _kept_examples(installed: bytes, cohort: Cohort) -> Examples:
+    if gives_summands(cohort).any():
+        raise InvalidInput("a ridge client's answers depend on who else is in; pass --data")
     kept = from_bytes(installed).examples
     if new := sorted(cohort.identity.items() - kept.votes.cohort.identity.items()):
         raise InvalidInput(f"no answers are kept for the present model of {new[0][0]}; pass --data")

@@ -218,4 +218,6 @@ def _whole_answer(vote: Vote, space: LabelSpace) -> dict[str, Any]:
         "probabilities": answer.probabilities,
         "confidence": answer.confidence,
         "evidence": answer.evidence,
+        "scores": answer.scores,
+        "moment": vars(model.moment) if model.moment else None,
     }

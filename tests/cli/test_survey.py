@@ -1,0 +1,34 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from coinfer.aggregation import AUTO, Cohort
+from coinfer.core.ridge import SCALE, answer_of
+from coinfer.core.spec import ClientStatus, ModelSpec, MomentSpec
+from coinfer.federation.requests import Vote
+from coinfer_cli.survey import Survey
+from coinfer_gateway.responses import dumps
+from coinfer_gateway.routes.predict import _whole_answer
+from coinfer_gateway.schemas import ClientAnswer
+
+
+def test_noisy_ridge_sites_add_up_at_home_as_at_the_aggregator():
+    """`fit` and `evaluate` take that sum for what the network would say."""
+    random, clients, answers = np.random.default_rng(0), [], []
+    for name, noise in [("exact", 0), ("noisy", 30)]:
+        moment = MomentSpec(noise, 48)
+        model = ModelSpec(("a", "b"), (90, 60), score="summand", scale=SCALE, moment=moment)
+        scores = random.normal(1, 0.1 + noise, (5, 2)).astype("f4")
+        clients.append(ClientStatus(name, model=model))
+        answers.append(replace(answer_of(scores, np.ones(2, bool)), scores=scores))
+    cohort = Cohort(clients)
+    votes = [Vote(*pair, np.ones(5)) for pair in zip(clients, answers, strict=True)]
+    sent = json.loads(dumps([_whole_answer(vote, cohort.label_space) for vote in votes]))
+    assert ClientAnswer.model_validate(sent[1]).moment.noise == 30
+
+    survey = Survey(truths=["a"] * 5)
+    survey.add([], {"asked": 2, "answered": 2, "rules": {}, "answers": sent})
+    expected = AUTO(cohort.votes(answers)).probabilities
+    assert AUTO(survey.examples().votes).probabilities == pytest.approx(expected)
