@@ -7,16 +7,18 @@ from pathlib import Path
 import numpy as np
 
 from coinfer.core.arrays import Integers
+from coinfer.learning.encoder_store import made_encoder
 from coinfer.learning.job import Job
 from coinfer.learning.recipes import RECIPES
 from coinfer.learning.settings import Training
 from coinfer.learning.training import train_model
-from coinfer.models.heads import HEADS
+from coinfer.models.encoder_folder import DEFAULT_ENCODER
+from coinfer.models.heads import HEADS, MeansHead
 from coinfer.models.manifest import Manifest
 from coinfer.models.runtime import Model
 from coinfer.privacy.attacks.observed import References, split_true
 from coinfer.privacy.refits import Refits
-from coinfer.privacy.targets import TargetModel, Unauditable
+from coinfer.privacy.targets import TargetModel
 
 
 def _training_like(manifest: Manifest) -> Training:
@@ -62,14 +64,19 @@ def train_references(
     if manifest.head:
         return refits_of(target, progress).references(halves, rows, len(manifest.trained_on))
     settings, probabilities = _training_like(manifest), []
-    if settings.reads("encoder"):
-        raise Unauditable(
-            f"this release fits {manifest.recipe} otherwise, so it has no references for this "
-            "model; leave out --references, or remove the model's folder to fit it again"
-        )
-    pool = target.load(target.grouped[0])
     if scratch:
         scratch.mkdir(exist_ok=True)
+    if settings.reads("encoder"):
+        # A version-1 folder has its encoder and head in one graph. Today's head is the nearest.
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            encoder = made_encoder(
+                settings.backbone or DEFAULT_ENCODER, settings.size, Path(folder)
+            )
+            images = target.load(target.grouped[0], 0, encoder, progress=progress)
+        return Refits(MeansHead, settings, images).references(
+            halves, rows, len(manifest.trained_on)
+        )
+    pool = target.load(target.grouped[0])
     for number, half in enumerate(halves):
 
         def report(done: float, number: int = number) -> None:

@@ -3,7 +3,9 @@
 import shutil
 
 import numpy as np
+import onnx
 import pytest
+from onnx import parser
 
 from coinfer.core.answers import Answer
 from coinfer.core.class_list import ClassList
@@ -11,6 +13,7 @@ from coinfer.data.catalog import open_source
 from coinfer.models.manifest import Manifest
 from coinfer.privacy.audit import MembershipAudit
 from coinfer.privacy.oracles import CombinedAnswer, NetworkOracle
+from coinfer.privacy.references import train_references
 from coinfer.privacy.settings import AuditSettings
 from coinfer.privacy.targets import TargetModel
 from tests.colours import colour_folder
@@ -76,3 +79,22 @@ def test_the_combined_answer_is_judged_without_calibration_images_or_unlisted_cl
     network = NetworkOracle(ask, 32, [manifest], calibrated=calibrated, class_list=classes)
     audit = MembershipAudit(AuditSettings())
     assert audit.of_network([TargetModel("a", manifest, source)], network).non_members == a_side
+
+
+def test_a_backbone_folder_of_the_first_release_still_gets_references(tmp_path):
+    source = open_source(str(colour_folder(tmp_path / "data", ["red", "blue"], 20)))
+    graph = """<ir_version: 9, opset_import: ["": 17]>
+        flat (float[n, 3, 16, 16] image) => (float[n, 768] out) { out = Flatten(image) }"""
+    onnx.save(parser.parse_model(graph), tmp_path / "public.onnx")
+    manifest = Manifest(
+        labels=source.labels,
+        counts=[10, 10],
+        input_size=16,
+        recipe="backbone",
+        settings={"backbone": str(tmp_path / "public.onnx"), "input_size": 16},
+        trained_on=range(0, 40, 2),
+        held_out=range(1, 40, 2),
+    )
+    target = TargetModel("a", manifest, source)
+    references = train_references(target, np.arange(40), 2, None, lambda done: None)
+    assert references.saw.sum(0).tolist() == [1] * 40
