@@ -7,6 +7,8 @@ import { state } from "./state.js";
 import { newImage, select } from "./worklist.js";
 
 const MOST_IMAGES = 10_000;
+/** A folder is read no further than this, images or not. */
+const MOST_FILES = 2 * MOST_IMAGES;
 const NAMES_SHOWN = 3;
 const LITTER = /(^|\/)(\.|__macosx\/|@eadir\/|(thumbs\.db|desktop\.ini|dicomdir)$)/i;
 /** Browsers tell a type from the name, and DICOM files often have none. */
@@ -28,7 +30,7 @@ function add(found) {
   const visible = found.filter(({ path }) => !isLitter(path));
   const readable = visible.filter(({ file }) => file);
   const wanted = readable.filter(isImage).sort((a, b) => inOrder(a.path, b.path));
-  if (state.images.length + wanted.length > MOST_IMAGES)
+  if (found.length > MOST_FILES || state.images.length + wanted.length > MOST_IMAGES)
     return note(`the page holds up to ${count(MOST_IMAGES, "image")}; choose fewer, or clear it`);
   const skipped = {
     "not an image": readable.filter((each) => !isImage(each)),
@@ -56,7 +58,7 @@ function add(found) {
 
 async function walk(entry, found) {
   const path = entry.fullPath.slice(1);
-  if (isLitter(path) || found.length > 2 * MOST_IMAGES) return;
+  if (isLitter(path) || found.length > MOST_FILES) return;
   try {
     if (entry.isFile) return found.push({ path, file: await new Promise(entry.file.bind(entry)) });
     const reader = entry.createReader();
@@ -90,14 +92,10 @@ for (const input of [$("#file"), $("#folder")]) {
   });
 }
 
-/** A drag that began on this page carries nothing new. */
-let ownDrag = false;
 const highlight = (on) => document.body.classList.toggle("dragging", on);
 const hasFiles = (transfer) => transfer.types.includes("Files");
 
 addEventListener("paste", ({ clipboardData }) => hasFiles(clipboardData) && receive(clipboardData));
-addEventListener("dragstart", () => (ownDrag = true));
-addEventListener("dragend", () => (ownDrag = false));
 addEventListener("dragleave", () => highlight(false));
 addEventListener("dragover", (event) => {
   event.preventDefault();
@@ -106,7 +104,6 @@ addEventListener("dragover", (event) => {
 addEventListener("drop", (event) => {
   event.preventDefault();
   highlight(false);
-  if (ownDrag) return;
   if (hasFiles(event.dataTransfer)) receive(event.dataTransfer);
   else note("that was no file; save the image, then drop it");
 });

@@ -38,7 +38,9 @@ def test_the_map_merges_spellings_and_fits_a_phone_in_the_dark(visit, colours):
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
     def brightness():
-        return np.asarray(Image.open(io.BytesIO(page.screenshot())).convert("L")).mean()
+        # To hide the caret, Playwright would add a style that the page's policy forbids.
+        screen = page.screenshot(caret="initial")
+        return np.asarray(Image.open(io.BytesIO(screen)).convert("L")).mean()
 
     if BROWSER == "firefox":  # It cannot be told that its system is dark.
         page.get_by_role("button", name="Dark").click()

@@ -20,8 +20,10 @@ from tests.scans import PATIENT, dicom, tiff
 
 _GIVE = """([kind, files]) => {
     const data = new DataTransfer();
-    for (const [name, bytes] of files)
-        data.items.add(new File([new Uint8Array(bytes)], name, { lastModified: 1 }));
+    for (const [name, bytes] of files) {
+        const type = name.endsWith(".txt") ? "text/plain" : "";
+        data.items.add(new File([new Uint8Array(bytes)], name, { type, lastModified: 1 }));
+    }
     const event = new Event(kind, { bubbles: true });
     document.body.dispatchEvent(Object.assign(event, { dataTransfer: data, clipboardData: data }));
 }"""
