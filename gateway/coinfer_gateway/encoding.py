@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_FOLLOW_SECONDS = 0.5
+_FOLLOW_SECONDS, _RETRY_SECONDS = 0.5, 5.0
 _RUN_IMAGES = 4
 """A request is queued in runs of so many, which threads share and a cancellation recalls."""
 _TURN_IMAGES = 16
@@ -115,6 +115,7 @@ class NetworkEncoder:
             except Unavailable as error:
                 if spec and complaint != str(error):
                     log.warning("%s", complaint := str(error))
+                await asyncio.sleep(_RETRY_SECONDS if spec else 0)
             await asyncio.sleep(_FOLLOW_SECONDS)
 
     async def get(self, spec: EncoderSpec) -> BatchEncoder:

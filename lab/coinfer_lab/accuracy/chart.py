@@ -18,8 +18,10 @@ def plot(summary: Result, path: Path) -> None:
     columns = summary["columns"]
     colours = iter(COLOURS)
     with figure(path, 9.5, 4.4) as drawing:
-        panels = drawing.subplots(1, 2, sharey=True, width_ratios=[2, 1])
-        for axes, (title, (ceiling, methods)) in zip(panels, _PANELS.items(), strict=True):
+        shown = list(_PANELS.items())[: 1 + bool(rows.BACKBONE.cells(summary))]
+        ratios = [2, 1][: len(shown)]
+        (panels,) = drawing.subplots(1, len(shown), sharey=True, squeeze=False, width_ratios=ratios)
+        for axes, (title, (ceiling, methods)) in zip(panels, shown, strict=True):
             width = 0.8 / max(2, len(methods))
             for position, row in enumerate(methods):
                 offset, colour = (position - (len(methods) - 1) / 2) * width, next(colours)
