@@ -24,12 +24,12 @@ def _coinfer(checkout: Path | None, models: Sequence[Path], folder: Path) -> Ite
 
 @contextmanager
 def ray_server(
-    peer: str, optimised: bool, models: Sequence[Path], folder: Path
+    peer: str, optimised: bool, arguments: Sequence[object], folder: Path
 ) -> Iterator[Server]:
     own = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": str(folder)}
     own |= {"RAY_SERVE_THROUGHPUT_OPTIMIZED": "1"} if optimised else {}
     with Server(folder) as server:
-        server.start(f"{_HERE}.{peer}", server.port, *models, variables=own)
+        server.start(f"{_HERE}.{peer}", server.port, *arguments, variables=own)
         yield server
 
 

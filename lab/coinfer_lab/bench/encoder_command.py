@@ -17,6 +17,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from coinfer.core.lifecycle import cores
 from coinfer.data.catalog import DEFAULT_STATE
 from coinfer.data.images import decode, encode_png
 from coinfer.errors import Unavailable
@@ -74,9 +75,10 @@ def command(
                 figures = {"coinfer": _measure(server, clients, images, queries)}
                 figures["coinfer"]["client_megabytes"] = _largest_client(server)
             figures["limit"] = measure_encoder(folder, plain, images[:_LIMIT_IMAGES])
-            if ray:
-                with ray_server("ray_encoder_peer", True, [pooled], scratch) as peer:
-                    figures["ray"] = _measure(peer, 1, images, queries)
+            # One replica is the smallest, and one for each core the fastest.
+            for replicas in sorted({1, cores()}) * ray:
+                with ray_server("ray_encoder_peer", True, [pooled, replicas], scratch) as peer:
+                    figures[f"ray, replicas: {replicas}"] = _measure(peer, 1, images, queries)
             if earlier:
                 with Coinfer(scratch, "--deadline", 120, checkout=released) as server:
                     server.add([earlier] * clients)

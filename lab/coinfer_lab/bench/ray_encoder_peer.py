@@ -1,6 +1,7 @@
-"""One encoder and one pooled head on Ray Serve, with batching and a thread for each core.
+"""One encoder and one pooled head on Ray Serve, with batching: replicas or threads for the cores.
 
-Run as `python -m coinfer_lab.bench.ray_encoder_peer PORT MODEL`; it ends with standard input.
+Run as `python -m coinfer_lab.bench.ray_encoder_peer PORT MODEL REPLICAS`.
+It ends when standard input closes.
 """
 
 import asyncio
@@ -37,11 +38,13 @@ class Classifier:
         return await self.predict(await request.body())
 
 
-def main(port: str, model: str) -> None:
+def main(port: str, model: str, replicas: str) -> None:
     quiet = {"enable_access_log": False, "log_level": "WARNING"}
     ray.init(include_dashboard=False, object_store_memory=80 * 2**20, log_to_driver=False)
     serve.start(http_options={"host": "127.0.0.1", "port": int(port)}, logging_config=quiet)
-    deployment = serve.deployment(max_ongoing_requests=1024, logging_config=quiet)(Classifier)
+    deployment = serve.deployment(
+        num_replicas=int(replicas), max_ongoing_requests=1024, logging_config=quiet
+    )(Classifier)
     serve.run(deployment.bind(Path(model)), logging_config=quiet)
     sys.stdin.read()
     ray.shutdown()
