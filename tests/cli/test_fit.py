@@ -43,7 +43,7 @@ def test_a_learned_rule_is_installed_goes_stale_and_is_refitted_without_images(n
     assert len({vote["weight"] for vote in reply["predictions"][0]["votes"]}) == 3
 
     remote = RemoteNetwork(network.address, AuditorSettings())
-    heard = remote.combined({}, decode(png("red"), 32)[None], lambda done: None)
+    heard = remote.combined({}, decode(png("red"), 32)[None], None, lambda done: None)
     (blended,) = network.predict(png("red"), rule="blend").json()["predictions"]
     assert "judged under `blend`" in heard.notes[0]
     assert heard.answer.probabilities.argmax() == sorted(names).index(blended["label"])

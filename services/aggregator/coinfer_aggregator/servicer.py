@@ -59,7 +59,8 @@ class Aggregator(AggregatorServicer):
     ) -> None:
         self.metrics: Metrics = metrics
         self._encoder = open_offered(settings.encoder) if settings.encoder else None
-        self.membership = Membership(settings, time.monotonic, self._encoder and self._encoder.spec)
+        offered = self._encoder.spec if self._encoder else None
+        self.membership = Membership(settings, time.monotonic, offered)
         self._moments = MomentReceiver(self.membership)
         self._caller = caller
         self.class_file = ClassFile(settings.classes, self.membership) if settings.classes else None
