@@ -56,9 +56,12 @@ class QueryLog:
         try:
             yield
         except BaseException as error:
-            unexpected = 499 if isinstance(error, asyncio.CancelledError) else 500
-            self.note(origins, error.status if isinstance(error, CoinferError) else unexpected)
+            self.note_failure(origins, error)
             raise
+
+    def note_failure(self, origins: Iterable[Origin], error: BaseException) -> None:
+        unexpected = 499 if isinstance(error, asyncio.CancelledError) else 500
+        self.note(origins, error.status if isinstance(error, CoinferError) else unexpected)
 
     def flush(self) -> None:
         for key, images in self._images.items():

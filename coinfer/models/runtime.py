@@ -41,6 +41,11 @@ def open_session(graph: Path, threads: int = 1) -> Any:
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
+def _clip(values: Floats, low: float, high: float) -> Floats:
+    """`ndarray.clip` takes a tenth as long as a small model."""
+    return np.minimum(np.maximum(values, low), high)
+
+
 class _Graph:
     def __init__(self, path: Path, threads: int) -> None:
         self._session = open_session(path, threads)
@@ -127,8 +132,8 @@ class Model:
     def _single(self, pixels: Pixels) -> Answer:
         outputs = self._graphs[0](pixels)
         # Rounding can leave a value just outside its range, which would void the whole answer.
-        evidence = outputs["evidence"].clip(EVIDENCE_FLOOR, 0) if self.gives_evidence else None
-        return Answer(outputs["probabilities"], outputs["confidence"].clip(0, 1), evidence)
+        evidence = _clip(outputs["evidence"], EVIDENCE_FLOOR, 0) if self.gives_evidence else None
+        return Answer(outputs["probabilities"], _clip(outputs["confidence"], 0, 1), evidence)
 
     def _cascade(self, pixels: Pixels) -> Answer:
         probabilities = np.empty((len(pixels), len(self.manifest.labels)), np.float32)

@@ -57,8 +57,11 @@ class Predictor(ClientServicer):
         origins = unpack_origins(request.origins, images).runs
         if by_auditor:
             origins = [origin._replace(user=AUDITOR) for origin in origins]
-        with self._query_log.failures(origins):
+        try:
             response = await self._answer(request, images_after)
+        except BaseException as error:
+            self._query_log.note_failure(origins, error)
+            raise
         self._query_log.note(origins, 200, response.model_id)
         return response
 
