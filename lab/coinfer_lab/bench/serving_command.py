@@ -3,6 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,7 @@ from coinfer.errors import Unavailable
 from coinfer_lab.bench.contenders import contenders
 from coinfer_lab.bench.figures import Run, figure, ratio, report
 from coinfer_lab.bench.limit import measure_limit
-from coinfer_lab.bench.load import Load
+from coinfer_lab.bench.load import Load, Measured
 from coinfer_lab.bench.options import JsonFlag, Workload, query_images, trained_models
 from coinfer_lab.bench.servers import Coinfer, Server
 from coinfer_lab.tables import markdown_table
@@ -37,6 +38,8 @@ def command(
     """Serve the same models through coinfer and its peers, one small image a request."""
     names = [] if peers == "none" else peers.split(",")
     servers = contenders(names, workload.recipe, workload.released)
+    # Versions of coinfer differ by less than a machine drifts, so they run side by side.
+    groups = [[name for name in servers if name not in names], *([name] for name in names)]
     network = workload.network(clients)
     models, images = trained_models(network), query_images(network)
     results: dict[str, list[Run]] = {name: [] for name in [*servers, "limit"]}
@@ -44,14 +47,17 @@ def command(
     with tempfile.TemporaryDirectory() as scratch:
         load = Load(images, Path(scratch, "load"))
         for number in range(workload.runs):
-            for name, contender in servers.items():
-                log.info("round %d of %d: %s", number + 1, workload.runs, name)
-                with contender(models, Path(scratch)) as server:
-                    server.wait_for_answers(images[0], len(models))
-                    reply = server.predict(images[0]).json()
-                    answers[name] = reply["predictions"][0]["probabilities"]
-                    _check_same(name, answers[name], answers["coinfer"])
-                    results[name].append(_measure(server, load, rate, workload.seconds))
+            for group in groups:
+                log.info("round %d of %d: %s", number + 1, workload.runs, ", ".join(group))
+                with ExitStack() as stack:
+                    up = {n: stack.enter_context(servers[n](models, Path(scratch))) for n in group}
+                    for name, server in up.items():
+                        server.wait_for_answers(images[0], len(models))
+                        reply = server.predict(images[0]).json()
+                        answers[name] = reply["predictions"][0]["probabilities"]
+                        _check_same(name, answers[name], answers["coinfer"])
+                    for name, run in _measure(up, load, rate, workload.seconds).items():
+                        results[name].append(run)
             results["limit"].append(measure_limit(models, images, workload.seconds / 2))
     record = {"recipe": workload.recipe, "clients": clients, "rate": rate, "runs": results}
     report(record, _tables(results, rate), workload.out, as_json)
@@ -62,20 +68,31 @@ def _check_same(name: str, theirs: Mapping[str, float], ours: Mapping[str, float
         raise Unavailable(f"{name} does not answer as coinfer does, so its speed means nothing")
 
 
-def _measure(server: Server, load: Load, rate: float, seconds: int) -> Run:
-    levels = (1, 64, 256) if isinstance(server, Coinfer) else (1, 64)
-    seconds *= 1 if isinstance(server, Coinfer) else _PEERS_LENGTH
-    load.saturate(server.port, 8, max(1, seconds // 2))
-    steady = load.at_rate(server.port, rate, seconds)
-    run = {"p50_steady": steady.p50, "p99_steady": steady.p99}
-    for level in levels:
-        measured = load.saturate(server.port, level, max(1, round(seconds * _LENGTH[level])))
-        run |= {f"rate_{level}": measured.rate, f"p50_{level}": measured.p50}
-        run[f"p99_{level}"] = measured.p99
-    if isinstance(server, Coinfer):
-        server.lower_clients_priority()
-        run["rate_favoured"] = load.saturate(server.port, 256, round(seconds * _LENGTH[256])).rate
-    return run | {"megabytes": server.megabytes()}
+def _measure(
+    servers: Mapping[str, Server], load: Load, rate: float, seconds: int
+) -> dict[str, Run]:
+    """Each figure for all servers in turn."""
+    ours = {name: server for name, server in servers.items() if isinstance(server, Coinfer)}
+    seconds *= 1 if ours else _PEERS_LENGTH
+    runs: dict[str, Run] = {name: {} for name in servers}
+
+    def note(name: str, key: object, measured: Measured) -> None:
+        runs[name] |= {f"{each}_{key}": getattr(measured, each) for each in ("rate", "p50", "p99")}
+
+    def saturate(server: Server, level: int) -> Measured:
+        return load.saturate(server.port, level, max(1, round(seconds * _LENGTH[level])))
+
+    for server in servers.values():
+        load.saturate(server.port, 8, max(1, seconds // 2))
+    for name, server in servers.items():
+        note(name, "steady", load.at_rate(server.port, rate, seconds))
+    for level in (1, 64, 256) if ours else (1, 64):
+        for name, server in servers.items():
+            note(name, level, saturate(server, level))
+    for name, network in ours.items():
+        network.lower_clients_priority()
+        note(name, "favoured", saturate(network, 256))
+    return {name: run | {"megabytes": servers[name].megabytes()} for name, run in runs.items()}
 
 
 def _tables(results: Mapping[str, list[Run]], rate: float) -> list[str]:
