@@ -19,7 +19,7 @@ from coinfer.core.heartbeats import HEARTBEAT_SECONDS
 from coinfer.core.lifecycle import allow_files, alongside, run_service
 from coinfer.transport.channels import open_channel
 from coinfer.transport.tensors import pack_answer
-from coinfer.v1.aggregator_pb2 import JoinRequest, WorkRequest, WorkResponse
+from coinfer.v1.aggregator_pb2 import JoinRequest, JoinResponse, WorkRequest, WorkResponse
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from coinfer.v1.client_pb2 import PredictResponse
 from coinfer.v1.common_pb2 import STATE_READY, ClientInfo, ModelInfo, Scale
@@ -48,14 +48,17 @@ class Crowd:
         async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
             channel = await stack.enter_async_context(open_channel(self._address))
             join = AggregatorStub(channel).Join(wait_for_ready=True)
-            if not (await join.read()).one_connection:
+            greeting = await join.read()
+            assert isinstance(greeting, JoinResponse)
+            if not greeting.one_connection:
                 channel = await stack.enter_async_context(open_channel(self._address))
             work = AggregatorStub(channel).Work()
-            ticket = (await work.read()).ticket
+            first = await work.read()
+            assert isinstance(first, WorkResponse)
             await work.write(WorkRequest(window_bytes=_WINDOW_BYTES))
             tasks.create_task(self._answer_tasks(number, work))
             info = self._info(number)
-            request = JoinRequest(client=info, predict_token=info.name, ticket=ticket)
+            request = JoinRequest(client=info, predict_token=info.name, ticket=first.ticket)
             info.ClearField("model")
             for beat in itertools.count():
                 await join.write(request)
@@ -87,17 +90,16 @@ class Crowd:
                 await work.write(WorkRequest(id=task.id, answer=answer))
 
 
-async def _main(
-    address: str, clients: str, classes: str, all_classes: str, stop: asyncio.Event
-) -> None:
-    allow_files(2 * int(clients) + 100)
-    crowd = Crowd(address, int(classes), int(all_classes))
+async def _main(arguments: list[str], stop: asyncio.Event) -> None:
+    address, (clients, classes, all_classes) = arguments[0], map(int, arguments[1:])
+    allow_files(2 * clients + 100)
+    crowd = Crowd(address, classes, all_classes)
     asyncio.get_running_loop().add_signal_handler(
         signal.SIGUSR1, lambda: setattr(crowd, "retraining", not crowd.retraining)
     )
-    async with alongside(stop, *map(crowd.client, range(int(clients)))):
+    async with alongside(stop, *map(crowd.client, range(clients))):
         await stop.wait()
 
 
 if __name__ == "__main__":
-    run_service(partial(_main, *sys.argv[1:]))
+    run_service(partial(_main, sys.argv[1:]))
