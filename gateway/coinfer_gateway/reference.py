@@ -13,10 +13,9 @@ RULE_MEANINGS = {
     "learned": "A small network, fitted on labelled images, combines the answers.",
 }
 
-DESCRIPTION = "\n".join(
+DESCRIPTION = "\n\n".join(
     [
         "`rule` chooses how answers are combined. `GET /v1/rules` says which can be used now.",
-        "",
         *(f"- `{name}`: {meaning}" for name, meaning in RULE_MEANINGS.items()),
     ]
 )
