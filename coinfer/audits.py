@@ -127,8 +127,8 @@ class Audit(_Record):
 
     def done(self, report: Report) -> "Audit":
         result = {"report": report, "verdict": report.verdict, "auc": report.auc, "progress": 1.0}
-        result["models"] = report.models
-        return self.model_copy(update={"state": "done", "finished": datetime.now(UTC), **result})
+        ending = {"state": "done", "finished": datetime.now(UTC), "models": report.models}
+        return self.model_copy(update={**ending, **result})
 
     def failed(self, error: str) -> "Audit":
         result = {"state": "failed", "finished": datetime.now(UTC), "error": error}

@@ -218,7 +218,7 @@ class Votes:
 def _distance_scales(cohort: Cohort) -> list[tuple[Integers, Floats, Floats]]:
     """For each: its entries, all entries' shares in it, and infinity for each class it lacks."""
     names = np.array([model.scale.name for model in cohort.models])
-    scales = []
+    scales: list[tuple[Integers, Floats, Floats]] = []
     for name in {model.scale.name for model in cohort.models if model.scale.is_of_distances}:
         if (on_it := ((names == name) & cohort.gives_evidence)[cohort.owners]).any():
             shares = cohort.shares(cohort.counts * on_it)

@@ -49,7 +49,7 @@ def site_weights(cohort: Cohort) -> Floats:
 
     def weights_at(tolerance: float) -> Floats:
         weights: Floats = given / (1 + edges**2 / (tolerance * images))
-        return weights / weights.max()
+        return weights / float(weights.max())
 
     def errors(weights: Floats) -> float:
         each = weights[cohort.owners]

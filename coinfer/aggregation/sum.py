@@ -36,7 +36,7 @@ class Sum(Rule):
         sums = cohort.by_class(pool.shares * _estimates(votes)) + pool.unheld
         if gives_summands(cohort).all():
             return Scored.softmax(cohort, SHARPNESS * sums, pool.shares)
-        others = np.flatnonzero(~gives_summands(cohort))
+        others = np.flatnonzero(~gives_summands(cohort)).tolist()
         answers = [answer_of(sums, pool.unheld == 0), *(votes.answers[row] for row in others)]
         probabilities, weigh = Blend().score(cohort.derived(_merged).votes(answers))
 

@@ -38,7 +38,7 @@ class Inputs:
         """[images], once they are whitened."""
         self._pixels = pixels
         self._features = features
-        self._whitened = features and features.values
+        self._whitened = features.values if features else None
         self._scaled: dict[int, Awaitable[Pixels]] = {}
 
     @classmethod

@@ -33,7 +33,9 @@ def unpack_decisions(result: pb.Result, classes: int) -> Decisions | None:
 
 
 def pack_calibration(status: CalibrationStatus) -> pb.CalibrationInfo:
-    return pb.CalibrationInfo(**asdict(status) | {"state": _number(status.state)})
+    fields = asdict(status)
+    fields["state"] = _number(status.state)
+    return pb.CalibrationInfo(**fields)
 
 
 def unpack_calibration(info: pb.CalibrationInfo) -> CalibrationStatus:

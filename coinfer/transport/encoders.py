@@ -15,6 +15,7 @@ from coinfer.v1.aggregator_pb2 import FetchEncoderRequest, FetchEncoderResponse
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 
 _SILENCE_SECONDS = 60.0
+_Call = grpc.aio.UnaryStreamCall[FetchEncoderRequest, FetchEncoderResponse]
 
 
 async def fetch_offered(
@@ -23,11 +24,11 @@ async def fetch_offered(
     """Give it a channel that carries no heartbeats. Closing the channel ends the download."""
     loop, peer = asyncio.get_running_loop(), "the aggregator"
 
-    async def start(file: str) -> grpc.aio.UnaryStreamCall[FetchEncoderRequest, object]:
+    async def start(file: str) -> _Call:
         request = FetchEncoderRequest(digest=digest, file=file)
         return AggregatorStub(channel).FetchEncoder(request, metadata=metadata)
 
-    async def read(call: grpc.aio.UnaryStreamCall[FetchEncoderRequest, object]) -> bytes:
+    async def read(call: _Call) -> bytes:
         try:
             async with asyncio.timeout(_SILENCE_SECONDS):
                 piece = await call.read()

@@ -67,7 +67,7 @@ class BatchEncoder:
 
     def _take(self) -> list[_Run]:
         room = min(max(_TURN_IMAGES, self._encoder.batch), math.ceil(self._waiting / self._free))
-        batch = []
+        batch: list[_Run] = []
         while self._queue and (room > 0 or not batch):
             run = self._queue.pop()
             self._waiting -= len(run.pixels)

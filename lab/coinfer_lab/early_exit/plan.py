@@ -49,7 +49,7 @@ class Run:
 
     @property
     def name(self) -> str:
-        role = "reference" if self.reference else self.regime
+        role: str = "reference" if self.reference else self.regime
         role = f"epsilon-{self.epsilon:g}" if self.epsilon else role
         return f"{self.network}-{'exits' if self.exits else 'plain'}-{role}"
 

@@ -47,7 +47,7 @@ def _train_privately(
             after_round(done)
 
     losses = partial(joint_loss, exit_weight=run.exit_weight, reduction="none")
-    network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    network.to(memory_format=torch.contiguous_format)
     dp_sgd.fit(network, losses, job, schedule, after_step)
 
 
