@@ -75,7 +75,7 @@ class NetworkSettings(SizedSettings):
 
 class TurnsSettings(NetworkSettings):
     turns: bool = True
-    """Recipe turns: learn quarter turns. Switch off for images with no upright, such as cells."""
+    """Recipe turns: learn quarter turns. On images with no upright, such as cells, try both."""
     flips: bool | None = None
     """Recipe turns: mirror images. On by default except for digits; switch off for text."""
     quality: Literal["standard", "high"] = "standard"
