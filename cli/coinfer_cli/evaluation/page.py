@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Iterator
 from html import escape
 from importlib.resources import files
@@ -32,8 +33,9 @@ _STYLE = """
 figure { margin: 0; } figcaption { font-size: 0.85rem; }
 svg text { font-size: revert-layer; fill: currentColor !important; }
 .mistakes img { width: 100%; aspect-ratio: 1; object-fit: contain; background: var(--line); }
+td { white-space: normal; }
 .matrix td { text-align: center; }
-.matrix thead th + th { writing-mode: sideways-lr; text-align: left; white-space: nowrap; }
+.matrix .long { writing-mode: sideways-lr; text-align: left; white-space: nowrap; }
 .warning { border-left: 4px solid #d55e00; padding-left: 0.75rem; }
 """
 
@@ -43,7 +45,11 @@ def _text(content: object) -> str:
 
 
 def _table(table: tables.Table) -> str:
-    return html_table(table.headers, ([printable(str(c)) for c in row] for row in table.rows))
+    def cell(content: object) -> str:
+        # An interval may move to a second line, and never breaks at its dash.
+        return re.sub(r"(?<=\d)–(?=[\d.]+\)$)", "–\u2060", printable(str(content)))
+
+    return html_table(table.headers, ([cell(c) for c in row] for row in table.rows))
 
 
 def _matrix(report: Report) -> str:
@@ -60,7 +66,8 @@ def _matrix(report: Report) -> str:
             f'<td style="background:{_BLUE if row == column else _ORANGE}{depth:02x}">{images}</td>'
         )
 
-    header = "".join(f"<th>{_text(label)}</th>" for label in classes)
+    long = ' class="long"' * (max(map(len, classes)) > 3)
+    header = "".join(f"<th{long}>{_text(label)}</th>" for label in classes)
     body = "".join(
         f"<tr><th>{_text(label)}</th>{''.join(cell(row, c) for c in range(len(classes)))}</tr>"
         for row, label in enumerate(classes)
