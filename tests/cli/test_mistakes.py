@@ -9,7 +9,7 @@ from tests.network import refusal, run
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["up", "--port", 0, "--data", "nowhere"], "there is no data folder 'nowhere'"),
+        (["up", "--port", 0, "--data", "nowhere"], "there is no data folder or sheet 'nowhere'"),
         (["client", "--data", "empty"], "no images"),
         (["client"], "pass --data or --model"),
         (["client", "--data", "digits", "--recipe", "x"], "unknown recipe 'x'; choose one of"),
