@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-from prometheus_client import CollectorRegistry, Counter
+from prometheus_client import Counter
 
 from coinfer.accounts.journal import FORMAT_VERSION, Journal, timestamp
 from coinfer.errors import CoinferError, Unavailable
@@ -32,14 +32,10 @@ def hashes_of(images: Sequence[Upload] | Any, name: str) -> list[dict[str, str]]
 
 
 class AccessLog:
-    def __init__(self, file: Path, is_required: bool, registry: CollectorRegistry) -> None:
+    def __init__(self, file: Path, is_required: bool, unrecorded: Counter) -> None:
         self._journal = Journal(file, "--access-log")
         self._is_required = is_required
-        self._unrecorded = Counter(
-            "coinfer_gateway_unrecorded_requests",
-            "Requests that could not be written to the access log.",
-            registry=registry,
-        )
+        self._unrecorded = unrecorded
 
     def check(self) -> None:
         """Raise if the last line was lost, and no answer may go unrecorded."""

@@ -4,6 +4,7 @@ uvicorn by itself reads headers of any size, and waits for a silent caller for e
 """
 
 import asyncio
+import resource
 import time
 from collections import Counter
 
@@ -25,7 +26,6 @@ _OWN_FILES = 128
 
 
 class Connection(HttpToolsProtocol):
-    most = MAX_CONNECTIONS
     _overhead = 0
     """Bytes received since the last request or piece of a body: headers, or chunk trailers."""
     _step = 0
@@ -36,7 +36,8 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._advanced_at = time.monotonic()
-        if len(self.connections) > self.most:
+        files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if len(self.connections) > min(MAX_CONNECTIONS, max(files - _OWN_FILES, files // 3)):
             self._make_room()
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -37,8 +37,13 @@ class Gateway:
         self.authenticator = Authenticator(settings)
         self.quotas = Quotas()
         registry, file = self.metrics.registry, settings.access_log
+        unrecorded = Counter(
+            "coinfer_gateway_unrecorded_requests",
+            "Requests that could not be written to the access log.",
+            registry=registry,
+        )
         self.access_log = (
-            AccessLog(file, not settings.answer_unrecorded, registry) if file else None
+            AccessLog(file, not settings.answer_unrecorded, unrecorded) if file else None
         )
         self._over_quota = Counter(
             "coinfer_gateway_quota_refusals", "Requests past a user's quota.", registry=registry

@@ -72,7 +72,7 @@ def _reply(results: _Results, errors: list[tuple[Path, CoinferError]]) -> dict[s
     worst = min(rows, key=lambda row: row["answered"], default={})
     return {
         "predictions": [{k: v for k, v in row.items() if v != []} for row in rows],
-        **{key: worst.get(key) for key in ("rule", "asked", "answered", "calibration")},
+        **{k: worst.get(k) for k in ("rule", "asked", "answered", "calibration", "cohort_id")},
         "errors": [{"file": str(path), "error": str(error)} for path, error in errors],
     }
 
