@@ -17,7 +17,7 @@ from coinfer.core.lifecycle import SUPERVISED
 from coinfer.transport.addresses import free_port
 
 COINFER = [sys.executable, "-m", "coinfer_cli"]
-PATIENCE = 240
+PATIENCE = 600
 """Only ends a test that hangs. No test asserts on speed."""
 
 

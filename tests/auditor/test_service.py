@@ -21,6 +21,8 @@ from coinfer.transport.addresses import free_port
 from tests.colours import colour_folder, colour_model, png, trained_on
 from tests.network import Network, refusal, run, wait_for
 
+pytestmark = pytest.mark.slow
+
 ODD_LABEL = "<b>&é"
 TOKEN = ["--service-token", "secret"]
 
@@ -183,7 +185,6 @@ def test_a_client_that_dies_in_mid_audit_gives_no_verdict_and_leaves_no_series(s
     wait_for(lambda: not any("mortal" in key for key in site.auditor.metrics))
 
 
-@pytest.mark.slow
 def test_a_site_that_allows_it_audits_itself_while_it_serves(site):
     network = site.network
     data = colour_folder(network.folder / "own", ["red", "blue"], 110)

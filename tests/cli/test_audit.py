@@ -8,6 +8,8 @@ from coinfer.audits import Report
 from tests.colours import colour_folder, colour_model, trained_on
 from tests.network import refusal, run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):

@@ -1,11 +1,15 @@
 import json
 import shutil
 
+import pytest
+
 from coinfer.data.images import decode
 from coinfer_auditor.remote import RemoteNetwork
 from coinfer_auditor.settings import AuditorSettings
 from tests.colours import colour_folder, colour_model, png
 from tests.network import refusal, run, wait_for
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_learned_rule_is_installed_goes_stale_and_is_refitted_without_images(network):

@@ -22,7 +22,7 @@ def test_a_folder_is_reported_past_a_bad_file(colours, tmp_path):
     expected = colours.predict(png("red"), png("blue"), top_k=1).json()
     for row, whole in zip(reply["predictions"], expected.pop("predictions"), strict=True):
         assert whole.items() <= row.items()
-    assert expected.items() <= reply.items()
+    assert {key: reply[key] for key in expected} == expected
     assert [row["file"] for row in reply["predictions"]] == ["a.png", "deep/c.JPG"]
     assert [row["file"] for row in reply["errors"]] == ["b.png"]
 

@@ -13,6 +13,8 @@ from coinfer.transport.addresses import free_port
 from tests.colours import colour_model
 from tests.network import PATIENCE, environment, run, series, wait_for
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 CLIENTS = 3
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from coinfer.data.folders import ClassFolders
+from coinfer.data.entries import ImageFiles
 from coinfer.data.holdout import OwnData
 from coinfer.learning.settings import Training
 from coinfer.simulation.partitions import Partition
@@ -102,10 +102,10 @@ def test_a_model_is_reused_unless_the_data_or_the_settings_change(tmp_path):
 def test_a_model_is_filed_under_the_data_that_it_read(tmp_path, monkeypatch, while_it):
     data = colour_folder(tmp_path / "data", ["red", "green", "blue"], 3)
     store = store_for(data, tmp_path, {"recipe": "plain"})
-    whole, trained, load = located(store), {}, ClassFolders.load
+    whole, trained, load = located(store), {}, ImageFiles.gather
 
     def load_without_blue(*arguments):
-        monkeypatch.setattr(ClassFolders, "load", load)
+        monkeypatch.setattr(ImageFiles, "gather", load)
         (data / "blue").rename(tmp_path / "away")
         images = load(*arguments)
         if while_it == "decodes":
@@ -115,7 +115,7 @@ def test_a_model_is_filed_under_the_data_that_it_read(tmp_path, monkeypatch, whi
     if while_it == "lists":
         (data / "blue").rename(tmp_path / "away")
     else:
-        monkeypatch.setattr(ClassFolders, "load", load_without_blue)
+        monkeypatch.setattr(ImageFiles, "gather", load_without_blue)
     monkeypatch.setattr(module, "gpu_turns", lambda *_: [])
     monkeypatch.setattr(module, "train_model", lambda job, to, *_: trained.update({to: job.train}))
     version = store._train(lambda done: None)

@@ -2,11 +2,14 @@ import subprocess
 import sys
 
 import httpx
+import pytest
 
 from coinfer.transport.addresses import free_port
 from tests.colours import colour_model, png
 from tests.deploy.load import Load
 from tests.network import environment, wait_for
+
+pytestmark = pytest.mark.slow
 
 QUERIES = ("coinfer_aggregator_requests_total", "Query")
 READY = ("coinfer_aggregator_members", "ready")

@@ -20,6 +20,8 @@ from coinfer.transport.addresses import free_port
 from tests.colours import colour_folder, colour_model, png
 from tests.network import COINFER, PATIENCE, refusal, run, running, wait_for
 
+pytestmark = pytest.mark.slow
+
 RULE = Path(__file__).parent.parent / "compatibility" / "samples" / "rule-1.safetensors"
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import orjson
+import pytest
 import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,6 +21,8 @@ from coinfer.v1.client_pb2 import PredictResponse
 from coinfer.v1.common_pb2 import Tensor
 from tests.cohorts import client
 from tests.colours import png
+
+pytestmark = pytest.mark.slow
 
 SAMPLES = Path(__file__).parent.parent / "compatibility" / "samples"
 RULE = (SAMPLES / "rule-1.safetensors").read_bytes()

@@ -20,7 +20,7 @@ from coinfer.simulation.slots import Slot
 def job():
     settings = Training(recipe="ensemble", members=3, epochs=2)
     job = make_job(Digits(), settings, Slot(Partition(clients=32, partition="iid")))
-    return replace(job, device=torch.device("cpu"))
+    return replace(job, wanted_device="cpu")
 
 
 def weights(members):

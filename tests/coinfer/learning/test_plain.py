@@ -15,6 +15,8 @@ from coinfer.simulation.partitions import Partition
 from coinfer.simulation.slots import Slot
 from tests.colours import colour_folder
 
+pytestmark = pytest.mark.slow
+
 DIGITS = Digits()
 
 

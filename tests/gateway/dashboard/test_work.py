@@ -18,6 +18,8 @@ from tests.colours import png
 from tests.gateway.dashboard.pages import BLACK, BROWSER, MELANOMAS, phone, pick, preview, write
 from tests.scans import PATIENT, dicom, tiff
 
+pytestmark = pytest.mark.slow
+
 _GIVE = """([kind, files]) => {
     const data = new DataTransfer();
     for (const [name, bytes] of files) {
@@ -158,7 +160,6 @@ def _saved(image, kind):
     return buffer.getvalue()
 
 
-@pytest.mark.slow
 def test_every_format_is_shown_as_the_network_sees_it(desk):
     pillow_heif.register_heif_opener()
     ramp = np.arange(64 * 48, dtype=np.uint16).reshape(48, 64)
@@ -227,7 +228,6 @@ def test_a_dicom_file_leaves_the_browser_without_its_patient(desk, clinic):
     assert [("DICM" in body, PATIENT in body) for body in bodies] == [(True, False)] * 2
 
 
-@pytest.mark.slow
 def test_public_dicom_files_look_the_same_without_their_tags(desk, shared_data):
     page, paths = desk(), sorted((shared_data / "images" / "dicom").glob("*.dcm"))
     assert paths

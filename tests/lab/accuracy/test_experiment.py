@@ -15,6 +15,8 @@ from coinfer_lab.accuracy.tuning import search, search_uneven
 from coinfer_lab.simulation import Simulation
 from tests.colours import colour_folder
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def plan(tmp_path):

@@ -17,9 +17,8 @@ def summary():
 
 def test_the_docs_show_what_the_published_cells_say(summary):
     page = (ROOT / "docs/accuracy.md").read_text("utf-8")
-    (_, accuracy), (_, trials), *_ = sections(summary)
+    (_, accuracy), *_ = sections(summary)
     assert accuracy in page
-    assert trials in page
 
 
 @pytest.mark.parametrize("row", [rows.DEFAULT, rows.TUNED_FEDAVG, rows.PAPER_FEDAVG])

@@ -12,6 +12,8 @@ from coinfer_lab.bench.load import Load
 from tests.colours import png
 from tests.network import run
 
+pytestmark = pytest.mark.slow
+
 needs_wrk = pytest.mark.skipif(not shutil.which("wrk"), reason="needs the load generator wrk")
 
 

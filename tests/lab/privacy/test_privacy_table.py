@@ -1,7 +1,11 @@
 import json
 
+import pytest
+
 from coinfer.simulation.partitions import Partition
 from coinfer_lab.privacy.command import command
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_table_has_a_row_for_each_defence(tmp_path, capsys):

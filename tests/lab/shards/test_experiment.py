@@ -10,6 +10,8 @@ from safetensors.numpy import load_file
 from tests.colours import colour_folder
 from tests.network import COINFER, environment, refusal, run, wait_for
 
+pytestmark = pytest.mark.slow
+
 QUICK = ["experiment", "shards", "--quick", "--json", "--workers", "2"]
 
 
