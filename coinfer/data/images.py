@@ -12,6 +12,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from coinfer.core.arrays import Pixels
+from coinfer.core.packages import missing_package
 from coinfer.data.deep import is_deep, mend_byte_order, register_deep_tiffs, shown_range
 from coinfer.data.dicom import DicomImage
 from coinfer.data.files import SIGNATURE_BYTES, is_dicom
@@ -70,6 +71,8 @@ def decoding() -> Iterator[None]:
         yield
     except BadImage:
         raise
+    except ModuleNotFoundError as error:
+        raise BadImage(str(missing_package(error))) from error
     except Exception as error:
         cause = " ".join(str(error).split())[:100]
         raise BadImage(f"the image is damaged ({cause}); save or send it again") from error

@@ -194,9 +194,10 @@ def test_a_site_works_without_torch(roles, live, photos, scratch):
     assert "red" in local.partition("red.png")[2]
     if shared := os.environ.get("SHARED_DATA"):
         scan = ["predict", f"{shared}/images/dicom/JPEG-LL.dcm", "--url", live.url]
-        roles["sdk"].output(*scan)
-        assert "pip install python-gdcm" in roles["sdk"].coinfer(*scan, "--local").stderr
+        site.output(*scan)
+        assert "pip install python-gdcm" in roles["sdk"].coinfer(*scan).stderr
     assert ridge.stop() == 0
+    live.wait_until_ready(2)
 
 
 def test_a_command_of_another_role_names_what_to_install(roles, live, photos, scratch):
