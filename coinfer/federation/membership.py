@@ -133,6 +133,8 @@ class Membership:
         self._holders: Counter[str] = Counter()
         """For each class, the clients that have a label for it."""
         self._ready: ReadyClients | None = None
+        self.is_cut_off = False
+        """Most clients have fallen silent together, and are held in case that passes."""
         self._outage_at = -math.inf
 
     def __iter__(self) -> Iterator[ClientProxy]:
@@ -265,7 +267,8 @@ class Membership:
         now = self.clock()
         ready = self.ready().clients
         heard = sum(now - client.heard_at < SILENCE_SECONDS / 2 for client in ready)
-        if heard < len(ready) and (heard < quorum or 2 * heard < len(ready)):
+        self.is_cut_off = heard < len(ready) and (heard < quorum or 2 * heard < len(ready))
+        if self.is_cut_off:
             self._outage_at = now
         for client in self:
             silence = now - client.heard_at

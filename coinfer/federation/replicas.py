@@ -85,7 +85,7 @@ class Replica(Generic[_Link]):
     heard_at: float = 0.0
     replied_at: float = float("-inf")
     stalled: bool = False
-    """It left a query unanswered for long, and has not been heard since."""
+    """It has not been heard since it left a query unanswered, or it cannot hear its clients."""
 
 
 class Replicas(Generic[_Link]):
@@ -96,9 +96,9 @@ class Replicas(Generic[_Link]):
         self._clock = clock
         self._turn = itertools.count()
 
-    def heard(self, replica: Replica[_Link]) -> None:
+    def heard(self, replica: Replica[_Link], cut_off: bool = False) -> None:
         """It sent a heartbeat. A new one is asked from now on."""
-        replica.heard_at, replica.stalled = self._clock(), False
+        replica.heard_at, replica.stalled = self._clock(), cut_off
         if replica not in self.all:
             self.all.append(replica)
 

@@ -26,15 +26,15 @@ from coinfer.v1 import client_pb2 as coinfer_dot_v1_dot_client__pb2
 from coinfer.v1 import common_pb2 as coinfer_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x63oinfer/v1/aggregator.proto\x12\ncoinfer.v1\x1a\x17\x63oinfer/v1/client.proto\x1a\x17\x63oinfer/v1/common.proto\"\xa1\x01\n\x0bJoinRequest\x12&\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x16.coinfer.v1.ClientInfo\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\x15\n\rpredict_token\x18\x04 \x01(\t\x12\x0f\n\x07streams\x18\x05 \x01(\x08\x12\x0e\n\x06ticket\x18\x06 \x01(\t\x12\x16\n\x0epaused_seconds\x18\x07 \x01(\x02\"\xae\x01\n\x0cJoinResponse\x12\x13\n\x0boffers_work\x18\x01 \x01(\x08\x12\x18\n\x10patience_seconds\x18\x02 \x01(\x02\x12\x16\n\x0eone_connection\x18\x03 \x01(\x08\x12\x15\n\rmodel_refusal\x18\x04 \x01(\t\x12\x16\n\x0e\x63lass_warnings\x18\x14 \x03(\t\x12(\n\x07\x65ncoder\x18\n \x01(\x0b\x32\x17.coinfer.v1.EncoderInfo\"\xc2\x01\n\x0bWorkRequest\x12\x14\n\x0cwindow_bytes\x18\x01 \x01(\r\x12\n\n\x02id\x18\x02 \x01(\x04\x12+\n\x06\x61nswer\x18\x03 \x01(\x0b\x32\x1b.coinfer.v1.PredictResponse\x12$\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x13.coinfer.v1.Failure\x12\x14\n\x0c\x62usy_seconds\x18\x05 \x01(\x02\x12(\n\x05\x61udit\x18\x06 \x01(\x0b\x32\x19.coinfer.v1.AuditProgress\"\xa4\x01\n\x0cWorkResponse\x12\x0e\n\x06ticket\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\x12+\n\x07predict\x18\x03 \x01(\x0b\x32\x1a.coinfer.v1.PredictRequest\x12\x14\n\x0cimages_after\x18\x04 \x01(\r\x12\x0e\n\x06\x63\x61ncel\x18\x05 \x01(\x08\x12%\n\x05\x61udit\x18\x06 \x01(\x0b\x32\x16.coinfer.v1.AuditOrder\"]\n\nAuditOrder\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08model_id\x18\x02 \x01(\t\x12\x12\n\nreferences\x18\x03 \x01(\r\x12\x0e\n\x06images\x18\x04 \x01(\r\x12\r\n\x05level\x18\x05 \x01(\x01\"O\n\rAuditProgress\x12\x10\n\x08progress\x18\x01 \x01(\x02\x12\r\n\x05stage\x18\x02 \x01(\t\x12\x0e\n\x06report\x18\x03 \x01(\t\x12\r\n\x05\x65rror\x18\x04 \x01(\t\"\xc7\x01\n\x0cQueryRequest\x12\"\n\x06pixels\x18\x01 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\x1f\n\x05parts\x18\x02 \x03(\x0b\x32\x10.coinfer.v1.Part\x12\x16\n\x0ewaited_seconds\x18\x03 \x01(\x02\x12#\n\x07origins\x18\x0f \x03(\x0b\x32\x12.coinfer.v1.Origin\x12$\n\x08\x66\x65\x61tures\x18\n \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\x0f\n\x07\x65ncoder\x18\x0b \x01(\t\"j\n\x04Part\x12\r\n\x05start\x18\x01 \x01(\r\x12\x0c\n\x04stop\x18\x02 \x01(\r\x12\x0c\n\x04rule\x18\x03 \x01(\t\x12\x0f\n\x07\x65xplain\x18\x04 \x01(\x08\x12\x10\n\x08unfitted\x18\x05 \x01(\x08\x12\x14\n\x0cuncalibrated\x18\x14 \x01(\x08\"x\n\rQueryResponse\x12\x0e\n\x06labels\x18\x01 \x03(\t\x12\r\n\x05\x61sked\x18\x02 \x01(\r\x12\x10\n\x08\x61nswered\x18\x03 \x03(\t\x12#\n\x07results\x18\x04 \x03(\x0b\x32\x12.coinfer.v1.Result\x12\x11\n\tmodel_ids\x18\x0f \x03(\t\"\xed\x02\n\x06Result\x12$\n\x07\x66\x61ilure\x18\x01 \x01(\x0b\x32\x13.coinfer.v1.Failure\x12\x0c\n\x04rule\x18\x02 \x01(\t\x12)\n\rprobabilities\x18\x03 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\'\n\x0b\x66\x61miliarity\x18\x04 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\x1f\n\x05votes\x18\x05 \x03(\x0b\x32\x10.coinfer.v1.Vote\x12\x10\n\x08\x64\x65\x63lined\x18\x06 \x03(\t\x12\x31\n\x0b\x63\x61libration\x18\x14 \x01(\x0e\x32\x1c.coinfer.v1.CalibrationState\x12%\n\tdecisions\x18\x15 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12&\n\ncandidates\x18\x16 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12&\n\nappearance\x18\x17 \x01(\x0b\x32\x12.coinfer.v1.Tensor\"G\n\x07\x46\x61ilure\x12\x0e\n\x06status\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x1b\n\x13retry_after_seconds\x18\x03 \x01(\x02\"\x7f\n\x04Vote\x12&\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x16.coinfer.v1.ClientInfo\x12+\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x1b.coinfer.v1.PredictResponse\x12\"\n\x06weight\x18\x03 \x01(\x0b\x32\x12.coinfer.v1.Tensor\"\x1e\n\x0cWatchRequest\x12\x0e\n\x06\x64\x65ltas\x18\x01 \x01(\x08\"X\n\rWatchResponse\x12$\n\x07network\x18\x01 \x01(\x0b\x32\x13.coinfer.v1.Network\x12\x10\n\x08is_delta\x18\x02 \x01(\x08\x12\x0f\n\x07removed\x18\x03 \x03(\t\"\xd9\x01\n\x07Network\x12\'\n\x07\x63lients\x18\x01 \x03(\x0b\x32\x16.coinfer.v1.ClientInfo\x12#\n\x05rules\x18\x02 \x03(\x0b\x32\x14.coinfer.v1.RuleInfo\x12\x14\n\x0c\x64\x65\x66\x61ult_rule\x18\x03 \x01(\t\x12\x0e\n\x06quorum\x18\x04 \x01(\r\x12\x18\n\x10\x64\x65\x61\x64line_seconds\x18\x05 \x01(\x02\x12(\n\x07\x65ncoder\x18\n \x01(\x0b\x32\x17.coinfer.v1.EncoderInfo\x12\x16\n\x0ehas_class_list\x18\x14 \x01(\x08\"m\n\x08RuleInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tavailable\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x30\n\x0b\x63\x61libration\x18\x04 \x01(\x0b\x32\x1b.coinfer.v1.CalibrationInfo\"\x80\x01\n\x0f\x43\x61librationInfo\x12+\n\x05state\x18\x01 \x01(\x0e\x32\x1c.coinfer.v1.CalibrationState\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\x01\x12\x0e\n\x06images\x18\x04 \x01(\r\x12\x11\n\tper_class\x18\x05 \x01(\x08\"\x1d\n\rLocateRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"s\n\x0eLocateResponse\x12&\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x16.coinfer.v1.ClientInfo\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x15\n\rpredict_token\x18\x03 \x01(\t\x12\x11\n\tdials_out\x18\x04 \x01(\x08\"p\n\x0cRelayRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x07predict\x18\x02 \x01(\x0b\x32\x1a.coinfer.v1.PredictRequest\x12%\n\x05\x61udit\x18\x03 \x01(\x0b\x32\x16.coinfer.v1.AuditOrder\"w\n\rRelayResponse\x12+\n\x06\x61nswer\x18\x01 \x01(\x0b\x32\x1b.coinfer.v1.PredictResponse\x12\x0f\n\x07seconds\x18\x02 \x01(\x02\x12(\n\x05\x61udit\x18\x03 \x01(\x0b\x32\x19.coinfer.v1.AuditProgress\"3\n\x13\x46\x65tchEncoderRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04\x66ile\x18\x02 \x01(\t\"\'\n\x14\x46\x65tchEncoderResponse\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"o\n\x11GiveMomentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x15\n\rpredict_token\x18\x02 \x01(\t\x12$\n\x05model\x18\x03 \x01(\x0b\x32\x15.coinfer.v1.ModelInfo\x12\x0f\n\x07\x63ontent\x18\x04 \x01(\x0c\"\x14\n\x12GiveMomentResponse\"%\n\x12InstallRuleRequest\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"\x15\n\x13InstallRuleResponse\"\x12\n\x10\x46\x65tchRuleRequest\"$\n\x11\x46\x65tchRuleResponse\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\",\n\x19InstallCalibrationRequest\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"\x1c\n\x1aInstallCalibrationResponse\"(\n\x18RemoveCalibrationRequest\x12\x0c\n\x04rule\x18\x01 \x01(\t\"\x1b\n\x19RemoveCalibrationResponse\"\x14\n\x12ListClassesRequest\"=\n\x13ListClassesResponse\x12&\n\x07\x63lasses\x18\x01 \x03(\x0b\x32\x15.coinfer.v1.ClassInfo\"*\n\tClassInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61liases\x18\x02 \x03(\t*q\n\x10\x43\x61librationState\x12!\n\x1d\x43\x41LIBRATION_STATE_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x43\x41LIBRATION_STATE_CURRENT\x10\x01\x12\x1b\n\x17\x43\x41LIBRATION_STATE_STALE\x10\x02\x32\xdc\x07\n\nAggregator\x12=\n\x04Join\x12\x17.coinfer.v1.JoinRequest\x1a\x18.coinfer.v1.JoinResponse(\x01\x30\x01\x12=\n\x04Work\x12\x17.coinfer.v1.WorkRequest\x1a\x18.coinfer.v1.WorkResponse(\x01\x30\x01\x12<\n\x05Query\x12\x18.coinfer.v1.QueryRequest\x1a\x19.coinfer.v1.QueryResponse\x12>\n\x05Watch\x12\x18.coinfer.v1.WatchRequest\x1a\x19.coinfer.v1.WatchResponse0\x01\x12?\n\x06Locate\x12\x19.coinfer.v1.LocateRequest\x1a\x1a.coinfer.v1.LocateResponse\x12<\n\x05Relay\x12\x18.coinfer.v1.RelayRequest\x1a\x19.coinfer.v1.RelayResponse\x12S\n\x0c\x46\x65tchEncoder\x12\x1f.coinfer.v1.FetchEncoderRequest\x1a .coinfer.v1.FetchEncoderResponse0\x01\x12M\n\nGiveMoment\x12\x1d.coinfer.v1.GiveMomentRequest\x1a\x1e.coinfer.v1.GiveMomentResponse(\x01\x12N\n\x0bInstallRule\x12\x1e.coinfer.v1.InstallRuleRequest\x1a\x1f.coinfer.v1.InstallRuleResponse\x12H\n\tFetchRule\x12\x1c.coinfer.v1.FetchRuleRequest\x1a\x1d.coinfer.v1.FetchRuleResponse\x12\x63\n\x12InstallCalibration\x12%.coinfer.v1.InstallCalibrationRequest\x1a&.coinfer.v1.InstallCalibrationResponse\x12`\n\x11RemoveCalibration\x12$.coinfer.v1.RemoveCalibrationRequest\x1a%.coinfer.v1.RemoveCalibrationResponse\x12N\n\x0bListClasses\x12\x1e.coinfer.v1.ListClassesRequest\x1a\x1f.coinfer.v1.ListClassesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x63oinfer/v1/aggregator.proto\x12\ncoinfer.v1\x1a\x17\x63oinfer/v1/client.proto\x1a\x17\x63oinfer/v1/common.proto\"\xa1\x01\n\x0bJoinRequest\x12&\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x16.coinfer.v1.ClientInfo\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\x15\n\rpredict_token\x18\x04 \x01(\t\x12\x0f\n\x07streams\x18\x05 \x01(\x08\x12\x0e\n\x06ticket\x18\x06 \x01(\t\x12\x16\n\x0epaused_seconds\x18\x07 \x01(\x02\"\xae\x01\n\x0cJoinResponse\x12\x13\n\x0boffers_work\x18\x01 \x01(\x08\x12\x18\n\x10patience_seconds\x18\x02 \x01(\x02\x12\x16\n\x0eone_connection\x18\x03 \x01(\x08\x12\x15\n\rmodel_refusal\x18\x04 \x01(\t\x12\x16\n\x0e\x63lass_warnings\x18\x14 \x03(\t\x12(\n\x07\x65ncoder\x18\n \x01(\x0b\x32\x17.coinfer.v1.EncoderInfo\"\xc2\x01\n\x0bWorkRequest\x12\x14\n\x0cwindow_bytes\x18\x01 \x01(\r\x12\n\n\x02id\x18\x02 \x01(\x04\x12+\n\x06\x61nswer\x18\x03 \x01(\x0b\x32\x1b.coinfer.v1.PredictResponse\x12$\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x13.coinfer.v1.Failure\x12\x14\n\x0c\x62usy_seconds\x18\x05 \x01(\x02\x12(\n\x05\x61udit\x18\x06 \x01(\x0b\x32\x19.coinfer.v1.AuditProgress\"\xa4\x01\n\x0cWorkResponse\x12\x0e\n\x06ticket\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\x12+\n\x07predict\x18\x03 \x01(\x0b\x32\x1a.coinfer.v1.PredictRequest\x12\x14\n\x0cimages_after\x18\x04 \x01(\r\x12\x0e\n\x06\x63\x61ncel\x18\x05 \x01(\x08\x12%\n\x05\x61udit\x18\x06 \x01(\x0b\x32\x16.coinfer.v1.AuditOrder\"]\n\nAuditOrder\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08model_id\x18\x02 \x01(\t\x12\x12\n\nreferences\x18\x03 \x01(\r\x12\x0e\n\x06images\x18\x04 \x01(\r\x12\r\n\x05level\x18\x05 \x01(\x01\"O\n\rAuditProgress\x12\x10\n\x08progress\x18\x01 \x01(\x02\x12\r\n\x05stage\x18\x02 \x01(\t\x12\x0e\n\x06report\x18\x03 \x01(\t\x12\r\n\x05\x65rror\x18\x04 \x01(\t\"\xc7\x01\n\x0cQueryRequest\x12\"\n\x06pixels\x18\x01 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\x1f\n\x05parts\x18\x02 \x03(\x0b\x32\x10.coinfer.v1.Part\x12\x16\n\x0ewaited_seconds\x18\x03 \x01(\x02\x12#\n\x07origins\x18\x0f \x03(\x0b\x32\x12.coinfer.v1.Origin\x12$\n\x08\x66\x65\x61tures\x18\n \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\x0f\n\x07\x65ncoder\x18\x0b \x01(\t\"j\n\x04Part\x12\r\n\x05start\x18\x01 \x01(\r\x12\x0c\n\x04stop\x18\x02 \x01(\r\x12\x0c\n\x04rule\x18\x03 \x01(\t\x12\x0f\n\x07\x65xplain\x18\x04 \x01(\x08\x12\x10\n\x08unfitted\x18\x05 \x01(\x08\x12\x14\n\x0cuncalibrated\x18\x14 \x01(\x08\"x\n\rQueryResponse\x12\x0e\n\x06labels\x18\x01 \x03(\t\x12\r\n\x05\x61sked\x18\x02 \x01(\r\x12\x10\n\x08\x61nswered\x18\x03 \x03(\t\x12#\n\x07results\x18\x04 \x03(\x0b\x32\x12.coinfer.v1.Result\x12\x11\n\tmodel_ids\x18\x0f \x03(\t\"\xed\x02\n\x06Result\x12$\n\x07\x66\x61ilure\x18\x01 \x01(\x0b\x32\x13.coinfer.v1.Failure\x12\x0c\n\x04rule\x18\x02 \x01(\t\x12)\n\rprobabilities\x18\x03 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\'\n\x0b\x66\x61miliarity\x18\x04 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\x1f\n\x05votes\x18\x05 \x03(\x0b\x32\x10.coinfer.v1.Vote\x12\x10\n\x08\x64\x65\x63lined\x18\x06 \x03(\t\x12\x31\n\x0b\x63\x61libration\x18\x14 \x01(\x0e\x32\x1c.coinfer.v1.CalibrationState\x12%\n\tdecisions\x18\x15 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12&\n\ncandidates\x18\x16 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12&\n\nappearance\x18\x17 \x01(\x0b\x32\x12.coinfer.v1.Tensor\"G\n\x07\x46\x61ilure\x12\x0e\n\x06status\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x1b\n\x13retry_after_seconds\x18\x03 \x01(\x02\"\x7f\n\x04Vote\x12&\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x16.coinfer.v1.ClientInfo\x12+\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x1b.coinfer.v1.PredictResponse\x12\"\n\x06weight\x18\x03 \x01(\x0b\x32\x12.coinfer.v1.Tensor\"\x1e\n\x0cWatchRequest\x12\x0e\n\x06\x64\x65ltas\x18\x01 \x01(\x08\"i\n\rWatchResponse\x12$\n\x07network\x18\x01 \x01(\x0b\x32\x13.coinfer.v1.Network\x12\x10\n\x08is_delta\x18\x02 \x01(\x08\x12\x0f\n\x07removed\x18\x03 \x03(\t\x12\x0f\n\x07\x63ut_off\x18\x04 \x01(\x08\"\xd9\x01\n\x07Network\x12\'\n\x07\x63lients\x18\x01 \x03(\x0b\x32\x16.coinfer.v1.ClientInfo\x12#\n\x05rules\x18\x02 \x03(\x0b\x32\x14.coinfer.v1.RuleInfo\x12\x14\n\x0c\x64\x65\x66\x61ult_rule\x18\x03 \x01(\t\x12\x0e\n\x06quorum\x18\x04 \x01(\r\x12\x18\n\x10\x64\x65\x61\x64line_seconds\x18\x05 \x01(\x02\x12(\n\x07\x65ncoder\x18\n \x01(\x0b\x32\x17.coinfer.v1.EncoderInfo\x12\x16\n\x0ehas_class_list\x18\x14 \x01(\x08\"m\n\x08RuleInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tavailable\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x30\n\x0b\x63\x61libration\x18\x04 \x01(\x0b\x32\x1b.coinfer.v1.CalibrationInfo\"\x80\x01\n\x0f\x43\x61librationInfo\x12+\n\x05state\x18\x01 \x01(\x0e\x32\x1c.coinfer.v1.CalibrationState\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\x01\x12\x0e\n\x06images\x18\x04 \x01(\r\x12\x11\n\tper_class\x18\x05 \x01(\x08\"\x1d\n\rLocateRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"s\n\x0eLocateResponse\x12&\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x16.coinfer.v1.ClientInfo\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x15\n\rpredict_token\x18\x03 \x01(\t\x12\x11\n\tdials_out\x18\x04 \x01(\x08\"p\n\x0cRelayRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x07predict\x18\x02 \x01(\x0b\x32\x1a.coinfer.v1.PredictRequest\x12%\n\x05\x61udit\x18\x03 \x01(\x0b\x32\x16.coinfer.v1.AuditOrder\"w\n\rRelayResponse\x12+\n\x06\x61nswer\x18\x01 \x01(\x0b\x32\x1b.coinfer.v1.PredictResponse\x12\x0f\n\x07seconds\x18\x02 \x01(\x02\x12(\n\x05\x61udit\x18\x03 \x01(\x0b\x32\x19.coinfer.v1.AuditProgress\"3\n\x13\x46\x65tchEncoderRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04\x66ile\x18\x02 \x01(\t\"\'\n\x14\x46\x65tchEncoderResponse\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"o\n\x11GiveMomentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x15\n\rpredict_token\x18\x02 \x01(\t\x12$\n\x05model\x18\x03 \x01(\x0b\x32\x15.coinfer.v1.ModelInfo\x12\x0f\n\x07\x63ontent\x18\x04 \x01(\x0c\"\x14\n\x12GiveMomentResponse\"%\n\x12InstallRuleRequest\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"\x15\n\x13InstallRuleResponse\"\x12\n\x10\x46\x65tchRuleRequest\"$\n\x11\x46\x65tchRuleResponse\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\",\n\x19InstallCalibrationRequest\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"\x1c\n\x1aInstallCalibrationResponse\"(\n\x18RemoveCalibrationRequest\x12\x0c\n\x04rule\x18\x01 \x01(\t\"\x1b\n\x19RemoveCalibrationResponse\"\x14\n\x12ListClassesRequest\"=\n\x13ListClassesResponse\x12&\n\x07\x63lasses\x18\x01 \x03(\x0b\x32\x15.coinfer.v1.ClassInfo\"*\n\tClassInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61liases\x18\x02 \x03(\t*q\n\x10\x43\x61librationState\x12!\n\x1d\x43\x41LIBRATION_STATE_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x43\x41LIBRATION_STATE_CURRENT\x10\x01\x12\x1b\n\x17\x43\x41LIBRATION_STATE_STALE\x10\x02\x32\xdc\x07\n\nAggregator\x12=\n\x04Join\x12\x17.coinfer.v1.JoinRequest\x1a\x18.coinfer.v1.JoinResponse(\x01\x30\x01\x12=\n\x04Work\x12\x17.coinfer.v1.WorkRequest\x1a\x18.coinfer.v1.WorkResponse(\x01\x30\x01\x12<\n\x05Query\x12\x18.coinfer.v1.QueryRequest\x1a\x19.coinfer.v1.QueryResponse\x12>\n\x05Watch\x12\x18.coinfer.v1.WatchRequest\x1a\x19.coinfer.v1.WatchResponse0\x01\x12?\n\x06Locate\x12\x19.coinfer.v1.LocateRequest\x1a\x1a.coinfer.v1.LocateResponse\x12<\n\x05Relay\x12\x18.coinfer.v1.RelayRequest\x1a\x19.coinfer.v1.RelayResponse\x12S\n\x0c\x46\x65tchEncoder\x12\x1f.coinfer.v1.FetchEncoderRequest\x1a .coinfer.v1.FetchEncoderResponse0\x01\x12M\n\nGiveMoment\x12\x1d.coinfer.v1.GiveMomentRequest\x1a\x1e.coinfer.v1.GiveMomentResponse(\x01\x12N\n\x0bInstallRule\x12\x1e.coinfer.v1.InstallRuleRequest\x1a\x1f.coinfer.v1.InstallRuleResponse\x12H\n\tFetchRule\x12\x1c.coinfer.v1.FetchRuleRequest\x1a\x1d.coinfer.v1.FetchRuleResponse\x12\x63\n\x12InstallCalibration\x12%.coinfer.v1.InstallCalibrationRequest\x1a&.coinfer.v1.InstallCalibrationResponse\x12`\n\x11RemoveCalibration\x12$.coinfer.v1.RemoveCalibrationRequest\x1a%.coinfer.v1.RemoveCalibrationResponse\x12N\n\x0bListClasses\x12\x1e.coinfer.v1.ListClassesRequest\x1a\x1f.coinfer.v1.ListClassesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'coinfer.v1.aggregator_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CALIBRATIONSTATE']._serialized_start=3568
-  _globals['_CALIBRATIONSTATE']._serialized_end=3681
+  _globals['_CALIBRATIONSTATE']._serialized_start=3585
+  _globals['_CALIBRATIONSTATE']._serialized_end=3698
   _globals['_JOINREQUEST']._serialized_start=94
   _globals['_JOINREQUEST']._serialized_end=255
   _globals['_JOINRESPONSE']._serialized_start=258
@@ -62,51 +62,51 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WATCHREQUEST']._serialized_start=1976
   _globals['_WATCHREQUEST']._serialized_end=2006
   _globals['_WATCHRESPONSE']._serialized_start=2008
-  _globals['_WATCHRESPONSE']._serialized_end=2096
-  _globals['_NETWORK']._serialized_start=2099
-  _globals['_NETWORK']._serialized_end=2316
-  _globals['_RULEINFO']._serialized_start=2318
-  _globals['_RULEINFO']._serialized_end=2427
-  _globals['_CALIBRATIONINFO']._serialized_start=2430
-  _globals['_CALIBRATIONINFO']._serialized_end=2558
-  _globals['_LOCATEREQUEST']._serialized_start=2560
-  _globals['_LOCATEREQUEST']._serialized_end=2589
-  _globals['_LOCATERESPONSE']._serialized_start=2591
-  _globals['_LOCATERESPONSE']._serialized_end=2706
-  _globals['_RELAYREQUEST']._serialized_start=2708
-  _globals['_RELAYREQUEST']._serialized_end=2820
-  _globals['_RELAYRESPONSE']._serialized_start=2822
-  _globals['_RELAYRESPONSE']._serialized_end=2941
-  _globals['_FETCHENCODERREQUEST']._serialized_start=2943
-  _globals['_FETCHENCODERREQUEST']._serialized_end=2994
-  _globals['_FETCHENCODERRESPONSE']._serialized_start=2996
-  _globals['_FETCHENCODERRESPONSE']._serialized_end=3035
-  _globals['_GIVEMOMENTREQUEST']._serialized_start=3037
-  _globals['_GIVEMOMENTREQUEST']._serialized_end=3148
-  _globals['_GIVEMOMENTRESPONSE']._serialized_start=3150
-  _globals['_GIVEMOMENTRESPONSE']._serialized_end=3170
-  _globals['_INSTALLRULEREQUEST']._serialized_start=3172
-  _globals['_INSTALLRULEREQUEST']._serialized_end=3209
-  _globals['_INSTALLRULERESPONSE']._serialized_start=3211
-  _globals['_INSTALLRULERESPONSE']._serialized_end=3232
-  _globals['_FETCHRULEREQUEST']._serialized_start=3234
-  _globals['_FETCHRULEREQUEST']._serialized_end=3252
-  _globals['_FETCHRULERESPONSE']._serialized_start=3254
-  _globals['_FETCHRULERESPONSE']._serialized_end=3290
-  _globals['_INSTALLCALIBRATIONREQUEST']._serialized_start=3292
-  _globals['_INSTALLCALIBRATIONREQUEST']._serialized_end=3336
-  _globals['_INSTALLCALIBRATIONRESPONSE']._serialized_start=3338
-  _globals['_INSTALLCALIBRATIONRESPONSE']._serialized_end=3366
-  _globals['_REMOVECALIBRATIONREQUEST']._serialized_start=3368
-  _globals['_REMOVECALIBRATIONREQUEST']._serialized_end=3408
-  _globals['_REMOVECALIBRATIONRESPONSE']._serialized_start=3410
-  _globals['_REMOVECALIBRATIONRESPONSE']._serialized_end=3437
-  _globals['_LISTCLASSESREQUEST']._serialized_start=3439
-  _globals['_LISTCLASSESREQUEST']._serialized_end=3459
-  _globals['_LISTCLASSESRESPONSE']._serialized_start=3461
-  _globals['_LISTCLASSESRESPONSE']._serialized_end=3522
-  _globals['_CLASSINFO']._serialized_start=3524
-  _globals['_CLASSINFO']._serialized_end=3566
-  _globals['_AGGREGATOR']._serialized_start=3684
-  _globals['_AGGREGATOR']._serialized_end=4672
+  _globals['_WATCHRESPONSE']._serialized_end=2113
+  _globals['_NETWORK']._serialized_start=2116
+  _globals['_NETWORK']._serialized_end=2333
+  _globals['_RULEINFO']._serialized_start=2335
+  _globals['_RULEINFO']._serialized_end=2444
+  _globals['_CALIBRATIONINFO']._serialized_start=2447
+  _globals['_CALIBRATIONINFO']._serialized_end=2575
+  _globals['_LOCATEREQUEST']._serialized_start=2577
+  _globals['_LOCATEREQUEST']._serialized_end=2606
+  _globals['_LOCATERESPONSE']._serialized_start=2608
+  _globals['_LOCATERESPONSE']._serialized_end=2723
+  _globals['_RELAYREQUEST']._serialized_start=2725
+  _globals['_RELAYREQUEST']._serialized_end=2837
+  _globals['_RELAYRESPONSE']._serialized_start=2839
+  _globals['_RELAYRESPONSE']._serialized_end=2958
+  _globals['_FETCHENCODERREQUEST']._serialized_start=2960
+  _globals['_FETCHENCODERREQUEST']._serialized_end=3011
+  _globals['_FETCHENCODERRESPONSE']._serialized_start=3013
+  _globals['_FETCHENCODERRESPONSE']._serialized_end=3052
+  _globals['_GIVEMOMENTREQUEST']._serialized_start=3054
+  _globals['_GIVEMOMENTREQUEST']._serialized_end=3165
+  _globals['_GIVEMOMENTRESPONSE']._serialized_start=3167
+  _globals['_GIVEMOMENTRESPONSE']._serialized_end=3187
+  _globals['_INSTALLRULEREQUEST']._serialized_start=3189
+  _globals['_INSTALLRULEREQUEST']._serialized_end=3226
+  _globals['_INSTALLRULERESPONSE']._serialized_start=3228
+  _globals['_INSTALLRULERESPONSE']._serialized_end=3249
+  _globals['_FETCHRULEREQUEST']._serialized_start=3251
+  _globals['_FETCHRULEREQUEST']._serialized_end=3269
+  _globals['_FETCHRULERESPONSE']._serialized_start=3271
+  _globals['_FETCHRULERESPONSE']._serialized_end=3307
+  _globals['_INSTALLCALIBRATIONREQUEST']._serialized_start=3309
+  _globals['_INSTALLCALIBRATIONREQUEST']._serialized_end=3353
+  _globals['_INSTALLCALIBRATIONRESPONSE']._serialized_start=3355
+  _globals['_INSTALLCALIBRATIONRESPONSE']._serialized_end=3383
+  _globals['_REMOVECALIBRATIONREQUEST']._serialized_start=3385
+  _globals['_REMOVECALIBRATIONREQUEST']._serialized_end=3425
+  _globals['_REMOVECALIBRATIONRESPONSE']._serialized_start=3427
+  _globals['_REMOVECALIBRATIONRESPONSE']._serialized_end=3454
+  _globals['_LISTCLASSESREQUEST']._serialized_start=3456
+  _globals['_LISTCLASSESREQUEST']._serialized_end=3476
+  _globals['_LISTCLASSESRESPONSE']._serialized_start=3478
+  _globals['_LISTCLASSESRESPONSE']._serialized_end=3539
+  _globals['_CLASSINFO']._serialized_start=3541
+  _globals['_CLASSINFO']._serialized_end=3583
+  _globals['_AGGREGATOR']._serialized_start=3701
+  _globals['_AGGREGATOR']._serialized_end=4689
 # @@protoc_insertion_point(module_scope)

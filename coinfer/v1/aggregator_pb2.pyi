@@ -578,8 +578,11 @@ class WatchResponse(_message.Message):
     NETWORK_FIELD_NUMBER: _builtins.int
     IS_DELTA_FIELD_NUMBER: _builtins.int
     REMOVED_FIELD_NUMBER: _builtins.int
+    CUT_OFF_FIELD_NUMBER: _builtins.int
     is_delta: _builtins.bool
     """Its clients are only those that have changed, and an unset model is the one before."""
+    cut_off: _builtins.bool
+    """In every message: most of its clients are silent, so another aggregator should be asked first."""
     @_builtins.property
     def network(self) -> Global___Network:
         """Unset in a heartbeat."""
@@ -594,10 +597,11 @@ class WatchResponse(_message.Message):
         network: Global___Network | None = ...,
         is_delta: _builtins.bool = ...,
         removed: _abc.Iterable[_builtins.str] | None = ...,
+        cut_off: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["network", b"network"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_delta", b"is_delta", "network", b"network", "removed", b"removed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cut_off", b"cut_off", "is_delta", b"is_delta", "network", b"network", "removed", b"removed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

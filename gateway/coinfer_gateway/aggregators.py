@@ -156,7 +156,7 @@ class Aggregators:
                     )
                 if replica not in self.replicas.all:
                     log.info("following %s", replica.link.peer)
-                self.replicas.heard(replica)
+                self.replicas.heard(replica, message.cut_off)
                 later = self.replicas.all[self.replicas.all.index(replica) + 1 :]
                 if any(other.link.peer == replica.link.peer for other in later):
                     return self.replicas.remove(replica)

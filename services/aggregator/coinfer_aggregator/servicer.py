@@ -166,6 +166,7 @@ class Aggregator(AggregatorServicer):
                 message = writer.message((c.status for c in self.membership), self._network())
             rest = _REST_FOR_WORK * (time.thread_time() - started)
             rest += _COALESCE_SECONDS + message.ByteSize() / _WATCH_BYTES_A_SECOND
+            message.cut_off = self.membership.is_cut_off
             yield message
             await asyncio.sleep(rest := min(rest, HEARTBEAT_SECONDS))
             await changes.wait(seen, HEARTBEAT_SECONDS - rest)

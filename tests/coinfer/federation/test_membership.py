@@ -31,6 +31,7 @@ async def test_a_stall_of_all_links_removes_nobody_and_its_queries_are_answered(
         client.link.delay = 9
     query = asyncio.create_task(network.timed())
     await network.pass_time(7, silent=network.clients)
+    assert network.membership.is_cut_off
     # TCP tries again at another moment on each connection.
     await network.pass_time(2.5, silent=network.clients[:1])
     await network.pass_time(1)

@@ -112,6 +112,17 @@ def test_a_silent_aggregator_is_asked_only_if_there_is_no_other():
     run(scenario())
 
 
+def test_an_aggregator_that_cannot_hear_its_clients_is_asked_last_until_it_can():
+    async def scenario():
+        replicas = following(cut := Aggregator(), other := Aggregator(clients=1))
+        replicas.heard(cut.replica, cut_off=True)
+        assert await replicas.query(send, now()) is other
+        replicas.heard(cut.replica)
+        assert await replicas.query(send, now()) is cut
+
+    run(scenario())
+
+
 def test_cancelling_a_hedged_query_cancels_both_calls():
     async def scenario():
         replicas = following(a := Aggregator(1000), b := Aggregator(1000))
