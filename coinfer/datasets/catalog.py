@@ -53,7 +53,7 @@ def import_source(spec: str, state: Path = DEFAULT_STATE, like: str = "") -> Sou
     if parquet and (
         not any(map(is_image, files)) or any(holds_images(p, options) for p in parquet)
     ):
-        _refuse(options, "Parquet files", "split_column", "image_folder", "class_from_name")
+        _refuse(options, "Parquet files", "image_folder", "class_from_name")
         return ParquetFiles(folder, parquet, spec, state)
     if path.is_dir():
         table = import_folder(folder, images, find_sheets(folder, files), options)

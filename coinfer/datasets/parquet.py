@@ -18,7 +18,7 @@ from coinfer.datasets.table import Table, TableSource
 from coinfer.images.files import DECODER_VERSION
 
 _ROWS_AT_ONCE = 256
-_IMPORTER_VERSION = 1
+_IMPORTER_VERSION = 2
 """Raise this when the same files give another table, as fingerprints are kept under it."""
 
 
@@ -49,7 +49,9 @@ class ParquetFiles(TableSource):
         return digest
 
     def _unused_rows(self) -> int:
-        return sum(row.split == "train" for row in self.table.rows) - len(self.rows["train"])
+        """How many rows of the training files are not trained on."""
+        in_files = sum(self._splits[row.file] == "train" for row in self.table.rows)
+        return in_files - len(self.rows["train"])
 
     def earlier_fingerprints(self) -> tuple[str, ...]:
         digest = self._digest
@@ -61,7 +63,9 @@ class ParquetFiles(TableSource):
         # Looking at data makes no state folder.
         if not (self._state and self._state.is_dir()):
             return self._fingerprint(digest)
-        name = f"{digest}-{DECODER_VERSION}-{_IMPORTER_VERSION}"
+        # The other files' labels have a say in what the training files' mean.
+        others = digest_files(("", path) for path in self._splits if self._splits[path] != "train")
+        name = rehash(digest, f"{others} {DECODER_VERSION} {_IMPORTER_VERSION}")
         path = self._state / "data" / "fingerprints" / name
         with suppress(OSError, ValueError):
             if len(kept := bytes.fromhex(path.read_text("ascii")).hex()) == len(digest):

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from coinfer.core.labels import label_key, tidy_label
-from coinfer.datasets.options import DataOptions
+from coinfer.datasets.options import NO_COLUMN, DataOptions
+from coinfer.datasets.source import SPLIT_NAMES
 from coinfer.errors import InvalidInput
 
 _NO_VALUE = {"", "n/a", "#n/a", "nan", "null", "<na>", "?"}
@@ -19,12 +20,13 @@ _PADDED = re.compile(r"\d{6}0{6,}")
 """A rounded id, once the cell was formatted as a number again."""
 _LIST = re.compile(r"""(?:\{\s*["']\w+["']\s*:\s*)?\[(.*)\]\s*\}?|\{(.*,.*)\}|\((["'].*)\)""")
 _SURE_SEPARATORS = r"\s*(?:[|;\t，；、]|,(?=\S))\s*"
-_GRADE = re.compile(r"-?\d+(,(5|25|75))?|\d ?\+ ?\d")
-"""A half step with a decimal comma, or a Gleason score."""
+_BESIDE_DECIMALS = r"\s*(?:[|;\t，；、]|(?!(?<=\d),\d),(?=\S))\s*"
+_HALF_STEP = re.compile(r"\d+,(5|25|75)")
+_GLEASON = re.compile(r"\d ?\+ ?\d")
 _ANY_PLUS = r"\s*\+\s*(?=\w)"
 """Scores such as `G3+G4` combine freely, so this divides only what are classes by themselves."""
 _WORDS = r"\s*(?:[/&]|(?<![\d ])\+|(?<!\d) \+)\s*|\s+and\s+"
-_LOOSE_SEPARATORS = (r"\s*,\s*", _WORDS, _ANY_PLUS, r"(?<!\s\+)\s+(?!\+\s)")
+_LOOSE_SEPARATORS = (r"\s*,\s+", _WORDS, _ANY_PLUS, r"(?<!\s\+)\s+(?!\+\s)")
 """A class's own name may hold these."""
 
 
@@ -62,6 +64,23 @@ def _is_plus(label: str) -> bool:
     return set(label) == {"+"}
 
 
+def holds_splits(column: str, cells: Sequence[str]) -> bool:
+    """A column called `set` or `dataset` may hold something else."""
+    return column.lower() == "split" or any(label_key(cell) in SPLIT_NAMES for cell in set(cells))
+
+
+def split_values(cells: Sequence[str], numbers: Iterable[int], place: object) -> list[str]:
+    """A column of splits, blank where a row states none."""
+    values = list(map(cell_value, cells))
+    for number, value in zip(numbers, values, strict=False):
+        if value and label_key(value) not in SPLIT_NAMES:
+            raise InvalidInput(
+                f"row {number} of {place} has the split {value[:40]!r}; write train, val or "
+                f"test, or give --split-column {NO_COLUMN}"
+            )
+    return [SPLIT_NAMES.get(label_key(value), "") for value in values]
+
+
 def check_ids(ids: Sequence[str], place: object) -> None:
     """Refuse ids that a spreadsheet has rounded, as several patients would become one."""
     distinct = set(ids) - {""}
@@ -83,9 +102,10 @@ def split_cells(cells: Iterable[str], options: DataOptions) -> dict[str, tuple[s
     whole: dict[str, tuple[str, ...]] = {
         cell: (tidy_label(cell),) if cell else () for cell in cells
     }
-    if options.several_labels == "keep" or _is_scale(whole.keys() - {""}):
+    if options.several_labels == "keep":
         return whole
-    found = {cell: _parts(cell, _SURE_SEPARATORS) for cell in whole}
+    sure = _BESIDE_DECIMALS if _has_decimal_commas(set(whole)) else _SURE_SEPARATORS
+    found = {cell: _parts(cell, sure) for cell in whole}
     for separator in _LOOSE_SEPARATORS:
         alone = {label_key(parts[0]) for parts in found.values() if len(parts) == 1}
         tried = {
@@ -96,19 +116,16 @@ def split_cells(cells: Iterable[str], options: DataOptions) -> dict[str, tuple[s
         throughout = separator != _ANY_PLUS and _are_combinations(list(keys.values()), is_comma)
         for cell, parts in tried.items():
             known = (any if is_comma else all)(key in alone for key in keys[cell])
-            if len(parts) > 1 and (known or (throughout and not _GRADE.fullmatch(cell))):
+            if len(parts) > 1 and (known or (throughout and not _GLEASON.fullmatch(cell))):
                 found[cell] = parts
     return found
 
 
-def _is_scale(cells: set[str]) -> bool:
-    """Whether all are grades. Beside `1` and `5`, `1,5` is one only among other half steps."""
-    if not all(map(_GRADE.fullmatch, cells)):
-        return False
-    parts = {cell: _parts(cell, "[,+]") for cell in cells}
-    doubtful = {cell for cell in cells if len(parts[cell]) > 1 and cells.issuperset(parts[cell])}
-    steps = {f"{cell},5" for cell in cells if cell.isdecimal() and str(int(cell) + 1) in cells}
-    return not doubtful or (len(doubtful) > 1 and doubtful <= steps)
+def _has_decimal_commas(cells: set[str]) -> bool:
+    """Whether every comma between digits makes a half step. A lone `1,5` beside 1 and 5 is none."""
+    numbers = {number for cell in cells for number in re.findall(r"\d+(?:,\d+)+", cell)}
+    is_pair = len(numbers) == 1 and cells.issuperset(min(numbers).split(","))
+    return all(map(_HALF_STEP.fullmatch, numbers)) and not is_pair
 
 
 def _parts(cell: str, separator: str) -> tuple[str, ...]:

@@ -18,11 +18,18 @@ from coinfer.images.files import has_image_suffix, is_image, read_image_file, su
 
 _NORMAL = ("good", "normal", "ok")
 _ONLY_MASKS = re.compile(r"gt|ground[ _-]?truths?")
-_ENDS_IN_MASKS = re.compile(r"(?!(no|non|with|without)[ _-]).+[ _-]masks?")
-_MARKED = re.compile(r"(.+?)[ _.-](mask|gt|seg|segmentation|label)([ _-]?\d+)?")
+_SAYS_MASKS = re.compile(r"(.+[ _-])?masks?([ _-].+)?")
+_NEGATED = re.compile(r"(no[nt]?|un|with(out)?)[ _-]?(mask|label).*")
+_MARK = r"masks?|gt|seg|segmentations?|labels?"
+_MARK_AFTER = re.compile(rf"(?P<image>.+?)(?P<mark>([ _.-]({_MARK}))+)([ _-]?\d+)?")
+_MARK_BEFORE = re.compile(rf"(?P<mark>{_MARK})[ _.-]?(?P<image>.+)")
+_SAYS_IMAGE = re.compile(
+    r"^(image|img|photo)[ _.-]?|[ _.-](image|img|photo|orig|original|raw|rgb)$"
+)
 _LOSSLESS = (".png", ".bmp", ".gif", ".tif", ".tiff")
 _SAMPLED = 5
 _TONES, _SHARE_IN_TONES = 4, 0.9
+_BLACK, _WHITE = bytes([0] * 3), bytes([31] * 3)
 
 
 class Masks:
@@ -41,44 +48,46 @@ class Masks:
 def _holds_masks(folder: Path) -> bool:
     """`mask/` is a class beside `no_mask/`, and where it holds photos."""
     name = label_key(folder.name)
-    if not (names_masks(name) or _ENDS_IN_MASKS.fullmatch(name)):
+    if not (names_masks(name) or _SAYS_MASKS.fullmatch(name)):
         return False
     others = [other for other in subfolders(folder.parent) if other != folder]
     names = [label_key(other.name) for other in others]
     if names_masks(name) and any(map(is_container, names)):
         return True
-    if any(name.removesuffix("s") in other for other in names):
+    negations = filter(None, map(_NEGATED.fullmatch, [name, *names]))
+    if any(negation[3] in name for negation in negations):
         return False
     sample = list(islice(filter(is_image, walk(folder)), _SAMPLED))
-    if not (_ONLY_MASKS.fullmatch(name) or any(other in _NORMAL for other in names)):
-        return _mostly(_looks_like_mask, sample)
-    if _mostly(_is_flat, sample):
+    if _mostly(_looks_like_mask, sample):
         return True
-    # Soft masks have many tones, but are lossless and named after the images that they mark.
+    if not (_ONLY_MASKS.fullmatch(name) or (names_masks(name) and set(names) & set(_NORMAL))):
+        return False
+    # Soft masks have many tones, but are named after the images that they mark.
     stems = {path.stem for other in others for path in walk(other)}
-    return name.startswith(("mask", "ground")) and all(
-        path.suffix.lower() in _LOSSLESS and path.stem.removesuffix("_mask") in stems
-        for path in sample
-    )
+    is_named = "label" not in name and all(p.stem.removesuffix("_mask") in stems for p in sample)
+    return _mostly(_is_flat, sample) or (is_named and _mostly(_is_soft_mask, sample))
 
 
 def _masks_beside_images(folder: Path) -> set[Path]:
-    """`x_mask.png` beside `x.png`, and `x.png` beside `x.jpg` if such files look like masks."""
+    """`x_mask.png` beside `x.png`. `mask_x.png`, or `x.png` beside `x.jpg`, must look like one."""
     by_stem = defaultdict(list)
     with suppress(OSError, InvalidInput):
         for path in sorted(folder.iterdir()):
             if has_image_suffix(path.name):
                 by_stem[label_key(path.stem)].append(path)
+    images = {*by_stem, *(_SAYS_IMAGE.sub("", stem) for stem in by_stem)}
     masks, suspects = set(), defaultdict(list)
     for stem, paths in by_stem.items():
-        marked = _MARKED.fullmatch(stem)
-        mark = marked[2] if marked and marked[1] in by_stem else ""
+        after, before = (
+            found["mark"] if found and found["image"] in images else ""
+            for found in (_MARK_AFTER.fullmatch(stem), _MARK_BEFORE.fullmatch(stem))
+        )
         for path in paths:
             is_lossless = path.suffix.lower() in _LOSSLESS
-            if mark not in ("", "label") and is_lossless:
+            if after and "label" not in after and is_lossless:
                 masks.add(path)
-            elif mark or (is_lossless and len(paths) > 1):
-                suspects[mark, path.suffix.lower()].append(path)
+            elif after or before or (is_lossless and len(paths) > 1):
+                suspects[after or before, path.suffix.lower()].append(path)
     for paths in suspects.values():
         if _mostly(_looks_like_mask, paths[:_SAMPLED]):
             masks.update(paths)
@@ -91,22 +100,28 @@ def _mostly(test: Callable[[Path], bool], sample: list[Path]) -> bool:
 
 
 def _is_flat(path: Path) -> bool:
-    return _ground(path) is not None
+    tones = _tones(path)
+    return (
+        sum(count for _, count in tones.most_common(_TONES)) >= _SHARE_IN_TONES * tones.total() > 0
+    )
 
 
 def _looks_like_mask(path: Path) -> bool:
-    return set(_ground(path) or b"") in ({0}, {31})
+    return _is_flat(path) and _tones(path).most_common(1)[0][0] in (_BLACK, _WHITE)
 
 
-def _ground(path: Path) -> bytes | None:
-    """The commonest tone, in 32 levels a channel, if nearly all of a picture has a few tones."""
+def _is_soft_mask(path: Path) -> bool:
+    tones = _tones(path)
+    is_grey = all(len(set(tone)) == 1 for tone in tones)
+    return path.suffix.lower() in _LOSSLESS and is_grey and 2 * tones[_BLACK] > tones.total()
+
+
+def _tones(path: Path) -> Counter[bytes]:
+    """How often a sample of a picture's pixels has each tone, in 32 levels a channel."""
     try:
         with decoding():
             pixels = np.asarray(upright_rgb(open_image(read_image_file(path))))
     except (BadImage, TooLarge):
-        return None
+        return Counter()
     rows = pixels.reshape(-1, 3)
-    tones = Counter(map(bytes, rows[:: max(1, len(rows) // 10_007)] // 8))
-    commonest = tones.most_common(_TONES)
-    is_flat = sum(count for _, count in commonest) >= _SHARE_IN_TONES * tones.total()
-    return commonest[0][0] if is_flat else None
+    return Counter(map(bytes, rows[:: max(1, len(rows) // 10_007)] // 8))

@@ -3,18 +3,22 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from coinfer.datasets.importers.cells import (
     cell_value,
     check_ids,
+    holds_splits,
     is_unlabelled,
     label_values,
     split_cells,
+    split_values,
 )
 from coinfer.datasets.importers.columns import Role, find_column, no_column, usual
-from coinfer.datasets.options import DataOptions
+from coinfer.datasets.options import NO_COLUMN, DataOptions
 from coinfer.datasets.table import SEPARATOR, Row, Table
 from coinfer.errors import InvalidInput
 
@@ -25,63 +29,104 @@ _OWN_NAMES: dict[Role, tuple[str, ...]] = {
 """Hugging Face's names, of which the first in the file holds."""
 
 
+@dataclass
+class _Shard:
+    """What one file says of its rows."""
+
+    path: Path
+    column: str
+    values: list[tuple[Any, ...]]
+    names: list[str] | None
+    """The classes that its numbers stand for, if its schema has them."""
+    splits: list[str]
+    sites: list[str]
+    groups: list[str]
+
+    @property
+    def distinct(self) -> list[str | int]:
+        return sorted({v for row in self.values for v in row if isinstance(v, str | int)})
+
+
 def import_parquet(splits: Mapping[Path, str], options: DataOptions) -> Table:
-    table, classes = Table(["Parquet"]), dict[str, None]()
+    """`splits` has the split that each file's name gives."""
+    table, shards = Table(["Parquet"]), []
     for path in sorted(splits, key=lambda path: splits[path] != "train"):
-        with reading(path) as file:
-            column = own_column("label", path, file, options)
-            values = file.read([column])[column].to_pylist()
-            if splits[path] != "train" and all(value in (None, -1) for value in values):
-                # Competitions publish their test images with the labels withheld.
-                table.notes.append(f"{str(path)!r} has no labels, so its images are not used")
-                continue
-            names, labels = _labels(values, _class_names(file, column), options)
-            sites, groups = (_texts(role, path, file, options) for role in ("site", "group"))
-        if None in labels:
-            raise InvalidInput(f"{path} has rows without a valid {column!r}; label or remove them")
-        check_ids(groups, path)
-        classes |= dict.fromkeys(name for name in names if not is_unlabelled(name))
-        for member, own in enumerate(labels):
-            place = f"{path.name} row {member}"
-            row = Row(path, own or (), splits[path], sites[member], groups[member], place, member)
-            table.rows.append(row)
-            if not own:
-                table.skip(place, "a row with no label", row.split)
-    table.classes = list(classes)
+        shard = _read(path, splits[path], options)
+        if splits[path] != "train" and all(row in ((None,), (-1,)) for row in shard.values):
+            # Competitions publish their test images with the labels withheld.
+            table.notes.append(f"{str(path)!r} has no labels, so its images are not used")
+        else:
+            shards.append(shard)
+    # What a value means depends on the rest of its column, which runs through all files.
+    texts = [str(value) for shard in shards if shard.names is None for value in shard.distinct]
+    given = dict(zip(texts, label_values(texts, "the Parquet files"), strict=True))
+    parts = split_cells([text for text in texts if given[text]], options)
+    for shard in shards:
+        if shard.names is None:
+            meanings = {value: parts.get(str(value), ()) for value in shard.distinct}
+            names = [str(value) for value, own in meanings.items() if len(own) == 1]
+        else:
+            meanings, names = {n: (name,) for n, name in enumerate(shard.names)}, shard.names
+        table.classes += [name for name in names if not is_unlabelled(name)]
+        _add_rows(table, shard, meanings, options)
+    table.classes = list(dict.fromkeys(table.classes))
     return table
 
 
-def _labels(
-    values: list[Any], names: list[str] | None, options: DataOptions
-) -> tuple[list[str], list[tuple[str, ...] | None]]:
-    """A file's classes, and each row's labels. None stands for a value that is no label."""
-    rows = [tuple(value) if isinstance(value, list) else (value,) for value in values]
-    distinct = {value for row in rows for value in row if isinstance(value, str | int)}
-    if names is None:
-        texts = {value: str(value) for value in sorted(distinct)}
-        given = label_values([*texts.values()], "the Parquet file")
-        texts = {value: own and texts[value] for value, own in zip(texts, given, strict=True)}
-        parts = split_cells(texts.values(), options)
-        meanings = {value: parts[text] for value, text in texts.items()}
-        names = [text for text in texts.values() if len(parts[text]) == 1]
-    else:
-        meanings = {number: (name,) for number, name in enumerate(names)}
+def _read(path: Path, split: str, options: DataOptions) -> _Shard:
+    with reading(path) as file:
+        column = own_column("label", path, file, options)
+        cells = file.read([column])[column].to_pylist()
+        values = [tuple(map(_whole, c if isinstance(c, list) else [c])) for c in cells]
+        others = [name for name in file.schema_arrow.names if name != column]
+        read = cache(partial(_texts, file))
 
-    def labels(row: tuple[Any, ...]) -> tuple[str, ...] | None:
-        if not all(isinstance(value, str | int) and value in meanings for value in row):
-            return None
-        own = tuple(name for value in row for name in meanings[value] if not is_unlabelled(name))
-        return (SEPARATOR.join(own),) if own and options.several_labels == "keep" else own
+        def texts(role: Role, candidates: list[str]) -> list[str]:
+            name = find_column(role, file.schema_arrow.names, options, path, candidates)
+            return read(name) if name in others else [""] * len(cells)
 
-    return names, list(map(labels, rows))
+        stated = texts("split", [n for n in usual("split", others) if holds_splits(n, read(n))])
+        sites, groups = (texts(role, usual(role, others)) for role in ("site", "group"))
+        names = _class_names(file, column)
+    check_ids(groups, path)
+    splits = [own or split for own in split_values(stated, range(len(cells)), path)]
+    if split != "train" and "train" in splits:
+        raise InvalidInput(
+            f"{path} is named as a {split} file, but row {splits.index('train')} has the split "
+            f"'train'; rename the file, or give --split-column {NO_COLUMN}"
+        )
+    return _Shard(path, column, values, names, splits, sites, groups)
 
 
-def _texts(role: Role, path: Path, file: Any, options: DataOptions) -> list[str]:
-    column = find_column(role, file.schema_arrow.names, options, path)
-    if column is None or column == own_column("label", path, file, options):
-        return [""] * int(file.metadata.num_rows)
+def _whole(value: object) -> object:
+    """pandas turns a column of integers into floats at the first blank, and leaves it so."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _add_rows(
+    table: Table, shard: _Shard, meanings: Mapping[Any, tuple[str, ...]], options: DataOptions
+) -> None:
+    for member, values in enumerate(shard.values):
+        for value in values:
+            if not (isinstance(value, str | int) and value in meanings):
+                raise InvalidInput(
+                    f"{shard.path} has rows without a valid {shard.column!r}: row {member} has "
+                    f"{repr(value)[:40]}, which is no class's name or number; label or remove them"
+                )
+        own = tuple(name for value in values for name in meanings[value] if not is_unlabelled(name))
+        if own and options.several_labels == "keep":
+            own = (SEPARATOR.join(own),)
+        place, split = f"{shard.path.name} row {member}", shard.splits[member]
+        site, group = shard.sites[member], shard.groups[member]
+        table.rows.append(Row(shard.path, own, split, site, group, place, member))
+        if not own:
+            table.skip(place, "a row with no label", split)
+
+
+def _texts(file: Any, column: str) -> list[str]:
     names = dict(enumerate(_class_names(file, column) or ()))
-    cells = (names.get(cell, cell) for cell in file.read([column])[0].to_pylist())
+    cells = file.read([column])[0].to_pylist()
+    cells = [names.get(cell, cell) if isinstance(cell, int) else cell for cell in cells]
     return ["" if cell is None else cell_value(str(cell).strip()) for cell in cells]
 
 

@@ -6,12 +6,18 @@ from pathlib import Path
 
 from coinfer.core.labels import label_key
 from coinfer.datasets.importers import label_studio, marks
-from coinfer.datasets.importers.cells import cell_value, check_ids, label_values, split_cells
+from coinfer.datasets.importers.cells import (
+    cell_value,
+    check_ids,
+    holds_splits,
+    label_values,
+    split_cells,
+    split_values,
+)
 from coinfer.datasets.importers.columns import Role, column_key, find_column, no_column, usual
 from coinfer.datasets.importers.finder import Finder
 from coinfer.datasets.importers.sheet_files import Sheet
 from coinfer.datasets.options import NO_COLUMN, DataOptions
-from coinfer.datasets.source import SPLIT_NAMES
 from coinfer.errors import InvalidInput
 from coinfer.images.files import has_image_suffix
 
@@ -137,20 +143,10 @@ class RowReader:
 
     def _splits(self, rows: SheetRows) -> list[str] | None:
         sheet = rows.sheet
-
-        def holds_splits(name: str) -> bool:
-            cells = set(sheet.columns[name])
-            return name.lower() == "split" or any(label_key(c) in SPLIT_NAMES for c in cells)
-
-        candidates = list(filter(holds_splits, usual("split", [*sheet.columns])))
-        cells = list(map(cell_value, self._take("split", rows, candidates) or ()))
-        for number, cell in zip(sheet.numbers, cells, strict=False):
-            if cell and label_key(cell) not in SPLIT_NAMES:
-                raise InvalidInput(
-                    f"row {number} of {sheet} has the split {cell[:40]!r}; write train, val or "
-                    f"test, or give --split-column {NO_COLUMN}"
-                )
-        return [SPLIT_NAMES.get(label_key(cell), "") for cell in cells]
+        candidates = [
+            n for n in usual("split", [*sheet.columns]) if holds_splits(n, sheet.columns[n])
+        ]
+        return split_values(self._take("split", rows, candidates) or (), sheet.numbers, sheet)
 
     def _add_labels(self, rows: SheetRows) -> None:
         sheet, columns = rows.sheet, _unread(rows)

@@ -147,6 +147,30 @@ def test_photos_are_no_masks_whatever_their_names(tmp_path):
     assert classes(tmp_path) == ["GT good good label mask", ""]
 
 
+@pytest.mark.parametrize(
+    ("photos", "masks"),
+    [
+        ("a/x_image.png b/y_image.png", "a/x_mask.png b/y_mask.png"),
+        ("a/x.png b/y.png", "a/x_gt_mask.png b/y_masks.png"),
+        ("a/img_1.png b/y.jpg b/mask_1.jpg b/1.jpg", "a/mask_1.png b/gt-y.png"),
+        ("a/x.png b/y.png", "masks/x.png masks_old/x.png"),
+        ("good/x.png length/y.png", "gt/y.png"),
+        ("good/0.png scratch/0.png mask/0.png", ""),
+        ("mask_worn_badly/0.png with_mask/0.png without_mask/0.png", ""),
+        ("good/0.png bad/1.png", "mask/1.soft.png"),
+    ],
+)
+def test_photos_are_trained_on_and_their_masks_are_not(tmp_path, photos, masks):
+    random = np.random.default_rng(0)
+    for name in [*photos.split(), *masks.split()]:
+        pixels = random.integers(0, 256, (16, 16, 3), np.uint8)
+        if name in masks.split():
+            pixels = np.pad(pixels[:8, :8, 0] | (0 if ".soft" in name else 255), 4)
+        (path := tmp_path / name.replace(".soft", "")).parent.mkdir(exist_ok=True)
+        Image.fromarray(pixels).save(path)
+    assert set(open_source(str(tmp_path)).files()) == {tmp_path / name for name in photos.split()}
+
+
 def test_links_are_followed_but_not_in_circles(tmp_path):
     make(tmp_path, "store/a/1.png", "store/b/2.png", "data/dog/3.png")
     (tmp_path / "data/cat").symlink_to("../store/a")

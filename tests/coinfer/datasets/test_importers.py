@@ -112,7 +112,13 @@ def test_several_labels_are_named_and_there_is_a_way_on(tmp_path, cell):
         ["3+3", "3+4", "4+3", "4+4", "negative"],
         ["0", "0,5", "1", "1,5"],
         ["1", "1,5", "2", "2,5", "3", "3,5", "4", "4,5", "5"],
+        ["1", "1,5", "2", "2,5", "3", "3,5", "4", "4,5", "5", "ungradable"],
+        ["2", "2,5", "3,5", "4", "5"],
+        ["1 mm", "1,5 mm", "2,25 mm"],
         ["3+3", "3+4", "4+3", "4+4", "3+4+5", "4+3+5"],
+        ["3 + 3", "3 + 4", "4 + 3", "4 + 4", "benign"],
+        ["ER+/PR+", "ER+/PR-", "ER-/PR+", "ER-/PR-"],
+        ["A+", "A", "B+", "B", "AB+"],
         ["G3+G3", "G3+G4", "G4+G3", "G4+G4"],
         ["G3 + G3", "G3 + G4", "G4 + G3", "G4 + G4"],
         ["0", "1+", "2+", "3+"],
@@ -141,6 +147,11 @@ def test_a_name_of_several_words_is_one_class(names):
 )
 def test_numbered_classes_in_one_cell_are_no_grade(a, mark, b):
     assert split_cells([a, b, a + mark + b], DataOptions())[a + mark + b] == (a, b)
+
+
+def test_half_steps_are_told_from_lists_by_the_rest_of_their_column():
+    assert split_cells(["1,5", "2,5", "1,2"], DataOptions())["2,5"] == ("2", "5")
+    assert split_cells(["1,5", "2,5", "1,5;blur"], DataOptions())["1,5;blur"] == ("1,5", "blur")
 
 
 def test_a_plus_divides_classes_whether_or_not_they_end_in_a_digit():

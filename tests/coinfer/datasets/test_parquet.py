@@ -53,6 +53,7 @@ def test_a_stray_file_of_the_other_kind_decides_nothing(tmp_path):
         ({"labels": [0], "columns": ("image", "kind")}, "'kind' with --label-column"),
         ({"labels": ["cat", None]}, "without a valid 'label'"),
         ({"labels": [2], "names": ["cat"]}, "without a valid 'label'"),
+        ({"labels": [1.0, 0.37]}, "row 1 has 0.37, which is no class"),
         (None, "not a readable Parquet file"),
     ],
 )
@@ -106,3 +107,38 @@ def test_minus_one_is_no_class_and_a_kept_fingerprint_is_the_true_one(tmp_path):
     assert source.labels == ("0", "1")
     for _ in ("worked out", "kept"):
         assert open_source(source.spec, tmp_path).fingerprint() == source.fingerprint()
+
+
+def test_a_column_of_splits_keeps_its_test_rows_out_of_training(tmp_path):
+    splits = ["train", "Test", None, "test"]
+    write_columns(tmp_path / "train-0.parquet", label=[*"abca"], split=splits, set=[*"wxyz"])
+    source, whole = open_source(str(tmp_path)), open_source(f"{tmp_path}?split_column=none")
+    assert [source.load(s, 2).targets.tolist() for s in ("train", "test")] == [[0, 2], [1, 0]]
+    assert (source.earlier_fingerprints(), len(whole.targets("train"))) == ((), 4)
+    write_columns(tmp_path / "test-0.parquet", label=["a"], split=["train"])
+    with pytest.raises(InvalidInput, match="named as a test file, but row 0"):
+        open_source(str(tmp_path)).targets("train")
+
+
+@pytest.mark.parametrize(
+    ("shards", "expected"),
+    [
+        ([[-1, 1, 1], [0, 1, -1]], "1 1 0 1"),
+        ([[-2, -1, 0], [-1, 0, 1]], "-2 -1 0 -1 0 1"),
+        ([[-1, -1], [1]], "-1 -1 1"),
+        ([["rust", "scab"], ["rust scab"]], "rust scab"),
+        ([[0.0, 1.0], [1]], "0 1 1"),
+    ],
+)
+def test_a_label_means_the_same_in_every_file(tmp_path, shards, expected):
+    for number, labels in enumerate(shards):
+        write(tmp_path / f"train-{number}.parquet", labels)
+    source = open_source(f"{tmp_path}?several_labels=skip")
+    assert [source.labels[target] for target in source.targets("train")] == expected.split()
+
+
+def test_a_kept_fingerprint_follows_a_test_file_that_changes_what_a_label_means(tmp_path):
+    write(tmp_path / "data/train.parquet", [-1, 1])
+    before = open_source(str(tmp_path / "data"), tmp_path).fingerprint()
+    write(tmp_path / "data/test.parquet", [0, 1])
+    assert open_source(str(tmp_path / "data"), tmp_path).fingerprint() != before
