@@ -55,7 +55,11 @@ class ParquetFiles(TableSource):
 
     def earlier_fingerprints(self) -> tuple[str, ...]:
         digest = self._digest
-        return () if self._unused_rows() else (digest, rehash(digest, "reading 2"))
+        return (
+            ()
+            if self._unused_rows() or self.table.is_reworded
+            else (digest, rehash(digest, "reading 2"))
+        )
 
     def fingerprint(self) -> str:
         """Kept in the state folder, so that a serving client need not read Parquet again."""
@@ -79,6 +83,8 @@ class ParquetFiles(TableSource):
         rows = self.rows["train"]
         if any(row.group for row in rows):
             digest = rehash(digest, "reading 2")
+        if self.table.is_reworded:
+            digest = rehash(digest, "reworded")
         if unused := self._unused_rows():
             digest = rehash(digest, f"less {unused} rows")
         images = self.encoded("train", np.arange(len(rows)))

@@ -50,6 +50,8 @@ class Table:
     sheets: list[Path] = field(default_factory=list)
     columns: dict[str, dict[str, str]] = field(default_factory=dict)
     """For each sheet, the column that was read for each role."""
+    is_reworded: bool = False
+    """A training label is not as its file spells it, so the files' digest does not cover it."""
 
     def skip(self, name: object, reason: str, split: str = "train") -> None:
         self.skipped[split, reason].append(str(name))

@@ -122,10 +122,15 @@ def split_cells(cells: Iterable[str], options: DataOptions) -> dict[str, tuple[s
 
 
 def _has_decimal_commas(cells: set[str]) -> bool:
-    """Whether every comma between digits makes a half step. A lone `1,5` beside 1 and 5 is none."""
-    numbers = {number for cell in cells for number in re.findall(r"\d+(?:,\d+)+", cell)}
-    is_pair = len(numbers) == 1 and cells.issuperset(min(numbers).split(","))
-    return all(map(_HALF_STEP.fullmatch, numbers)) and not is_pair
+    """Whether every comma between digits makes a half step, and lists are less likely.
+
+    Where all their parts are classes too, they must fill most of the scale.
+    """
+    numbers = {number for cell in cells for number in re.findall(r"\d+(?:,\d+)*", cell)}
+    steps = {number for number in numbers if "," in number}
+    are_pairs = all(numbers.issuperset(step.split(",")) for step in steps)
+    is_sparse = 2 * len(steps) <= len(numbers - steps)
+    return all(map(_HALF_STEP.fullmatch, steps)) and not (are_pairs and is_sparse)
 
 
 def _parts(cell: str, separator: str) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ from coinfer.images.files import has_image_suffix, is_image, read_image_file, su
 _NORMAL = ("good", "normal", "ok")
 _ONLY_MASKS = re.compile(r"gt|ground[ _-]?truths?")
 _SAYS_MASKS = re.compile(r"(.+[ _-])?masks?([ _-].+)?")
-_NEGATED = re.compile(r"(no[nt]?|un|with(out)?)[ _-]?(mask|label).*")
+_NEGATED = re.compile(r"(no[nt]?|un|with(out)?)[ _-]?mask.*")
 _MARK = r"masks?|gt|seg|segmentations?|labels?"
 _MARK_AFTER = re.compile(rf"(?P<image>.+?)(?P<mark>([ _.-]({_MARK}))+)([ _-]?\d+)?")
 _MARK_BEFORE = re.compile(rf"(?P<mark>{_MARK})[ _.-]?(?P<image>.+)")
@@ -54,18 +54,22 @@ def _holds_masks(folder: Path) -> bool:
     names = [label_key(other.name) for other in others]
     if names_masks(name) and any(map(is_container, names)):
         return True
-    negations = filter(None, map(_NEGATED.fullmatch, [name, *names]))
-    if any(negation[3] in name for negation in negations):
+    is_about_masks = bool(names) and all("mask" in other for other in [name, *names])
+    if is_about_masks or any(map(_NEGATED.fullmatch, [name, *names])):
         return False
     sample = list(islice(filter(is_image, walk(folder)), _SAMPLED))
-    if _mostly(_looks_like_mask, sample):
-        return True
-    if not (_ONLY_MASKS.fullmatch(name) or (names_masks(name) and set(names) & set(_NORMAL))):
-        return False
-    # Soft masks have many tones, but are named after the images that they mark.
-    stems = {path.stem for other in others for path in walk(other)}
-    is_named = "label" not in name and all(p.stem.removesuffix("_mask") in stems for p in sample)
-    return _mostly(_is_flat, sample) or (is_named and _mostly(_is_soft_mask, sample))
+
+    def is_named_after_images() -> bool:
+        stems = {path.stem for other in others for path in walk(other)}
+        return all(path.stem.removesuffix("_mask") in stems for path in sample)
+
+    if not (names_masks(name) or name.endswith(("mask", "masks"))):
+        return _mostly(_looks_like_mask, sample) and is_named_after_images()
+    if not (_ONLY_MASKS.fullmatch(name) or set(names) & set(_NORMAL)):
+        return _mostly(_looks_like_mask, sample)
+    # Soft masks have many tones.
+    is_soft = "label" not in name and _mostly(_is_lossless_grey, sample)
+    return _mostly(_is_flat, sample) or (is_soft and is_named_after_images())
 
 
 def _masks_beside_images(folder: Path) -> set[Path]:
@@ -110,10 +114,8 @@ def _looks_like_mask(path: Path) -> bool:
     return _is_flat(path) and _tones(path).most_common(1)[0][0] in (_BLACK, _WHITE)
 
 
-def _is_soft_mask(path: Path) -> bool:
-    tones = _tones(path)
-    is_grey = all(len(set(tone)) == 1 for tone in tones)
-    return path.suffix.lower() in _LOSSLESS and is_grey and 2 * tones[_BLACK] > tones.total()
+def _is_lossless_grey(path: Path) -> bool:
+    return path.suffix.lower() in _LOSSLESS and all(len(set(tone)) == 1 for tone in _tones(path))
 
 
 def _tones(path: Path) -> Counter[bytes]:

@@ -8,6 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from coinfer.core.labels import label_key
 from coinfer.datasets.importers.cells import (
     cell_value,
     check_ids,
@@ -52,8 +53,7 @@ def import_parquet(splits: Mapping[Path, str], options: DataOptions) -> Table:
     table, shards = Table(["Parquet"]), []
     for path in sorted(splits, key=lambda path: splits[path] != "train"):
         shard = _read(path, splits[path], options)
-        if splits[path] != "train" and all(row in ((None,), (-1,)) for row in shard.values):
-            # Competitions publish their test images with the labels withheld.
+        if splits[path] != "train" and not any(shard.values):
             table.notes.append(f"{str(path)!r} has no labels, so its images are not used")
         else:
             shards.append(shard)
@@ -64,12 +64,22 @@ def import_parquet(splits: Mapping[Path, str], options: DataOptions) -> Table:
     for shard in shards:
         if shard.names is None:
             meanings = {value: parts.get(str(value), ()) for value in shard.distinct}
-            names = [str(value) for value, own in meanings.items() if len(own) == 1]
+            names = [own[0] for own in meanings.values() if len(own) == 1]
+            table.is_reworded |= splits[shard.path] == "train" and any(
+                len(own) == 1 and label_key(own[0]) != label_key(str(value))
+                for value, own in meanings.items()
+            )
         else:
             meanings, names = {n: (name,) for n, name in enumerate(shard.names)}, shard.names
         table.classes += [name for name in names if not is_unlabelled(name)]
         _add_rows(table, shard, meanings, options)
     table.classes = list(dict.fromkeys(table.classes))
+    kinds = {row.split for row in table.rows if splits[row.file] == "train"}
+    if kinds and "train" not in kinds:
+        raise InvalidInput(
+            f"the column of splits in {shards[0].path} leaves no row for training; name the file "
+            f"test.parquet, or give --split-column {NO_COLUMN}"
+        )
     return table
 
 
@@ -95,6 +105,11 @@ def _read(path: Path, split: str, options: DataOptions) -> _Shard:
             f"{path} is named as a {split} file, but row {splits.index('train')} has the split "
             f"'train'; rename the file, or give --split-column {NO_COLUMN}"
         )
+    if split != "train":
+        splits = [split] * len(splits)
+    # Competitions publish their test images with the labels withheld.
+    given = {own for own, row in zip(splits, values, strict=True) if row not in ((None,), (-1,))}
+    values = [row * (own in {"train", *given}) for own, row in zip(splits, values, strict=True)]
     return _Shard(path, column, values, names, splits, sites, groups)
 
 

@@ -142,7 +142,7 @@ def test_photos_are_no_masks_whatever_their_names(tmp_path):
     names = ["good/b1.jpg", "good/b1_label.jpg", "label/b1.jpg", "mask/b1.jpg", "GT/b1.png"]
     for name in [*names, "crack_masks/b1.png"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
-        pixels = random.integers(0, 256, (16, 16), np.uint8) * (name in names)
+        pixels = random.integers(0, 256, (16, 16, 3), np.uint8) * (name in names)
         Image.fromarray(pixels).save(tmp_path / name)
     assert classes(tmp_path) == ["GT good good label mask", ""]
 
@@ -165,10 +165,18 @@ def test_photos_are_trained_on_and_their_masks_are_not(tmp_path, photos, masks):
     for name in [*photos.split(), *masks.split()]:
         pixels = random.integers(0, 256, (16, 16, 3), np.uint8)
         if name in masks.split():
-            pixels = np.pad(pixels[:8, :8, 0] | (0 if ".soft" in name else 255), 4)
+            pixels = pixels[..., 0] if ".soft" in name else np.pad(pixels[:8, :8, 0] | 255, 4)
         (path := tmp_path / name.replace(".soft", "")).parent.mkdir(exist_ok=True)
         Image.fromarray(pixels).save(path)
     assert set(open_source(str(tmp_path)).files()) == {tmp_path / name for name in photos.split()}
+
+
+@pytest.mark.parametrize("names", ["mask_defect scratch", "gas_mask mask", "mask_off mask_on"])
+def test_drawings_are_no_masks_for_a_word_in_their_class(tmp_path, names):
+    for name in names.split():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / f"{name[::-1]}.png").write_bytes(png("white"))
+    assert classes(tmp_path) == [names, ""]
 
 
 def test_links_are_followed_but_not_in_circles(tmp_path):

@@ -127,6 +127,7 @@ def test_a_column_of_splits_keeps_its_test_rows_out_of_training(tmp_path):
         ([[-2, -1, 0], [-1, 0, 1]], "-2 -1 0 -1 0 1"),
         ([[-1, -1], [1]], "-1 -1 1"),
         ([["rust", "scab"], ["rust scab"]], "rust scab"),
+        ([["['cat']"], ["dog;"]], "cat dog"),
         ([[0.0, 1.0], [1]], "0 1 1"),
     ],
 )
@@ -135,6 +136,19 @@ def test_a_label_means_the_same_in_every_file(tmp_path, shards, expected):
         write(tmp_path / f"train-{number}.parquet", labels)
     source = open_source(f"{tmp_path}?several_labels=skip")
     assert [source.labels[target] for target in source.targets("train")] == expected.split()
+    assert set(source.labels) == set(expected.split())
+
+
+def test_a_column_of_splits_that_only_tells_where_rows_came_from(tmp_path):
+    write_columns(tmp_path / "train.parquet", label=["a"], split=["test"])
+    with pytest.raises(InvalidInput, match=r"no row for training.*--split-column none"):
+        open_source(str(tmp_path)).targets("train")
+    write_columns(tmp_path / "train.parquet", label=["a;", None], split=["train", "test"])
+    for name in ("val", "test"):
+        write_columns(tmp_path / f"{name}.parquet", label=["a"], split=["test"])
+    source = open_source(str(tmp_path))
+    assert [len(source.targets(split)) for split in ("train", "test")] == [1, 1]
+    assert source.table.is_reworded
 
 
 def test_a_kept_fingerprint_follows_a_test_file_that_changes_what_a_label_means(tmp_path):
