@@ -1,7 +1,7 @@
 """Cohorts for tests of the rules."""
 
-from coinfer.aggregation import RULES, Cohort
 from coinfer.core.spec import ClientStatus, ModelSpec, Scale
+from coinfer.strategies import RULES, Cohort
 
 STATELESS = [name for name, rule in RULES.items() if not rule.fitted and name != "sum"]
 

@@ -5,7 +5,6 @@ import io
 import json
 import sys
 import time
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -16,19 +15,11 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from coinfer.core.text import printable
+
 _LOG_SECONDS = 5.0
 _PIPE_WIDTH = 10_000
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
-
-
-def printable(text: str) -> str:
-    """Control characters spelled out, so that no name can drive the terminal."""
-    return "".join(c if c.isprintable() or _is_harmless(c) else ascii(c)[1:-1] for c in text)
-
-
-def _is_harmless(character: str) -> bool:
-    """Other spaces, as in the name of a macOS screenshot, joiners, and the newest emoji."""
-    return unicodedata.category(character) in ("Zs", "Cn") or character in "\u200c\u200d"
 
 
 def missing_lines(reply: Mapping[str, Any]) -> list[str]:

@@ -11,7 +11,6 @@ from typing import Any, Protocol, TypeVar
 
 from pydantic import Field
 
-from coinfer.aggregation.moments import PooledMoment
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Floats, ModelInput, Pixels
 from coinfer.core.origins import NO_ORIGINS, PROBE, Origins
@@ -29,6 +28,7 @@ from coinfer.federation import links
 from coinfer.federation.inputs import Inputs, sized
 from coinfer.federation.membership import ClientProxy, Membership, ReadyClients
 from coinfer.federation.requests import Features
+from coinfer.strategies.ridge.gram import PooledMoment
 
 log = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from coinfer.aggregation.moments import PooledMoment
 from coinfer.core.arrays import Floats, ModelInput, Pixels, no_pixels
 from coinfer.core.origins import NO_ORIGINS, Origins
 from coinfer.core.spec import EncoderSpec, ModelSpec
 from coinfer.federation.requests import Features
+from coinfer.strategies.ridge.gram import PooledMoment
 
 _INLINE_BYTES = 2**16
 """Less is scaled or whitened in less time than it takes to hand it to a thread."""

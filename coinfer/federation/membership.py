@@ -12,8 +12,6 @@ from typing import Any
 
 from pydantic import Field
 
-from coinfer.aggregation import Cohort
-from coinfer.aggregation.moments import Moment, PooledMoment
 from coinfer.core.changes import Changes
 from coinfer.core.class_list import ClassList
 from coinfer.core.declarations import check_model, check_text, name_key
@@ -24,7 +22,9 @@ from coinfer.core.spec import MAX_CLASSES, MAX_INPUT_SIZE, ClientStatus, Encoder
 from coinfer.errors import Forbidden, InvalidInput, NotFound, Overloaded, Unavailable
 from coinfer.federation.breaker import CircuitBreaker
 from coinfer.federation.links import Link, answer_bytes
-from coinfer.federation.relabelling import Relabelling
+from coinfer.strategies import Cohort
+from coinfer.strategies.relabelling import Relabelling
+from coinfer.strategies.ridge.gram import Moment, PooledMoment
 
 log = logging.getLogger(__name__)
 

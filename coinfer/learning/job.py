@@ -14,8 +14,8 @@ from coinfer.datasets.source import Dataset
 from coinfer.learning.devices import Device, choose_device
 from coinfer.learning.recipes.settings import NetworkSettings, RecipeSettings
 from coinfer.models.encoder_folder import EncoderFolder
-from coinfer.models.heads import HEAD, Head
 from coinfer.models.manifest import FORMAT_VERSION
+from coinfer.strategies.head import HEAD, Head
 
 if TYPE_CHECKING:
     import torch

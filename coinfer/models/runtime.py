@@ -17,8 +17,10 @@ from coinfer.core.arrays import Floats, ModelInput, Pixels
 from coinfer.core.spec import ModelSpec, Score, undeclared_scale
 from coinfer.images.decoding import resize
 from coinfer.models.encoder_folder import read_encoder
-from coinfer.models.heads import HEADS, Head, RidgeHead
 from coinfer.models.manifest import damaged, read_manifest, verify_files
+from coinfer.strategies import HEADS
+from coinfer.strategies.head import Head
+from coinfer.strategies.ridge.head import RidgeHead
 
 if TYPE_CHECKING:
     from coinfer.models.encoder import Encoder
@@ -81,7 +83,7 @@ class Model:
             raise damaged(folder, cause) from error
         self.width = read_encoder(folder).manifest.width if self.head else 0
         """Of the features that it takes, if any."""
-        self.moment = self.head.moment if isinstance(self.head, RidgeHead) else None
+        self.moment = self.head.gram if isinstance(self.head, RidgeHead) else None
         self.gives_evidence = self.head is not None or (
             len(self._graphs) == 1 and "evidence" in self._graphs[0].outputs
         )

@@ -1,1 +1,1 @@
-"""Attacks, audit statistics, reports and defences."""
+"""Noise and its ledger, and the defences by which a client says less."""

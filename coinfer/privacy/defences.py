@@ -35,7 +35,7 @@ class Defence(Settings):
         given = {"--answer-top-k": self.answer_top_k, "--answer-decimals": self.answer_decimals}
         return " ".join(f"{flag} {value}" for flag, value in given.items() if value)
 
-    def refuse_for_summands(self) -> None:
+    def refuse_for_partial_scores(self) -> None:
         if self.label_only or self.answer_top_k or self.answer_decimals:
             raise InvalidInput(
                 "a ridge client's answers are added up, so --label-only, --answer-top-k and "

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from urllib.parse import quote
 
-from coinfer.audits import Audit, Report
+from coinfer.core.audits import Audit, Report
 from coinfer.errors import Unavailable
 from coinfer.sdk.transport import Transport
 

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from coinfer.aggregation import Cohort, Votes
-from coinfer.aggregation.moments import Moment, PooledMoment
 from coinfer.core.arrays import Floats, Integers
-from coinfer.core.ridge import SCALE
 from coinfer.core.spec import ClientStatus, ModelSpec
 from coinfer.datasets.source import Dataset
 from coinfer.learning.recipes.backbone import scale_of
-from coinfer.models.heads import Head, RidgeHead
+from coinfer.strategies import Cohort, Votes
+from coinfer.strategies.head import Head
+from coinfer.strategies.ridge.algebra import SCALE
+from coinfer.strategies.ridge.gram import Moment, PooledMoment
+from coinfer.strategies.ridge.head import RidgeHead
 
 _STRENGTHS = (1e1, 1e2, 1e3, 1e4)
 """Of logistic regression's C. Features of length 1 want far more than the usual 1."""
@@ -37,7 +38,7 @@ def head_votes(heads: Sequence[Head], queries: Dataset) -> Votes:
         )
         if isinstance(head, RidgeHead):
             model = ModelSpec(model.labels, counts, score="summand", scale=SCALE, moment=head.spec)
-            moment = Moment.checked(head.moment, model, features.shape[1])
+            moment = Moment.checked(head.gram, model, features.shape[1])
         clients.append(ClientStatus(str(number), model=model))
         moments.append(moment)
     cohort = Cohort(clients)

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from coinfer import aggregation as rules
-from coinfer.aggregation import Cohort, Combined, Votes
+from coinfer import strategies as rules
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Integers, Pixels
 from coinfer.core.spec import ClientStatus, ModelSpec, undeclared_scale
@@ -29,6 +28,7 @@ from coinfer.models.manifest import Manifest, read_manifest
 from coinfer.models.runtime import Model
 from coinfer.simulation.partitions import Partition
 from coinfer.simulation.slots import Slot
+from coinfer.strategies import Cohort, Combined, Votes
 from coinfer_lab.cells import FORMAT_VERSION, stored_name
 from coinfer_lab.data import LabData, open_data
 from coinfer_lab.pool import Progress, Task

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from coinfer.audits import Audit
+from coinfer.audit.page import render
+from coinfer.core.audits import Audit
 from coinfer.errors import Unavailable
-from coinfer.privacy.page import render
 from coinfer_auditor.orders import accept_report
 
 SAMPLE = Path(__file__).parents[1] / "compatibility" / "samples" / "audit-1.json"

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from coinfer.audits import Audit, Report
+from coinfer.core.audits import Audit, Report
 from coinfer.core.decisions import CalibrationStatus
 from coinfer.core.spec import ClientStatus, ModelSpec
 from coinfer.errors import NotFound

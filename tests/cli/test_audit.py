@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from coinfer.audits import Report
+from coinfer.core.audits import Report
 from tests.colours import colour_folder, colour_model, trained_on
 from tests.network import refusal, run
 

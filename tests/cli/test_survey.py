@@ -4,11 +4,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from coinfer.aggregation import AUTO, Cohort
-from coinfer.core.ridge import SCALE, answer_of
 from coinfer.core.spec import ClientStatus, ModelSpec, MomentSpec
+from coinfer.evaluation.survey import Survey
 from coinfer.federation.requests import Vote
-from coinfer_cli.survey import Survey
+from coinfer.strategies import AUTO, Cohort
+from coinfer.strategies.ridge.algebra import SCALE, answer_of
 from coinfer_gateway.responses import dumps
 from coinfer_gateway.routes.predict import _whole_answer
 from coinfer_gateway.schemas import ClientAnswer

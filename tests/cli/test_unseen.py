@@ -3,13 +3,13 @@ from pathlib import Path
 
 import pytest
 
-from coinfer.aggregation import Cohort
 from coinfer.core.spec import ClientStatus
 from coinfer.datasets.catalog import open_source
 from coinfer.datasets.sides import image_keys
 from coinfer.errors import InvalidInput
+from coinfer.evaluation.unseen import Seen, note_fit
 from coinfer.models.runtime import Model
-from coinfer_cli.unseen import Seen, note_fit
+from coinfer.strategies import Cohort
 from tests.client.test_history import Site
 from tests.colours import colour_folder
 

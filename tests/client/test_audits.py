@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
+from coinfer.audit.targets import Unauditable
 from coinfer.core.spec import ClientStatus
 from coinfer.errors import InvalidInput, Overloaded
 from coinfer.models.runtime import Model
 from coinfer.privacy.defences import Defence
-from coinfer.privacy.targets import Unauditable
 from coinfer.v1.aggregator_pb2 import AuditOrder
 from coinfer_client import audits
 from coinfer_client.settings import ClientSettings

@@ -14,11 +14,11 @@ from PIL import Image
 from coinfer.datasets.holdout import HoldOut, OwnData, hold_out
 from coinfer.learning.feature_cache import key_of
 from coinfer.learning.settings import Training
-from coinfer.models.heads import RidgeHead
 from coinfer.models.manifest import read_manifest, seal
 from coinfer.privacy.ledger import BudgetSpent, read_spends
 from coinfer.simulation.partitions import Partition
 from coinfer.simulation.slots import Slot
+from coinfer.strategies.ridge.head import RidgeHead
 from coinfer_client.settings import Resources
 from coinfer_client.store import ModelStore
 from tests.colours import colour_folder

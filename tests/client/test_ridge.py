@@ -14,11 +14,11 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import coinfer
-from coinfer.core.ridge import PENALTY, SHARPNESS
 from coinfer.datasets.catalog import open_source
 from coinfer.errors import InvalidInput
 from coinfer.images.decoding import decode
 from coinfer.models.encoder import Encoder
+from coinfer.strategies.ridge.algebra import PENALTY, SHARPNESS
 from coinfer.v1.aggregator_pb2 import FetchEncoderRequest, GiveMomentRequest
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from tests.colours import colour_folder, colour_model, png

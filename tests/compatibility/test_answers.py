@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from coinfer.aggregation import Cohort, learned, rule_table
 from coinfer.core.answers import Answer
 from coinfer.core.spec import ClientStatus, ModelSpec, undeclared_scale
+from coinfer.strategies import Cohort, rule_table
+from coinfer.strategies.voting import learned
 from tests.compatibility.cohorts import FITTED_SEEDS, RECORD, SEEDS, clients_of
 
 RECORDED = safetensors.numpy.load_file(RECORD)

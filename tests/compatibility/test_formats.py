@@ -8,19 +8,21 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from coinfer import audits
 from coinfer.accounts import journal, keys
 from coinfer.accounts.usage import count_usage
 from coinfer.accounts.users import User
-from coinfer.aggregation import Cohort, calibration, learned
-from coinfer.aggregation.appearance import appearance
+from coinfer.core import audits
 from coinfer.datasets import sides
 from coinfer.datasets.holdout import OwnData
+from coinfer.decisions import calibration
+from coinfer.decisions.appearance import appearance
 from coinfer.errors import BadFormat
 from coinfer.models import encoder_folder, manifest
 from coinfer.models.encoder import Encoder
 from coinfer.models.runtime import Model
 from coinfer.privacy import ledger
+from coinfer.strategies import Cohort
+from coinfer.strategies.voting import learned
 from coinfer_auditor.store import AuditStore
 from coinfer_client.history import History
 from coinfer_lab import cells

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from coinfer.aggregation import RULES
 from coinfer.images.decoding import encode_png
 from coinfer.learning.settings import Training
 from coinfer.simulation.partitions import Partition
+from coinfer.strategies import RULES
 from coinfer_lab import simulation
 from coinfer_lab.simulation import Simulation
 

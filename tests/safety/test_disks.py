@@ -10,12 +10,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from coinfer.aggregation.store import RuleStore
 from coinfer.core.storage import remove_partials
 from coinfer.errors import BadFormat, Unavailable
 from coinfer.models.runtime import Model
 from coinfer.sdk.audits import Audits
 from coinfer.sdk.transport import Transport
+from coinfer.tasks.rule_store import RuleStore
 from coinfer.transport.addresses import free_port
 from tests.colours import colour_folder, colour_model, png
 from tests.network import COINFER, PATIENCE, refusal, run, running, wait_for

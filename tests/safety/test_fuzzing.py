@@ -11,11 +11,11 @@ import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coinfer.aggregation import RULES, Cohort
-from coinfer.aggregation.learned import from_bytes
 from coinfer.core.answers import Answer, fault
 from coinfer.errors import CoinferError
 from coinfer.models.manifest import read_manifest, verify_files
+from coinfer.strategies import RULES, Cohort
+from coinfer.strategies.voting.learned import from_bytes
 from coinfer.transport.tensors import unpack_answer, unpack_pixels
 from coinfer.v1.client_pb2 import PredictResponse
 from coinfer.v1.common_pb2 import Tensor

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from coinfer.aggregation import RULES, Cohort
 from coinfer.core.answers import Answer, fault
 from coinfer.datasets.source import Dataset
+from coinfer.strategies import RULES, Cohort
 from coinfer_lab.liars.experiment import Score, score_lies, table_of
 from coinfer_lab.liars.lies import LIES, with_liars
 from coinfer_lab.simulation import accuracy

@@ -4,15 +4,16 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from coinfer.audits import Audit, Findings, Report
+from coinfer.audit.settings import AuditSettings
+from coinfer.core.audits import Audit, Findings, Report
 from coinfer.core.storage import write_file
+from coinfer.core.text import printable
 from coinfer.datasets.catalog import DEFAULT_STATE
 from coinfer.errors import InvalidInput
 from coinfer.privacy.defences import Defence
-from coinfer.privacy.settings import AuditSettings
 from coinfer.sdk.audits import Audits
 from coinfer_cli.remote import JsonFlag, Remote
-from coinfer_cli.terminal import print_json, print_table, printable, progress
+from coinfer_cli.terminal import print_json, print_table, progress
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +53,8 @@ def command(
             raise InvalidInput(
                 "--model is audited alone; leave out the client, --history and --show"
             )
-        from coinfer.privacy.home import HomeAudit
-        from coinfer.privacy.page import render
+        from coinfer.audit.home import HomeAudit
+        from coinfer.audit.page import render
 
         audit = Audit.new(model.resolve().name, references)
         job = HomeAudit(model.resolve().name, model, data, settings, defence, references, state)

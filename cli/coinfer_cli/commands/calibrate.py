@@ -5,15 +5,15 @@ from typing import Annotated
 
 import typer
 
-from coinfer.aggregation.calibration import Calibrations
 from coinfer.core.arrays import Integers
 from coinfer.datasets.catalog import DEFAULT_STATE, open_source
 from coinfer.datasets.source import Source, Split
+from coinfer.decisions.calibration import Calibrations
 from coinfer.errors import InvalidInput
+from coinfer.evaluation.unseen import Seen
+from coinfer.sdk.surveys import fit_of, local_encoder, ready_cohort
 from coinfer_cli.remote import JsonFlag, LocalFlag, Remote
-from coinfer_cli.survey import fit_of, local_encoder, ready_cohort
 from coinfer_cli.terminal import print_json, progress
-from coinfer_cli.unseen import Seen
 
 log = logging.getLogger(__name__)
 ROUTE = "/v1/calibration"
@@ -63,7 +63,7 @@ def command(
         # Before any work, the gateway's own refusal says what this caller lacks.
         gateway.request("PUT", ROUTE)
 
-    from coinfer_cli.calibration import Summary, observe
+    from coinfer.sdk.calibration import Summary, observe
 
     source, encoder = open_source(data, state), local_encoder(gateway, local)
     cohort = ready_cohort(gateway, local)

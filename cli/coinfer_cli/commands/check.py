@@ -7,14 +7,15 @@ import typer
 
 from coinfer.core.spec import MAX_INPUT_SIZE
 from coinfer.core.storage import write_file
+from coinfer.core.text import printable
 from coinfer.datasets.catalog import DEFAULT_STATE, import_source
+from coinfer.datasets.contact_sheet import contact_sheet
 from coinfer.datasets.image_files import ImageFiles
 from coinfer.datasets.inspection import THUMBNAIL_SIZE, Inspection
 from coinfer.datasets.source import SPLITS, Source
 from coinfer.errors import InvalidInput
-from coinfer_cli.contact_sheet import contact_sheet
 from coinfer_cli.remote import JsonFlag
-from coinfer_cli.terminal import print_json, print_table, printable, progress, to_csv
+from coinfer_cli.terminal import print_json, print_table, progress, to_csv
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,8 @@
 from typing import Any
 
+from coinfer.core.text import printable
 from coinfer_cli.remote import JsonFlag, Remote
-from coinfer_cli.terminal import missing_lines, print_json, print_table, printable
+from coinfer_cli.terminal import missing_lines, print_json, print_table
 
 _CLASSES_SHOWN = 6
 

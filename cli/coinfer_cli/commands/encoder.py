@@ -4,12 +4,13 @@ from typing import Annotated
 import typer
 
 from coinfer.core.spec import MAX_INPUT_SIZE
+from coinfer.core.text import printable
 from coinfer.errors import InvalidInput
 from coinfer.learning.encoders import make_encoder
 from coinfer.learning.unseen import open_unseen
 from coinfer.models.encoder_folder import DEFAULT_ENCODER, INT8_GRAPH
 from coinfer.models.wrapping import Scaling
-from coinfer_cli.terminal import print_json, printable, progress
+from coinfer_cli.terminal import print_json, progress
 
 
 def command(

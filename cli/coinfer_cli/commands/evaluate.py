@@ -1,20 +1,22 @@
 import logging
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
 
 from coinfer.core.storage import write_file
+from coinfer.core.text import printable
 from coinfer.datasets.catalog import DEFAULT_STATE, open_source
 from coinfer.datasets.sides import find_sides
 from coinfer.datasets.source import Split
 from coinfer.errors import Forbidden, InvalidInput
+from coinfer.evaluation import tables
+from coinfer.evaluation.unseen import Seen
+from coinfer.sdk.surveys import local_encoder, ready_cohort, survey
 from coinfer_cli.remote import JsonFlag, LocalFlag, Remote
-from coinfer_cli.survey import local_encoder, ready_cohort, survey
-from coinfer_cli.terminal import print_json, progress
-from coinfer_cli.unseen import Seen
+from coinfer_cli.terminal import print_json, print_table, progress
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +61,7 @@ def command(
             raise InvalidInput(
                 "--model gives one table; drop --html, --details and a second --rule"
             )
-        from coinfer_cli.evaluation.gain import measure_gain, show_gain
+        from coinfer_cli.gain import measure_gain, show_gain
 
         gain = measure_gain(
             remote.transport(), model, data, state, rule[0] if rule else None, limit
@@ -96,8 +98,8 @@ def command(
         except Forbidden:
             result = ask(with_answers=False)
 
-    from coinfer_cli.evaluation import overlap, tables
-    from coinfer_cli.evaluation.report import make_report
+    from coinfer.evaluation import overlap
+    from coinfer.evaluation.report import make_report
 
     report = make_report(result, must_all_work=bool(rule))
     if split == "test":
@@ -107,11 +109,35 @@ def command(
     if as_json:
         print_json(report)
     else:
-        tables.show(report, details)
+        _show(report, details)
     for warning in report["warnings"]:
         log.warning("%s", warning)
     if html:
-        from coinfer_cli.evaluation.page import render
+        from coinfer.evaluation.page import render
 
         write_file(html, render(report, result, source, split).encode())
         log.info("wrote %s", html)
+
+
+def _show(report: dict[str, Any], details: bool) -> None:
+    def table(content: tables.Table) -> None:
+        if content.rows:
+            print_table(*content)
+            print()
+
+    skipped = f", {report['skipped']} skipped" if report["skipped"] else ""
+    print(f"{report['images']} images{skipped}\n")
+    table(tables.rule_table(report))
+    print(*tables.summary(report), sep="\n", end="\n\n")
+    table(classes := tables.class_table(report, details))
+    table(tables.client_table(report))
+    if details:
+        table(tables.confusion_table(report))
+        table(tables.wrong_table(report))
+        return
+    if len(classes.rows) < len(report["classes"]):
+        print(f"Of {len(report['classes'])} classes, those with the lowest sensitivity are shown.")
+    if pairs := tables.confusion_pairs(report).rows[:3]:
+        commonest = ", ".join("{} as {} ({})".format(*pair) for pair in pairs)
+        print(printable(f"Most often mistaken: {commonest}."))
+    print("--details adds intervals, the confusion matrix and the wrong images; --html draws them.")

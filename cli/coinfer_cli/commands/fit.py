@@ -5,20 +5,21 @@ from typing import Annotated, Any
 
 import typer
 
-from coinfer.aggregation import AUTO, Cohort
-from coinfer.aggregation.calibration import Calibrations
-from coinfer.aggregation.learned import Examples, Learned, from_bytes, to_bytes
-from coinfer.aggregation.pooling import gives_summands
 from coinfer.core.arrays import Floats, Integers
 from coinfer.datasets.catalog import DEFAULT_STATE, open_source
 from coinfer.datasets.sides import find_sides
 from coinfer.datasets.source import Source, Split
+from coinfer.decisions.calibration import Calibrations
 from coinfer.errors import InvalidInput, NotFound, Unavailable
+from coinfer.evaluation.survey import Results
+from coinfer.evaluation.unseen import Seen, note_fit
+from coinfer.sdk.surveys import ready_cohort, rules_revision, survey_of_everyone
 from coinfer.sdk.transport import Transport
+from coinfer.strategies import AUTO, Cohort
+from coinfer.strategies.pooling import gives_partial_scores
+from coinfer.strategies.voting.learned import Examples, Learned, from_bytes, to_bytes
 from coinfer_cli.remote import JsonFlag, Remote
-from coinfer_cli.survey import Results, ready_cohort, rules_revision, survey_of_everyone
 from coinfer_cli.terminal import print_json, progress
-from coinfer_cli.unseen import Seen, note_fit
 
 log = logging.getLogger(__name__)
 _ROUTE = "/v1/rules/learned"
@@ -40,7 +41,7 @@ def command(
     The answers are kept with the rule, so after a client leaves a refit needs no images,
     unless a client has the recipe ridge.
     """
-    from coinfer.aggregation.fitting import fit_and_validate
+    from coinfer.strategies.voting.fitting import fit_and_validate
 
     gateway = remote.transport()
     try:
@@ -94,7 +95,7 @@ def command(
 
 
 def _kept_examples(installed: bytes, cohort: Cohort) -> Examples:
-    if gives_summands(cohort).any():
+    if gives_partial_scores(cohort).any():
         raise InvalidInput("a ridge client's answers depend on who else is in; pass --data")
     kept = from_bytes(installed).examples
     if new := sorted(cohort.identity.items() - kept.votes.cohort.identity.items()):
@@ -125,8 +126,8 @@ def _carry_calibration(
     groups: Integers | None,
 ) -> None:
     """`auto` now stands for another rule, which its calibration says nothing about."""
-    from coinfer.aggregation.calibrating import Observations, held_positions
-    from coinfer_cli.calibration import Summary, calibrated_for
+    from coinfer.decisions.conformal import Observations, held_positions
+    from coinfer.sdk.calibration import Summary, calibrated_for
 
     if not results:
         return log.warning(

@@ -5,12 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
+from coinfer.core.text import printable
 from coinfer.errors import CoinferError, InvalidInput
 from coinfer.sdk.connection import Connection
 from coinfer.sdk.inputs import each_image
 from coinfer.sdk.results import Prediction
 from coinfer_cli.remote import JsonFlag, LocalFlag, Remote
-from coinfer_cli.terminal import missing_lines, print_json, print_table, printable, progress, to_csv
+from coinfer_cli.terminal import missing_lines, print_json, print_table, progress, to_csv
 
 _Results = list[tuple[Path, Prediction]]
 _STALE = (

@@ -29,7 +29,7 @@ def command(
     if partition.partition == "site":
         partition = partition.fitted_to(open_source(settings.data, settings.state))
     if training.needs_offered_encoder:
-        defence.refuse_for_summands()
+        defence.refuse_for_partial_scores()
         training = training.model_copy(update={"epsilon": training.epsilon or math.inf})
     check_inputs(training, Slot(partition))
     plan = make_plan(settings)

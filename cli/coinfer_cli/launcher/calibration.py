@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.aggregation import AUTO
-from coinfer.aggregation.calibration import Calibrations
-from coinfer.aggregation.store import RuleStore
 from coinfer.core.lifecycle import configure_logging
 from coinfer.datasets.catalog import open_source
+from coinfer.decisions.calibration import Calibrations
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
+from coinfer.evaluation.unseen import calibration_half
+from coinfer.sdk.surveys import ready_cohort
 from coinfer.sdk.transport import Transport
+from coinfer.strategies import AUTO
+from coinfer.tasks.rule_store import RuleStore
 from coinfer_cli.remote import Remote
-from coinfer_cli.survey import ready_cohort
-from coinfer_cli.unseen import calibration_half
 
 _ERROR = 0.05
 _MOST_IMAGES = 2000
@@ -64,7 +64,7 @@ def calibrate_itself(
             raise InvalidInput("the clients hold out no image")
         if store.rules[AUTO.name].choose(cohort).fitted:
             raise InvalidInput("the rule `learned` may be fitted on the held-out images")
-        from coinfer_cli.calibration import Summary, observe
+        from coinfer.sdk.calibration import Summary, observe
 
         calibration, seen = observe(
             *(gateway, cohort, source, "train", indices, AUTO.name, _ERROR),

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from coinfer.core import ridge
 from coinfer.core.spec import Scale
 from coinfer.learning.recipes.settings import (
     AttackSettings,
@@ -15,6 +14,7 @@ from coinfer.learning.recipes.settings import (
     RidgeSettings,
     TurnsSettings,
 )
+from coinfer.strategies.ridge import algebra as ridge
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from coinfer.core.spec import Scale
 from coinfer.learning.job import Job, Trained
 from coinfer.learning.recipes.settings import BackboneSettings
-from coinfer.models.heads import MeansHead
+from coinfer.strategies.voting.means import MeansHead
 
 _WEIGHT = 100.0
 

@@ -1,13 +1,13 @@
-"""A site's part of ridge regression on all sites' images. See `coinfer.aggregation.moments`."""
+"""A site's part of ridge regression on all sites' images. See `coinfer.strategies.ridge.gram`."""
 
 import logging
 from dataclasses import replace
 
-from coinfer.core.ridge import noise_edge
 from coinfer.learning.job import Job, Trained
 from coinfer.learning.recipes.settings import RidgeSettings
-from coinfer.models.heads import RidgeHead
-from coinfer.privacy.release import noisy_release
+from coinfer.strategies.ridge.algebra import noise_edge
+from coinfer.strategies.ridge.head import RidgeHead
+from coinfer.strategies.ridge.release import noisy_release
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,6 @@ def train(job: Job[RidgeSettings]) -> Trained:
     groups = settings.weighed(job.groups)
     head = noisy_release(images.features, images.targets, job.held, *promise, groups=groups)
     counts = head.counts.astype(int).tolist()
-    needed = _LEAST_IMAGES_OVER_NOISE * noise_edge(head.noise, len(head.moment))
+    needed = _LEAST_IMAGES_OVER_NOISE * noise_edge(head.noise, len(head.gram))
     trained = job.on_encoder(head, counts=counts)
     return replace(trained, warnings=settings.too_small(sum(counts), needed, job.groups))

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from coinfer.audits import MAX_REFERENCES, Audit
+from coinfer.core.audits import MAX_REFERENCES, Audit
 from coinfer.errors import InvalidInput, Unavailable
 from coinfer.transport.channels import credentials, open_channel
 from coinfer.transport.status import from_rpc

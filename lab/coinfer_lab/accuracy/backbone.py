@@ -4,12 +4,12 @@ import time
 
 import numpy as np
 
-from coinfer.aggregation import AUTO
 from coinfer.datasets.source import Dataset, Split
 from coinfer.learning.encoder_store import made_encoder
 from coinfer.learning.features import load_features
 from coinfer.models.encoder_folder import DEFAULT_ENCODER
-from coinfer.models.heads import MeansHead
+from coinfer.strategies import AUTO
+from coinfer.strategies.voting.means import MeansHead
 from coinfer_lab.cells import Result
 from coinfer_lab.heads import fit_heads, head_votes, pooled_logistic
 from coinfer_lab.pool import Progress

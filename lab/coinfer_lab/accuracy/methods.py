@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import partial
 
-from coinfer.aggregation import RULES
 from coinfer.learning.settings import Training
 from coinfer.simulation.partitions import Partition
+from coinfer.strategies import RULES
 from coinfer_lab.accuracy import backbone, tuned_fedavg, uneven
 from coinfer_lab.accuracy.plan import POOLED, Plan
 from coinfer_lab.accuracy.tuned_fedavg import Tuning

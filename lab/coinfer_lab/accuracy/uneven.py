@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.aggregation import RULES, Cohort, Votes
+from coinfer.audit.metrics import auc
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Integers, Mask
 from coinfer.core.spec import ClientStatus
@@ -16,7 +16,7 @@ from coinfer.datasets.source import Dataset
 from coinfer.learning.loading import make_job
 from coinfer.learning.training import train_model
 from coinfer.models.manifest import read_manifest
-from coinfer.privacy.metrics import auc
+from coinfer.strategies import RULES, Cohort, Votes
 from coinfer_lab.cells import Result, stored_name
 from coinfer_lab.pool import Progress
 from coinfer_lab.simulation import Simulation, cached_answer, client_of, targets_in

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from coinfer.aggregation import AUTO, Cohort
 from coinfer.core.answers import Answer
 from coinfer.models.manifest import read_manifest
+from coinfer.strategies import AUTO, Cohort
 from coinfer_lab.simulation import client_of
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.aggregation import AUTO
 from coinfer.core.lifecycle import cores
 from coinfer.images.decoding import decode
 from coinfer.models.runtime import Model
+from coinfer.strategies import AUTO
 from coinfer_lab.bench.combining import cohort_of
 from coinfer_lab.bench.figures import Run
 

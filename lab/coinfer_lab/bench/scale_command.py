@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import numpy as np
 import typer
 
-from coinfer.aggregation import AUTO
+from coinfer.strategies import AUTO
 from coinfer_lab.bench.disturbances import phone_photo, repeating
 from coinfer_lab.bench.figures import Run, figure, ratio, report
 from coinfer_lab.bench.growth import growth_table, measure_growth, measure_peaks, peaks_table

@@ -7,20 +7,21 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from coinfer.aggregation import AUTO, Combined
-from coinfer.aggregation.appearance import appearance
-from coinfer.aggregation.calibrating import Observations, calibrate, held_positions
-from coinfer.aggregation.calibration import Calibrations
-from coinfer.aggregation.metrics import Reliability
 from coinfer.core.arrays import Integers, Mask
 from coinfer.core.decisions import SURE, UNKNOWN, Decisions
 from coinfer.datasets.source import Dataset
+from coinfer.decisions.appearance import appearance
+from coinfer.decisions.calibration import Calibrations
+from coinfer.decisions.conformal import Observations, calibrate, held_positions
 from coinfer.errors import InvalidInput
+from coinfer.evaluation.metrics import Reliability
 from coinfer.learning.encoder_store import made_encoder
 from coinfer.learning.settings import Training
 from coinfer.models.encoder_folder import DEFAULT_ENCODER, read_encoder
-from coinfer.models.heads import MeansHead, RidgeHead
 from coinfer.simulation.partitions import DEFAULT_SHARDS, Partition
+from coinfer.strategies import AUTO, Combined
+from coinfer.strategies.ridge.head import RidgeHead
+from coinfer.strategies.voting.means import MeansHead
 from coinfer_lab.calibration.networks import Ask, Network, of_heads, of_models
 from coinfer_lab.cells import Result, make_folders, read_json, write_json
 from coinfer_lab.data import open_data

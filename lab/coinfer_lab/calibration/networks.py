@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from coinfer.aggregation import Votes
 from coinfer.core.arrays import Pixels
 from coinfer.datasets.source import Dataset
 from coinfer.images.decoding import resize
 from coinfer.models.encoder import Encoder
-from coinfer.models.heads import Head
+from coinfer.strategies import Votes
+from coinfer.strategies.head import Head
 from coinfer_lab.heads import fit_heads, head_votes
 from coinfer_lab.real.methods import Encoded
 from coinfer_lab.simulation import Simulation

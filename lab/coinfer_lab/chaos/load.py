@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import httpx
 
-from coinfer.aggregation import RULES
+from coinfer.strategies import RULES
 from coinfer_lab.chaos.cluster import Cluster
 
 WRONG = "the answer is not the rule applied to the clients that it counts"

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from coinfer.aggregation import RULES, Cohort
 from coinfer.images.decoding import encode_png
 from coinfer.models.runtime import Model
+from coinfer.strategies import RULES, Cohort
 from coinfer_lab.random_models import random_model
 from coinfer_lab.simulation import client_of
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from coinfer.audit import metrics
+from coinfer.audit.attacks import ATTACKS
+from coinfer.audit.attacks.observed import Observed, References, split_true
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Floats
-from coinfer.privacy import metrics
-from coinfer.privacy.attacks import ATTACKS
-from coinfer.privacy.attacks.observed import Observed, References, split_true
 from coinfer_lab.cells import Result
 from coinfer_lab.early_exit.runs import History
 

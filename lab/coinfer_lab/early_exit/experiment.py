@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import get_args
 
+from coinfer.audit.metrics import noise_floor
 from coinfer.models.manifest import read_manifest
-from coinfer.privacy.metrics import noise_floor
 from coinfer_lab.cells import Cell, Result, run_cells
 from coinfer_lab.early_exit.analysis import attack_round, auc_on_reaching, shared_accuracy
 from coinfer_lab.early_exit.plan import Regime, Run, Scale

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from coinfer.aggregation import AUTO
 from coinfer.core.arrays import Floats, Integers, unit_length
 from coinfer.datasets.source import Dataset
-from coinfer.models.heads import RidgeHead
-from coinfer.privacy.canaries import audit_release
 from coinfer.privacy.noise import Entropy
-from coinfer.privacy.release import noisy_release
+from coinfer.strategies import AUTO
+from coinfer.strategies.ridge.head import RidgeHead
+from coinfer.strategies.ridge.release import noisy_release
+from coinfer_lab.epsilon.canaries import audit_release
 from coinfer_lab.heads import features_of, head_votes
 from coinfer_lab.simulation import accuracy
 

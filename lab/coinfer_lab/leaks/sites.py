@@ -9,9 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.audits import Findings
+from coinfer.audit.attacks.moment import reference_leverage
+from coinfer.audit.attacks.observed import Observed, References, split_true
+from coinfer.audit.refits import Refits, leverage_under
+from coinfer.audit.settings import AuditSettings
+from coinfer.audit.targets import matched
+from coinfer.audit.verdicts import judge
 from coinfer.core.answers import Answer, concatenate
 from coinfer.core.arrays import Floats, Integers, unit_length
+from coinfer.core.audits import Findings
 from coinfer.datasets.holdout import HoldOut
 from coinfer.datasets.source import Dataset, Source, Split
 from coinfer.errors import InvalidInput
@@ -20,14 +26,10 @@ from coinfer.learning.job import Job
 from coinfer.learning.settings import Training
 from coinfer.learning.training import train_model
 from coinfer.models.encoder_folder import read_encoder
-from coinfer.models.heads import Head, MeansHead, RidgeHead
 from coinfer.models.runtime import Model
-from coinfer.privacy.attacks.moment import reference_leverage
-from coinfer.privacy.attacks.observed import Observed, References, split_true
-from coinfer.privacy.refits import Refits, leverage_under
-from coinfer.privacy.settings import AuditSettings
-from coinfer.privacy.targets import matched
-from coinfer.privacy.verdicts import judge
+from coinfer.strategies.head import Head
+from coinfer.strategies.ridge.head import RidgeHead
+from coinfer.strategies.voting.means import MeansHead
 from coinfer_lab.cells import Result
 from coinfer_lab.data import open_data
 from coinfer_lab.heads import features_of

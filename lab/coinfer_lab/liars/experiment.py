@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from coinfer.aggregation import RULES, Votes
 from coinfer.datasets.source import Dataset
+from coinfer.strategies import RULES, Votes
 from coinfer_lab.liars.lies import LIES, with_liars
 from coinfer_lab.pool import Progress
 from coinfer_lab.simulation import accuracy, targets_in

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from coinfer.aggregation import Cohort, Votes
-from coinfer.aggregation.pooling import pooled_evidence
 from coinfer.core.answers import EVIDENCE_FLOOR, Answer
 from coinfer.core.arrays import Floats, Integers
 from coinfer.core.spec import ClientStatus, ModelSpec
+from coinfer.strategies import Cohort, Votes
+from coinfer.strategies.pooling import pooled_evidence
 
 _HUGE = 2**32 - 1
 _NUDGE = 1.0

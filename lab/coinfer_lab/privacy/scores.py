@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.aggregation import RULES, Cohort, Votes
-from coinfer.audits import Findings
+from coinfer.audit.attacks.observed import Observed, References
+from coinfer.audit.settings import AuditSettings
+from coinfer.audit.targets import TargetModel
+from coinfer.audit.verdicts import LEAST_TO_ATTACK, judge
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Mask
+from coinfer.core.audits import Findings
 from coinfer.datasets.source import Dataset
-from coinfer.privacy.attacks.observed import Observed, References
 from coinfer.privacy.defences import Defence, defend
-from coinfer.privacy.settings import AuditSettings
-from coinfer.privacy.targets import TargetModel
-from coinfer.privacy.verdicts import LEAST_TO_ATTACK, judge
+from coinfer.strategies import RULES, Cohort, Votes
 from coinfer_lab.cells import Result
 from coinfer_lab.pool import Progress
 from coinfer_lab.simulation import Simulation, accuracy, cached_answer, client_of, targets_in
@@ -45,7 +45,7 @@ def _pooled(targets: Sequence[TargetModel]) -> _Sample:
 
 
 def _references(target: TargetModel, sample: _Sample) -> References:
-    from coinfer.privacy.references import train_references
+    from coinfer.audit.references import train_references
 
     return train_references(target, sample.images.indices, _REFERENCES, None, lambda done: None)
 

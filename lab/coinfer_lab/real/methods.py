@@ -6,13 +6,15 @@ from itertools import product
 
 import numpy as np
 
-from coinfer.aggregation import AUTO, Votes
 from coinfer.core.arrays import Floats, Integers
 from coinfer.core.storage import locked
 from coinfer.datasets.source import Dataset
 from coinfer.learning.features import load_features
 from coinfer.models.encoder_folder import EncoderFolder
-from coinfer.models.heads import Head, MeansHead, RidgeHead
+from coinfer.strategies import AUTO, Votes
+from coinfer.strategies.head import Head
+from coinfer.strategies.ridge.head import RidgeHead
+from coinfer.strategies.voting.means import MeansHead
 from coinfer_lab.cells import Result, stored_name
 from coinfer_lab.heads import features_of, fit_heads, head_votes, pooled_logistic, validation_split
 from coinfer_lab.pool import Progress

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.aggregation import RULES
-from coinfer.aggregation.fitting import fit
-from coinfer.aggregation.learned import Examples
 from coinfer.learning.settings import Training
+from coinfer.strategies import RULES
+from coinfer.strategies.voting.fitting import fit
+from coinfer.strategies.voting.learned import Examples
 from coinfer_lab.cells import Cell, Result, stored_name
 from coinfer_lab.data import open_data
 from coinfer_lab.pool import Progress

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.aggregation.moments import Moment
 from coinfer.core.arrays import Pixels, no_pixels
 from coinfer.core.spec import EncoderSpec
 from coinfer.errors import Forbidden, InvalidInput, NotFound, Unavailable
 from coinfer.federation.membership import Membership
 from coinfer.federation.requests import Features
 from coinfer.models.encoder_folder import EncoderFolder, read_encoder
+from coinfer.strategies.ridge.gram import Moment
 from coinfer.transport.channels import PIECE_BYTES, until_silent
 from coinfer.transport.status import Context
 from coinfer.transport.statuses import unpack_model

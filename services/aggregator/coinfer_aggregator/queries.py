@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from coinfer.aggregation import Combined
-from coinfer.aggregation.appearance import appearance
-from coinfer.aggregation.store import RuleStore
 from coinfer.core.arrays import Pixels
 from coinfer.core.decisions import Missing
+from coinfer.decisions.appearance import appearance
 from coinfer.errors import CoinferError, InvalidInput
 from coinfer.federation.fanout import Answers
 from coinfer.federation.membership import ReadyClients
+from coinfer.strategies import Combined
+from coinfer.tasks.rule_store import RuleStore
 from coinfer.transport.channels import MAX_PARTS
 from coinfer.transport.decisions import fill_decisions, pack_missing
 from coinfer.transport.status import pack_failure

@@ -11,14 +11,14 @@ from typing import Any
 import grpc
 
 from coinfer.accounts.query_log import QueryLog
-from coinfer.aggregation import REVISION
-from coinfer.aggregation.store import RuleStore
 from coinfer.core.heartbeats import HEARTBEAT_SECONDS
 from coinfer.core.origins import AUDITOR, Origins
 from coinfer.errors import CoinferError, Forbidden, Unavailable
 from coinfer.federation.fanout import Fanout
 from coinfer.federation.membership import Membership
 from coinfer.federation.memory import MemoryBudget
+from coinfer.strategies import REVISION
+from coinfer.tasks.rule_store import RuleStore
 from coinfer.transport.callers import describe_caller, log_refusal
 from coinfer.transport.decisions import pack_calibration, pack_missing
 from coinfer.transport.metrics import Metrics

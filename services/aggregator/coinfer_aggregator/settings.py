@@ -6,12 +6,12 @@ from typing import Self
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from coinfer.accounts.query_log import QueryLogSettings
-from coinfer.aggregation import RULES
 from coinfer.core.heartbeats import SILENCE_SECONDS
 from coinfer.datasets.catalog import DEFAULT_STATE
 from coinfer.errors import InvalidInput, unknown_name
 from coinfer.federation.fanout import FanoutPolicy
 from coinfer.federation.membership import MembershipLimits
+from coinfer.strategies import RULES
 from coinfer.transport.access import GrpcListener, JoinToken, ServiceToken
 
 

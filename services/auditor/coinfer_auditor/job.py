@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from coinfer.audits import Report
+from coinfer.core.audits import Report
 from coinfer.datasets.catalog import DEFAULT_STATE
-from coinfer.models.heads import RidgeHead
 from coinfer.models.manifest import read_manifest
+from coinfer.strategies.ridge.head import RidgeHead
 from coinfer_auditor.settings import AuditorSettings
 
 
@@ -30,9 +30,9 @@ class AuditJob:
 
     def run(self, progress: Callable[[float, str], None]) -> Report:
         # The waiting auditor holds no SciPy.
-        from coinfer.privacy.audit import MembershipAudit
-        from coinfer.privacy.oracles import NetworkOracle
-        from coinfer.privacy.targets import TargetModel, open_target
+        from coinfer.audit.membership import MembershipAudit
+        from coinfer.audit.oracles import NetworkOracle
+        from coinfer.audit.targets import TargetModel, open_target
         from coinfer_auditor.remote import RemoteNetwork
 
         settings, remote = self.settings, RemoteNetwork(self.aggregator, self.settings)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import grpc
 from pydantic import ValidationError
 
-from coinfer.audits import AttackResult, Audit, Report
+from coinfer.core.audits import AttackResult, Audit, Report
 from coinfer.errors import CoinferError, Overloaded, Unavailable
 from coinfer.transport.channels import credentials, open_channel
 from coinfer.transport.status import from_rpc

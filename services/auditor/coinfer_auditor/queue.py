@@ -5,10 +5,10 @@ import logging
 import shutil
 from weakref import WeakValueDictionary
 
-from coinfer.audits import Audit, Report
+from coinfer.audit.settings import check_references
+from coinfer.core.audits import Audit, Report
 from coinfer.core.child import run_in_child
 from coinfer.errors import CoinferError, InvalidInput, NotFound, Overloaded, Unavailable
-from coinfer.privacy.settings import check_references
 from coinfer_auditor.consent import consenting, no_consent
 from coinfer_auditor.job import AuditJob
 from coinfer_auditor.orders import SiteOrder

@@ -10,7 +10,7 @@ import grpc
 import numpy as np
 from pydantic import SecretStr
 
-from coinfer.aggregation import RULES
+from coinfer.audit.oracles import CombinedAnswer, Oracle, Progress, query
 from coinfer.core.answers import Answer, fault
 from coinfer.core.arrays import Floats, Integers, ModelInput, Pixels
 from coinfer.core.class_list import ClassList
@@ -18,7 +18,7 @@ from coinfer.core.origins import AUDITOR, new_request_id
 from coinfer.errors import CoinferError, Unavailable, error_for_status
 from coinfer.models.encoder_folder import EncoderFolder
 from coinfer.models.manifest import Manifest
-from coinfer.privacy.oracles import CombinedAnswer, Oracle, Progress, query
+from coinfer.strategies import RULES
 from coinfer.transport.channels import Metadata, credentials, open_channel
 from coinfer.transport.encoders import fetch_offered
 from coinfer.transport.status import from_rpc

@@ -5,7 +5,7 @@ import logging
 import time
 from dataclasses import dataclass
 
-from coinfer.audits import Conditions
+from coinfer.core.audits import Conditions
 from coinfer.errors import CoinferError, Forbidden
 from coinfer.federation.replicas import NetworkStatus
 from coinfer_auditor.queue import AuditQueue

@@ -1,8 +1,8 @@
 """The auditor's gRPC calls."""
 
-from coinfer.audits import Audit
+from coinfer.audit.page import render
+from coinfer.core.audits import Audit
 from coinfer.errors import NotFound
-from coinfer.privacy.page import render
 from coinfer.transport.metrics import Metrics
 from coinfer.transport.status import unary
 from coinfer.v1 import auditor_pb2 as pb

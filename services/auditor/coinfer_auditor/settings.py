@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import Field
 
+from coinfer.audit.settings import AuditSettings
 from coinfer.datasets.catalog import DEFAULT_STATE
-from coinfer.privacy.settings import AuditSettings
 from coinfer.transport.access import GrpcListener, ServiceToken
 from coinfer.transport.discovery import Target
 

@@ -1,8 +1,8 @@
 """Whether an audit's verdicts still describe the network."""
 
-from coinfer.aggregation import Cohort
-from coinfer.audits import Audit, Conditions
+from coinfer.core.audits import Audit, Conditions
 from coinfer.federation.replicas import NetworkStatus
+from coinfer.strategies import Cohort
 
 _UNRECORDED = "it does not record the defences and rules that it judged"
 

@@ -5,7 +5,7 @@ import json
 import logging
 from pathlib import Path
 
-from coinfer.audits import FORMAT_VERSION, Audit
+from coinfer.core.audits import FORMAT_VERSION, Audit
 from coinfer.core.storage import check_version, write_file
 from coinfer.errors import BadFormat, CoinferError, InvalidInput, NotFound, Unavailable
 

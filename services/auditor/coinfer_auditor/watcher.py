@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import grpc
 
-from coinfer.audits import Audit
+from coinfer.core.audits import Audit
 from coinfer.core.heartbeats import SILENCE_SECONDS
 from coinfer.errors import Unavailable
 from coinfer.federation.replicas import NetworkStatus

@@ -10,15 +10,15 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from coinfer.audits import Report
+from coinfer.audit.home import HomeAudit
+from coinfer.audit.settings import AuditSettings, check_references
+from coinfer.audit.targets import Unauditable
+from coinfer.core.audits import Report
 from coinfer.core.child import run_in_child
 from coinfer.core.lifecycle import race
 from coinfer.core.storage import try_lock
 from coinfer.errors import CoinferError, InvalidInput, Overloaded
 from coinfer.privacy.defences import Defence
-from coinfer.privacy.home import HomeAudit
-from coinfer.privacy.settings import AuditSettings, check_references
-from coinfer.privacy.targets import Unauditable
 from coinfer.v1.aggregator_pb2 import AuditOrder, AuditProgress
 from coinfer_client.settings import ClientSettings
 from coinfer_client.state import ClientState

@@ -54,7 +54,7 @@ async def serve(
     name = _certified_name(settings) or settings.name or selection.name or default_name
     _check_training(settings, training, selection)
     if training.needs_offered_encoder and not settings.model:
-        defence.refuse_for_summands()
+        defence.refuse_for_partial_scores()
     check_text("name", name)
     if settings.allow_audits and (settings.advertise or not settings.dial_out):
         raise InvalidInput(
@@ -151,7 +151,7 @@ async def _run(
 
     async def serve_model(model: Model) -> None:
         if model.moment is not None:
-            defence.refuse_for_summands()
+            defence.refuse_for_partial_scores()
         if settings.allow_audits and model.manifest.privacy:
             log.warning("--allow-audits lets reports leave, and --epsilon does not cover those")
         state.serve(model)

@@ -9,17 +9,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coinfer.aggregation import AUTO
-from coinfer.aggregation.moments import Moment
 from coinfer.core.arrays import no_pixels, unit_length
-from coinfer.core.ridge import SCALE
 from coinfer.core.spec import ClientStatus, EncoderSpec, ModelSpec, MomentSpec
 from coinfer.errors import InvalidInput, Unavailable
 from coinfer.federation.fanout import Fanout
 from coinfer.federation.links import Reply
 from coinfer.federation.membership import Membership, MembershipLimits
 from coinfer.federation.requests import Features
-from coinfer.models.heads import RidgeHead
+from coinfer.strategies import AUTO
+from coinfer.strategies.ridge.algebra import SCALE
+from coinfer.strategies.ridge.gram import Moment
+from coinfer.strategies.ridge.head import RidgeHead
 from tests.coinfer.federation.fakes import FakeLink, Federation, images
 
 ENCODER = EncoderSpec("a" * 64, "made up", 32, 6)
@@ -48,7 +48,7 @@ class Sites(Federation):
         client = self.membership.admit(
             ClientStatus(name, recipe="ridge"), RidgeLink(head), name, "there"
         )
-        client.given = (model, Moment.checked(head.moment, model, 6)) if gives else None
+        client.given = (model, Moment.checked(head.gram, model, 6)) if gives else None
         self.membership.update(client, ClientStatus(name, "ready", 1, "ridge", model))
         return client
 

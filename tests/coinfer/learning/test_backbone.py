@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from coinfer.aggregation import RULES, Cohort
 from coinfer.core.answers import fault
 from coinfer.core.arrays import unit_length
 from coinfer.core.spec import ClientStatus, ModelSpec
@@ -13,8 +12,9 @@ from coinfer.learning.loading import make_job
 from coinfer.learning.recipes.backbone import scale_of
 from coinfer.learning.settings import Training
 from coinfer.learning.training import train_model
-from coinfer.models.heads import MeansHead
 from coinfer.models.runtime import Model
+from coinfer.strategies import RULES, Cohort
+from coinfer.strategies.voting.means import MeansHead
 from tests.colours import colour_folder
 
 

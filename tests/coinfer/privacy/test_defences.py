@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from coinfer.aggregation import RULES, Cohort
 from coinfer.core.answers import EVIDENCE_FLOOR, Answer, fault
 from coinfer.privacy.defences import Defence, defend
+from coinfer.strategies import RULES, Cohort
 from tests.cohorts import client
 
 DEFENCES = [

@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from coinfer.accounts.keys import add_key
 from coinfer.accounts.users import User
-from coinfer.audits import Audit
+from coinfer.core.audits import Audit
 from coinfer.datasets.catalog import open_source
 from coinfer.transport.addresses import free_port
 from coinfer_cli.launcher.sample import write_samples

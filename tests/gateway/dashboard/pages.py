@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 from playwright.sync_api import expect
 
-from coinfer.aggregation import Cohort
-from coinfer.aggregation.calibration import Calibration, Calibrations
 from coinfer.core.spec import ClientStatus, ModelSpec
+from coinfer.decisions.calibration import Calibration, Calibrations
+from coinfer.strategies import Cohort
 from tests.network import wait_for
 
 BROWSER = os.environ.get("DASHBOARD_BROWSER", "chromium")

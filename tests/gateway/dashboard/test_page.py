@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from playwright.sync_api import expect
 
-from coinfer.aggregation import RULES
+from coinfer.strategies import RULES
 from tests.colours import png
 from tests.gateway.dashboard.pages import BROWSER, phone, pick
 

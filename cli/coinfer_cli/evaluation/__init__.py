@@ -1,1 +1,0 @@
-"""What `coinfer evaluate` reports, as JSON, as tables and as a page."""

@@ -1,0 +1,1 @@
+"""Attacks on a model or a network, and their reports."""

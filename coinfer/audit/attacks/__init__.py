@@ -1,0 +1,44 @@
+"""The table of attacks. Each is a pure function from what was observed to scores [images].
+
+A higher score means "was in the training set".
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from coinfer.audit.attacks import calibrated, logistic, moment, thresholds
+from coinfer.audit.attacks.observed import Observed
+from coinfer.core.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Attack:
+    score: Callable[[Observed], Floats | None]
+    """None where the attack has nothing to go on."""
+    spread: float = 1.0
+    """How much wider its AUC varies by chance than that of independent scores."""
+
+
+ATTACKS = {
+    "posterior": Attack(thresholds.posterior),
+    "loss": Attack(thresholds.loss),
+    "entropy": Attack(thresholds.entropy),
+    # Out of fold, each pair of images helps to score the other, which doubles the variance.
+    "logistic": Attack(logistic.logistic, spread=math.sqrt(2)),
+    "label": Attack(thresholds.label),
+    "confidence": Attack(thresholds.confidence),
+    "evidence": Attack(thresholds.evidence),
+    "exit": Attack(thresholds.exit_taken),
+    "timing": Attack(thresholds.timing),
+    "lira": Attack(calibrated.lira),
+    "rmia": Attack(calibrated.rmia),
+    "moment": Attack(moment.moment),
+    "moment-lira": Attack(moment.moment_lira),
+}
+
+
+def run_attacks(observed: Observed) -> dict[str, Floats]:
+    """The scores of every attack that applies."""
+    scores = {name: attack.score(observed) for name, attack in ATTACKS.items()}
+    return {name: values for name, values in scores.items() if values is not None}

@@ -1,0 +1,42 @@
+"""Logistic regression on the probabilities and the loss, scored out of fold."""
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from coinfer.audit.attacks.observed import Observed
+from coinfer.audit.attacks.thresholds import loss
+from coinfer.core.arrays import Floats, Integers
+
+_FOLDS = 5
+_MOST_COLUMNS = 100
+# A defence turns small probabilities into zeros, whose loss would drown every other feature.
+_LOWEST_LOG = -20.0
+
+
+def logistic(observed: Observed) -> Floats | None:
+    probabilities, is_member = observed.answer.probabilities, observed.is_member
+    folds = (_by_class(observed) if observed.blocks is None else observed.blocks) % _FOLDS
+    if min(len(np.unique(folds[side])) for side in (is_member, ~is_member)) < _FOLDS:
+        return None
+    columns = np.argsort(-probabilities.mean(0))[:_MOST_COLUMNS]
+    features = np.column_stack([probabilities[:, columns], loss(observed).clip(_LOWEST_LOG)])
+    features = (features - features.mean(0)) / (features.std(0) + 1e-9)
+    scores = np.empty(len(features))
+    for fold in range(_FOLDS):
+        held = folds == fold
+        model = LogisticRegression(solver="newton-cholesky").fit(features[~held], is_member[~held])
+        scores[held] = model.decision_function(features[held])
+    # Equal answers must tie, and not be ordered by the last bits of a sum.
+    return scores.round(9)
+
+
+def _by_class(observed: Observed) -> Integers:
+    """Numbers that give each fold as many members as non-members of each class.
+
+    Otherwise what a fold lacks is in surplus in the others, and the attack learns to be wrong.
+    """
+    numbers = np.empty(len(observed.targets), np.int64)
+    for side in (observed.is_member, ~observed.is_member):
+        rows = np.flatnonzero(side)
+        numbers[rows[np.argsort(observed.targets[rows], kind="stable")]] = np.arange(len(rows))
+    return numbers

@@ -1,0 +1,262 @@
+"""One audit, from a model's images to its report."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from coinfer.audit.attacks.observed import Observed, References
+from coinfer.audit.oracles import NetworkOracle, Oracle, Progress, local_oracle, query
+from coinfer.audit.references import refits_of, train_references
+from coinfer.audit.refits import fold_count, leverage_under
+from coinfer.audit.settings import AuditSettings
+from coinfer.audit.targets import TargetModel, columns
+from coinfer.audit.verdicts import LEAST_TO_ATTACK, LEAST_TO_CLEAR, class_exposure, judge
+from coinfer.audit.wording import advise, summarise
+from coinfer.core.arrays import Integers
+from coinfer.core.audits import ClassExposure, Findings, Report
+from coinfer.datasets.source import Dataset, Split
+from coinfer.errors import CoinferError
+from coinfer.models.runtime import Model
+from coinfer.privacy.defences import Defence
+
+_CLASSES_ARE_PUBLIC = (
+    "Which classes it holds: every user of the gateway can list them, so they are no secret."
+)
+_OUTSIDE_THE_GUARANTEE = (
+    "Single classes and copies, which a site with an ε withholds. The rest of this report comes "
+    "from its raw images too, and is outside its guarantee."
+)
+
+
+def _too_few(images: int) -> Findings:
+    return Findings(members=images // 2, non_members=images // 2, verdict="too little data")
+
+
+def _exposure(
+    target: TargetModel, oracle: Oracle, observed: Observed, foreign: Dataset
+) -> ClassExposure:
+    answer, counts = query(oracle, foreign.pixels)[0], target.manifest.counts
+    given = answer.probabilities[np.arange(len(foreign)), foreign.targets]
+    own = observed.answer.probabilities[np.arange(len(observed.targets)), observed.targets]
+    lacking = counts.count(0)
+    return class_exposure(own[~observed.is_member], given, len(counts) - lacking, lacking)
+
+
+@dataclass(frozen=True)
+class _Direct:
+    """What was seen of one model, or of its refits."""
+
+    observed: Observed
+    indices: Integers
+    """[observations]; positions in the training split."""
+    exposure: ClassExposure | None = None
+    folds: int = 0
+
+
+class MembershipAudit:
+    """Gives one report. `progress` takes the share that is done and the name of the stage."""
+
+    def __init__(
+        self,
+        settings: AuditSettings,
+        progress: Callable[[float, str], None] = lambda done, stage: None,
+        defence: Defence | None = None,
+    ) -> None:
+        """`defence` is the client's, where that is known."""
+        self._defence = defence
+        self._settings = settings
+        self._progress = progress
+        self.notes: list[str] = []
+
+    def of_network(self, targets: Sequence[TargetModel], network: NetworkOracle) -> Report:
+        """Judge the combined answer on the images of all `targets`."""
+        self._progress(0, "reading the images")
+        self._note_groups(targets)
+        findings = self._combined(targets, network, self._stage(0.1, 0.95, "asking the network"))
+        return self._report(None, targets, findings)
+
+    def of_model(
+        self,
+        target: TargetModel,
+        oracle: Oracle | None = None,
+        network: NetworkOracle | None = None,
+        references: int = 0,
+        scratch: Path | None = None,
+    ) -> Report:
+        """Judge one model's answers, and the network's on the same images.
+
+        With no `oracle`, the model's folder answers here. Reference models are written under
+        `scratch`, or the system's temporary folder.
+        """
+        self._progress(0, "reading the images")
+        judged = target.sample(target.candidates, self._settings.audit_images)
+        refit = bool(target.encoder) and len(judged) // 2 < min(
+            LEAST_TO_CLEAR, len(target.foldable)
+        )
+        self._note_groups([target], refit)
+        if (len(target.foldable) if refit else len(judged) // 2) < LEAST_TO_ATTACK:
+            return self._report(target.name, [target], _too_few(len(judged)))
+        # The model is asked first: if it is gone, nobody should wait for the references.
+        asked = 0.1 if references and not target.encoder else 0.6
+        if refit:
+            direct = self._refit(target, len(judged) // 2, self._stage(0.05, asked, "refitting"))
+        else:
+            direct = self._ask(
+                target, oracle, judged, self._stage(0.05, asked, "asking the client")
+            )
+        observed, combined = direct.observed, None
+        if references:
+            stage = self._stage(asked, 0.9, f"training {references} reference models")
+            trained = train_references(target, direct.indices, references, scratch, stage)
+            observed = replace(observed, references=trained)
+        findings = judge(observed, target.manifest.labels, self._settings.level)
+        if network:
+            stage = self._stage(0.9 if references else asked, 0.98, "asking the network")
+            among, known = (judged, None) if refit else (direct.indices, observed.references)
+            try:
+                combined = self._combined([target], network, stage, among, known)
+            except CoinferError as error:
+                self.notes.append(f"The combined answer: {error}.")
+        return self._report(target.name, [target], findings, combined, direct, references)
+
+    def _ask(
+        self, target: TargetModel, oracle: Oracle | None, judged: Integers, progress: Progress
+    ) -> _Direct:
+        model = None
+        if oracle is None:
+            assert target.folder
+            oracle = local_oracle(model := Model(target.folder), self._defence or Defence())
+        # Features are at hand for a head that runs here, and encoding is then all of the work.
+        encoder = target.encoder if model else None
+
+        def load(
+            split: Split, indices: Integers, progress: Progress = lambda done: None
+        ) -> Dataset:
+            return target.load(indices, 0 if encoder else None, encoder, split, progress)
+
+        images, timed = load("train", judged, progress), len(target.manifest.graphs) > 1
+        answer, seconds = query(
+            oracle, images.inputs, (lambda _: None) if encoder else progress, timed
+        )
+        observed = Observed(answer, images.targets, target.is_member(images.indices), seconds)
+        if model and model.head and images.features is not None:
+            observed = replace(observed, leverage=leverage_under(model.head, images.features))
+        # A head gives a class that it lacks no probability at all, which needs no attack to show.
+        if target.encoder or len((foreign := target.foreign())[1]) < LEAST_TO_ATTACK:
+            self.notes.append(_CLASSES_ARE_PUBLIC)
+            return _Direct(observed, images.indices)
+        return _Direct(
+            observed, images.indices, _exposure(target, oracle, observed, load(*foreign))
+        )
+
+    def _refit(self, target: TargetModel, held_out: int, progress: Progress) -> _Direct:
+        manifest, (indices, groups) = target.manifest, target.grouped
+        folds = fold_count(len(manifest.trained_on), len(manifest.held_out))
+        observed, rows = refits_of(target, progress).on_folds(
+            groups,
+            np.searchsorted(indices, target.foldable),
+            folds,
+            self._settings.audit_images,
+            self._defence or Defence(),
+        )
+        self.notes.append(
+            f"The served model itself, as only {held_out} held-out images could be judged. These "
+            f"figures are of {folds} refits of its recipe, each without one fold of the images."
+        )
+        if self._defence is None and observed.leverage is None:
+            self.notes.append("The client's defences, if any: only an audit at home knows them.")
+        return _Direct(observed, indices[rows], folds=folds)
+
+    def _report(
+        self,
+        client: str | None,
+        targets: Sequence[TargetModel],
+        findings: Findings,
+        combined: Findings | None = None,
+        direct: _Direct | None = None,
+        references: int = 0,
+    ) -> Report:
+        exposure = direct.exposure if direct else None
+        if any(target.manifest.privacy for target in targets):
+            self.notes.append(_OUTSIDE_THE_GUARANTEE)
+            findings = findings.model_copy(update={"classes": []})
+            combined = combined and combined.model_copy(update={"classes": []})
+        subject = "This client's answers" + " and moment" * ("moment" in findings.attacks)
+        return Report(
+            **dict(findings),
+            client=client,
+            models={target.name: target.manifest.model_id for target in targets},
+            recipe=", ".join(sorted({target.manifest.recipe for target in targets})),
+            level=self._settings.level,
+            references=references,
+            folds=direct.folds if direct else 0,
+            summary=summarise(findings, subject if client else "Combined answers"),
+            network=combined,
+            class_exposure=exposure,
+            advice=advise(findings, combined, exposure, of_client=client is not None),
+            notes=self.notes,
+        )
+
+    def _note_groups(self, targets: Sequence[TargetModel], refit: bool = False) -> None:
+        """Refits keep every group on one side, whatever the model did."""
+        targets = [target for target in targets if not target.manifest.privacy]
+        straddling = 0 if refit else sum(len(target.straddling) for target in targets)
+        judged = sum(len(t.representatives if refit else t.candidates) for t in targets)
+        repeats = sum(len(target.grouped[0]) for target in targets) - judged - straddling
+        if straddling:
+            self.notes.append(
+                f"{straddling} images that have a copy, or another image of their group, on the "
+                "other side of the hold-out: they were left out, and may leak. A new model keeps "
+                "them together; remove the model's folder to train again."
+            )
+        if repeats:
+            self.notes.append(
+                f"{repeats} further copies, or further images of a group such as a patient: "
+                "one image of each is judged."
+            )
+
+    def _stage(self, start: float, end: float, name: str) -> Progress:
+        self._progress(start, name)
+        return lambda done: self._progress(start + done * (end - start), name)
+
+    def _combined(
+        self,
+        targets: Sequence[TargetModel],
+        network: NetworkOracle,
+        progress: Progress,
+        among: Integers | None = None,
+        references: References | None = None,
+    ) -> Findings:
+        """Judge the combined answer. `references` are about the one target's images `among`."""
+        most, parts = max(1, self._settings.audit_images // len(targets)), []
+        encoder = network.encoder() if network.encoder else None
+        for target in targets:
+            indices = target.candidates if among is None else among
+            # The network knows a held-out image that another client trained on.
+            peers = [m for m in network.manifests if m.fingerprint == target.manifest.fingerprint]
+            seen = [p.trained_on + p.calibration_half * network.calibrated for p in peers]
+            usable = indices[target.is_member(indices) | ~np.isin(indices, np.concatenate(seen))]
+            labels = target.manifest.labels
+            if listed := network.class_list:
+                is_listed = np.array([bool(listed.name_of(x)) for x in target.source.labels])
+                usable = usable[is_listed[target.source.targets("train")[usable]]]
+                labels = tuple(listed.name_of(label) or label for label in labels)
+            images = target.load(target.sample(usable, most), network.input_size, encoder)
+            parts.append(replace(images, labels=labels))
+        pixels = np.concatenate([part.pixels for part in parts])
+        if len(pixels) < 2 * LEAST_TO_ATTACK:
+            return _too_few(len(pixels))
+        models = {target.name: target.manifest.model_id for target in targets}
+        encoded = [part.features for part in parts if part.features is not None]
+        combined = network.ask(
+            models, pixels, np.concatenate(encoded) if encoded else None, progress
+        )
+        self.notes += combined.notes
+        truths = np.concatenate([columns(p.labels, combined.labels)[p.targets] for p in parts])
+        is_member = [t.is_member(part.indices) for t, part in zip(targets, parts, strict=True)]
+        if references and among is not None:
+            references = references.of_images(np.searchsorted(among, parts[0].indices))
+        observed = Observed(combined.answer, truths, np.concatenate(is_member), None, references)
+        return judge(observed, combined.labels, self._settings.level)

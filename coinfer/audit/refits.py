@@ -1,0 +1,106 @@
+"""Audits of a head on frozen features, which is cheap to fit again on other images of the site."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from coinfer.audit.attacks.moment import leverage, reference_leverage
+from coinfer.audit.attacks.observed import Observed, References, split_true
+from coinfer.core.answers import concatenate
+from coinfer.core.arrays import Floats, Integers
+from coinfer.datasets.source import Dataset
+from coinfer.learning.recipes.settings import PrivacySettings
+from coinfer.privacy.defences import Defence, defend
+from coinfer.strategies.head import Head
+from coinfer.strategies.ridge.head import RidgeHead
+from coinfer.strategies.ridge.release import noisy_release
+
+_LEAST_FOLDS, _MOST_FOLDS = 2, 10
+
+
+def fold_count(trained_on: int, held_out: int) -> int:
+    """So that a refit has about as many images as the model, since fewer would leak more."""
+    wanted = round((trained_on + held_out) / held_out) if held_out else _MOST_FOLDS
+    return min(max(wanted, _LEAST_FOLDS), _MOST_FOLDS)
+
+
+def leverage_under(head: Head, features: Floats) -> Floats | None:
+    """None for a head that gives no moment."""
+    if not isinstance(head, RidgeHead):
+        return None
+    return leverage(features, head.gram, float(head.noise))
+
+
+@dataclass(frozen=True)
+class Refits:
+    """They never leave the process, so they spend no ε, and their noise can be seeded."""
+
+    kind: type[Head]
+    settings: PrivacySettings
+    images: Dataset
+    """With features. A row is a position in it."""
+    groups: Integers | None = None
+    """[images], for a model whose unit of ε is the group."""
+
+    @property
+    def features(self) -> Floats:
+        assert self.images.features is not None
+        return self.images.features
+
+    def fit(self, rows: Integers, seed: int) -> Head:
+        features, targets, own = self.features[rows], self.images.targets[rows], self.settings
+        if not (own.epsilon and own.private):
+            return self.kind.fit(features, targets, len(self.images.labels))
+        promise = own.epsilon, own.delta, own.group_cap or 1
+        entropy = np.random.default_rng(seed).bytes
+        groups = None if self.groups is None else own.weighed(self.groups[rows])
+        return noisy_release(features, targets, self.images.counts > 0, *promise, entropy, groups)
+
+    def on_folds(
+        self, groups: Integers, rows: Integers, folds: int, most: int, defence: Defence
+    ) -> tuple[Observed, Integers]:
+        """Each image as a non-member of the refit without its fold, and as a member of the next.
+
+        `groups` is [images], and `rows` holds one image of each group that may be held out. Also
+        gives the row of each observation. An image's two scores go together, so the tests, which
+        take them for independent, raise fewer false alarms than their level allows.
+        """
+        targets, random = self.images.targets, np.random.default_rng(0)
+        rows = random.permutation(rows)
+        by_class = rows[np.argsort(targets[rows], kind="stable")]
+        fold_of_group = np.full(groups.max() + 1, -1)
+        fold_of_group[groups[by_class]] = np.arange(len(rows)) % folds
+        # In a block, each image and each refit stands once on either side. Split, it would teach
+        # an attack that learns to tell the refits apart.
+        blocks = np.arange(len(rows)) // folds
+        kept = np.isin(blocks, random.permutation(blocks[-1] + 1)[: math.ceil(most / folds)])
+        fold_of, judged = fold_of_group[groups], np.tile(by_class[kept], 2)
+        blocks = np.tile(np.unique(blocks[kept], return_inverse=True)[1], 2)
+        is_member = np.arange(len(judged)) < len(judged) // 2
+        asked, answers, leverages = (fold_of[judged] + is_member) % folds, [], []
+        for fold in np.unique(asked):
+            head = self.fit(np.flatnonzero(fold_of != fold), int(fold))
+            features = self.features[judged[asked == fold]]
+            answers.append(defend(head.answer(features), defence))
+            if (values := leverage_under(head, features)) is not None:
+                leverages.append(values)
+        order = np.argsort(np.argsort(asked, kind="stable"))
+        answer = concatenate(answers).of_images(order)
+        values = np.concatenate(leverages)[order] if leverages else None
+        return Observed(answer, targets[judged], is_member, leverage=values, blocks=blocks), judged
+
+    def references(self, parts: list[Integers], judged: Integers, trained_on: int) -> References:
+        """One on each of `parts`, about the rows `judged`, for a model of `trained_on` images."""
+        asked, probabilities, leverages = self.features[judged], [], []
+        for number, rows in enumerate(parts):
+            head = self.fit(rows, _MOST_FOLDS + number)
+            probabilities.append(head.answer(asked).probabilities)
+            if isinstance(head, RidgeHead):
+                own = self.features[rows]
+                leverages.append(reference_leverage(asked, own, trained_on, head.noise))
+        return References(
+            *split_true(np.array(probabilities), self.images.targets[judged]),
+            saw=np.array([np.isin(judged, rows) for rows in parts]),
+            leverage=np.array(leverages) if leverages else None,
+        )

@@ -1,0 +1,1 @@
+"""When to trust an answer: calibration, candidates and decisions."""

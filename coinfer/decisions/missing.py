@@ -1,0 +1,30 @@
+"""Who has gone since the network was last calibrated, and which classes went with them."""
+
+from collections.abc import Iterable
+
+from coinfer.core.decisions import NOTHING_MISSING, Missing
+from coinfer.decisions.calibration import Calibration
+from coinfer.strategies.cohort import Cohort
+
+
+class RollCall:
+    """Compares a cohort with the newest of some calibrations, whichever rule that is of."""
+
+    def __init__(self, calibrations: Iterable[Calibration], local: bool) -> None:
+        """`local` is for queries that have features alone, which have calibrations of their own."""
+        self._calibrations = sorted(
+            calibrations, key=lambda each: (each.local != local, -each.serial)
+        )
+
+    def __call__(self, cohort: Cohort) -> Missing:
+        for calibration in self._calibrations:
+            columns = cohort.label_space.positions(calibration.cuts)
+            # A state folder may have served other data, and nobody waits for those clients.
+            if cohort and (columns < 0).all():
+                continue
+            if not (clients := sorted(calibration.clients.keys() - cohort.identity.keys())):
+                break
+            pairs = zip(calibration.cuts, columns.tolist(), strict=True)
+            classes = [name for name, column in pairs if column < 0 or not cohort.held[column]]
+            return Missing(tuple(clients), tuple(classes))
+        return NOTHING_MISSING

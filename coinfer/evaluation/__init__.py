@@ -1,0 +1,1 @@
+"""Metrics and reports on labelled images, for the CLI and the SDK alike."""

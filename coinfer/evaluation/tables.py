@@ -1,0 +1,113 @@
+"""A report in words and tables, for the terminal and the page."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from coinfer.evaluation.report import Report
+
+_MOST_ROWS = 20
+_RATES = ("sensitivity", "specificity", "precision", "auc", "coverage")
+
+
+class Table(NamedTuple):
+    headers: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+def _figure(values: dict[str, Any], name: str, interval: bool = True) -> str:
+    if values.get(name) is None:
+        return "–"
+    form, scale = (".3f", 1) if name == "auc" else (".1f", 100)
+    value, low, high = (f"{scale * x:{form}}" for x in (values[name], *values[f"{name}_interval"]))
+    return value + "%" * (scale > 1) + f" ({low}–{high})" * interval
+
+
+def summary(report: Report) -> list[str]:
+    rule = report["rule"]
+    accuracy = _figure(report | {"accuracy": report["accuracy"][rule]}, "accuracy")
+    lines = [f"By {rule}: accuracy {accuracy}, balanced {report['balanced_accuracy']:.1%}."]
+    if "calibration" not in report:
+        return lines
+    lines.append(
+        f"Calibration error {report['calibration_error']:.3f}; on so many images, chance alone "
+        f"gives about {report['calibration_error_by_chance']:.3f}."
+    )
+    shares = report["decisions"]
+    if shares["uncalibrated"] == 1:
+        return [*lines, "There are no decisions before `coinfer calibrate`."]
+    lines.append(", ".join(f"{x:.1%} {name}" for name, x in shares.items() if x) + ".")
+    if shares["sure"]:
+        lines[-1] += f" Of the sure, {_figure(report, 'sure_accuracy')} are right."
+    lines.append(
+        f"Coverage {_figure(report, 'coverage')}, with {report['mean_candidates']:.2f} candidates "
+        "an image."
+    )
+    return lines
+
+
+def rule_table(report: Report) -> Table:
+    scores = [(rule, f"{share:.1%}") for rule, share in report["accuracy"].items()]
+    return Table(["rule", "accuracy"], [*scores, *report["unavailable"].items()])
+
+
+def class_table(report: Report, whole: bool) -> Table:
+    """Unless `whole`, without intervals, and of many classes only the least often found."""
+    classes = report["per_class"]
+    shown = list(classes if whole else report["classes"])
+    if not whole and len(shown) > _MOST_ROWS:
+        shown = sorted(shown, key=lambda label: classes[label]["sensitivity"])[:_MOST_ROWS]
+    calibrated = report.get("decisions", {}).get("uncalibrated", 1) < 1
+    rates = _RATES if calibrated else _RATES[:-1]
+    return Table(
+        ["class", "images", *(rate.replace("auc", "AUC") for rate in rates)],
+        [
+            (c, classes[c]["images"], *(_figure(classes[c], rate, whole) for rate in rates))
+            for c in shown
+        ],
+    )
+
+
+def client_table(report: Report) -> Table:
+    return Table(
+        ["client", "alone", "adds to the network"],
+        [
+            (name, f"{client['alone']:.1%}", f"{100 * client['adds']:+.1f} points")
+            for name, client in report["clients"].items()
+        ],
+    )
+
+
+def confusion_pairs(report: Report) -> Table:
+    """The commonest first. Many classes are read more easily so than as a matrix."""
+    classes, matrix = report["confusion"].values()
+    pairs = [
+        (truth, label, images)
+        for truth, row in zip(classes, matrix, strict=True)
+        for label, images in zip(classes, row, strict=True)
+        if images and truth != label
+    ]
+    return Table(["true class", "taken for", "images"], sorted(pairs, key=lambda pair: -pair[2]))
+
+
+def confusion_table(report: Report) -> Table:
+    classes, matrix = report["confusion"].values()
+    if len(classes) > _MOST_ROWS:
+        return confusion_pairs(report)
+    return Table(
+        ["true class, and taken for", *(str(n) for n in range(1, len(classes) + 1))],
+        [(f"{n + 1}: {label}", *matrix[n]) for n, label in enumerate(classes)],
+    )
+
+
+def wrong_table(report: Report) -> Table:
+    return Table(
+        ["wrong image", "true class", "label", "probability", "decision"],
+        [
+            (
+                *(image["file"], image["truth"], image["label"]),
+                f"{image['probability']:.1%}" if "probability" in image else "",
+                image.get("decision", ""),
+            )
+            for image in report["wrong"]
+        ],
+    )

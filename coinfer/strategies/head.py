@@ -1,0 +1,55 @@
+"""A model that is a few arrays on top of an encoder. It needs NumPy alone."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import ClassVar, Self
+
+import numpy as np
+import safetensors.numpy
+
+from coinfer.core.answers import Answer
+from coinfer.core.arrays import Floats, Integers
+
+HEAD = "head.safetensors"
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    kind: ClassVar[str]
+    stored_names: ClassVar[dict[str, str]] = {}
+    """For each field whose array has another name in the file."""
+    counts: Floats
+    """[labels]; training images."""
+
+    @classmethod
+    def fit(cls, features: Floats, targets: Integers, labels: int) -> Self:
+        """On `features: [images, width]` of length 1, and `targets: [images]`."""
+        raise NotImplementedError
+
+    def answer(self, features: Floats) -> Answer:
+        """What the site says by itself about `features: [images, width]`."""
+        raise NotImplementedError
+
+    def respond(self, vectors: Floats) -> Answer:
+        """What it says to an aggregator, which sends `vectors: [images, width]`."""
+        return self.answer(vectors)
+
+    def save(self, folder: Path) -> None:
+        arrays = {key: np.array(getattr(self, name), "f4", order="C") for key, name in self._keys()}
+        (folder / HEAD).write_bytes(safetensors.numpy.save(arrays))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        arrays = safetensors.numpy.load((folder / HEAD).read_bytes())
+        return cls(**{name: arrays[key] for key, name in cls._keys() if key in arrays})
+
+    @classmethod
+    def _keys(cls) -> list[tuple[str, str]]:
+        return [(cls.stored_names.get(f.name, f.name), f.name) for f in fields(cls)]
+
+
+def class_sums(features: Floats, targets: Integers, labels: int) -> Floats:
+    """float64 [width, labels], from `features: [images, width]` and `targets: [images]`."""
+    sums = np.zeros((labels, features.shape[1]))
+    np.add.at(sums, targets, features)
+    return sums.T

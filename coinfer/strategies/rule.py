@@ -1,0 +1,130 @@
+"""The interface of every rule, stateless or fitted."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from coinfer.core.arrays import Floats
+from coinfer.core.decisions import NOTHING_MISSING, CalibrationState, Decisions, Missing
+from coinfer.errors import Unavailable
+from coinfer.strategies.cohort import Cohort, Votes
+from coinfer.strategies.pooling import familiarity
+
+REVISION = 3
+"""Raise this when the same answers would give another result.
+
+Calibrations, fitted rules and audits' verdicts then go stale, and the lab scores its answers again.
+"""
+
+
+@dataclass(frozen=True)
+class Combined:
+    rule: str
+    """The rule that was really used, which `auto` never is."""
+    labels: tuple[str, ...]
+    probabilities: Floats
+    """[images, classes]"""
+    familiarity: Floats
+    """[images], in [0, 1]; low means that no client knows the image."""
+    weights: Floats | None
+    """[clients that answered, images]; each one's share in the result. Only on request."""
+    calibration: CalibrationState = "none"
+    decisions: Decisions | None = None
+    missing: Missing = NOTHING_MISSING
+
+
+class Scored(NamedTuple):
+    probabilities: Floats
+    """[images, classes]"""
+    weights: Callable[[], Floats]
+    """Computes [images, clients], in which each row sums to 1."""
+
+    @classmethod
+    def softmax(cls, cohort: Cohort, scores: Floats, shares: Floats) -> "Scored":
+        """From `scores: [images, classes]` and `shares: [entries]` or [images, entries]."""
+        odds = np.exp(scores - scores.max(1, keepdims=True))
+        odds /= odds.sum(1, keepdims=True)
+        return cls(odds, lambda: cohort.by_client(shares * odds.take(cohort.columns, 1)))
+
+
+class Rule(ABC):
+    name: str
+    fitted = False
+    """It was fitted on labelled images, and holds for one cohort."""
+
+    @property
+    def digest(self) -> str:
+        """What tells one fit of the rule from another; empty for a stateless rule."""
+        return ""
+
+    @abstractmethod
+    def score(self, votes: Votes) -> Scored:
+        """The result for one chunk of images. An image's result depends on no other image."""
+
+    def familiarity(self, votes: Votes) -> Floats:
+        return familiarity(votes)
+
+    def why_unusable(self, cohort: Cohort) -> str:
+        """Why it cannot be used with these clients, and the fix; empty if it can."""
+        return ""
+
+    def suits(self, cohort: Cohort) -> bool:
+        """Whether `auto` should take it for these clients."""
+        return False
+
+    def choose(self, cohort: Cohort) -> "Rule":
+        """The rule that does the work for these clients."""
+        return self
+
+    def __call__(self, votes: Votes, explain: bool = False) -> Combined:
+        """Combine in chunks, with little memory beyond the answers and the result."""
+        rule = self.choose(votes.cohort)
+        if reason := rule.why_unusable(votes.cohort):
+            raise Unavailable(reason)
+        probabilities = np.empty((votes.images, len(votes.labels)), np.float32)
+        familiar = np.empty(votes.images, np.float32)
+        weights = np.empty((len(votes.cohort), votes.images), np.float32) if explain else None
+        rows = slice(0, 0)
+        for chunk in votes.chunks():
+            rows = slice(rows.stop, rows.stop + chunk.images)
+            probabilities[rows], weigh = rule.score(chunk)
+            familiar[rows] = rule.familiarity(chunk)
+            if weights is not None:
+                weights[:, rows] = weigh().T
+        return Combined(rule.name, votes.labels, probabilities, familiar, weights)
+
+
+class Auto(Rule):
+    """The first of some rules that suits the clients who answered. The last suits all."""
+
+    name = "auto"
+
+    def __init__(self, choices: Sequence[Rule]) -> None:
+        self._choices = choices
+
+    def choose(self, cohort: Cohort) -> Rule:
+        return next(rule for rule in self._choices if rule.suits(cohort))
+
+    def score(self, votes: Votes) -> Scored:
+        return self.choose(votes.cohort).score(votes)
+
+
+class Unfitted(Rule):
+    """Keeps the place of a fitted rule that is not installed."""
+
+    fitted = True
+
+    def __init__(self, name: str, damage: str = "") -> None:
+        self.name = name
+        self._reason = damage or (
+            f"the rule {name!r} is not fitted; run `coinfer fit --data` with labelled images"
+        )
+
+    def why_unusable(self, cohort: Cohort) -> str:
+        return self._reason
+
+    def score(self, votes: Votes) -> Scored:
+        raise Unavailable(self._reason)

@@ -1,0 +1,1 @@
+"""The questions that an aggregator holds, and what it stores for each."""
