@@ -1,118 +1,42 @@
-"""A report as one HTML page, with no script and nothing to fetch."""
+"""An audit's report as one HTML page."""
 
 import math
-from collections.abc import Iterable, Sequence
-from html import escape
-from importlib.resources import files
+from typing import TYPE_CHECKING
 
-from coinfer.audit.roc_plot import roc_plot
-from coinfer.core.audits import AttackResult, Audit, Findings, Report
+import numpy as np
 
-_OWN_WORD = (
-    "<p><b>This is the site's own word.</b> It ran the audit at home, on images that nobody else "
-    "has seen, so the auditor could not check these figures.</p>"
-)
+from coinfer.core.audits import Audit, Findings, Report
+from coinfer.core.pages import GREY, plot_svg, render_page
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-def html_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    def line(cells: Sequence[str], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
-
-    body = "".join(line(row, "td") for row in rows)
-    return f'<div class="scroll" tabindex="0"><table>{line(header, "th")}{body}</table></div>'
-
-
-def _list(title: str, items: Sequence[str]) -> str:
-    lines = "".join(f"<li>{escape(item)}</li>" for item in items)
-    return f"<h2>{title}</h2><ul>{lines}</ul>" if items else ""
-
-
-def _auc(value: float, interval: tuple[float, float]) -> str:
-    return f"{value:.3f} ({interval[0]:.2f} to {interval[1]:.2f})"
-
-
-def _badge(findings: Findings) -> str:
-    return f'<span class="verdict {findings.verdict.split()[0]}">{findings.verdict}</span>'
-
-
-def _attack_row(name: str, result: AttackResult) -> list[str]:
-    return [
-        name,
-        "yes" if result.significant else "no",
-        _auc(result.auc, result.auc_interval),
-        f"{result.advantage:.3f}",
-        *(f"{rate:.1%}" for rate in result.tpr_at_fpr.values()),
-        f"{result.epsilon:.2f}",
-    ]
-
-
-def _findings(findings: Findings, report: Report) -> str:
-    if not findings.strongest:
-        return "<p>There were too few images to run an attack.</p>"
-    best = findings.attacks[findings.strongest]
-    rates = [f"TPR at {float(rate) * 100:g}% FPR" for rate in best.tpr_at_fpr]
-    header = ["Attack", "Beyond chance", "AUC (95% interval)", "Advantage", *rates, "ε at least"]
-    curves = {name: result.roc for name, result in findings.attacks.items()}
-    decades = max(1, round(math.log10(findings.non_members)))
-    refits = f", on {report.folds} refits" * (report.folds > 0 and findings is report)
-    return (
-        html_table(header, (_attack_row(*attack) for attack in findings.attacks.items()))
-        + f'<p class="small">{findings.members} training images against {findings.non_members} '
-        f"held-out images of the same classes{refits}. Noise floor of the advantage: "
-        f"{best.noise_floor:.3f}.</p>" + roc_plot(curves, decades, [*report.attacks])
-    )
-
-
-def _classes(report: Report) -> str:
-    if not report.classes:
-        return ""
-    rows = ([c.label, str(c.members), _auc(c.auc, c.auc_interval)] for c in report.classes)
-    return (
-        f"<h2>Most exposed classes</h2><p>By the attack '{escape(report.strongest or '')}'. "
-        "An interval that includes 0.5 may be chance.</p>"
-        + html_table(["Class", "Images a side", "AUC (95% interval)"], rows)
-    )
-
-
-def _outside(report: Report) -> str:
-    text = ""
-    if report.network:
-        text += (
-            f"<h2>What an outsider sees {_badge(report.network)}</h2><p>The same images, judged "
-            f"by the network's combined answer.</p>{_findings(report.network, report)}"
-        )
-    if exposure := report.class_exposure:
-        text += (
-            f"<h2>Which classes it holds</h2><p>Its answers tell the {exposure.held} classes that "
-            f"it holds from the {exposure.lacking} that it lacks with AUC "
-            f"{_auc(exposure.auc, exposure.auc_interval)}. This is about classes, not single "
-            "images, and is no part of the verdict.</p>"
-        )
-    return text
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_DASHES = ("solid", "dashed", "dashdot")
 
 
 def render(audit: Audit, report: Report) -> str:
-    subject = escape("the network" if report.client is None else report.client)
-    answers = "The combined answer" if report.client is None else "The client's own answers"
-    answers += " and moment" * ("moment" in report.attacks)
-    models = escape(", ".join(f"{name} ({model})" for name, model in report.models.items()))
-    stale = audit.stale and f"<p><b>This verdict is stale:</b> {escape(audit.stale)}.</p>"
-    style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
-    return f"""<!doctype html>
-<html lang="en"><head><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<link rel="icon" href="data:,"><title>Audit of {subject}</title><style>{style}</style></head>
-<body><main><h1>Audit of {subject} {_badge(report)}</h1>
-<p class="summary">{escape(report.summary)}</p>{_OWN_WORD * report.self_reported}{stale}
-{_list("What to do next", report.advice)}{_list("Not measured", report.notes)}
-<h2>{answers}</h2>{_findings(report, report)}{_classes(report)}{_outside(report)}
-<h2>How to read this</h2>
-<p>An attack gives each image a score for "was in the training set". <b>AUC</b> is how often a
-training image scores above another; 0.5 is guessing. <b>TPR at FPR</b> is the share of training
-images that it finds while it wrongly accuses that share of the others. <b>Advantage</b> is the
-largest gap between the two, and pure noise stays below its floor 19 times in 20. <b>ε</b> is what
-differential privacy would have to admit at least; 0 proves nothing. A model with no leak is called
-leaking in at most {report.level * 100:g}% of audits, all attacks together.</p>
-<p class="small">Audit {escape(audit.id)}, {audit.created:%Y-%m-%d %H:%M} UTC, with
-{report.references} reference models. Judged: {models}.</p></main></body></html>
-"""
+    return render_page("audit/page.html", audit=audit, report=report, roc_plot=_roc_plot)
+
+
+def _roc_plot(findings: Findings, report: Report) -> str:
+    """ROC curves on log-log axes. The low corner is where an attacker is sure."""
+    lowest = 10.0 ** -max(1, round(math.log10(findings.non_members)))
+    # Between two thresholds an attacker mixes both: a straight line, which log axes bend.
+    rates = np.geomspace(lowest, 1, 60)
+    # An attack keeps its colour in every plot of a page.
+    names = list(report.attacks | findings.attacks)
+
+    def draw(axes: "Axes") -> None:
+        axes.loglog(rates, rates, ":", color=GREY, label="guessing")
+        for name, result in findings.attacks.items():
+            false_positives, true_positives = np.array(result.roc).T
+            found = np.interp(rates, false_positives, true_positives).clip(lowest)
+            lap, colour = divmod(names.index(name), len(_COLOURS))
+            dashes = _DASHES[lap % len(_DASHES)]
+            axes.plot(rates, found, color=_COLOURS[colour], linestyle=dashes, label=name)
+        axes.set(xlim=(lowest, 1), xlabel="Other images wrongly accused (FPR)")
+        axes.set(ylim=(0.97 * lowest, 1.03), ylabel="Training images found (TPR)")
+        axes.figure.legend(loc="outside lower center", ncols=3)
+
+    return plot_svg(draw, height=3.8 + len(findings.attacks) / 15)

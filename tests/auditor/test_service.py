@@ -166,9 +166,9 @@ def test_data_that_no_longer_matches_gives_no_verdict(site):
     assert site.auditor.metrics["coinfer_audit_failed", "novice"] == 1
 
 
-def test_the_idle_auditor_holds_no_heavy_package(site, parrot):
+def test_the_idle_auditor_holds_no_package_that_only_an_audit_needs(site, parrot):
     files = " ".join(part.path for part in psutil.Process(site.auditor.process.pid).memory_maps())
-    assert not any(f"/{name}/" in files for name in ("torch", "sklearn", "matplotlib", "scipy"))
+    assert not any(f"/{name}/" in files for name in ("torch", "sklearn", "scipy"))
 
 
 def test_a_client_that_dies_in_mid_audit_gives_no_verdict_and_leaves_no_series(site):
