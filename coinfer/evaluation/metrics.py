@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 from scipy.stats import binomtest
-from sklearn.metrics import multilabel_confusion_matrix, roc_auc_score
+from sklearn.metrics import roc_auc_score
 
 from coinfer.core.arrays import Floats, Integers, Mask
 
@@ -17,21 +17,25 @@ _BINS = 15
 
 
 class Estimate(NamedTuple):
-    value: float
-    low: float
-    high: float
+    """A figure and its interval. Both are None where there is nothing to count."""
+
+    value: float | None = None
+    interval: tuple[float, float] | None = None
 
 
-def share(hits: int, total: int) -> Estimate | None:
-    """With Wilson's interval. None where there is nothing to count."""
-    if not total:
-        return None
+def wilson_interval(hits: int, total: int) -> tuple[float, float]:
     low, high = binomtest(int(hits), int(total)).proportion_ci(method="wilson")
-    return Estimate(float(hits / total), float(low), float(high))
+    return float(low), float(high)
+
+
+def share(is_hit: Mask) -> Estimate:
+    if not len(is_hit):
+        return Estimate()
+    return Estimate(float(is_hit.mean()), wilson_interval(is_hit.sum(), len(is_hit)))
 
 
 def _placements(scores: Floats, among: Floats) -> Floats:
-    """For each score, the share of `among` that it beats."""
+    """The share of `among` that each score beats."""
     among = np.sort(among)
     below = np.searchsorted(among, scores, "left") + np.searchsorted(among, scores, "right")
     return below / (2 * len(among))
@@ -46,26 +50,11 @@ def auc_interval(positives: Floats, others: Floats, spread: float = 1.0) -> tupl
     return round(max(0.0, centre - half), 4), round(min(1.0, centre + half), 4)
 
 
-def auc(is_positive: Mask, scores: Floats) -> Estimate | None:
+def auc(is_positive: Mask, scores: Floats) -> Estimate:
     if is_positive.all() or not is_positive.any():
-        return None
+        return Estimate()
     interval = auc_interval(scores[is_positive], scores[~is_positive])
-    return Estimate(float(roc_auc_score(is_positive, scores)), *interval)
-
-
-def class_rates(
-    targets: Integers, guesses: Integers, classes: int
-) -> list[dict[str, Estimate | None]]:
-    """For each class against all the others. Both arrays are [images]."""
-    tables = multilabel_confusion_matrix(targets, guesses, labels=np.arange(classes))
-    return [
-        {
-            "sensitivity": share(found, found + missed),
-            "specificity": share(passed, passed + false_alarms),
-            "precision": share(found, found + false_alarms),
-        }
-        for (passed, false_alarms), (missed, found) in tables.tolist()
-    ]
+    return Estimate(float(roc_auc_score(is_positive, scores)), interval)
 
 
 class Reliability(NamedTuple):
@@ -79,10 +68,9 @@ class Reliability(NamedTuple):
     def of(cls, probability: Floats, right: Mask) -> "Reliability":
         bins = np.minimum((probability * _BINS).astype(int), _BINS - 1)
         images = np.bincount(bins)
-        means = (
-            np.bincount(bins, x)[images > 0] / images[images > 0] for x in (probability, right)
-        )
-        return cls(images[images > 0], *means)
+        filled = images > 0
+        means = (np.bincount(bins, x)[filled] / images[filled] for x in (probability, right))
+        return cls(images[filled], *means)
 
     @property
     def error(self) -> float:
@@ -91,7 +79,7 @@ class Reliability(NamedTuple):
 
     @property
     def chance_error(self) -> float:
-        """About what perfect probabilities would score on so few images."""
+        """The error that perfect probabilities would have on so few images, roughly."""
         variances = (self.probability * (1 - self.probability)).clip(0) / self.images
         return float(np.average(np.sqrt(2 / np.pi * variances), weights=self.images))
 

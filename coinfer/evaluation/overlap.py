@@ -10,16 +10,16 @@ from coinfer.core.arrays import Integers
 from coinfer.datasets.source import Source, Split
 
 _MOST_DECODED = 5000
-"""In a larger training split, only files with the same bytes are found."""
+"""The most training images that are compared as pictures. More are compared as files."""
 _SIZE = 16
 _LIKENESS = 0.03
-"""A copy that was saved again or scaled differs by less than this share of its contrast."""
+"""The share of its contrast by which a copy that was saved again or scaled may differ."""
 
 
 def overlap_warnings(
     source: Source, tested: Integers, progress: Callable[[float], None]
 ) -> list[str]:
-    """`tested` are positions in the test split, ascending."""
+    """Warnings of copies and shared groups. `tested` are ascending positions in the test split."""
     if not (trained := len(source.targets("train"))):
         return []
     warnings, too_well = [], "so the network will score too well"

@@ -10,7 +10,7 @@ from coinfer.core.arrays import Floats, Mask
 from coinfer.core.pages import BLUE, GREY, ORANGE, plot_svg, render_page
 from coinfer.datasets.source import Source, Split
 from coinfer.evaluation import tables
-from coinfer.evaluation.metrics import Reliability, referral_curve, share
+from coinfer.evaluation.metrics import Reliability, referral_curve, wilson_interval
 from coinfer.evaluation.report import Report, hits
 from coinfer.evaluation.survey import Survey
 from coinfer.images.decoding import open_image, upright_rgb
@@ -41,8 +41,8 @@ def _draw_reliability(probability: Floats, right: Mask, axes: Axes) -> None:
     bins = Reliability.of(probability, right)
     axes.plot([0, 1], [0, 1], ":", color=GREY)
     for images, mean, accuracy in zip(*bins, strict=True):
-        if estimate := share(round(accuracy * images), images):
-            axes.vlines(mean, estimate.low, estimate.high, BLUE, alpha=0.35)
+        low, high = wilson_interval(round(accuracy * images), images)
+        axes.vlines(mean, low, high, BLUE, alpha=0.35)
     axes.plot(bins.probability, bins.accuracy, "o-", color=BLUE, markersize=4)
     axes.set(xlim=(0, 1.01), xlabel="Probability of the label")
     axes.set(ylim=(-0.02, 1.02), ylabel="Share that is right")

@@ -1,11 +1,10 @@
-"""From a survey to the report that `--json` prints, and that the tables and the page show."""
+"""The report on a survey that `--json` prints, and that the tables and the page show."""
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import confusion_matrix
 
 from coinfer.core.arrays import Integers, Mask
 from coinfer.core.decisions import DECISIONS
@@ -28,32 +27,34 @@ def hits(guesses: Sequence[str], truths: Sequence[str]) -> Mask:
 
 
 def make_report(survey: Survey, must_all_work: bool = False) -> Report:
-    """All but `accuracy` is about the survey's first rule that worked."""
+    """The report on the survey's first rule that worked, with the `accuracy` of every rule."""
     guesses = {rule: labels for rule, labels in survey.guesses.items() if rule not in survey.errors}
     if survey.errors and (must_all_work or not guesses):
         raise Unavailable(next(iter(survey.errors.values())))
     rule, truths = next(iter(guesses)), survey.truths
     space = LabelSpace([*guesses[rule], *truths])
     targets, guessed = space.positions(truths), space.positions(guesses[rule])
-    right, counts = targets == guessed, np.bincount(targets, minlength=len(space.labels))
+    right, results, examples = targets == guessed, survey.results(), survey.examples()
+    matrix = np.zeros((len(space.labels), len(space.labels)), int)
+    np.add.at(matrix, (targets, guessed), 1)
+    per_class = _per_class(space, targets, guessed, results)
     classes = {
-        label: {"images": int(counts[c]), "accuracy": float(right[targets == c].mean())}
-        for c, label in enumerate(space.labels)
-        if counts[c]
+        label: {"images": rates["images"], "accuracy": rates["sensitivity"]}
+        for label, rates in per_class.items()
+        if rates["images"]
     }
-    results, examples = survey.results(), survey.examples()
     return {
         "images": len(truths),
         "accuracy": {name: float(hits(g, truths).mean()) for name, g in guesses.items()},
         "unavailable": survey.errors,
         "rule": rule,
-        "accuracy_interval": _flat("", metrics.share(right.sum(), len(right)))["_interval"],
+        "accuracy_interval": metrics.share(right).interval,
         "balanced_accuracy": float(np.mean([each["accuracy"] for each in classes.values()])),
         "classes": classes,
-        "per_class": _per_class(space, targets, guessed, results),
-        "confusion": {"classes": space.labels, "matrix": _confusion(targets, guessed, space)},
+        "per_class": per_class,
+        "confusion": {"classes": space.labels, "matrix": matrix.tolist()},
         **(_trust(results, truths, right) if results else {}),
-        "clients": by_client(examples, rule) if examples else {},
+        "clients": _by_client(examples, rule) if examples else {},
         "wrong": _wrong(survey, guesses[rule], right, results),
         "skipped": survey.skipped,
         "incomplete": survey.incomplete,
@@ -61,55 +62,53 @@ def make_report(survey: Survey, must_all_work: bool = False) -> Report:
     }
 
 
-def _flat(name: str, estimate: metrics.Estimate | None) -> dict[str, Any]:
-    value, *interval = estimate or (None,)
-    return {name: value, f"{name}_interval": interval or None}
-
-
-def _confusion(targets: Integers, guessed: Integers, space: LabelSpace) -> Any:
-    """A row for each true class."""
-    if len(space.labels) == 1:
-        return [[len(targets)]]
-    return confusion_matrix(targets, guessed, labels=np.arange(len(space.labels))).tolist()
+def _fields(**estimates: metrics.Estimate) -> dict[str, Any]:
+    """The report's two fields for each estimate: its value, and NAME_interval."""
+    fields: dict[str, Any] = {}
+    for name, estimate in estimates.items():
+        fields[name], fields[f"{name}_interval"] = estimate
+    return fields
 
 
 def _per_class(
     space: LabelSpace, targets: Integers, guessed: Integers, results: Results | None
 ) -> dict[str, dict[str, Any]]:
-    every = metrics.class_rates(targets, guessed, len(space.labels))
+    """The rates of each class against all the others. Both arrays are [images]."""
+    rates = {}
+    for position, label in enumerate(space.labels):
+        own, taken = targets == position, guessed == position
+        rates[label] = {"images": int(own.sum())} | _fields(
+            sensitivity=metrics.share(taken[own]),
+            specificity=metrics.share(~taken[~own]),
+            precision=metrics.share(own[taken]),
+        )
     if results:
         covered = results.covers([space.labels[target] for target in targets])
-        for row, column in enumerate(results.space.positions(space.labels)):
-            own = targets == row
-            scores = results.probabilities[:, column] * (column >= 0)
-            every[row]["auc"] = metrics.auc(own, scores)
-            every[row]["coverage"] = metrics.share(covered[own].sum(), own.sum())
-    return {
-        label: {"images": int(np.sum(targets == row))}
-        | {key: value for name, each in rates.items() for key, value in _flat(name, each).items()}
-        for row, (label, rates) in enumerate(zip(space.labels, every, strict=True))
-    }
+        for position, column in enumerate(results.space.positions(space.labels)):
+            own, scores = targets == position, results.probabilities[:, column] * (column >= 0)
+            auc, coverage = metrics.auc(own, scores), metrics.share(covered[own])
+            rates[space.labels[position]] |= _fields(auc=auc, coverage=coverage)
+    return rates
 
 
 def _trust(results: Results, truths: Sequence[str], right: Mask) -> Report:
     reliability = metrics.Reliability.of(results.probabilities.max(1), right)
     decisions = np.array(results.decisions)
-    sure = decisions == "sure"
     return {
         "calibration": results.calibration,
         "calibration_error": reliability.error,
         "calibration_error_by_chance": reliability.chance_error,
-        **_flat("coverage", metrics.share(results.covers(truths).sum(), len(right))),
+        **_fields(coverage=metrics.share(results.covers(truths))),
         "mean_candidates": float(np.mean(list(map(len, results.candidates)))),
         "decisions": {name: float(np.mean(decisions == name)) for name in DECISIONS},
-        **_flat("sure_accuracy", metrics.share(right[sure].sum(), sure.sum())),
+        **_fields(sure_accuracy=metrics.share(right[decisions == "sure"])),
     }
 
 
 def _wrong(
     survey: Survey, guesses: Sequence[str], right: Mask, results: Results | None
 ) -> list[dict[str, Any]]:
-    """The worst first: those that were `sure`, and then the likeliest."""
+    """The wrong images, worst first: those that were `sure`, and then the likeliest."""
     wrong: list[dict[str, Any]] = []
     for row in np.flatnonzero(~right).tolist():
         image = {"file": survey.names[row], "index": survey.indices[row]}
@@ -143,7 +142,7 @@ def _warnings(survey: Survey, guesses: Sequence[str], results: Results | None) -
     return warnings
 
 
-def by_client(examples: Examples, rule: str) -> dict[str, dict[str, Any]]:
+def _by_client(examples: Examples, rule: str) -> dict[str, dict[str, Any]]:
     """Each client's accuracy `alone`, and what it `adds`: the network's, less that without it."""
     votes = examples.votes
 
@@ -153,13 +152,9 @@ def by_client(examples: Examples, rule: str) -> dict[str, dict[str, Any]]:
         winners = (RULES[rule] if usable else AUTO)(some).probabilities.argmax(1)
         return float(hits([votes.labels[column] for column in winners], examples.truths).mean())
 
-    rows = np.arange(len(votes.cohort))
-    together = accuracy(votes, rule)
-    return {
-        client.name: {
-            "alone": accuracy(votes.of_clients(rows[rows == row]), "average"),
-            "adds": together
-            - (accuracy(votes.of_clients(rows[rows != row]), rule) if len(rows) > 1 else 0),
-        }
-        for row, client in enumerate(votes.cohort.clients)
-    }
+    rows, together, clients = np.arange(len(votes.cohort)), accuracy(votes, rule), {}
+    for row, client in enumerate(votes.cohort.clients):
+        alone = accuracy(votes.of_clients(rows[rows == row]), "average")
+        without = accuracy(votes.of_clients(rows[rows != row]), rule) if len(rows) > 1 else 0
+        clients[client.name] = {"alone": alone, "adds": together - without}
+    return clients

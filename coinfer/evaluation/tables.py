@@ -17,9 +17,9 @@ class Table(NamedTuple):
 def _figure(values: dict[str, Any], name: str, interval: bool = True) -> str:
     if values.get(name) is None:
         return "–"
-    form, scale = (".3f", 1) if name == "auc" else (".1f", 100)
+    form, scale, unit = (".3f", 1, "") if name == "auc" else (".1f", 100, "%")
     value, low, high = (f"{scale * x:{form}}" for x in (values[name], *values[f"{name}_interval"]))
-    return value + "%" * (scale > 1) + f" ({low}–{high})" * interval
+    return f"{value}{unit} ({low}–{high})" if interval else f"{value}{unit}"
 
 
 def summary(report: Report) -> list[str]:
@@ -51,7 +51,7 @@ def rule_table(report: Report) -> Table:
 
 
 def class_table(report: Report, whole: bool) -> Table:
-    """Unless `whole`, without intervals, and of many classes only the least often found."""
+    """Each class's rates. Unless `whole`: no intervals, and only the classes least often found."""
     classes = report["per_class"]
     shown = list(classes if whole else report["classes"])
     if not whole and len(shown) > _MOST_ROWS:
@@ -78,7 +78,7 @@ def client_table(report: Report) -> Table:
 
 
 def confusion_pairs(report: Report) -> Table:
-    """The commonest first. Many classes are read more easily so than as a matrix."""
+    """The mistakes, commonest first. With many classes this is easier to read than a matrix."""
     classes, matrix = report["confusion"].values()
     pairs = [
         (truth, label, images)
@@ -100,14 +100,9 @@ def confusion_table(report: Report) -> Table:
 
 
 def wrong_table(report: Report) -> Table:
-    return Table(
-        ["wrong image", "true class", "label", "probability", "decision"],
-        [
-            (
-                *(image["file"], image["truth"], image["label"]),
-                f"{image['probability']:.1%}" if "probability" in image else "",
-                image.get("decision", ""),
-            )
-            for image in report["wrong"]
-        ],
-    )
+    rows = []
+    for image in report["wrong"]:
+        probability = f"{image['probability']:.1%}" if "probability" in image else ""
+        decision = image.get("decision", "")
+        rows.append((image["file"], image["truth"], image["label"], probability, decision))
+    return Table(["wrong image", "true class", "label", "probability", "decision"], rows)
