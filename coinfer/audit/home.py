@@ -19,13 +19,13 @@ class HomeAudit:
     """What the report calls the client."""
     folder: Path
     data: str | None
-    """By default, where the manifest says that it was."""
+    """The model's images. By default they are where the manifest says."""
     settings: AuditSettings
     defence: Defence
     references: int = 0
     state: Path = DEFAULT_STATE
     scratch: Path | None = None
-    """For reference models. By default the system's temporary folder."""
+    """The folder for reference models. By default it is the system's temporary folder."""
 
     def run(self, progress: Callable[[float, str], None] = lambda done, stage: None) -> Report:
         # A serving client imports this module, and leaves the work to a child process.

@@ -1,23 +1,24 @@
 """One audit, from a model's images to its report."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from coinfer.audit.attacks.observed import Observed, References
+from coinfer.audit.metrics import auc
 from coinfer.audit.oracles import NetworkOracle, Oracle, Progress, local_oracle, query
 from coinfer.audit.references import refits_of, train_references
 from coinfer.audit.refits import fold_count, leverage_under
 from coinfer.audit.settings import AuditSettings
 from coinfer.audit.targets import TargetModel, columns
-from coinfer.audit.verdicts import LEAST_TO_ATTACK, LEAST_TO_CLEAR, class_exposure, judge
+from coinfer.audit.verdicts import LEAST_TO_ATTACK, LEAST_TO_CLEAR, judge
 from coinfer.audit.wording import advise, summarise
 from coinfer.core.arrays import Integers
 from coinfer.core.audits import ClassExposure, Findings, Report
-from coinfer.datasets.source import Dataset, Split
 from coinfer.errors import CoinferError
+from coinfer.evaluation.metrics import auc_interval
 from coinfer.models.runtime import Model
 from coinfer.privacy.defences import Defence
 
@@ -34,29 +35,31 @@ def _too_few(images: int) -> Findings:
     return Findings(members=images // 2, non_members=images // 2, verdict="too little data")
 
 
-def _exposure(
-    target: TargetModel, oracle: Oracle, observed: Observed, foreign: Dataset
-) -> ClassExposure:
-    answer, counts = query(oracle, foreign.pixels)[0], target.manifest.counts
-    given = answer.probabilities[np.arange(len(foreign)), foreign.targets]
-    own = observed.answer.probabilities[np.arange(len(observed.targets)), observed.targets]
-    lacking = counts.count(0)
-    return class_exposure(own[~observed.is_member], given, len(counts) - lacking, lacking)
-
-
-@dataclass(frozen=True)
-class _Direct:
-    """What was seen of one model, or of its refits."""
-
-    observed: Observed
-    indices: Integers
-    """[observations]; positions in the training split."""
-    exposure: ClassExposure | None = None
-    folds: int = 0
+def _class_exposure(
+    target: TargetModel, oracle: Oracle, observed: Observed
+) -> ClassExposure | None:
+    """How well the true label's probability tells unseen images of held classes from the others."""
+    # A head gives a class that it lacks no probability at all, which needs no attack to show.
+    if target.encoder:
+        return None
+    split, indices = target.foreign()
+    if len(indices) < LEAST_TO_ATTACK:
+        return None
+    images, counts = target.load(indices, split=split), target.manifest.counts
+    answer, _ = query(oracle, images.pixels)
+    foreign = answer.probabilities[np.arange(len(images)), images.targets]
+    rows = np.flatnonzero(~observed.is_member)
+    own = observed.answer.probabilities[rows, observed.targets[rows]]
+    return ClassExposure(
+        held=len(counts) - counts.count(0),
+        lacking=counts.count(0),
+        auc=round(auc(own, foreign), 4),
+        auc_interval=auc_interval(own, foreign),
+    )
 
 
 class MembershipAudit:
-    """Gives one report. `progress` takes the share that is done and the name of the stage."""
+    """One audit. `progress` takes the share that is done and the name of the stage."""
 
     def __init__(
         self,
@@ -68,6 +71,8 @@ class MembershipAudit:
         self._defence = defence
         self._settings = settings
         self._progress = progress
+        self._exposure: ClassExposure | None = None
+        self._folds = 0
         self.notes: list[str] = []
 
     def of_network(self, targets: Sequence[TargetModel], network: NetworkOracle) -> Report:
@@ -92,68 +97,63 @@ class MembershipAudit:
         """
         self._progress(0, "reading the images")
         judged = target.sample(target.candidates, self._settings.audit_images)
-        refit = bool(target.encoder) and len(judged) // 2 < min(
-            LEAST_TO_CLEAR, len(target.foldable)
-        )
+        held_out = len(judged) // 2
+        refit = bool(target.encoder) and held_out < min(LEAST_TO_CLEAR, len(target.foldable))
         self._note_groups([target], refit)
-        if (len(target.foldable) if refit else len(judged) // 2) < LEAST_TO_ATTACK:
+        if (len(target.foldable) if refit else held_out) < LEAST_TO_ATTACK:
             return self._report(target.name, [target], _too_few(len(judged)))
         # The model is asked first: if it is gone, nobody should wait for the references.
         asked = 0.1 if references and not target.encoder else 0.6
+        stage = self._stage(0.05, asked, "refitting" if refit else "asking the client")
         if refit:
-            direct = self._refit(target, len(judged) // 2, self._stage(0.05, asked, "refitting"))
+            observed, indices = self._refit(target, held_out, stage)
         else:
-            direct = self._ask(
-                target, oracle, judged, self._stage(0.05, asked, "asking the client")
-            )
-        observed, combined = direct.observed, None
+            observed, indices = self._ask(target, oracle, judged, stage)
         if references:
             stage = self._stage(asked, 0.9, f"training {references} reference models")
-            trained = train_references(target, direct.indices, references, scratch, stage)
+            trained = train_references(target, indices, references, scratch, stage)
             observed = replace(observed, references=trained)
-        findings = judge(observed, target.manifest.labels, self._settings.level)
+        findings, combined = judge(observed, target.manifest.labels, self._settings.level), None
         if network:
             stage = self._stage(0.9 if references else asked, 0.98, "asking the network")
-            among, known = (judged, None) if refit else (direct.indices, observed.references)
+            among, known = (judged, None) if refit else (indices, observed.references)
             try:
                 combined = self._combined([target], network, stage, among, known)
             except CoinferError as error:
                 self.notes.append(f"The combined answer: {error}.")
-        return self._report(target.name, [target], findings, combined, direct, references)
+        return self._report(target.name, [target], findings, combined, references)
 
     def _ask(
         self, target: TargetModel, oracle: Oracle | None, judged: Integers, progress: Progress
-    ) -> _Direct:
-        model = None
+    ) -> tuple[Observed, Integers]:
+        """The served model's answers, and their images' positions in the training split."""
+        head, leverage, timed = None, None, len(target.manifest.graphs) > 1
         if oracle is None:
             assert target.folder
-            oracle = local_oracle(model := Model(target.folder), self._defence or Defence())
-        # Features are at hand for a head that runs here, and encoding is then all of the work.
-        encoder = target.encoder if model else None
-
-        def load(
-            split: Split, indices: Integers, progress: Progress = lambda done: None
-        ) -> Dataset:
-            return target.load(indices, 0 if encoder else None, encoder, split, progress)
-
-        images, timed = load("train", judged, progress), len(target.manifest.graphs) > 1
-        answer, seconds = query(
-            oracle, images.inputs, (lambda _: None) if encoder else progress, timed
-        )
-        observed = Observed(answer, images.targets, target.is_member(images.indices), seconds)
-        if model and model.head and images.features is not None:
-            observed = replace(observed, leverage=leverage_under(model.head, images.features))
-        # A head gives a class that it lacks no probability at all, which needs no attack to show.
-        if target.encoder or len((foreign := target.foreign())[1]) < LEAST_TO_ATTACK:
+            model = Model(target.folder)
+            oracle, head = local_oracle(model, self._defence or Defence()), model.head
+        if head:
+            # Features are at hand for a head that runs here, and encoding is then all of the work.
+            images = target.load(judged, size=0, encoder=target.encoder, progress=progress)
+            assert images.features is not None
+            answer, seconds = query(oracle, images.features, timed=timed)
+            leverage = leverage_under(head, images.features)
+        else:
+            images = target.load(judged)
+            answer, seconds = query(oracle, images.pixels, progress, timed)
+        is_member = target.is_member(images.indices)
+        observed = Observed(answer, images.targets, is_member, seconds, leverage=leverage)
+        self._exposure = _class_exposure(target, oracle, observed)
+        if self._exposure is None:
             self.notes.append(_CLASSES_ARE_PUBLIC)
-            return _Direct(observed, images.indices)
-        return _Direct(
-            observed, images.indices, _exposure(target, oracle, observed, load(*foreign))
-        )
+        return observed, images.indices
 
-    def _refit(self, target: TargetModel, held_out: int, progress: Progress) -> _Direct:
+    def _refit(
+        self, target: TargetModel, held_out: int, progress: Progress
+    ) -> tuple[Observed, Integers]:
+        """The answers of its refits, and their images' positions in the training split."""
         manifest, (indices, groups) = target.manifest, target.grouped
-        folds = fold_count(len(manifest.trained_on), len(manifest.held_out))
+        self._folds = folds = fold_count(len(manifest.trained_on), len(manifest.held_out))
         observed, rows = refits_of(target, progress).on_folds(
             groups,
             np.searchsorted(indices, target.foldable),
@@ -167,7 +167,7 @@ class MembershipAudit:
         )
         if self._defence is None and observed.leverage is None:
             self.notes.append("The client's defences, if any: only an audit at home knows them.")
-        return _Direct(observed, indices[rows], folds=folds)
+        return observed, indices[rows]
 
     def _report(
         self,
@@ -175,15 +175,15 @@ class MembershipAudit:
         targets: Sequence[TargetModel],
         findings: Findings,
         combined: Findings | None = None,
-        direct: _Direct | None = None,
         references: int = 0,
     ) -> Report:
-        exposure = direct.exposure if direct else None
         if any(target.manifest.privacy for target in targets):
             self.notes.append(_OUTSIDE_THE_GUARANTEE)
             findings = findings.model_copy(update={"classes": []})
             combined = combined and combined.model_copy(update={"classes": []})
-        subject = "This client's answers" + " and moment" * ("moment" in findings.attacks)
+        subject = "This client's answers" if client else "Combined answers"
+        if "moment" in findings.attacks:
+            subject += " and Gram matrix"
         return Report(
             **dict(findings),
             client=client,
@@ -191,16 +191,16 @@ class MembershipAudit:
             recipe=", ".join(sorted({target.manifest.recipe for target in targets})),
             level=self._settings.level,
             references=references,
-            folds=direct.folds if direct else 0,
-            summary=summarise(findings, subject if client else "Combined answers"),
+            folds=self._folds,
+            summary=summarise(findings, subject),
             network=combined,
-            class_exposure=exposure,
-            advice=advise(findings, combined, exposure, of_client=client is not None),
+            class_exposure=self._exposure,
+            advice=advise(findings, combined, self._exposure, of_client=client is not None),
             notes=self.notes,
         )
 
     def _note_groups(self, targets: Sequence[TargetModel], refit: bool = False) -> None:
-        """Refits keep every group on one side, whatever the model did."""
+        """Note the images left out. Refits keep each group on one side, whatever the model did."""
         targets = [target for target in targets if not target.manifest.privacy]
         straddling = 0 if refit else sum(len(target.straddling) for target in targets)
         judged = sum(len(t.representatives if refit else t.candidates) for t in targets)

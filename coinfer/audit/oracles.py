@@ -18,7 +18,7 @@ from coinfer.privacy.defences import Defence, defend
 
 Progress = Callable[[float], None]
 Oracle = Callable[[ModelInput], tuple[Answer, float]]
-"""For one batch: the answer and its seconds, or a `CoinferError`."""
+"""A function that gives one batch's answer and its seconds, or raises a `CoinferError`."""
 _Batch = TypeVar("_Batch", bound=NDArray[Any])
 
 # Small, so that users' queries get their turn between an audit's.
@@ -28,7 +28,7 @@ _BATCH = 32
 @dataclass(frozen=True)
 class CombinedAnswer:
     answer: Answer
-    """With the familiarity as its confidence."""
+    """The network's answer, with the familiarity as its confidence."""
     labels: tuple[str, ...]
     notes: Sequence[str] = ()
     """What could not be asked, for the report."""
@@ -37,17 +37,17 @@ class CombinedAnswer:
 @dataclass(frozen=True)
 class NetworkOracle:
     ask: Callable[[Mapping[str, str], Pixels, Floats | None, Progress], CombinedAnswer]
-    """Takes the model id of each client that must take part in every answer, by its name, and the
-    images' pixels and features."""
+    """The query. It takes the model id of each client that must take part in every answer, by the
+    client's name, and the images' pixels and features."""
     input_size: int
     """What a gateway would decode an outsider's images to, or 0 if no client takes pixels."""
     manifests: Sequence[Manifest]
-    """Of every client whose training images are known."""
+    """The manifest of every client whose training images are known."""
     calibrated: bool = False
-    """Then it may be fitted on half of their held-out images."""
+    """Whether the default rule has a calibration, which may know half of the held-out images."""
     class_list: ClassList | None = None
     encoder: Callable[[], EncoderFolder] | None = None
-    """Fetches the network's, if a client takes its features."""
+    """A function that fetches the network's encoder, if a client takes its features."""
 
 
 def local_oracle(model: Model, defence: Defence) -> Oracle:

@@ -37,7 +37,7 @@ def _units(target: TargetModel) -> Integers | None:
 
 
 def refits_of(target: TargetModel, progress: Callable[[float], None]) -> Refits:
-    """Of a model that is a head on an encoder. The rows are those of `target.grouped`."""
+    """The refits of a head on an encoder. Their rows are those of `target.grouped`."""
     assert target.manifest.head
     images = target.load(target.grouped[0], 0, target.encoder, progress=progress)
     settings = _training_like(target.manifest)
@@ -82,21 +82,20 @@ def train_references(
                 settings.backbone or DEFAULT_ENCODER, settings.size, Path(folder)
             )
             images = target.load(target.grouped[0], 0, encoder, progress=progress)
-        return Refits(MeansHead, settings, images).references(
-            halves, rows, len(manifest.trained_on)
-        )
-    pool = target.load(target.grouped[0])
+        refits = Refits(MeansHead, settings, images)
+        return refits.references(halves, rows, len(manifest.trained_on))
+    pool, units = target.load(target.grouped[0]), _units(target)
     for number, half in enumerate(halves):
 
         def report(done: float, number: int = number) -> None:
             progress((number + done) / count)
 
         job = Job(settings, pool.take(half), pool.take(half[:0]), seed=number + 1, progress=report)
-        if (units := _units(target)) is not None:
+        if units is not None:
             job = replace(job, groups=units[half])
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             train_model(job, Path(folder, "model"))
             answer = Model(Path(folder, "model")).answer(pool.pixels[rows])
         probabilities.append(answer.probabilities)
-    saw = np.array([np.isin(rows, half) for half in halves])
-    return References(*split_true(np.array(probabilities), pool.targets[rows]), saw)
+    true, rest = split_true(np.array(probabilities), pool.targets[rows])
+    return References(true, rest, saw=np.array([np.isin(rows, half) for half in halves]))

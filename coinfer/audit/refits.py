@@ -20,26 +20,24 @@ _LEAST_FOLDS, _MOST_FOLDS = 2, 10
 
 
 def fold_count(trained_on: int, held_out: int) -> int:
-    """So that a refit has about as many images as the model, since fewer would leak more."""
+    """The number of folds that gives a refit about the model's images. Fewer images leak more."""
     wanted = round((trained_on + held_out) / held_out) if held_out else _MOST_FOLDS
     return min(max(wanted, _LEAST_FOLDS), _MOST_FOLDS)
 
 
 def leverage_under(head: Head, features: Floats) -> Floats | None:
-    """None for a head that gives no moment."""
-    if not isinstance(head, RidgeHead):
-        return None
-    return leverage(features, head.gram, float(head.noise))
+    """[images]; the leverage under a head's Gram matrix, or None if it gives none."""
+    return leverage(features, head.gram, float(head.noise)) if isinstance(head, RidgeHead) else None
 
 
 @dataclass(frozen=True)
 class Refits:
-    """They never leave the process, so they spend no ε, and their noise can be seeded."""
+    """Heads fitted on parts of a site. They stay here, so they spend no ε and can be seeded."""
 
     kind: type[Head]
     settings: PrivacySettings
     images: Dataset
-    """With features. A row is a position in it."""
+    """The site's images, with features. A row is a position among them."""
     groups: Integers | None = None
     """[images], for a model whose unit of ε is the group."""
 
@@ -52,10 +50,10 @@ class Refits:
         features, targets, own = self.features[rows], self.images.targets[rows], self.settings
         if not (own.epsilon and own.private):
             return self.kind.fit(features, targets, len(self.images.labels))
-        promise = own.epsilon, own.delta, own.group_cap or 1
+        held, cap = self.images.counts > 0, own.group_cap or 1
         entropy = np.random.default_rng(seed).bytes
         groups = None if self.groups is None else own.weighed(self.groups[rows])
-        return noisy_release(features, targets, self.images.counts > 0, *promise, entropy, groups)
+        return noisy_release(features, targets, held, own.epsilon, own.delta, cap, entropy, groups)
 
     def on_folds(
         self, groups: Integers, rows: Integers, folds: int, most: int, defence: Defence
@@ -91,7 +89,7 @@ class Refits:
         return Observed(answer, targets[judged], is_member, leverage=values, blocks=blocks), judged
 
     def references(self, parts: list[Integers], judged: Integers, trained_on: int) -> References:
-        """One on each of `parts`, about the rows `judged`, for a model of `trained_on` images."""
+        """A refit on each of `parts`, asked about `judged`, for a model of `trained_on` images."""
         asked, probabilities, leverages = self.features[judged], [], []
         for number, rows in enumerate(parts):
             head = self.fit(rows, _MOST_FOLDS + number)
@@ -99,8 +97,6 @@ class Refits:
             if isinstance(head, RidgeHead):
                 own = self.features[rows]
                 leverages.append(reference_leverage(asked, own, trained_on, head.noise))
-        return References(
-            *split_true(np.array(probabilities), self.images.targets[judged]),
-            saw=np.array([np.isin(judged, rows) for rows in parts]),
-            leverage=np.array(leverages) if leverages else None,
-        )
+        true, rest = split_true(np.array(probabilities), self.images.targets[judged])
+        saw = np.array([np.isin(judged, rows) for rows in parts])
+        return References(true, rest, saw, np.array(leverages) if leverages else None)

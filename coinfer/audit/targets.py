@@ -54,7 +54,7 @@ class TargetModel:
     manifest: Manifest
     source: Source
     folder: Path | None = None
-    """The model's own. One that is a head on an encoder cannot be audited without it."""
+    """The model's folder. A head on an encoder cannot be audited without it."""
 
     @cached_property
     def encoder(self) -> EncoderFolder | None:
@@ -114,9 +114,9 @@ class TargetModel:
         split: Split = "train",
         progress: Callable[[float], None] = lambda done: None,
     ) -> Dataset:
-        """In ascending order, and labelled as the model's answers are.
+        """The images in ascending order, labelled as the model's answers are.
 
-        It has pixels unless `size` is 0, by default at the model's size, and `encoder`'s features.
+        They have `encoder`'s features, and pixels at `size`: by default the model's, and none at 0.
         """
         source, labels, features = self.source, self.manifest.labels, None
         if encoder:
@@ -145,7 +145,7 @@ class TargetModel:
 
 
 def open_target(name: str, folder: Path, data: Iterable[str], state: Path) -> TargetModel:
-    """With the one of `data` on which the manifest's lists of images are still true."""
+    """The model in `folder`, with the first of `data` that still matches its manifest."""
     manifest = read_manifest(folder)
     if not (manifest.fingerprint and manifest.trained_on):
         raise Unauditable(

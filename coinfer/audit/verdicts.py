@@ -1,4 +1,4 @@
-"""From answers to findings: every attack, its figures, and a verdict that allows for chance."""
+"""The findings on some answers: every attack, its figures, and a verdict that allows for chance."""
 
 from collections.abc import Sequence
 
@@ -8,12 +8,12 @@ from coinfer.audit import metrics
 from coinfer.audit.attacks import ATTACKS, run_attacks
 from coinfer.audit.attacks.observed import Observed
 from coinfer.core.arrays import Floats
-from coinfer.core.audits import AttackResult, ClassExposure, ClassResult, Findings, Verdict
+from coinfer.core.audits import AttackResult, ClassResult, Findings, Verdict
 from coinfer.evaluation.metrics import auc_interval
 
 LEAST_TO_ATTACK = 5
 LEAST_TO_CLEAR = 100
-"""With fewer images a side even a large leak can hide, so finding none means nothing."""
+"""The fewest images a side for `no leak found`. Among fewer, even a large leak can hide."""
 
 _RATES = (0.1, 0.01, 0.001)
 _LEAST_FALSE_ALARMS = 5
@@ -29,7 +29,7 @@ def _thinned(roc: metrics.Roc, others: int) -> list[tuple[float, float]]:
     return [(round(float(fpr[row]), 5), round(float(tpr[row]), 5)) for row in rows]
 
 
-def measure(members: Floats, others: Floats, level: float, spread: float = 1.0) -> AttackResult:
+def _measure(members: Floats, others: Floats, level: float, spread: float) -> AttackResult:
     """One attack's figures. Half of `level` tests its AUC, and half its surest guesses."""
     roc = metrics.roc(members, others)
     chance = min(
@@ -49,7 +49,7 @@ def measure(members: Floats, others: Floats, level: float, spread: float = 1.0) 
 
 
 def judge(observed: Observed, labels: Sequence[str], level: float) -> Findings:
-    """With no signal, the verdict is `leaks` with probability at most `level`.
+    """The findings. With no signal, the verdict is `leaks` with probability at most `level`.
 
     Members and non-members must have the same class mix: see `targets.matched`.
     """
@@ -58,10 +58,10 @@ def judge(observed: Observed, labels: Sequence[str], level: float) -> Findings:
     if min(members, others) < LEAST_TO_ATTACK:
         return Findings(members=members, non_members=others, verdict="too little data")
     scores = run_attacks(observed)
-    attacks = {
-        name: measure(each[is_member], each[~is_member], level / len(scores), ATTACKS[name].spread)
-        for name, each in scores.items()
-    }
+    attacks = {}
+    for name, each in scores.items():
+        spread = ATTACKS[name].spread
+        attacks[name] = _measure(each[is_member], each[~is_member], level / len(scores), spread)
     # An attack that is reliably wrong leaks too, but one that is wrong by chance shows nothing.
     strongest = max(attacks, key=lambda name: _strength(attacks[name]))
     verdict: Verdict = (
@@ -89,18 +89,8 @@ def _exposed_classes(
         own = observed.targets == target
         members, others = scores[own & observed.is_member], scores[own & ~observed.is_member]
         if min(len(members), len(others)) >= _LEAST_OF_A_CLASS:
-            auc = round(metrics.auc(members, others), 4)
-            interval = auc_interval(members, others)
-            results.append(
-                ClassResult(
-                    label=labels[target], members=len(members), auc=auc, auc_interval=interval
-                )
-            )
+            auc, interval = round(metrics.auc(members, others), 4), auc_interval(members, others)
+            label, count = labels[target], len(members)
+            results.append(ClassResult(label=label, members=count, auc=auc, auc_interval=interval))
     # By the lower end, or the smallest classes would lead by luck.
     return sorted(results, key=lambda result: -result.auc_interval[0])[:_CLASSES_SHOWN]
-
-
-def class_exposure(own: Floats, foreign: Floats, held: int, lacking: int) -> ClassExposure:
-    """From the true label's probability for unseen images of held classes, and of the others."""
-    auc, interval = round(metrics.auc(own, foreign), 4), auc_interval(own, foreign)
-    return ClassExposure(held=held, lacking=lacking, auc=auc, auc_interval=interval)

@@ -7,7 +7,7 @@ _CLEAR_CLASS_AUC = 0.6
 
 
 def summarise(findings: Findings, subject: str) -> str:
-    """`subject` names whose answers were judged, such as "This client's answers"."""
+    """The verdict in words. `subject` is what was judged, such as "This client's answers"."""
     images = min(findings.members, findings.non_members)
     if findings.verdict == "too little data":
         return (
@@ -39,10 +39,7 @@ def summarise(findings: Findings, subject: str) -> str:
 
 
 def advise(
-    findings: Findings,
-    network: Findings | None,
-    exposure: ClassExposure | None,
-    of_client: bool,
+    findings: Findings, network: Findings | None, exposure: ClassExposure | None, of_client: bool
 ) -> list[str]:
     leaking = {name for name, result in findings.attacks.items() if result.significant}
     advice = []
@@ -55,8 +52,8 @@ def advise(
     # The operator works a ridge site's answers out from what it is given, so no defence helps.
     if leaking and "moment" in findings.attacks:
         advice.append(
-            "The operator can learn this from the site's moment and answers. Unless you trust it, "
-            "add noise: start the client with a number as --epsilon, or a lower one."
+            "The operator can learn this from the site's Gram matrix and answers. Unless you trust "
+            "it, add noise: start the client with a number as --epsilon, or a lower one."
         )
         leaking = set()
     if "label" in leaking:
@@ -82,7 +79,8 @@ def advise(
             "No leak was found in the combined answer. Keep this client's own answers from "
             "outsiders: allow no votes at the gateway, and keep the client's port private."
         )
-    if "leaks" in (network.verdict if network else None, None if of_client else findings.verdict):
+    combined = network if of_client else findings
+    if combined and combined.verdict == "leaks":
         advice.append(
             "The combined answer leaks, so anyone who may query can learn this. Give the "
             "gateway's --api-key only to those whom every owner trusts."

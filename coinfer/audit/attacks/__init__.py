@@ -15,7 +15,7 @@ from coinfer.core.arrays import Floats
 @dataclass(frozen=True)
 class Attack:
     score: Callable[[Observed], Floats | None]
-    """None where the attack has nothing to go on."""
+    """The attack itself. It gives None where it has nothing to go on."""
     spread: float = 1.0
     """How much wider its AUC varies by chance than that of independent scores."""
 

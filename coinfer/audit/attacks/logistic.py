@@ -2,6 +2,7 @@
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from coinfer.audit.attacks.observed import Observed
 from coinfer.audit.attacks.thresholds import loss
@@ -21,13 +22,10 @@ def logistic(observed: Observed) -> Floats | None:
     columns = np.argsort(-probabilities.mean(0))[:_MOST_COLUMNS]
     features = np.column_stack([probabilities[:, columns], loss(observed).clip(_LOWEST_LOG)])
     features = (features - features.mean(0)) / (features.std(0) + 1e-9)
-    scores = np.empty(len(features))
-    for fold in range(_FOLDS):
-        held = folds == fold
-        model = LogisticRegression(solver="newton-cholesky").fit(features[~held], is_member[~held])
-        scores[held] = model.decision_function(features[held])
+    model, split = LogisticRegression(solver="newton-cholesky"), PredefinedSplit(folds)
+    scores = cross_val_predict(model, features, is_member, cv=split, method="decision_function")
     # Equal answers must tie, and not be ordered by the last bits of a sum.
-    return scores.round(9)
+    return np.asarray(scores).round(9)
 
 
 def _by_class(observed: Observed) -> Integers:

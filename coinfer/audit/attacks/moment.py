@@ -1,6 +1,6 @@
-"""Attacks on a site's moment XᵀX, which the operator holds. They need no label and no query.
+"""Attacks on a site's Gram matrix XᵀX, which the operator holds. They need no label and no query.
 
-A moment is large along its own images, so they have less leverage under it than other images do.
+The matrix is large along the site's own images, so they have less leverage under it than others do.
 """
 
 import math
@@ -15,17 +15,16 @@ _LEAST_PENALTY = 1e-3
 _NOISE_PENALTY = 3.0
 
 
-def leverage(features: Floats, moment: Floats, noise: float = 0.0) -> Floats:
+def leverage(features: Floats, gram: Floats, noise: float) -> Floats:
     """[images]; log xᵀ(A + λI)⁻¹x for each row of `features`. `noise` is that on an entry of A."""
-    width = len(moment)
-    penalty = _LEAST_PENALTY + _NOISE_PENALTY * noise * math.sqrt(width)
-    whitened = np.linalg.solve(moment + penalty * np.eye(width), features.T).T
+    penalty = _LEAST_PENALTY + _NOISE_PENALTY * noise * math.sqrt(len(gram))
+    whitened = np.linalg.solve(gram + penalty * np.eye(len(gram)), features.T).T
     values: Floats = np.log(np.maximum((whitened * features).sum(1), TINY))
     return values
 
 
 def reference_leverage(features: Floats, own: Floats, images: int, noise: float) -> Floats:
-    """As under a moment of that many `images`. An attacker adds no noise to its `own` features."""
+    """The leverage under an attacker's `own` Gram matrix, scaled to `images` and without noise."""
     own = own.astype(np.float64)
     return leverage(features, own.T @ own * images / len(own), noise)
 
@@ -35,7 +34,7 @@ def moment(observed: Observed) -> Floats | None:
 
 
 def moment_lira(observed: Observed) -> Floats | None:
-    """An unusual image has much leverage under any moment, which the references take away."""
+    """`moment` against the references, as an unusual image has much leverage under any matrix."""
     references = observed.references
     if observed.leverage is None or references is None or references.leverage is None:
         return None

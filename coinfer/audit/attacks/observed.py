@@ -12,16 +12,15 @@ TINY = 1e-30
 
 
 def split_true(probabilities: Floats, targets: Integers) -> tuple[Floats, Floats]:
-    """From [..., images, labels], the true label's probability and the rest: [..., images] each.
+    """The true label's probability and the rest, [..., images] each, of [..., images, labels].
 
     The rest is summed, not subtracted: in float32 a sure answer is exactly 1, and the small
     probabilities beside it still tell sure from surer.
     """
     is_true = np.arange(probabilities.shape[-1]) == targets[:, None]
     true = probabilities.sum(-1, np.float64, where=is_true)
-    return np.maximum(true, TINY), np.maximum(
-        probabilities.sum(-1, np.float64, where=~is_true), TINY
-    )
+    rest = probabilities.sum(-1, np.float64, where=~is_true)
+    return np.maximum(true, TINY), np.maximum(rest, TINY)
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class References:
     saw: Mask
     """[references, images]; true where the reference trained on the image."""
     leverage: Floats | None = None
-    """[references, images]; under each one's moment."""
+    """[references, images]; the leverage under each one's Gram matrix."""
 
     def of_images(self, rows: Integers) -> "References":
         leverage = None if self.leverage is None else self.leverage[:, rows]
@@ -53,7 +52,7 @@ class Observed:
     """[images]; how long each image took when it was asked alone."""
     references: References | None = None
     leverage: Floats | None = None
-    """[images]; under the model's moment, if it gives one. See `moment.leverage`."""
+    """[images]; the leverage under the model's Gram matrix, if any. See `moment.leverage`."""
     blocks: Integers | None = None
     """[images], from 0; equal for those that an attack which learns must keep in one fold."""
 

@@ -47,11 +47,11 @@ def evidence(observed: Observed) -> Floats | None:
 
 
 def exit_taken(observed: Observed) -> Floats | None:
-    """A familiar image leaves earlier."""
+    """Minus the exit's number, as a familiar image leaves earlier."""
     exits = observed.answer.exits
     return None if exits is None else -exits.astype(float)
 
 
 def timing(observed: Observed) -> Floats | None:
-    """A quick answer gives the exit away, even where the answer does not name it."""
+    """Minus the seconds, which give the exit away even where the answer does not name it."""
     return None if observed.seconds is None else -observed.seconds

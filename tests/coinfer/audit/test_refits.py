@@ -1,4 +1,4 @@
-"""Audits of heads on an encoder: the moment, refits on folds, and references."""
+"""Audits of heads on an encoder: the Gram matrix, refits on folds, and references."""
 
 import shutil
 
@@ -52,7 +52,7 @@ def audit(model, references=0, **defence):
     return HomeAudit("site", model, None, AuditSettings(), Defence(**defence), references).run()
 
 
-def test_a_site_of_200_images_gets_a_verdict_and_its_exact_moment_leaks(home, tmp_path, caplog):
+def test_a_site_of_200_images_gets_a_verdict_and_its_gram_matrix_leaks(home, tmp_path, caplog):
     model = fit(home, tmp_path, recipe="ridge", epsilon=float("inf"))
     caplog.clear(), caplog.set_level("INFO")
     report = audit(model, references=2)
@@ -66,7 +66,7 @@ def test_a_site_of_200_images_gets_a_verdict_and_its_exact_moment_leaks(home, tm
         audit(model, label_only=True)
 
 
-def test_with_enough_held_out_the_served_moment_itself_is_attacked(home, tmp_path):
+def test_with_enough_held_out_the_served_gram_matrix_is_attacked(home, tmp_path):
     noise_folder(home / "more", 300)
     report = audit(fit(home, tmp_path, "more", 0.45, recipe="ridge", epsilon=float("inf")))
     assert (report.verdict, report.folds, report.attacks["moment"].auc) == ("leaks", 0, 1)
