@@ -1,4 +1,8 @@
-"""OpenID Connect bearer tokens, checked by PyJWT against the keys that their issuer publishes."""
+"""OpenID Connect bearer tokens, checked by PyJWT against the keys that their issuer publishes.
+
+`jwt.PyJWKClient` does not fetch them. While an issuer is down, it asks again for every unknown key
+and lets the known ones lapse, and it takes the proxy even to loopback.
+"""
 
 import asyncio
 import contextlib
@@ -22,7 +26,7 @@ log = logging.getLogger(__name__)
 
 _REFRESH_SECONDS = 300.0
 _RETRY_SECONDS = 2.0
-"""Between two fetches, so that made-up tokens cannot turn the gateway against the issuer."""
+"""The least time between two fetches, so that made-up tokens cannot flood the issuer."""
 _FETCH_SECONDS = 5.0
 _CLOCK_SKEW_SECONDS = 10
 _REMEMBERED_TOKENS = 4096
@@ -36,7 +40,7 @@ _ENTRA_TENANT = re.compile(r"(.*/([0-9a-f]{8}-[0-9a-f-]{27}))(?:/v2\.0)?", re.IG
 
 class _Key(NamedTuple):
     issuer: str
-    """As the tokens that this key signs spell it."""
+    """The issuer's name, as the tokens that this key signs spell it."""
     jwk: dict[str, Any]
 
 
@@ -52,17 +56,17 @@ class Issuer:
                 f"{settings.oidc_ca} is no PEM certificate; check --oidc-ca"
             ) from error
         self._keys: dict[str, list[_Key]] = {}
-        """By the URL under which they were discovered."""
+        """The keys, by the URL under which they were discovered."""
         self._fetching = asyncio.Lock()
         self._fetched_at = -math.inf
-        self._trouble = ""
+        self._is_down = False
         self._verified: dict[bytes, tuple[User, float]] = {}
-        """With their expiry. Checking a signature takes as long as all the rest of a request."""
+        """Each token's user and expiry, as a signature takes as long as the rest of a request."""
 
     async def follow(self) -> None:
         while True:
             await self._refresh()
-            await asyncio.sleep(5 * _RETRY_SECONDS if self._trouble else _REFRESH_SECONDS)
+            await asyncio.sleep(5 * _RETRY_SECONDS if self._is_down else _REFRESH_SECONDS)
 
     async def user(self, token: bytes) -> User:
         user, expires = self._verified.get(token, (None, 0))
@@ -89,12 +93,14 @@ class Issuer:
         return user
 
     async def _claims(self, token: bytes, header: dict[str, Any]) -> dict[str, Any]:
-        """Those of a token that the issuer signed, and that holds now."""
+        """The claims of a token that the issuer signed, and that holds now."""
         if not isinstance(algorithm := header.get("alg"), str) or algorithm not in _ALGORITHMS:
             raise jwt.InvalidAlgorithmError
-        if not self._candidates(header):
+        # Entra's two issuers share their keys, so a key may be known before the token's issuer is.
+        issuer = jwt.decode(token, options={"verify_signature": False}).get("iss")
+        if not any(key.issuer == issuer for key in self._candidates(header)):
             await self._refresh()
-        if self._trouble and not self._candidates(header):
+        if self._is_down and not self._candidates(header):
             raise Unavailable(f"the gateway cannot get the keys of {self._url}; see its log")
         claims = None
         for key in self._candidates(header):
@@ -102,8 +108,8 @@ class Issuer:
                 claims = jwt.decode(
                     token,
                     jwt.PyJWK(key.jwk, algorithm),
-                    [algorithm],
-                    {"require": ["exp", "iss"], "verify_aud": False},
+                    algorithms=[algorithm],
+                    options={"require": ["exp", "iss"], "verify_aud": False},
                     leeway=_CLOCK_SKEW_SECONDS,
                 )
                 if claims["iss"] == key.issuer:
@@ -144,7 +150,7 @@ class Issuer:
         return User(f"oidc:{name}", role, settings.oidc_quota)
 
     async def _refresh(self) -> None:
-        """While the issuer cannot be reached, the keys that it gave last stay."""
+        """Fetch the keys again. While the issuer is down, those that it gave last stay."""
         async with self._fetching:
             if time.monotonic() - self._fetched_at < _RETRY_SECONDS:
                 return
@@ -155,13 +161,13 @@ class Issuer:
                 if tenant := _ENTRA_TENANT.fullmatch(url):
                     with contextlib.suppress(*_FETCH_FAULTS):
                         await self._discover(f"{url}/v2.0" if url == tenant[1] else tenant[1])
-                self._trouble = ""
+                self._is_down = False
             except _FETCH_FAULTS as error:
-                if not self._trouble:
+                if not self._is_down:
                     log.error(
                         "cannot get the keys of %s (%r); check --oidc-issuer", self._url, error
                     )
-                self._trouble = repr(error)
+                self._is_down = True
             self._fetched_at = time.monotonic()
 
     async def _discover(self, url: str) -> None:
@@ -190,10 +196,8 @@ def _is_same_issuer(url: str, name: str) -> bool:
     return asked[2].lower() == named[2].lower() if asked and named else name.rstrip("/") == url
 
 
-_FETCH_FAULTS = (
-    *(httpx.HTTPError, httpx.InvalidURL, TimeoutError),
-    *(ValueError, KeyError, TypeError, AttributeError),
-)
+_MALFORMED = (httpx.InvalidURL, ValueError, KeyError, TypeError, AttributeError)
+_FETCH_FAULTS = (httpx.HTTPError, TimeoutError, *_MALFORMED)
 _CAUSES: dict[type[Exception], str] = {
     jwt.ExpiredSignatureError: "has expired",
     jwt.ImmatureSignatureError: "is not valid yet",
