@@ -11,22 +11,13 @@ from coinfer.core.arrays import Floats, Pixels, unit_length
 from coinfer.errors import BadFormat
 from coinfer.images.decoding import resize
 from coinfer.models.encoder_folder import FLOAT_GRAPH, read_encoder
+from coinfer.models.graphs import CUDA, open_graph
 
-_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _GPU_BATCH = 64
 
 
 def has_gpu() -> bool:
-    return _CUDA in onnxruntime.get_available_providers()
-
-
-def open_graph(graph: Path | bytes, threads: int = 1, gpu: bool = False) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.inter_op_num_threads = 1
-    options.log_severity_level = 4
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(graph, options, providers=[_CUDA, _CPU] if gpu else [_CPU])
+    return CUDA in onnxruntime.get_available_providers()
 
 
 def pool(output: Floats) -> Floats:
@@ -53,9 +44,9 @@ class Encoder:
         self.digest, self.size, self.width = self.folder.digest, manifest.input_size, manifest.width
         self._session = self._open(manifest.graph(gpu), threads, gpu)
         # A build for CUDA lists it on a machine with no usable card too.
-        self.on_gpu = _CUDA in self._session.get_providers()
+        self.on_gpu = CUDA in self._session.get_providers()
         if gpu and not self.on_gpu and manifest.graph() != FLOAT_GRAPH:
-            self._session = self._open(manifest.graph(), threads, False)
+            self._session = self._open(manifest.graph(), threads, gpu=False)
         # The eight-bit graph scales by the range of its whole input, so in a batch one image would
         # change another's features. A processor's cache favours single images anyway.
         self.batch = _GPU_BATCH if self.on_gpu and manifest.batches else 1

@@ -13,7 +13,7 @@ from coinfer.core.storage import publish_folder
 from coinfer.datasets.source import Source
 from coinfer.errors import InvalidInput
 from coinfer.models import tuning
-from coinfer.models.encoder import Encoder, open_graph, pool
+from coinfer.models.encoder import Encoder, pool
 from coinfer.models.encoder_folder import (
     FLOAT_GRAPH,
     INT8_GRAPH,
@@ -24,6 +24,7 @@ from coinfer.models.encoder_folder import (
     read_encoder,
     seal_encoder,
 )
+from coinfer.models.graphs import open_graph
 from coinfer.models.wrapping import Scaling, add_pixel_input, input_layout, load_onnx
 
 log = logging.getLogger(__name__)

@@ -7,6 +7,7 @@ import onnxruntime
 from onnx import external_data_helper, parser, version_converter
 
 from coinfer.errors import BadFormat, InvalidInput
+from coinfer.models.graphs import open_graph
 
 _MOST_BYTES = 2_000_000_000
 """A model folder holds its graph as one Protocol Buffer."""
@@ -16,7 +17,7 @@ _LEAST_OPSET = 13
 
 
 def read_onnx(path: Path) -> onnx.ModelProto:
-    """With its weights in memory, in an opset that ONNX Runtime reads."""
+    """The model with its weights in memory, in an opset that ONNX Runtime reads."""
     if not path.is_file():
         raise InvalidInput(f"there is no file {path}; check the path")
     _check_size(path, [path])
@@ -50,7 +51,7 @@ def _is_supported(opset: int) -> bool:
     graph = "probe (float[1] x) => (float[1] y) { y = Identity(x) }"
     model = parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> {graph}')
     try:
-        onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+        open_graph(model.SerializeToString())
     except Exception:  # ONNX Runtime's errors share no base class.
         return False
     return True

@@ -8,7 +8,7 @@ Or the model is a head on an encoder, which is loaded only if pixels come.
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from coinfer.core.arrays import Floats, ModelInput, Pixels
 from coinfer.core.spec import ModelSpec, Score, undeclared_scale
 from coinfer.images.decoding import resize
 from coinfer.models.encoder_folder import read_encoder
+from coinfer.models.graphs import open_graph
 from coinfer.models.manifest import damaged, read_manifest, verify_files
 from coinfer.strategies import HEADS
 from coinfer.strategies.head import Head
@@ -30,20 +31,6 @@ _PIXELS_AT_ONCE = 32 * 32 * 32
 _UNLOADABLE = "ONNX Runtime cannot load its graph"
 
 
-def open_session(graph: Path, threads: int = 1) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.inter_op_num_threads = 1
-    options.log_severity_level = 4
-    # Clients often outnumber cores, and a spinning thread would take time from the others.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Memory patterns are kept for each batch size, and batches come in every size.
-    options.enable_mem_pattern = False
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-
-
 def _clip(values: Floats, low: float, high: float) -> Floats:
     """`ndarray.clip` takes a tenth as long as a small model."""
     return np.minimum(np.maximum(values, low), high)
@@ -51,7 +38,8 @@ def _clip(values: Floats, low: float, high: float) -> Floats:
 
 class _Graph:
     def __init__(self, path: Path, threads: int) -> None:
-        self._session = open_session(path, threads)
+        # Memory patterns are kept for each batch size, and batches come in every size.
+        self._session = open_graph(path, threads, enable_mem_pattern=False)
         self._input: str = self._session.get_inputs()[0].name
         self.takes_batches: bool = self._session.get_inputs()[0].shape[:1] != [1]
         self.outputs: list[str] = [output.name for output in self._session.get_outputs()]

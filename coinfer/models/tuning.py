@@ -6,17 +6,18 @@ A step may change the model that it is given. It returns the result, or None if 
 import contextlib
 import tempfile
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
+from onnxruntime import GraphOptimizationLevel
 
 from coinfer.core.arrays import Floats, Pixels
+from coinfer.models.graphs import open_graph
 
 _CONTRIB = "com.microsoft"
+_UNOPTIMISED = GraphOptimizationLevel.ORT_DISABLE_ALL
 _LEAST_SIDE = 16
 _FLOAT_SHARE = 1 / 12
 """The first products stay in floats: in DINOv2 they cause two thirds of the error of eight bits."""
@@ -61,13 +62,6 @@ class _Index:
         return self._users.get(value, [])
 
 
-def _options() -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    return options
-
-
 def _probe(
     model: onnx.ModelProto, batches: Iterable[Pixels], values: Iterable[str]
 ) -> dict[str, list[Any]]:
@@ -76,11 +70,7 @@ def _probe(
     outputs = {output.name for output in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n not in outputs)
     try:
-        options = _options()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
+        session = open_graph(model.SerializeToString(), graph_optimization_level=_UNOPTIMISED)
     finally:
         del model.graph.output[known:]
     runs = [session.run(names, {"pixels": batch}) for batch in batches]
@@ -117,18 +107,16 @@ def fold_constants(model: onnx.ModelProto, pixels: Pixels) -> onnx.ModelProto:
     model.graph.initializer.extend(map(numpy_helper.from_array, fixed.values(), fixed))
     _replace_nodes(model.graph, (n for n in model.graph.node if n.output[0] not in fixed))
     with tempfile.TemporaryDirectory() as scratch:
-        options = _options()
-        # Higher levels write operators for this processor alone. They run when the graph is opened.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        options.optimized_model_filepath = str(Path(scratch, "folded.onnx"))
-        # With a fixed batch, that fusion would hide the products from the later steps.
-        onnxruntime.InferenceSession(
+        folded = f"{scratch}/folded.onnx"
+        open_graph(
             model.SerializeToString(),
-            options,
-            providers=["CPUExecutionProvider"],
+            # Higher levels write operators for one processor. They run when the graph is opened.
+            graph_optimization_level=GraphOptimizationLevel.ORT_ENABLE_BASIC,
+            optimized_model_filepath=folded,
+            # With a fixed batch, this fusion would hide the products from the later steps.
             disabled_optimizers=["MatMulAddFusion"],
         )
-        return onnx.load(options.optimized_model_filepath)
+        return onnx.load(folded)
 
 
 def fuse_attention(model: onnx.ModelProto, pixels: Pixels) -> onnx.ModelProto | None:
@@ -257,9 +245,8 @@ def sample_images(count: int, size: int) -> Pixels:
     for image in images:
         tint, contrast = random.uniform(40, 215, 3), random.uniform(10, 70)
         image[:] = tint
-        for radius in np.sort(0.02 / random.uniform(0.001, 1, random.integers(5, 200)) ** 0.5)[
-            ::-1
-        ]:
+        radii = 0.02 / random.uniform(0.001, 1, random.integers(5, 200)) ** 0.5
+        for radius in np.sort(radii)[::-1]:
             row, column = random.random(2)
             inside = (rows - row) ** 2 + (columns - column) ** 2 < radius**2
             image[inside] = tint + contrast * (random.normal() + 0.5 * random.normal(size=3))

@@ -18,10 +18,11 @@ from coinfer.core.arrays import Floats, Pixels
 from coinfer.core.spec import MAX_INPUT_SIZE, Scale
 from coinfer.core.storage import publish_folder
 from coinfer.errors import InvalidInput
+from coinfer.models.graphs import open_graph
 from coinfer.models.manifest import Manifest, seal
 from coinfer.models.onnx_files import read_onnx
 from coinfer.models.outputs import Output, add_tail, dequantise, read_output
-from coinfer.models.runtime import Model, open_session
+from coinfer.models.runtime import Model
 
 UNKNOWN_SCALE = Scale(weight=0.02)
 """Nothing is known of a foreign model, so it counts as little as the weakest recipe's."""
@@ -103,9 +104,9 @@ def _probe(size: int) -> Pixels:
 
 
 def _scores(classifier: Path, graph: Path, images: Pixels) -> tuple[Floats, bool]:
-    """[images, outputs], and whether it also takes several images at once."""
+    """The scores [images, outputs], and whether the graph also takes several images at once."""
     try:
-        session = open_session(graph)
+        session = open_graph(graph)
     except Exception as error:  # ONNX Runtime's errors share no base class.
         cause = str(error).rpartition("failed:")[2][:300]
         raise InvalidInput(

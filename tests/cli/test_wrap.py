@@ -9,8 +9,9 @@ from coinfer.core.spec import Scale
 from coinfer.errors import InvalidInput
 from coinfer.images.decoding import resize
 from coinfer.learning.recipes import RECIPES
+from coinfer.models.graphs import open_graph
 from coinfer.models.label_files import read_labels
-from coinfer.models.runtime import Model, open_session
+from coinfer.models.runtime import Model
 from coinfer.models.wrapping import Scaling, wrap
 from coinfer_cli.commands.wrap import command
 from tests.network import run
@@ -142,7 +143,7 @@ def test_a_model_keeps_its_own_probabilities(tmp_path, capsys, nodes, logits, re
 
 def test_a_rounded_softmax_of_many_classes_gets_no_second_one(tmp_path):
     path = ending(tmp_path / "own.onnx", EIGHT_BITS, np.log([0.9] + [0.01] * 10))
-    own = open_session(path).run(None, {"x": np.zeros((1, 3, 8, 8), "f4")})[0]
+    own = open_graph(path).run(None, {"x": np.zeros((1, 3, 8, 8), "f4")})[0]
     assert abs(own.sum() - 1) > 0.01
     answer = wrapped(path, ",".join("abcdefghijk")).answer(PIXELS)
     assert answer.probabilities[0, 0] == pytest.approx(0.9, abs=0.02)

@@ -9,8 +9,9 @@ import numpy as np
 from coinfer.core.arrays import Pixels
 from coinfer.core.lifecycle import cores
 from coinfer.images.decoding import decode
-from coinfer.models.encoder import Encoder, open_graph
+from coinfer.models.encoder import Encoder
 from coinfer.models.encoder_folder import FLOAT_GRAPH, EncoderFolder
+from coinfer.models.graphs import open_graph
 from coinfer_lab.bench.figures import Run
 
 _BATCH = 8

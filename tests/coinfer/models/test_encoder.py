@@ -10,8 +10,9 @@ from coinfer.datasets.catalog import open_source
 from coinfer.errors import BadFormat, InvalidInput
 from coinfer.learning.encoders import make_encoder
 from coinfer.models import tuning
-from coinfer.models.encoder import Encoder, open_graph, pool
+from coinfer.models.encoder import Encoder, pool
 from coinfer.models.encoder_folder import FLOAT_GRAPH, INT8_GRAPH, fetch_encoder
+from coinfer.models.graphs import open_graph
 from tests.colours import colour_folder
 from tests.encoders import colour_encoder
 
