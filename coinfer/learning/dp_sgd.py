@@ -42,7 +42,7 @@ Losses = Callable[[Tensor, Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Schedule:
-    """All of it follows from the noisy counts, as the true number of images is private too."""
+    """The plan of a fit, from the noisy counts, as the true number of images is private too."""
 
     counts: Integers
     batch: int
@@ -98,14 +98,8 @@ def draw_batch(job: Job[PlainSettings], sample_rate: float) -> Integers:
     return rows[np.unique(units[rows], return_index=True)[1]]
 
 
-def fit(
-    network: nn.Module,
-    losses: Losses,
-    job: Job[PlainSettings],
-    schedule: Schedule,
-    after_step: Callable[[int], None] = lambda step: None,
-) -> None:
-    """Train in place."""
+def fit(network: nn.Module, losses: Losses, job: Job[PlainSettings], schedule: Schedule) -> None:
+    """Train in place, and report the job's progress after every step."""
     device, parameters = next(network.parameters()).device, list(network.parameters())
     pixels, targets = torch.as_tensor(job.train.pixels), torch.as_tensor(job.train.targets)
     clipped = GradSampleModuleFastGradientClipping(
@@ -137,6 +131,5 @@ def fit(
             each = losses(clipped(images), targets[rows].to(device))
             DPTensorFastGradientClipping(clipped, optimiser, each, "sum").backward()
         optimiser.step()
-        after_step(step)
         job.progress(step / schedule.steps)
     clipped.to_standard_module()

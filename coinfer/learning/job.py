@@ -26,10 +26,10 @@ _Settings_co = TypeVar("_Settings_co", bound=RecipeSettings, covariant=True)
 @dataclass(frozen=True)
 class Job(Generic[_Settings_co]):
     settings: _Settings_co
-    """With `flips` decided."""
+    """The options, with `flips` decided."""
     train: Dataset
     held_out: Dataset
-    """May be empty. An audit takes these as non-members, so no weight may be trained on them."""
+    """Images, perhaps none, that an audit takes as non-members. No weight may train on them."""
     seed: int = 0
     progress: Callable[[float], None] = lambda done: None
     """Takes the share of the work that is done; cheap enough to call at every step."""
@@ -37,11 +37,9 @@ class Job(Generic[_Settings_co]):
     """Loads images that are not this client's: `--unseen`, or the others' held-out images."""
     base: Path | None = None
     """A finished model folder on the same images, for a recipe that builds on another."""
-    state: Path | None = None
-    """The client's state folder, for what outlives one model."""
     wanted_device: Device = "auto"
     encoder: EncoderFolder | None = None
-    """For a recipe that builds on one. The images then come as its features."""
+    """The encoder that the recipe builds on, if any. The images then come as its features."""
     groups: Integers | None = None
     """[training images], from 0; equal for those of one group. None if the data names no group."""
     left_out: Dataset | None = None
@@ -49,7 +47,7 @@ class Job(Generic[_Settings_co]):
     unencoded: Dataset | None = None
     """Sound images that the encoder fails on. Their classes are held, or it could probe them."""
     warnings: tuple[str, ...] = ()
-    """About the images. They leave the site, so they name no file, and under ε there are none."""
+    """Warnings about the images. They leave the site, so they name no file; ε allows none."""
 
     @property
     def parts(self) -> list[Dataset]:

@@ -91,7 +91,6 @@ def make_job(
         left_out=images.take(division.left_out),
         unencoded=unencoded,
         warnings=division.warnings,
-        state=state,
         wanted_device=device,
         encoder=encoder,
     )

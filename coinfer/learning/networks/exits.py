@@ -28,10 +28,6 @@ class Branchy(nn.Module):
             logits.append(head(images))
         return torch.stack(logits)
 
-    def without_exits(self) -> "Branchy":
-        """The same trunk and last head, sharing their weights with this one."""
-        return Branchy([nn.Sequential(*self.bodies)], [self.heads[-1]])
-
 
 class _Centre(nn.Module):
     def forward(self, images: Tensor) -> Tensor:

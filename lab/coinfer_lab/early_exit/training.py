@@ -1,6 +1,7 @@
 """One run: train round by round, and keep what every exit says about the judged images."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -25,6 +26,11 @@ from coinfer_lab.fedavg import fedavg
 from coinfer_lab.pool import Progress
 
 
+def without_exits(network: Branchy) -> Branchy:
+    """The same trunk and last head, which share their weights with `network`."""
+    return Branchy([torch.nn.Sequential(*network.bodies)], [network.heads[-1]])
+
+
 @torch.no_grad()
 def _ask(network: Branchy, pixels: Pixels) -> Floats:
     device = choose_device()
@@ -41,14 +47,15 @@ def _train_privately(
     job = Job(settings, data, data.take(np.arange(0)))
     schedule = dp_sgd.schedule_for(job)
 
-    def after_step(step: int) -> None:
+    def after_step(share: float) -> None:
+        step = round(share * schedule.steps)
         done, before = (each * run.rounds // schedule.steps for each in (step, step - 1))
         if done > before:
             after_round(done)
 
     losses = partial(joint_loss, exit_weight=run.exit_weight, reduction="none")
     network.to(memory_format=torch.contiguous_format)
-    dp_sgd.fit(network, losses, job, schedule, after_step)
+    dp_sgd.fit(network, losses, replace(job, progress=after_step), schedule)
 
 
 def train(run: Run, data: Dataset, judged: Pixels, progress: Progress) -> tuple[Branchy, Floats]:
@@ -56,7 +63,7 @@ def train(run: Run, data: Dataset, judged: Pixels, progress: Progress) -> tuple[
     # With and without exits, the trunk starts from the same weights.
     torch.manual_seed(2 * run.seed + run.reference)
     network = BRANCHY[run.network](len(data.labels), data.pixels.shape[1])
-    network = network if run.exits else network.without_exits()
+    network = network if run.exits else without_exits(network)
     network.to(choose_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
     history = []
 

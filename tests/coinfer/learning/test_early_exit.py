@@ -13,6 +13,7 @@ from coinfer.learning.training import run_recipe, train_model
 from coinfer.models.runtime import Model
 from coinfer.simulation.partitions import Partition
 from coinfer.simulation.slots import Slot
+from coinfer_lab.early_exit.training import without_exits
 
 
 @pytest.mark.parametrize(("name", "exits"), [("cnn", 2), ("alexnet", 3), ("resnet18", 2)])
@@ -20,7 +21,7 @@ from coinfer.simulation.slots import Slot
 def test_networks_have_the_exits_of_the_paper_at_any_input_size(name, exits, size):
     network, images = BRANCHY[name](7, size), torch.zeros(2, 3, size, size)
     assert network(images).shape == (exits, 2, 7)
-    assert torch.equal(network.without_exits()(images), network(images)[-1:])
+    assert torch.equal(without_exits(network)(images), network(images)[-1:])
 
 
 def test_early_exits_share_lambda_and_the_last_has_the_rest():
