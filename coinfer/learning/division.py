@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Division:
-    """Rows of the loaded images."""
+    """The rows of the loaded images on each side."""
 
     trained_on: Integers
     held_out: Integers
@@ -53,11 +53,8 @@ def divide(
 
     rows = np.flatnonzero(~is_held_out)
     inputs, targets = images.inputs[rows], images.targets[rows]
-    if settings.private:
-        named = np.where(np.array(names, bool), groups, -1)[rows]
-        kept = rows[counted_once(inputs, targets, named, settings.group_cap)]
-    else:
-        kept = rows[counted_once(inputs, targets)]
+    named = np.where(np.array(names, bool), groups, -1)[rows] if settings.private else None
+    kept = rows[counted_once(inputs, targets, named, settings.group_cap)]
     firsts = copies(images.inputs)
     held_out = np.flatnonzero(is_held_out & ~np.isin(firsts, firsts[rows]))
     left_out = np.setdiff1d(np.arange(len(images)), np.union1d(kept, held_out))
@@ -86,7 +83,7 @@ def _by_content(
 
 
 def _about_copies(firsts: Integers, targets: Integers) -> tuple[str, ...]:
-    """From the first row that equals each image."""
+    """Warnings about copies. `firsts: [images]` has the first row that equals each image."""
     count, warnings = len(firsts), []
     if repeats := count - len(np.unique(firsts)):
         warnings.append(f"{repeats} of its {count} images are copies of others, and count once")

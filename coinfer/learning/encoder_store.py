@@ -45,7 +45,7 @@ def made_encoder(
     state: Path,
     progress: Callable[[float, str], None] = lambda done, note: None,
 ) -> EncoderFolder:
-    """Made once, however many processes ask for it."""
+    """The encoder of a model. It is made once, however many processes ask for it."""
     folder = made_folder(model, input_size, state)
     with locked(folder.with_name(f".{folder.name}.lock")):
         if folder.exists():

@@ -38,7 +38,7 @@ class Schedule:
 
 
 def fit_fused(estimators: Sequence[nn.Module], schedule: Schedule) -> None:
-    """LeNets only, by the fastest way that this machine has."""
+    """Train LeNets, and no other network, in the fastest way that this machine has."""
     if schedule.adversarial or not lenet_step.supports(estimators[0], schedule.data):
         return fit_grouped(estimators, schedule)
     for epoch in range(schedule.epochs):
@@ -49,7 +49,7 @@ def fit_fused(estimators: Sequence[nn.Module], schedule: Schedule) -> None:
 
 
 def fit_grouped(estimators: Sequence[nn.Module], schedule: Schedule) -> None:
-    """All see the first one's batches, which makes their first layers one convolution."""
+    """Train LeNets on the first one's batches, which makes their first layers one convolution."""
     network = FusedLeNets(estimators)
 
     def loss(network: nn.Module, images: Tensor, targets: Tensor) -> Tensor:
@@ -103,7 +103,7 @@ class _Loader:
 
 
 def fit_torchensemble(estimators: Sequence[nn.Module], schedule: Schedule) -> Any:
-    """Any network, through torchensemble's own loop. Returns its classifier."""
+    """Train any networks through torchensemble's own loop, and return its classifier."""
     from torchensemble import AdversarialTrainingClassifier, VotingClassifier
 
     kind = AdversarialTrainingClassifier if schedule.adversarial else VotingClassifier

@@ -60,8 +60,8 @@ def load_features(
                 progress(_LOOKUP_SHARE + (1 - _LOOKUP_SHARE) * done / len(new))
     if len(done_rows) < len(indices):
         log.warning("skipped %d of %d images", len(indices) - len(done_rows), len(indices))
-    kept = indices[rows := sorted(done_rows)]
-    pixels = no_pixels(len(kept))
+    rows = sorted(done_rows)
+    kept, pixels = indices[rows], no_pixels(len(rows))
     return Dataset(pixels, targets[kept], source.labels, kept, features[rows], tuple(unencoded))
 
 
@@ -74,7 +74,7 @@ def _encoded(
     """
     from coinfer.models.encoder import Encoder, has_gpu
 
-    encoder = Encoder(folder.path, 1, gpu and has_gpu() and (folder.path / FLOAT_GRAPH).exists())
+    encoder = Encoder(folder.path, gpu=gpu and has_gpu() and (folder.path / FLOAT_GRAPH).exists())
 
     def one(file: tuple[int, tuple[str, bytes]]) -> tuple[int, bytes, Floats | None] | None:
         row, (name, content) = file

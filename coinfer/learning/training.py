@@ -134,7 +134,7 @@ def _scored(manifest: Manifest, model: Model, job: Job[Training]) -> Manifest:
         return manifest
     commonest = float(np.mean(held_out.targets == job.train.counts.argmax()))
     warnings = manifest.warnings
-    if accuracy <= commonest < 1:
+    if accuracy <= commonest and commonest < 1:
         warnings += (
             f"held-out accuracy of {accuracy:.0%} is no better than guessing the commonest class "
             f"({commonest:.0%}); add images, raise --epochs or try another --recipe",

@@ -59,7 +59,3 @@ class ConvNet(nn.Module):
         features = self.stages(functional.conv2d(centre(images), self.whitening, stride=2).relu())
         logits: Tensor = self.head(self.quadrants(features + self.residual(features)).flatten(1))
         return logits
-
-
-def build(outputs: int, input_size: int) -> nn.Module:
-    return ConvNet(outputs, input_size)

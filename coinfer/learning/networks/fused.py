@@ -56,16 +56,14 @@ class FusedLeNets(nn.Module):
         """
         features = self.conv1.convolve(centre(images), int(images.shape[1]) // 3)
         features = self.conv2.convolve(features, self.estimators)
-        features = features.reshape(-1, self.estimators, self.linear1.weight.shape[2]).permute(
-            1, 2, 0
-        )
-        features = self.linear2.multiply(self.linear1.multiply(features).relu()).relu()
+        features = features.reshape(-1, self.estimators, self.linear1.weight.shape[2])
+        features = self.linear1.multiply(features.permute(1, 2, 0)).relu()
+        features = self.linear2.multiply(features).relu()
         return self.linear3.multiply(features).permute(2, 1, 0)
 
     def write_to(self, estimators: Sequence[nn.Module]) -> None:
         for name, stacked in self.named_parameters():
-            for estimator, part in zip(
-                estimators, stacked.detach().chunk(self.estimators), strict=True
-            ):
+            parts = stacked.detach().chunk(self.estimators)
+            for estimator, part in zip(estimators, parts, strict=True):
                 parameter = estimator.get_parameter(name).detach()
                 parameter.copy_(part.reshape(parameter.shape))

@@ -40,9 +40,7 @@ class _LastLayer(nn.Module):
         return pooled if pooled.ndim == 3 else output.pooler_output.flatten(1)
 
 
-def export_pretrained(
-    name: str, graph: Path, input_size: int | None = None
-) -> tuple[Scaling, Example]:
+def export_pretrained(name: str, graph: Path, input_size: int | None) -> tuple[Scaling, Example]:
     """Write the graph. Gives its scaling, and the model's output after its own processor."""
     model, processor, missing = _load(name)
     size = input_size or _USUAL_SIZE
@@ -97,13 +95,11 @@ def _load(name: str) -> tuple[Any, Any, set[str]]:
             f"cannot load the model {name!r} ({_first_line(error)}); give an image model on the "
             "Hugging Face hub, a folder with its config and safetensors files, or an ONNX file"
         ) from error
-    missing = {
-        key: value for key, value in model.named_parameters() if key in loading["missing_keys"]
-    }
+    missing = {key for key, _ in model.named_parameters() if key in loading["missing_keys"]}
     # transformers fills them at random, which would pass for a trained model.
-    for weight in missing.values():
-        weight.data.fill_(torch.nan)
-    return model, processor, set(missing)
+    for key in missing:
+        model.get_parameter(key).data.fill_(torch.nan)
+    return model, processor, missing
 
 
 def _own_size(config: Any, processor: Any) -> int:

@@ -28,7 +28,3 @@ class LeNet(nn.Module):
         features = pool(self.conv2(pool(self.conv1(centre(images))))).flatten(1)
         logits: Tensor = self.linear3(self.linear2(self.linear1(features).relu()).relu())
         return logits
-
-
-def build(outputs: int, input_size: int) -> nn.Module:
-    return LeNet(outputs, input_size)

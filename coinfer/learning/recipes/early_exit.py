@@ -5,6 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim import SGD, Optimizer
 
 from coinfer.core.arrays import Integers
 from coinfer.datasets.source import Dataset
@@ -33,8 +34,8 @@ def joint_loss(
     return exit_weight * losses[:-1].mean(0) + (1 - exit_weight) * losses[-1]
 
 
-def optimiser_for(network: nn.Module) -> torch.optim.Optimizer:
-    return torch.optim.SGD(network.parameters(), RATE, momentum=0.9, fused=True)
+def optimiser_for(network: nn.Module) -> Optimizer:
+    return SGD(network.parameters(), RATE, momentum=0.9, fused=True)
 
 
 def low_precision(device: torch.device) -> torch.autocast:
@@ -43,10 +44,7 @@ def low_precision(device: torch.device) -> torch.autocast:
 
 
 def train_epoch(
-    network: nn.Module,
-    optimiser: torch.optim.Optimizer,
-    data: Dataset,
-    exit_weight: float,
+    network: nn.Module, optimiser: Optimizer, data: Dataset, exit_weight: float
 ) -> None:
     device = next(network.parameters()).device
     pixels, targets = torch.as_tensor(data.pixels), torch.as_tensor(data.targets)

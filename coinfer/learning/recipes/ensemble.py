@@ -26,9 +26,8 @@ class Voting(nn.Module):
 
     def __init__(self, estimators: Sequence[nn.Module], counts: Integers) -> None:
         super().__init__()
-        self.estimators = (FusedLeNets if isinstance(estimators[0], LeNet) else _SideBySide)(
-            estimators
-        )
+        together = FusedLeNets if isinstance(estimators[0], LeNet) else _SideBySide
+        self.estimators = together(estimators)
         self.counts = counts
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:

@@ -33,15 +33,14 @@ class AllLabels(nn.Module):
 
     columns: Tensor
 
-    def __init__(self, counts: Integers, absent: float) -> None:
+    def __init__(self, counts: Integers) -> None:
         super().__init__()
-        self.absent = absent
         columns = np.where(counts > 0, np.cumsum(counts > 0), 0)
         self.register_buffer("columns", torch.as_tensor(columns), persistent=False)
 
     def forward(self, scores: Tensor) -> Tensor:
-        """`scores: [images, held classes]` to [images, labels]."""
-        padded = torch.cat([torch.full_like(scores[:, :1], self.absent), scores], 1)
+        """`scores: [images, held classes]` to [images, labels], with −∞ for the others."""
+        padded = torch.cat([torch.full_like(scores[:, :1], -math.inf), scores], 1)
         return padded.index_select(1, self.columns)
 
 
@@ -51,7 +50,7 @@ class Turns(nn.Module):
         self.network = network
         self.flips = flips
         self.classes = int(np.count_nonzero(counts))
-        self.all_labels = AllLabels(counts, -math.inf)
+        self.all_labels = AllLabels(counts)
 
     def views(self, images: Tensor) -> Tensor:
         """[4 × images, 3, size, size]: every image by no turn, then by one, two and three."""
@@ -98,7 +97,7 @@ def train(job: Job[TurnsSettings]) -> Trained:
         stage, warnings = Turns(network, counts, bool(job.settings.flips)), ()
     else:
         # Without turns nothing says "not mine", so the model gives no evidence.
-        stage = Classifier(nn.Sequential(network, AllLabels(counts, -math.inf)), counts)
+        stage = Classifier(nn.Sequential(network, AllLabels(counts)), counts)
         warnings = one_class_warnings(counts)
     write = partial(_export_int8, stage, job) if job.settings.int8 else None
     return Trained([stage], warnings, write)
