@@ -13,10 +13,7 @@ from coinfer.images.decoding import encode_png
 class Digits(Source):
     spec = "digits"
     mirror_safe = False
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return tuple("0123456789")
+    labels = tuple("0123456789")
 
     def fingerprint(self) -> str:
         return "digits-1"

@@ -29,10 +29,7 @@ log = logging.getLogger(__name__)
 
 REPOSITORY = "uoft-cs/cifar10"
 ARCHIVE = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
-CLASSES = (
-    *("airplane", "automobile", "bird", "cat", "deer"),
-    *("dog", "frog", "horse", "ship", "truck"),
-)
+CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 TIMEOUT = 30.0
 """Seconds of silence after which a host is given up."""
 _SIDE = 32

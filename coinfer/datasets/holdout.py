@@ -42,7 +42,7 @@ class Selection(Protocol):
 
     @property
     def seed(self) -> int:
-        """For training."""
+        """The seed of training."""
 
     @property
     def key(self) -> list[JsonValue]:
@@ -71,7 +71,7 @@ class OwnData:
         return [{**whole, "partition": None, **own}, 0]
 
     def shard(self, source: Source) -> Shard:
-        """All of it. Its images are held out by their content, which `sides` does."""
+        """All of the data. `sides` then holds images out by their content."""
         return Shard(np.arange(len(source.targets("train"))), np.empty(0, np.int64))
 
     def others_held_out(self, source: Source) -> Integers:

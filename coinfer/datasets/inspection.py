@@ -121,7 +121,8 @@ class Inspection:
             yield f"mixed bit depths, {', '.join(depths)}: a model may learn the depth as a class"
         groups = self.groups("train")
         if both := groups.keys() & self.groups("test").keys():
-            example = next(s for s in self._seen("test") if self._group_of(s) in both).name
+            numbers = self.source.groups("test")
+            example = next(s.name for s in self._seen("test") if numbers[s.position] in both)
             yield (
                 f"groups in both splits ({len(both)}), such as that of {example!r}: "
                 f"{_COPIES['across splits']}"
@@ -131,9 +132,6 @@ class Inspection:
                 f"one group has {largest} of the {sum(counts.values())} training images, and no "
                 "hold-out divides it; if its id is a placeholder, give --group-column none"
             )
-
-    def _group_of(self, seen: Seen) -> int:
-        return int(self.source.groups(seen.split)[seen.position])
 
 
 def load_inspected(

@@ -3,10 +3,9 @@
 So one string opens the same data again, in a child process or from a model's manifest.
 """
 
+from contextlib import suppress
 from typing import Literal
 from urllib.parse import parse_qsl, urlencode
-
-from pydantic import ValidationError
 
 from coinfer.core.settings import Settings
 
@@ -39,11 +38,9 @@ class DataOptions(Settings):
 def split_spec(spec: str) -> tuple[str, DataOptions]:
     """The place and the options. Any other question mark belongs to the path."""
     place, mark, query = spec.rpartition("?")
-    try:
+    with suppress(ValueError):  # Pydantic's errors are among these.
         if mark and (pairs := parse_qsl(query, strict_parsing=True)):
             return place, DataOptions.model_validate(dict(pairs))
-    except (ValueError, ValidationError):
-        pass
     return spec, DataOptions()
 
 

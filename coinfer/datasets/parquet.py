@@ -54,15 +54,12 @@ class ParquetFiles(TableSource):
         return in_files - len(self.rows["train"])
 
     def earlier_fingerprints(self) -> tuple[str, ...]:
-        digest = self._digest
-        return (
-            ()
-            if self._unused_rows() or self.table.is_reworded
-            else (digest, rehash(digest, "reading 2"))
-        )
+        if self._unused_rows() or self.table.is_reworded:
+            return ()
+        return self._digest, rehash(self._digest, "reading 2")
 
     def fingerprint(self) -> str:
-        """Kept in the state folder, so that a serving client need not read Parquet again."""
+        """The fingerprint is kept in the state folder, so a serving client reads no Parquet."""
         digest = self._digest
         # Looking at data makes no state folder.
         if not (self._state and self._state.is_dir()):

@@ -38,7 +38,7 @@ class Sides(BaseModel):
     encoder: str = ""
     data: str
     is_exact: bool = True
-    """The model has no noise."""
+    """Whether the model has no noise."""
     seed: int = 0
     hold_out: float = 0.0
     trained_on: frozenset[str]
@@ -78,7 +78,7 @@ def save_sides(sides: Sides, state: Path) -> None:
 
 
 def all_sides(state: Path, slot: str = "") -> Iterator[Sides]:
-    """Those of real sites or of one simulated client, the newest first."""
+    """The records of real sites, or of one simulated client, with the newest first."""
     times = {}
     for path in (path for folder in _folders(state) for path in folder.glob("*.json")):
         with suppress(OSError):

@@ -39,7 +39,7 @@ class Skipped(NamedTuple):
 
 class Decoded(NamedTuple):
     position: int
-    """In its split."""
+    """The image's position in its split."""
     name: str
     pixels: Pixels | None
     """[size, size, 3], or None if there is a problem."""
@@ -99,7 +99,7 @@ class Source(ABC):
         """A digest of the training split. It needs no heavy import, as serving clients call it."""
 
     def earlier_fingerprints(self) -> tuple[str, ...]:
-        """Those that the same files and table had under earlier decoders."""
+        """The fingerprints that the same files and table had under earlier decoders."""
         return ()
 
     def files(self) -> list[Path]:
@@ -115,7 +115,7 @@ class Source(ABC):
         return []
 
     def importers(self) -> list[str]:
-        """The names of those that read it."""
+        """The names of the importers that read the data."""
         return ["built-in"]
 
     def columns(self) -> dict[str, dict[str, str]]:
@@ -182,13 +182,14 @@ class Source(ABC):
         """One image at a time, in ascending order."""
         indices = np.arange(len(self.targets(split))) if indices is None else np.sort(indices)
         for row, (name, data) in enumerate(self.encoded(split, indices)):
+            position = int(indices[row])
             try:
                 image = open_image(data)
                 pixels = to_pixels(image, size)
-                facts = "", depth_of(image), has_more_frames(image)
-                yield Decoded(int(indices[row]), name, pixels, *facts)
+                depth, is_stack = depth_of(image), has_more_frames(image)
+                yield Decoded(position, name, pixels, depth=depth, has_more_frames=is_stack)
             except (BadImage, TooLarge) as error:
-                yield Decoded(int(indices[row]), name, None, str(error))
+                yield Decoded(position, name, None, problem=str(error))
             progress((row + 1) / len(indices))
 
     def gather(self, split: Split, size: int, count: int, images: Iterable[Decoded]) -> Dataset:

@@ -113,7 +113,7 @@ def has_more_frames(image: Image.Image) -> bool:
 
 
 def depth_of(image: Image.Image) -> str:
-    """Of a loaded image, as it is read: 12-bit values in a 16-bit file count as `12-bit`."""
+    """The bit depth of a loaded image. 12-bit values in a 16-bit file count as `12-bit`."""
     return image.depth if isinstance(image, LazyImage) else "8-bit"
 
 
@@ -167,7 +167,7 @@ def _reopened(image: Image.Image) -> Image.Image:
 
 
 def orientation_of(image: Image.Image) -> int:
-    """As EXIF numbers it, with 1 for upright."""
+    """The orientation as EXIF numbers it, with 1 for upright."""
     try:
         if isinstance(image, DeepPng):
             image.load()

@@ -131,10 +131,8 @@ def _padding(stored: Values, file: Dataset) -> Values:
 def _shown(codes: Values, stored: Values, padding: Values, file: Dataset) -> Pixels:
     """The grey of each code: by the file's table, else its first window, else the image's range."""
     is_signed = stored.dtype.kind != "u"
-    slope, intercept = (
-        float(file.get("RescaleSlope") or 1),
-        float(file.get("RescaleIntercept") or 0),
-    )
+    slope = float(file.get("RescaleSlope") or 1)
+    intercept = float(file.get("RescaleIntercept") or 0)
     if modality := first_table(file, "ModalityLUTSequence", is_signed):
         values, is_signed = modality(codes.astype(np.float64)), False
     else:

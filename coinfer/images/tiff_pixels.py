@@ -117,9 +117,8 @@ def _next_page(file: TiffFile, data: bytes) -> int:
     form, start = file.tiff, file.pages.first.offset
     (tags,) = struct.unpack_from(form.tagnoformat, data, start)
     link = start + form.tagnosize + tags * form.tagsize
-    return int.from_bytes(
-        data[link : link + form.offsetsize], "little" if file.byteorder == "<" else "big"
-    )
+    offset = data[link : link + form.offsetsize]
+    return int.from_bytes(offset, "little" if file.byteorder == "<" else "big")
 
 
 def _described(description: str) -> tuple[int, int, int, int | None]:

@@ -16,13 +16,11 @@ from coinfer.images.files import is_image, visible_files
 class _Loose(Source):
     """Images of no stated class. Their label is blank, which no client's can be."""
 
+    labels = ("",)
+
     def __init__(self, folder: Path, paths: list[Path]) -> None:
         self.spec = str(folder)
         self._paths = paths
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return ("",)
 
     def files(self) -> list[Path]:
         return self._paths
