@@ -36,7 +36,7 @@ class Spend(BaseModel):
     place: str = ""
     """The folder or sheet of the data."""
     images: frozenset[str] = frozenset()
-    """Their keys. A spend from format 1 has none, until a client knows it for its own."""
+    """The images' keys. A spend from format 1 has none, until a client knows it for its own."""
 
 
 class _Versioned(BaseModel):
@@ -76,19 +76,20 @@ class Ledger:
     """The spends on some images. ε adds up over them, and so does δ. Processes may share a file."""
 
     path: Path
-    """In the state folder."""
+    """The ledger's file in the state folder."""
     images: Set[str]
     place: str = ""
     budget: float | None = None
-    """None allows one fit."""
+    """The most ε in all. None allows one fit."""
     shared: Path | None = None
     """The user's own ledger, which outlives a state folder and holds the spends of all."""
     earlier: Sequence[Spend] = ()
-    """Those of this data that only a ledger of format 1, or only a model, tells of."""
+    """The spends on this data that only a ledger of format 1, or only a model, tells of."""
 
     def spends(self) -> list[Spend]:
-        """Oldest first."""
-        own = [s for s in read_spends(self.path) if self._is_on(s) or s.place == self.place != ""]
+        """The spends on these images, or on data in this place, with the oldest first."""
+        listed = read_spends(self.path)
+        own = [s for s in listed if self._is_on(s) or (self.place and s.place == self.place)]
         users = list(filter(self._is_on, read_spends(self.shared))) if self.shared else []
         found = {(spend.time, spend.model): spend for spend in [*self.earlier, *users, *own]}
         return sorted(found.values(), key=lambda spend: spend.time)
@@ -107,17 +108,15 @@ class Ledger:
         others = {spend.place for spend in self.spends()} - {"", self.place}
         where = f", some of which were in {min(others)!r}" if others else ""
         if self.budget is None and spent:
-            raise BudgetSpent(
-                f"a fit at ε = {epsilon:g} would pass the budget of one noisy fit, as {spent:g} is "
-                f"spent on these images{where}; to allow another, give "
-                f"--epsilon-budget {total:.9g}"
-            )
-        if self.budget is not None and total > round(self.budget, 9):
-            raise BudgetSpent(
-                f"a fit at ε = {epsilon:g} would pass --epsilon-budget {self.budget:g}, as "
-                f"{spent:g} is spent on these images{where}; to allow it, give "
-                f"--epsilon-budget {total:.9g}"
-            )
+            budget, allowed = "the budget of one noisy fit", "another"
+        elif self.budget is not None and total > round(self.budget, 9):
+            budget, allowed = f"--epsilon-budget {self.budget:g}", "it"
+        else:
+            return
+        raise BudgetSpent(
+            f"a fit at ε = {epsilon:g} would pass {budget}, as {spent:g} is spent on these "
+            f"images{where}; to allow {allowed}, give --epsilon-budget {total:.9g}"
+        )
 
     def record(self, spend: Spend | None = None) -> None:
         """Bring both files up to date, with a new spend if the budget allows it.

@@ -5,11 +5,10 @@ import typer
 
 from coinfer.core.spec import MAX_INPUT_SIZE
 from coinfer.core.text import printable
-from coinfer.errors import InvalidInput
 from coinfer.learning.encoders import make_encoder
 from coinfer.learning.unseen import open_unseen
 from coinfer.models.encoder_folder import DEFAULT_ENCODER, INT8_GRAPH
-from coinfer.models.wrapping import Scaling
+from coinfer_cli.commands.wrap import parse_scaling
 from coinfer_cli.terminal import print_json, progress
 
 
@@ -37,9 +36,7 @@ def command(
     json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Make the encoder folder that `coinfer aggregator --encoder` offers to its network."""
-    scaling = None
-    if mean or std:
-        scaling = Scaling(_numbers("--mean", mean or "0"), _numbers("--std", std or "1"))
+    scaling = parse_scaling(mean or "0", std or "1") if mean or std else None
     images = open_unseen(reference, "--reference") if reference else None
     with progress("Making the encoder") as update:
         encoder = make_encoder(model, out, input_size, scaling, images, int8, update)
@@ -51,10 +48,3 @@ def command(
     print(f"{manifest.name}: {manifest.input_size} pixels to {manifest.width} features, {bits}.")
     print(f"Digest: {encoder.digest}")
     print(f"Offer it with: coinfer aggregator --encoder {printable(str(out))}")
-
-
-def _numbers(flag: str, text: str) -> list[float]:
-    try:
-        return [float(part) for part in text.split(",")]
-    except ValueError as error:
-        raise InvalidInput(f"{flag} takes numbers with commas between, not {text!r}") from error

@@ -51,7 +51,7 @@ def command(
     images = [int(number) for number in numbers] * (len(names) if len(numbers) == 1 else 1)
     declared = Scale(scale, weight)
     check_model(ModelSpec(tuple(names), tuple(images), model_id="new", scale=declared))
-    scaling = Scaling(_numbers("--mean", mean), _numbers("--std", std))
+    scaling = parse_scaling(mean, std)
     manifest = wrap(classifier, out, names, images, scaling, input_size, output, declared)
     print(f"Read its output as {_reading(manifest)}. If that is wrong, give --output.")
     if not manifest.settings["batches"]:
@@ -80,6 +80,10 @@ def _reading(manifest: Manifest) -> str:
     if output == "logits":
         return f"{width} logits, to which a softmax is applied"
     return f"{width} {'sigmoids' if output == 'sigmoid' else output}, only scaled to sum to 1"
+
+
+def parse_scaling(mean: str, std: str) -> Scaling:
+    return Scaling(_numbers("--mean", mean), _numbers("--std", std))
 
 
 def _numbers(flag: str, text: str) -> list[float]:

@@ -121,7 +121,7 @@ class Authority:
         return [identity.identity_of(each.public_bytes(PEM)) for each in self._newest().values()]
 
     def _newest(self) -> dict[str, x509.Certificate]:
-        """By name, of those that are not revoked."""
+        """Each name's newest certificate, among those that are not revoked."""
         revoked = {entry.serial_number for entry in self._revoked()}
         files = sorted(self._own.glob("issued/*.crt"), key=lambda file: file.stat().st_mtime_ns)
         issued = [x509.load_pem_x509_certificate(file.read_bytes()) for file in files]

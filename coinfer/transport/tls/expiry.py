@@ -33,7 +33,7 @@ class ExpiryMonitor(Collector):
 
     @contextmanager
     def peer(self, identity: Identity | None) -> Iterator[None]:
-        """A client's certificate, as the operator cannot see that site's log or metrics."""
+        """Watch a client's certificate too, as the operator cannot see that site's log."""
         if not identity:
             yield
             return
@@ -64,5 +64,6 @@ class ExpiryMonitor(Collector):
             self._warned[identity] = now.date()
             log.warning(
                 "the certificate of %r expires at %s; have it renewed, as by `coinfer certs renew`",
-                *(identity.name, f"{identity.expires:%Y-%m-%d %H:%M} UTC"),
+                identity.name,
+                f"{identity.expires:%Y-%m-%d %H:%M} UTC",
             )

@@ -35,7 +35,7 @@ class History:
         return place == self.place or (Path(place).is_absolute() and not Path(place).exists())
 
     def _models(self) -> Iterator[tuple[Path, Manifest]]:
-        """Of real sites, or of this simulated client, in its state folder."""
+        """The models in the state folder: those of real sites, or of this simulated client."""
         for folder in sorted(self.state.glob("models/[!.]*")):
             slot = _SIMULATED.match(folder.name)
             if (slot[0] if slot else "") == self.selection.name:
@@ -66,7 +66,7 @@ class History:
         save_sides(sides, self.state)
 
     def ledger(self, images: Set[str]) -> Ledger:
-        """Simulated clients hold different images, so each has its own, in its state folder."""
+        """The ledger of these images. Simulated clients hold different ones, so each has a file."""
         name = self.selection.name
         path = self.state / "ledgers" / f"{name or 'site'}.json"
         models = {folder.name: manifest for folder, manifest in self._models_on(images)}
@@ -79,16 +79,11 @@ class History:
         ]
         shared = None if name else user_state() / "ledger.json"
         named = {spend.model for spend in [*listed, *(read_spends(shared) if shared else ())]}
-        earlier += [
-            self._spend_of(self.state / "models" / folder, manifest)
-            for folder, manifest in models.items()
-            if manifest.privacy and folder not in named
-        ]
+        for folder, manifest in models.items():
+            if manifest.privacy and folder not in named:
+                made = (self.state / "models" / folder / MANIFEST).stat().st_mtime
+                earlier.append(self.spend(folder, manifest, datetime.fromtimestamp(made, UTC)))
         return Ledger(path, images, self.place, self.budget, shared, earlier)
-
-    def _spend_of(self, folder: Path, manifest: Manifest) -> Spend:
-        made = datetime.fromtimestamp((folder / MANIFEST).stat().st_mtime, UTC)
-        return self.spend(folder.name, manifest, made)
 
     def spend(self, name: str, manifest: Manifest, time: datetime | None = None) -> Spend:
         assert manifest.privacy
@@ -111,13 +106,11 @@ class History:
         ledger = self.ledger(images)
         ledger.record()
         records = all_sides(self.state, self.selection.name)
-        if (
-            any(sides.is_exact and not images.isdisjoint(sides.trained_on) for sides in records)
-            or any(not other.privacy for _, other in self._models_on(images))
-            or (
-                manifest.privacy.unit == "group" and any(s.unit == "image" for s in ledger.spends())
-            )
-        ):
+        if any(sides.is_exact and not images.isdisjoint(sides.trained_on) for sides in records):
+            return math.inf
+        if any(not other.privacy for _, other in self._models_on(images)):
+            return math.inf
+        if manifest.privacy.unit == "group" and any(s.unit == "image" for s in ledger.spends()):
             return math.inf
         return max(ledger.total(), manifest.privacy.epsilon)
 
@@ -126,7 +119,7 @@ class History:
         return self.state / "encoders" / "approved.json"
 
     def _approvals(self) -> list[list[str]]:
-        """Each is a place and an encoder's digest."""
+        """The approvals, each a place and an encoder's digest."""
         try:
             content = json.loads(self._encoders_file.read_bytes())
             check_version(self._encoders_file, content["format_version"], ENCODERS_FORMAT_VERSION)
@@ -137,7 +130,7 @@ class History:
             raise BadFormat(f"{self._encoders_file} is damaged; restore or remove it") from error
 
     def encoders(self) -> list[str]:
-        """The digests of those that have run on this site's images, the newest last."""
+        """The digests of the encoders that have run on this site's images, the newest last."""
         used = [[manifest.data, manifest.encoder] for _, manifest in self._models()]
         records = reversed([*all_sides(self.state)])
         elsewhere = [[s.data, s.encoder] for s in records if split_spec(s.data)[0] == self.place]
@@ -145,11 +138,9 @@ class History:
         return [digest for place, digest in pairs if digest and self._may_be_own(place)]
 
     def approve_encoder(self, digest: str) -> None:
-        """Before it runs, since even one that fails has seen the images."""
+        """Record an encoder before it runs, since even one that fails has seen the images."""
         with locked(self._encoders_file.with_suffix(".lock")):
             if (entry := [self.place, digest]) not in (approved := self._approvals()):
-                content = {
-                    "format_version": ENCODERS_FORMAT_VERSION,
-                    "approved": [*approved, entry],
-                }
+                approved.append(entry)
+                content = {"format_version": ENCODERS_FORMAT_VERSION, "approved": approved}
                 write_file(self._encoders_file, json.dumps(content).encode())

@@ -67,14 +67,14 @@ class ModelStore:
     selection: Selection
     resources: Resources
     is_update: bool = False
-    """A model of this data is being served."""
+    """Whether a model of this data is being served."""
 
     def locate(self, source: Source) -> ModelVersion:
         listing, fingerprint = listing_of(source.files()), source.fingerprint()
         return ModelVersion(self._folder(fingerprint), listing, fingerprint)
 
     def _folder(self, fingerprint: str) -> Path:
-        """It is named by a digest of the data and the settings, so none is mixed up."""
+        """The model's folder, named by a digest of the data and the settings."""
         training = self.training
         options = training.effective()
         if training.unseen and training.reads("unseen"):
@@ -90,7 +90,7 @@ class ModelStore:
         return History(self.resources.state, self.selection, place, self.resources.epsilon_budget)
 
     def _keys(self, source: Source) -> dict[int, str]:
-        """Of this client's images, by their positions."""
+        """The key of each of this client's images, by its position."""
         shard = self.selection.shard(source)
         indices = np.union1d(shard.train, shard.held_out)
         return dict(zip(indices.tolist(), image_keys(source, "train", indices), strict=True))
@@ -194,29 +194,22 @@ class ModelStore:
                     nice=5,
                 )
 
-    @property
-    def _inspects(self) -> bool:
-        """Not for a share of the data, nor where cached features make an update take seconds."""
-        return self.selection.clients == 1 and not (
-            self.is_update and self.training.reads("encoder")
-        )
-
-    def _take(self, locks: list[str]) -> IO[str] | None:
-        files = (try_lock(self.resources.state / "locks" / name) for name in locks)
-        return next(filter(None, files), None)
-
     async def _wait_for(self, locks: list[str]) -> IO[str]:
-        while not (file := self._take(locks)):
+        """The first of these locks that is free, held until its file is closed."""
+        while True:
+            for name in locks:
+                if file := try_lock(self.resources.state / "locks" / name):
+                    return file
             await asyncio.sleep(_POLL_SECONDS)
-        return file
 
     def _train(self, progress: Progress) -> ModelVersion:
-        """In the child. The data may have changed since the parent looked, so it looks again."""
-        state, device = self.resources.state, self.resources.device
+        """Train, in the child. It looks at the data again, which may have changed meanwhile."""
+        training, state, device = self.training, self.resources.state, self.resources.device
+        # Cached features make an update take seconds, and an inspection would decode every image.
+        is_quick_update = self.is_update and training.reads("encoder")
+        inspect = self.selection.clients == 1 and not is_quick_update
         with ExitStack() as held:
-            if RECIPES[self.training.recipe].torch and (
-                turns := gpu_turns(device, self.training.size)
-            ):
+            if RECIPES[training.recipe].torch and (turns := gpu_turns(device, training.size)):
                 held.enter_context(asyncio.run(self._wait_for(turns)))
             for _ in range(_READINGS):
                 with suppress(FileNotFoundError):
@@ -224,16 +217,10 @@ class ModelStore:
                     if version.folder.exists():
                         return version
                     keys = self._keys(source)
-                    if self.training.epsilon and self.training.private:
-                        self.history.ledger(set(keys.values())).check(self.training.epsilon)
+                    if training.epsilon and training.private:
+                        self.history.ledger(set(keys.values())).check(training.epsilon)
                     job = make_job(
-                        source,
-                        self.training,
-                        self.selection,
-                        progress,
-                        state,
-                        device,
-                        self._inspects,
+                        source, training, self.selection, progress, state, device, inspect=inspect
                     )
                     # The cache may be new. Swept now, a restart has nothing to write.
                     erase_removed(state, source, version.fingerprint)
