@@ -24,11 +24,11 @@ $(VENV)/.runnable: pyproject.toml constraints.txt | $(VENV)/.made
 	$(PIP) --editable .
 	touch $@
 
-$(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/.made
-	$(PIP) --editable '.[dev]'
+$(VENV)/.installed: pyproject.toml lab/pyproject.toml constraints.txt | $(VENV)/.made
+	$(PIP) --editable '.[dev]' --editable ./lab
 	touch $(VENV)/.runnable $@
 
-install: $(VENV)/.installed ## Make .venv with the project and its test tools, at the tested versions
+install: $(VENV)/.installed ## Make .venv with the project, the lab and the test tools, at the tested versions
 
 install-group: | $(VENV)/.made ## Install one role alone: GROUP=sdk, aggregator, gateway, auditor, site or training
 	@test -n "$(GROUP)" || { echo 'name a role, as in: make install-group GROUP=site' >&2; exit 2; }
@@ -43,7 +43,7 @@ test: install ## Run the tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile \
 		-m 'not slow' $(ARGS)
 
-test-slow: install ## Run the long tests: namespaces, proxies, real models, the released main
+test-slow: install ## Run the long tests: namespaces, proxies, real models, the docs' commands
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile \
 		-m slow $(ARGS)
 
@@ -56,7 +56,7 @@ chaos: install ## Kill, freeze and cut off services under load (Linux, iproute2)
 # Ray listens on every interface, so the benchmark gets a network namespace that has only loopback.
 # The short run before it fetches the data and trains the models, while there is a network.
 bench: install ## Compare serving with Ray Serve, the obvious build and the limit (Linux, wrk)
-	$(PIP) --quiet --editable '.[bench]'
+	$(PIP) --quiet --editable './lab[bench]'
 	$(BIN)/coinfer bench serving --peers none --runs 1 --seconds 1 $(ARGS) >/dev/null
 	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/coinfer bench serving $(ARGS)'
 

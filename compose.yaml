@@ -109,7 +109,6 @@ services:
     environment:
       COINFER_JOIN_TOKEN_FILE: /tokens/join/token
       COINFER_SERVICE_TOKEN_FILE: /tokens/service/token
-      COINFER_ALLOW_CALLBACKS: "false"
       COINFER_RULE:
       COINFER_QUORUM:
       COINFER_DEADLINE:

@@ -8,7 +8,7 @@ from coinfer.telemetry import opt_out
 if TYPE_CHECKING:
     from coinfer.errors import CoinferError
     from coinfer.sdk.connection import Connection, connect
-    from coinfer.sdk.results import Account, Client, Prediction, Rule, Vote
+    from coinfer.sdk.results import Account, Client, Prediction, Rule, Task, Vote
 
 opt_out()
 
@@ -20,6 +20,7 @@ __all__ = [
     "Connection",
     "Prediction",
     "Rule",
+    "Task",
     "Vote",
     "connect",
 ]

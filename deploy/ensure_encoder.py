@@ -21,8 +21,8 @@ from coinfer.learning.encoders import make_encoder
 from coinfer.models.encoder_folder import DEFAULT_ENCODER, MANIFEST
 from coinfer.transport.access import ServiceToken
 from coinfer.transport.addresses import join_address, split_address
+from coinfer.transport.aggregator_link import AggregatorLink
 from coinfer.transport.channels import credentials, open_channel
-from coinfer.transport.encoders import fetch_offered
 from coinfer.v1.aggregator_pb2 import WatchRequest
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 
@@ -41,11 +41,13 @@ async def copy_from_peer(target: str, is_first: bool, store: Path) -> Path | Non
             async with open_channel(join_address(peer, port)) as channel:
                 watch = AggregatorStub(channel).Watch(WatchRequest(), timeout=10, metadata=metadata)
                 try:
-                    digest, answered = (await watch.read()).network.encoder.digest, True
+                    tasks, answered = (await watch.read()).tasks, True
                 except grpc.aio.AioRpcError:
                     continue
-                if digest:
-                    return (await fetch_offered(channel, metadata, store, digest, gpu=True)).path
+                link = AggregatorLink(peer, channel, metadata)
+                for task in tasks:
+                    if digest := task.status.encoder.digest:
+                        return (await link.encoder(task.name, digest, store, gpu=True)).path
         if is_first or answered:
             return None
         print("waiting for another aggregator's encoder", file=sys.stderr)

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.metadata import entry_points
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -13,8 +14,9 @@ import coinfer
 from coinfer.core.lifecycle import configure_logging
 from coinfer.core.packages import missing_package
 from coinfer.core.settings import Settings
-from coinfer.errors import CoinferError
+from coinfer.errors import CoinferError, InvalidInput
 from coinfer_cli.options import expand, variable_of
+from coinfer_cli.sections import GroupedCommand
 from coinfer_cli.table import COMMANDS, GROUPS
 
 _STYLE: dict[str, Any] = {"rich_markup_mode": None, "add_completion": False}
@@ -40,18 +42,36 @@ def _root(
 def _listed_only() -> None: ...
 
 
+def _tables(arguments: Sequence[str]) -> tuple[dict[str, tuple[str, str]], dict[str, str]]:
+    """The commands and their groups. Other distributions' are looked for only if need be."""
+    commands, groups = dict(COMMANDS), dict(GROUPS)
+    if not arguments or arguments[0] not in (*COMMANDS, *GROUPS):
+        for table in (entry.load() for entry in entry_points(group="coinfer.commands")):
+            commands, groups = commands | table.COMMANDS, groups | table.GROUPS
+        if arguments and arguments[0] in {"experiment", "bench"} - groups.keys():
+            raise InvalidInput(
+                "this needs the lab; in coinfer's source folder, run: pip install ./lab"
+            )
+    return commands, groups
+
+
 def build(arguments: Sequence[str]) -> Any:
     """The command tree, in which only the command that `arguments` name is loaded."""
+    commands, summaries = _tables(arguments)
     app = typer.Typer(callback=_root, pretty_exceptions_enable=False, **_STYLE)
-    groups = {"": app} | {name: typer.Typer(help=text, **_STYLE) for name, text in GROUPS.items()}
+    groups = {"": app} | {
+        name: typer.Typer(help=text, **_STYLE) for name, text in summaries.items()
+    }
     chosen: list[str] = []
-    for path, (module, summary) in COMMANDS.items():
+    for path, (place, summary) in commands.items():
         group, _, name = path.rpartition(" ")
         function = _listed_only
         if list(arguments[: len(path.split())]) == path.split():
-            chosen, function = path.split(), expand(import_module(module).command)
-        groups[group].command(name, short_help=summary)(function)
-    for name in GROUPS:
+            module, _, attribute = place.partition(":")
+            function = expand(getattr(import_module(module), attribute or "command"))
+            chosen = path.split()
+        groups[group].command(name, short_help=summary, cls=GroupedCommand)(function)
+    for name in summaries:
         app.add_typer(groups[name], name=name)
     root = command = typer.main.get_command(app)
     for name in chosen:
@@ -85,9 +105,9 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     configure_logging()
     arguments = sys.argv[1:]
-    if " ".join(arguments) in ("", *GROUPS):
-        arguments.append("--help")
     try:
+        if len(arguments) < 2 and " ".join(arguments) in ("", *_tables(arguments)[1]):
+            arguments.append("--help")
         sys.exit(_load(arguments)(arguments, prog_name="coinfer", standalone_mode=False))
     except CoinferError as error:
         _fail(str(error))

@@ -17,9 +17,11 @@ LocalFlag = Annotated[
 class Remote(ApiKey):
     url: str = DEFAULT_URL
     """The gateway."""
+    task: str | None = None
+    """The task to ask about. It may be left out where there is one."""
     ca: Path | None = None
     """The ca.crt of the private authority that signed the gateway's certificate."""
 
     def transport(self, by_proxy: bool = True) -> Transport:
         key = self.api_key.get_secret_value() if self.api_key else None
-        return Transport(self.url, key, ca=self.ca, by_proxy=by_proxy)
+        return Transport(self.url, key, ca=self.ca, by_proxy=by_proxy, task=self.task)

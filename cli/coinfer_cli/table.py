@@ -1,11 +1,17 @@
-"""The table of commands. A module is imported only to run its `command`, so services stay small."""
+"""The table of commands. A module is imported only to run a command, so services stay small.
+
+A line gives `module`, whose function is called `command`, or `module:function`. Another
+distribution adds commands by an entry point in the group `coinfer.commands`, which names a module
+with tables like these.
+"""
 
 _HERE = "coinfer_cli.commands"
 
 COMMANDS = {
     "up": (f"{_HERE}.up", "Run a whole network on this machine."),
     "predict": (f"{_HERE}.predict", "Ask the network about images."),
-    "clients": (f"{_HERE}.clients", "List the members of the network."),
+    "tasks": (f"{_HERE}.clients:tasks", "List the questions that the network answers."),
+    "clients": (f"{_HERE}.clients", "List the members of a task."),
     "evaluate": (f"{_HERE}.evaluate", "Score the network on labelled images."),
     "calibrate": (f"{_HERE}.calibrate", "Make answers say when they can be trusted."),
     "fit": (f"{_HERE}.fit", "Fit the rule `learned` and install it."),
@@ -17,41 +23,23 @@ COMMANDS = {
     "auditor": (f"{_HERE}.auditor", "Run the auditor."),
     "encoder": (f"{_HERE}.encoder", "Make the encoder that a network shares."),
     "wrap": (f"{_HERE}.wrap", "Make a model folder from your own ONNX classifier."),
-    "keys add": (f"{_HERE}.keys.add", "Make a key for a user."),
-    "keys list": (f"{_HERE}.keys.list", "List the users."),
-    "keys change": (f"{_HERE}.keys.change", "Change a user's role or quota."),
-    "keys revoke": (f"{_HERE}.keys.revoke", "Withdraw a user's key."),
+    "keys add": (f"{_HERE}.keys:add", "Make a key for a user."),
+    "keys list": (f"{_HERE}.keys:list_", "List the users."),
+    "keys change": (f"{_HERE}.keys:change", "Change a user's role or quota."),
+    "keys revoke": (f"{_HERE}.keys:revoke", "Withdraw a user's key."),
     "usage": (f"{_HERE}.usage", "Count who asked how much, from a record."),
-    "certs authority": (f"{_HERE}.certs.authority", "Make an authority and its certificates."),
-    "certs issue": (f"{_HERE}.certs.issue", "Issue one more certificate."),
-    "certs request": (f"{_HERE}.certs.request", "Make your own key, and a request to sign it."),
-    "certs renew": (f"{_HERE}.certs.renew", "Renew a certificate."),
-    "certs list": (f"{_HERE}.certs.list", "List the certificates, and when they expire."),
-    "certs revoke": (f"{_HERE}.certs.revoke", "Withdraw a certificate."),
-    "experiment shards": ("coinfer_lab.shards.command", "The paper's methods against FedAvg."),
-    "experiment accuracy": ("coinfer_lab.accuracy.command", "The default recipe against FedAvg."),
-    "experiment real": ("coinfer_lab.real.command", "Recipes against pooled data, on real images."),
-    "experiment early-exit": ("coinfer_lab.early_exit.command", "Leakage with and without exits."),
-    "experiment privacy": ("coinfer_lab.privacy.command", "Accuracy against leakage."),
-    "experiment leaks": ("coinfer_lab.leaks.command", "Leakage by recipe and size of site."),
-    "experiment epsilon": ("coinfer_lab.epsilon.command", "What noise costs the recipe ridge."),
-    "experiment calibration": ("coinfer_lab.calibration.command", "Decisions on test images."),
-    "experiment liars": ("coinfer_lab.liars.command", "Accuracy when some clients lie."),
-    "experiment chaos": ("coinfer_lab.chaos.command", "Kill, freeze and cut off services."),
-    "experiment soak": ("coinfer_lab.chaos.soak_command", "Look for leaks under long churn."),
-    "experiment overload": ("coinfer_lab.chaos.overload_command", "Bad input and too much load."),
-    "bench serving": ("coinfer_lab.bench.serving_command", "Latency and throughput."),
-    "bench encoder": ("coinfer_lab.bench.encoder_command", "Serving through one shared encoder."),
-    "bench scale": ("coinfer_lab.bench.scale_command", "Serving as the clients grow in number."),
-    "bench wide-area": ("coinfer_lab.bench.wide_area_command", "Serving over slow links."),
-    "bench loading": ("coinfer_lab.bench.loading_command", "Reading and decoding data."),
-    "bench access-log": ("coinfer_lab.bench.access_log_command", "What the access log costs."),
-    "bench ensemble": ("coinfer_lab.bench_ensemble", "Ensembles against torchensemble."),
+    "certs authority": (f"{_HERE}.certs:make_authority", "Make an authority and its certificates."),
+    "certs issue": (f"{_HERE}.certs:issue", "Issue one more certificate."),
+    "certs request": (
+        f"{_HERE}.certs:make_own_request",
+        "Make your own key, and a request to sign it.",
+    ),
+    "certs renew": (f"{_HERE}.certs:renew", "Renew a certificate."),
+    "certs list": (f"{_HERE}.certs:list_", "List the certificates, and when they expire."),
+    "certs revoke": (f"{_HERE}.certs:revoke", "Withdraw a certificate."),
 }
 
 GROUPS = {
     "keys": "Give each user a key of their own.",
     "certs": "Make and withdraw certificates for TLS.",
-    "experiment": "Run an experiment of the lab.",
-    "bench": "Run a benchmark.",
 }

@@ -6,6 +6,7 @@ import json
 import re
 import secrets
 from collections.abc import Iterator
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from coinfer.accounts.users import Role, User
 from coinfer.core.storage import check_version, locked, remove_partials, write_file
 from coinfer.errors import BadFormat, InvalidInput, NotFound
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _NAME = r"^\w[\w.@+-]{0,99}$"
 
 
@@ -26,6 +27,7 @@ class Key(BaseModel):
     name: str = Field(pattern=_NAME)
     role: Role
     quota: int | None = Field(None, ge=1)
+    tasks: tuple[str, ...] | None = None
     sha256: str = Field(pattern="^[0-9a-f]{64}$")
     created: datetime
     revoked: datetime | None = None
@@ -56,7 +58,9 @@ def read_keys(file: Path) -> list[Key]:
 
 def read_users(file: Path) -> dict[str, User]:
     """By the digest of their keys."""
-    return {k.sha256: User(k.name, k.role, k.quota) for k in read_keys(file) if not k.revoked}
+    return {
+        k.sha256: User(k.name, k.role, k.quota, k.tasks) for k in read_keys(file) if not k.revoked
+    }
 
 
 def add_key(file: Path, user: User) -> str:
@@ -69,10 +73,7 @@ def add_key(file: Path, user: User) -> str:
     with _editing(file, create=True) as keys:
         if any(key.name == user.name and not key.revoked for key in keys):
             raise InvalidInput(f"{user.name!r} has a key; revoke it first, or choose another name")
-        hashed = digest(secret.encode())
-        keys.append(
-            Key(name=user.name, role=user.role, quota=user.quota, sha256=hashed, created=_now())
-        )
+        keys.append(Key(**asdict(user), sha256=digest(secret.encode()), created=_now()))
     return secret
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from coinfer.accounts.journal import FORMAT_VERSION, Journal, timestamp
 from coinfer.core.origins import Origin
 from coinfer.core.settings import Settings
+from coinfer.core.task_names import DEFAULT_TASK
 from coinfer.errors import CoinferError
 
 log = logging.getLogger(__name__)
@@ -36,32 +37,34 @@ class QueryLog:
         self._journal = Journal(record, "--record") if record else None
         self._logs = settings.log_queries
         self._client = client
-        self._images: dict[tuple[str, int, str], int] = {}
-        self._ids: dict[tuple[str, int, str], list[str]] = {}
+        self._images: dict[tuple[str, str, int, str], int] = {}
+        self._ids: dict[tuple[str, str, int, str], list[str]] = {}
         self._gathering = False
 
-    def note(self, origins: Iterable[Origin], status: int = 200, model_id: str = "") -> None:
+    def note(
+        self, task: str, origins: Iterable[Origin], status: int = 200, model_id: str = ""
+    ) -> None:
         if not (self._logs or self._journal):
             return
         for origin in origins:
-            key = origin.user, status, model_id
+            key = task, origin.user, status, model_id
             self._images[key] = self._images.get(key, 0) + origin.images
             self._ids.setdefault(key, []).extend(origin.request_ids)
         if not self._gathering:
             self._tick()
 
     @contextmanager
-    def failures(self, origins: Iterable[Origin]) -> Iterator[None]:
+    def failures(self, task: str, origins: Iterable[Origin]) -> Iterator[None]:
         """Note the queries if the block fails or is cancelled."""
         try:
             yield
         except BaseException as error:
-            self.note_failure(origins, error)
+            self.note_failure(task, origins, error)
             raise
 
-    def note_failure(self, origins: Iterable[Origin], error: BaseException) -> None:
+    def note_failure(self, task: str, origins: Iterable[Origin], error: BaseException) -> None:
         unexpected = 499 if isinstance(error, asyncio.CancelledError) else 500
-        self.note(origins, error.status if isinstance(error, CoinferError) else unexpected)
+        self.note(task, origins, error.status if isinstance(error, CoinferError) else unexpected)
 
     def flush(self) -> None:
         for key, images in self._images.items():
@@ -76,14 +79,18 @@ class QueryLog:
             loop.call_later(0.002, self.flush)
             loop.call_later(_RECORD_SECONDS if self._journal else _GATHER_SECONDS, self._tick)
 
-    def _write(self, user: str, status: int, model_id: str, images: int, ids: list[str]) -> None:
+    def _write(
+        self, task: str, user: str, status: int, model_id: str, images: int, ids: list[str]
+    ) -> None:
         if self._logs:
             outcome = "answered" if status == 200 else f"not answered ({status})"
-            log.info("%r asked about %d image(s), %s: %r", user, images, outcome, " ".join(ids))
+            asked = "asked" if task == DEFAULT_TASK else f"asked {task!r}"
+            log.info("%r %s about %d image(s), %s: %r", user, asked, images, outcome, " ".join(ids))
         if self._journal:
             line = {
                 "format_version": FORMAT_VERSION,
                 "time": timestamp(),
+                "task": task,
                 "client": self._client,
                 "model_id": model_id,
                 "user": user,

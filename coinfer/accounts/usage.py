@@ -12,11 +12,12 @@ from typing import Any
 
 from coinfer.accounts.journal import FORMAT_VERSION
 from coinfer.core.storage import check_version
+from coinfer.core.task_names import DEFAULT_TASK
 from coinfer.errors import BadFormat, unknown_name
 
 log = logging.getLogger(__name__)
 
-GROUPS = ("user", "client", "day", "month")
+GROUPS = ("user", "task", "client", "day", "month")
 COUNTS = ("requests", "answered", "unanswered")
 
 
@@ -24,6 +25,7 @@ COUNTS = ("requests", "answered", "unanswered")
 class _Entry:
     day: date
     user: str
+    task: str
     clients: list[str]
     images: int
     is_answered: bool
@@ -49,7 +51,8 @@ def count_usage(
     for entry in (e for file in files for e in _entries(file) if since <= e.day <= until):
         day = entry.day.isoformat()
         for client in entry.clients if "client" in by else [""]:
-            values = {"user": entry.user, "client": client, "day": day, "month": day[:7]}
+            values = {"user": entry.user, "task": entry.task, "client": client, "day": day}
+            values["month"] = day[:7]
             total = totals.setdefault(tuple(values[name] for name in by), _Total())
             total.request_ids |= entry.request_ids
             total.answered += entry.images * entry.is_answered
@@ -94,4 +97,5 @@ def _entry(line: dict[str, Any]) -> _Entry:
         clients = [client["name"] for client in line.get("clients", ())]
         images, ids = len(line.get("images", ())), [line["request_id"]]
     day, names = date.fromisoformat(line["time"][:10]), list(map(str, clients))
-    return _Entry(day, str(line["user"]), names, int(images), line["status"] == 200, frozenset(ids))
+    user, task = str(line["user"]), str(line.get("task", DEFAULT_TASK))
+    return _Entry(day, user, task, names, int(images), line["status"] == 200, frozenset(ids))

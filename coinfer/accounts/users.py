@@ -17,6 +17,11 @@ class User:
     role: Role = "user"
     quota: int | None = None
     """Images an hour."""
+    tasks: tuple[str, ...] | None = None
+    """The only tasks that it may use. None allows all."""
+
+    def may_use(self, task: str) -> bool:
+        return self.tasks is None or task in self.tasks
 
     def may(self, permission: str) -> bool:
         return ROLES.index(self.role) >= ROLES.index(LEAST_ROLE[permission])

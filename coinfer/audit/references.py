@@ -41,7 +41,7 @@ def refits_of(target: TargetModel, progress: Callable[[float], None]) -> Refits:
     assert target.manifest.head
     images = target.load(target.grouped[0], 0, target.encoder, progress=progress)
     settings = _training_like(target.manifest)
-    return Refits(HEADS[target.manifest.head], settings, images, _units(target))
+    return Refits(HEADS[target.manifest.head].head, settings, images, _units(target))
 
 
 def _halves(target: TargetModel, count: int) -> list[Integers]:

@@ -2,11 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-
-from coinfer.core.arrays import Floats, Integers
+from coinfer.core.arrays import Floats, Integers, Tensors, concatenated, rows_of
 
 EVIDENCE_FLOOR = -30.0
 """Evidence is a log-probability in [EVIDENCE_FLOOR, 0], whichever recipe made it."""
@@ -16,7 +13,6 @@ DISTANCE_POWER = 8.0
 LEAST_DISTANCE = 1e-4
 
 _SUM_TOLERANCE = 1e-3
-_LARGEST_SCORE = 1e9
 _FEW_VALUES = 32
 """Python compares so many in less time than it takes NumPy to begin."""
 
@@ -32,31 +28,24 @@ class Answer:
     exits: Integers | None = None
     """[images]; which exit answered, from 0, for a model that has several."""
     scores: Floats | None = None
-    """[images, labels]; of a model that gives summands. The aggregator derives the other fields."""
+    """[images, labels]; a partial score scaled up to the whole, from which the rest follows."""
     familiarity: Floats | None = None
     """[images]; with scores, how like the sites' training images each is."""
 
+    @property
+    def tensors(self) -> Tensors:
+        """`Answer(**tensors)` is this answer again."""
+        return {
+            name: array for name in self.__slots__ if (array := getattr(self, name)) is not None
+        }
+
     def of_images(self, rows: slice | Integers) -> "Answer":
-        optional = (None if array is None else array[rows] for array in _optional(self))
-        return Answer(self.probabilities[rows], self.confidence[rows], *optional)
-
-
-def _optional(answer: Answer) -> tuple[Any, ...]:
-    return answer.evidence, answer.exits, answer.scores, answer.familiarity
+        return Answer(**rows_of(self.tensors, rows))
 
 
 def concatenate(answers: Sequence[Answer]) -> Answer:
     """Join one model's answers to consecutive batches."""
-    if len(answers) == 1:
-        return answers[0]
-    fields = zip(*map(_optional, answers), strict=True)
-    given = ([array for array in arrays if array is not None] for arrays in fields)
-    optional: list[Any] = [np.concatenate(arrays) if arrays else None for arrays in given]
-    return Answer(
-        np.concatenate([answer.probabilities for answer in answers]),
-        np.concatenate([answer.confidence for answer in answers]),
-        *optional,
-    )
+    return answers[0] if len(answers) == 1 else Answer(**concatenated([a.tensors for a in answers]))
 
 
 def fault(answer: Answer, images: int, labels: int) -> str | None:
@@ -64,21 +53,21 @@ def fault(answer: Answer, images: int, labels: int) -> str | None:
     probabilities, confidence, evidence = answer.probabilities, answer.confidence, answer.evidence
     if probabilities.shape != (images, labels) or confidence.shape != (images,):
         return "shape"
-    if any(a is not None and a.shape != (images, labels) for a in (evidence, answer.scores)):
+    if evidence is not None and evidence.shape != (images, labels):
+        return "shape"
+    if answer.exits is not None and answer.exits.shape != (images,):
         return "shape"
     sums = probabilities.sum(1)
-    if not (_within(probabilities, 0, 2) and _within(sums, 1 - _SUM_TOLERANCE, 1 + _SUM_TOLERANCE)):
+    if not (within(probabilities, 0, 2) and within(sums, 1 - _SUM_TOLERANCE, 1 + _SUM_TOLERANCE)):
         return "probabilities"
-    if not _within(confidence, 0, 1):
+    if not within(confidence, 0, 1):
         return "confidence"
-    if evidence is not None and not _within(evidence, EVIDENCE_FLOOR, 0):
-        return "evidence"
-    if answer.scores is not None and not _within(answer.scores, -_LARGEST_SCORE, _LARGEST_SCORE):
+    if evidence is not None and not within(evidence, EVIDENCE_FLOOR, 0):
         return "evidence"
     return None
 
 
-def _within(values: Floats, low: float, high: float) -> bool:
+def within(values: Floats, low: float, high: float) -> bool:
     if values.size <= _FEW_VALUES:
         return all(low <= value <= high for value in values.ravel().tolist())
     return bool(low <= values.min() and values.max() <= high)

@@ -1,9 +1,15 @@
 """Names for the kinds of array that pass between modules."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from coinfer.errors import InvalidInput
+
+_LARGEST_FEATURE = 1e3
+"""Far above what a strategy makes of a feature, and far below what could overflow an answer."""
 
 Pixels = NDArray[np.uint8]
 """RGB bytes: [size, size, 3], or [images, size, size, 3]."""
@@ -14,6 +20,43 @@ Mask = NDArray[np.bool_]
 
 ModelInput = Pixels | Floats
 """Pixels, or features [images, width] for a model that is built on the network's encoder."""
+
+Tensors = dict[str, NDArray[Any]]
+"""Named arrays about the same images, which run along the first axis of each."""
+
+
+def images_in(tensors: Tensors) -> int:
+    return len(next(iter(tensors.values())))
+
+
+def bytes_in(tensors: Tensors) -> int:
+    return sum(array.nbytes for array in tensors.values())
+
+
+def rows_of(tensors: Tensors, rows: slice | Integers) -> Tensors:
+    return {name: array[rows] for name, array in tensors.items()}
+
+
+def concatenated(parts: Sequence[Tensors]) -> Tensors:
+    """The tensors of consecutive batches as one batch. One that a batch lacks is left out."""
+    if len(parts) == 1:
+        return parts[0]
+    names = [name for name in parts[0] if all(name in part for part in parts)]
+    return {name: np.concatenate([part[name] for part in parts]) for name in names}
+
+
+def check_inputs(inputs: Tensors, width: int) -> None:
+    """Refuse all but `pixels` and vectors of an encoder's `width`, about the same images."""
+    for name, array in inputs.items():
+        if name == "pixels":
+            if array.dtype != np.uint8 or array.ndim != 4 or array.shape[3] != 3:
+                raise InvalidInput(
+                    f"pixels have the shape {array.shape}; send bytes [images, height, width, 3]"
+                )
+        elif array.shape[1:] != (width,) or not np.abs(array).max() <= _LARGEST_FEATURE:
+            raise InvalidInput(f"features must be [images, {width}], and from the model's encoder")
+    if len(set(map(len, inputs.values()))) != 1:
+        raise InvalidInput("a query needs pixels or features, and all of the same images")
 
 
 def no_pixels(images: int) -> Pixels:

@@ -5,6 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from coinfer.core.task_names import DEFAULT_TASK
+
 FORMAT_VERSION = 2
 MAX_REFERENCES = 16
 
@@ -105,6 +107,7 @@ class Conditions(_Record):
 class Audit(_Record):
     format_version: int = FORMAT_VERSION
     id: str
+    task: str = DEFAULT_TASK
     client: str | None
     references: int = 0
     self_reported: bool = False
@@ -130,10 +133,11 @@ class Audit(_Record):
     """Once it is done. Lists leave it out."""
 
     @classmethod
-    def new(cls, client: str | None, references: int = 0) -> "Audit":
+    def new(cls, client: str | None, references: int = 0, task: str = DEFAULT_TASK) -> "Audit":
         now = datetime.now(UTC)
         # Ids sort by time, and so do the files.
-        return cls(id=f"{now:%Y%m%d-%H%M%S-%f}", client=client, references=references, created=now)
+        name = f"{now:%Y%m%d-%H%M%S-%f}"
+        return cls(id=name, task=task, client=client, references=references, created=now)
 
     @property
     def ended(self) -> bool:

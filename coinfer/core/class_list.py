@@ -3,7 +3,9 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from coinfer.core.declarations import check_text
 from coinfer.core.labels import label_key, tidy_label
@@ -29,6 +31,15 @@ class ClassList:
     def name_of(self, label: str) -> str | None:
         """The class that a label stands for, in the list's spelling."""
         return self._names.get(label_key(label))
+
+    @cached_property
+    def content(self) -> bytes:
+        """The list as it travels between services."""
+        return json.dumps(self.aliases).encode()
+
+    @classmethod
+    def from_content(cls, content: bytes) -> Self:
+        return cls(_json_rows(content.decode()))
 
 
 def read_class_list(path: Path) -> ClassList:

@@ -7,30 +7,16 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from coinfer.core.arrays import Mask
-
 DECISIONS = ("uncalibrated", "sure", "unsure", "unknown")
 UNCALIBRATED, SURE, UNSURE, UNKNOWN = range(len(DECISIONS))
 
 CalibrationState = Literal["none", "current", "stale"]
-CALIBRATION_STATES: tuple[CalibrationState, ...] = ("none", "current", "stale")
-"""In the order of their numbers on the wire."""
+Codes = NDArray[np.uint8]
+"""[images]; positions in DECISIONS."""
 
 
-@dataclass(frozen=True, slots=True)
-class Decisions:
-    codes: NDArray[np.uint8]
-    """[images]; positions in DECISIONS."""
-    candidates: Mask
-    """[images, classes]; the likeliest class is always one."""
-
-    def of_images(self, rows: slice) -> "Decisions":
-        return Decisions(self.codes[rows], self.candidates[rows])
-
-    def without_sure(self) -> "Decisions":
-        codes = self.codes.copy()
-        codes[codes == SURE] = UNSURE
-        return Decisions(codes, self.candidates)
+def without_sure(codes: Codes) -> Codes:
+    return np.where(codes == SURE, np.uint8(UNSURE), codes)
 
 
 @dataclass(frozen=True, slots=True)

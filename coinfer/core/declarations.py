@@ -51,10 +51,10 @@ def check_model(
         raise InvalidInput("the held-out accuracy or the number of warnings is out of range")
     if not _WEIGHTS[0] <= model.scale.weight <= _WEIGHTS[1]:
         raise InvalidInput("a model's weight must be from {:g} to {:g}".format(*_WEIGHTS))
-    if model.encoder and not re.fullmatch("[0-9a-f]{64}", model.encoder):
-        raise InvalidInput("a model must name its encoder by a digest of 64 digits")
-    if model.moment and not (model.encoder and 0 <= model.moment.noise <= 1e6):
-        raise InvalidInput("a moment needs an encoder, and a noise that is in range")
+    if not all(re.fullmatch("([0-9a-f]{64})?", d) for d in (model.encoder, model.contribution)):
+        raise InvalidInput("a model must name its encoder and contribution by digests of 64 digits")
+    if not 0 <= model.noise <= 1e6 or model.merging:
+        raise InvalidInput("a model's noise is out of range, or it declares a merging of classes")
     if (given := model.privacy) and not (
         0 < given.epsilon < math.inf and given.epsilon <= given.spent and 0 < given.delta < 1
     ):

@@ -3,12 +3,13 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 # No key's name has brackets.
 ANONYMOUS, SHARED_KEY, AUDITOR, PROBE = "(anonymous)", "(api-key)", "(auditor)", "(probe)"
 UNKNOWN = "(unknown)"
-"""The caller did not say, as no service of the first release does."""
+"""The caller did not say, as one that calls a client's own port may not."""
 
 _random = random.Random()
 
@@ -42,6 +43,11 @@ class Origins:
                 runs.append(run._replace(images=images))
             first += run.images
         return Origins(runs)
+
+    def rows(self) -> list[range]:
+        """The images of each run."""
+        ends = accumulate((run.images for run in self.runs), initial=0)
+        return [range(start, stop) for start, stop in pairwise(ends)]
 
     def by_user(self) -> list[Origin]:
         images: dict[str, int] = {}

@@ -4,7 +4,7 @@ from coinfer.errors import InvalidInput
 
 _GROUP_OF_COMMAND = {
     **{role: role for role in ("aggregator", "gateway", "auditor")},
-    **dict.fromkeys(("predict", "clients"), "sdk"),
+    **dict.fromkeys(("predict", "clients", "tasks"), "sdk"),
     **dict.fromkeys(("client", "check", "audit", "evaluate", "calibrate", "fit", "wrap"), "site"),
     "certs": "aggregator",
     "keys": "gateway",

@@ -7,8 +7,8 @@ MAX_INPUT_SIZE = 512
 MAX_CLASSES = 10_000
 _DISTANCES = "distances:"
 
-Score = Literal["probabilities", "evidence", "summand"]
-"""A summand is a site's part of ridge regression on all sites' images."""
+Score = Literal["probabilities", "evidence", "partial"]
+"""A partial score is a site's part of one model of all sites' images, and depends on who is in."""
 Unit = Literal["image", "group"]
 State = Literal["training", "ready", "leaving", "suspended"]
 
@@ -42,28 +42,19 @@ _RELEASED_WEIGHTS = {
 
 
 def undeclared_scale(recipe: str) -> Scale:
-    """The scale of a client, a model folder or a fitted rule from before models declared one."""
+    """The scale of a stored model or fitted rule from before models declared one."""
     return Scale("backbone" if recipe == "backbone" else "", _RELEASED_WEIGHTS.get(recipe, 1.0))
 
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    """The encoder that a network offers."""
+    """The encoder that a task offers."""
 
     digest: str
     name: str
     input_size: int
     width: int
     """Features of one image."""
-
-
-@dataclass(frozen=True)
-class MomentSpec:
-    """What a model says about its moment, which itself goes to the aggregators alone."""
-
-    noise: float = 0.0
-    """The deviation of the noise on an entry off the diagonal."""
-    width: int = 0
 
 
 @dataclass(frozen=True)
@@ -94,12 +85,18 @@ class ModelSpec:
     encoder: str = ""
     """The digest of the encoder that it is built on. Where that is the network's, it is sent
     features and no pixels."""
-    moment: MomentSpec | None = None
-    """Set for a model whose score is a summand."""
     privacy: Guarantee | None = None
     """With one, the counts are noisy too."""
     merging: str = ""
     """A digest of how the network's class list merges or drops its classes, if it does."""
+    strategy: str = "voting"
+    """The name of the way in which it answers together with others."""
+    contribution: str = ""
+    """The digest of what its site hands to the aggregators before it is asked, if anything."""
+    noise: float = 0.0
+    """The deviation of the noise on an entry of that contribution."""
+    width: int = 0
+    """Of the features that it takes, if any."""
 
     def takes_features(self, offered: EncoderSpec | None) -> bool:
         return offered is not None and self.encoder == offered.digest

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import hashlib
 import os
 import shutil
 import stat
@@ -108,6 +109,10 @@ def remove_partials(target: Path) -> None:
     """The caller must be the only writer of `target`."""
     for path in partials(target):
         shutil.rmtree(path.parent, ignore_errors=True)
+
+
+def digest_bytes(content: bytes | bytearray) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def user_state() -> Path:

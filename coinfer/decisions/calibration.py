@@ -1,23 +1,24 @@
 """A rule's calibration, and its file: a temperature, cuts and bars, and limits for `unknown`.
 
-`calibrating` makes one. This module only applies it, so the aggregator needs no SciPy.
+`conformal` makes one. This module only applies it, so the aggregator needs no SciPy.
 """
 
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from coinfer.core.arrays import Floats, Mask
-from coinfer.core.decisions import SURE, UNKNOWN, UNSURE, CalibrationStatus, Decisions
+from coinfer.core.decisions import SURE, UNKNOWN, UNSURE, CalibrationStatus, Codes, without_sure
+from coinfer.core.results import Result
 from coinfer.core.storage import check_version
 from coinfer.decisions.appearance import UsualAppearance
 from coinfer.errors import BadFormat
 from coinfer.strategies.cohort import Cohort
-from coinfer.strategies.rule import REVISION, Combined
+from coinfer.strategies.rule import REVISION, Rule
 
 FORMAT_VERSION = 2
 
@@ -32,6 +33,8 @@ class Calibration(BaseModel):
 
     basis: str = Field(max_length=100)
     """The rule that did the work, which `auto` never is."""
+    fit: str = ""
+    """That rule's digest, if it is a fitted one. It is set when the calibration is installed."""
     clients: dict[str, str]
     """The identity of the cohort that it holds for."""
     revision: int = 3
@@ -78,6 +81,12 @@ def _candidates(probabilities: Floats, cuts: Floats) -> Mask:
         candidates[empty[:, None], best] = True
     candidates[np.arange(len(candidates)), probabilities.argmax(1)] = True
     return candidates
+
+
+class Decisions(NamedTuple):
+    codes: Codes
+    candidates: Mask
+    """[images, classes]; the likeliest class is always one."""
 
 
 class Decider:
@@ -127,19 +136,20 @@ class Match:
             return self
         return Match(replace(self.status, state="stale", reason=reason), self.decider)
 
-    def apply(self, combined: Combined, appearance: Appearance | None) -> Combined:
+    def apply(self, result: Result, appearance: Appearance | None) -> Result:
         """A stale calibration still gives candidates and `unknown`, and never `sure`."""
         state = self.status.state
         if not self.decider:
-            return combined if state == "none" else replace(combined, calibration=state)
+            return result if state == "none" else replace(result, calibration=state)
         calibration = self.decider.calibration
-        probabilities = tempered(combined.probabilities, calibration.temperature)
+        probabilities = tempered(result.probabilities, calibration.temperature)
         statistics = appearance() if appearance and calibration.appearance else None
-        decisions = self.decider(probabilities, combined.familiarity, statistics)
+        codes, candidates = self.decider(probabilities, result.familiarity, statistics)
         return replace(
-            combined,
+            result,
             probabilities=probabilities,
-            decisions=decisions if state == "current" else decisions.without_sure(),
+            decisions=codes if state == "current" else without_sure(codes),
+            candidates=candidates,
             calibration=state,
         )
 
@@ -175,13 +185,18 @@ class Calibrations:
         )
         return Calibrations(self.rule, (*newer.every, *kept))
 
-    def match(self, cohort: Cohort, basis: str) -> Match:
+    def match(self, cohort: Cohort, basis: Rule) -> Match:
         """One that was made for other clients still serves. One for another rule cannot."""
         matches = cohort.derived(self._matches)
-        if basis in matches or not matches:
-            return matches.get(basis, UNCALIBRATED)
+        if not matches:
+            return UNCALIBRATED
+        if (match := matches.get(basis.name)) and match.decider:
+            # A replica may have the calibration of one fit, and another fit.
+            if match.decider.calibration.fit in ("", basis.digest):
+                return match
+            return Match(match.stale(f"`{basis.name}` has been fitted again").status)
         made_for, newest = next(iter(matches.items()))
-        reason = f"`{self.rule}` stood for `{made_for}` then, and stands for `{basis}` now"
+        reason = f"`{self.rule}` stood for `{made_for}` then, and stands for `{basis.name}` now"
         return Match(replace(newest.status, state="stale", reason=reason))
 
     def _matches(self, cohort: Cohort) -> dict[str, Match]:

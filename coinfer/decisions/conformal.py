@@ -10,9 +10,9 @@ from scipy.special import log_softmax
 from scipy.stats import binom
 
 from coinfer.core.arrays import Floats, Integers
-from coinfer.core.decisions import SURE, Decisions
+from coinfer.core.decisions import SURE
 from coinfer.decisions.appearance import NEIGHBOURS, UsualAppearance
-from coinfer.decisions.calibration import Calibration, Decider, tempered
+from coinfer.decisions.calibration import Calibration, Decider, Decisions, tempered
 from coinfer.decisions.sure_bars import sure_bars
 from coinfer.errors import InvalidInput
 from coinfer.strategies.cohort import Cohort

@@ -20,8 +20,8 @@ _PICTURES, _PICTURE_SIDE = 24, 224
 
 def render(report: Report, survey: Survey, source: Source, split: Split) -> str:
     plots = {}
-    if results := survey.results():
-        probability, sure = results.probabilities.max(1), np.array(results.decisions) == "sure"
+    if result := survey.result():
+        probability, sure = result.probabilities.max(1), np.array(result.decision_names()) == "sure"
         right = hits(survey.guesses[report["rule"]], survey.truths)
         plots["reliability"] = plot_svg(partial(_draw_reliability, probability, right))
         plots["referral"] = plot_svg(partial(_draw_referral, probability, right, sure))

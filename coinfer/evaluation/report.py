@@ -9,9 +9,10 @@ import numpy as np
 from coinfer.core.arrays import Integers, Mask
 from coinfer.core.decisions import DECISIONS
 from coinfer.core.labels import LabelSpace, label_key, listed, lookalikes
+from coinfer.core.results import Result
 from coinfer.errors import Unavailable
 from coinfer.evaluation import metrics
-from coinfer.evaluation.survey import Results, Survey
+from coinfer.evaluation.survey import Survey
 from coinfer.strategies import AUTO, RULES, Votes
 from coinfer.strategies.voting.learned import Examples
 
@@ -34,10 +35,10 @@ def make_report(survey: Survey, must_all_work: bool = False) -> Report:
     rule, truths = next(iter(guesses)), survey.truths
     space = LabelSpace([*guesses[rule], *truths])
     targets, guessed = space.positions(truths), space.positions(guesses[rule])
-    right, results, examples = targets == guessed, survey.results(), survey.examples()
+    right, result, examples = targets == guessed, survey.result(), survey.examples()
     matrix = np.zeros((len(space.labels), len(space.labels)), int)
     np.add.at(matrix, (targets, guessed), 1)
-    per_class = _per_class(space, targets, guessed, results)
+    per_class = _per_class(space, targets, guessed, result)
     classes = {
         label: {"images": rates["images"], "accuracy": rates["sensitivity"]}
         for label, rates in per_class.items()
@@ -53,12 +54,12 @@ def make_report(survey: Survey, must_all_work: bool = False) -> Report:
         "classes": classes,
         "per_class": per_class,
         "confusion": {"classes": space.labels, "matrix": matrix.tolist()},
-        **(_trust(results, truths, right) if results else {}),
+        **(_trust(result, truths, right) if result else {}),
         "clients": _by_client(examples, rule) if examples else {},
-        "wrong": _wrong(survey, guesses[rule], right, results),
+        "wrong": _wrong(survey, guesses[rule], right, result),
         "skipped": survey.skipped,
         "incomplete": survey.incomplete,
-        "warnings": _warnings(survey, guesses[rule], results),
+        "warnings": _warnings(survey, guesses[rule], result),
     }
 
 
@@ -71,7 +72,7 @@ def _fields(**estimates: metrics.Estimate) -> dict[str, Any]:
 
 
 def _per_class(
-    space: LabelSpace, targets: Integers, guessed: Integers, results: Results | None
+    space: LabelSpace, targets: Integers, guessed: Integers, result: Result | None
 ) -> dict[str, dict[str, Any]]:
     """The rates of each class against all the others. Both arrays are [images]."""
     rates = {}
@@ -82,48 +83,54 @@ def _per_class(
             specificity=metrics.share(~taken[~own]),
             precision=metrics.share(own[taken]),
         )
-    if results:
-        covered = results.covers([space.labels[target] for target in targets])
-        for position, column in enumerate(results.space.positions(space.labels)):
-            own, scores = targets == position, results.probabilities[:, column] * (column >= 0)
+    if result:
+        covered = _covers(result, [space.labels[target] for target in targets])
+        for position, column in enumerate(LabelSpace(result.labels).positions(space.labels)):
+            own, scores = targets == position, result.probabilities[:, column] * (column >= 0)
             auc, coverage = metrics.auc(own, scores), metrics.share(covered[own])
             rates[space.labels[position]] |= _fields(auc=auc, coverage=coverage)
     return rates
 
 
-def _trust(results: Results, truths: Sequence[str], right: Mask) -> Report:
-    reliability = metrics.Reliability.of(results.probabilities.max(1), right)
-    decisions = np.array(results.decisions)
+def _covers(result: Result, truths: Sequence[str]) -> Mask:
+    """[images]; whether the candidates hold the true class."""
+    pairs = zip(truths, result.candidate_names(), strict=True)
+    return np.array([label_key(truth) in map(label_key, names) for truth, names in pairs])
+
+
+def _trust(result: Result, truths: Sequence[str], right: Mask) -> Report:
+    reliability = metrics.Reliability.of(result.probabilities.max(1), right)
+    decisions = np.array(result.decision_names())
     return {
-        "calibration": results.calibration,
+        "calibration": result.calibration,
         "calibration_error": reliability.error,
         "calibration_error_by_chance": reliability.chance_error,
-        **_fields(coverage=metrics.share(results.covers(truths))),
-        "mean_candidates": float(np.mean(list(map(len, results.candidates)))),
+        **_fields(coverage=metrics.share(_covers(result, truths))),
+        "mean_candidates": float(np.mean(list(map(len, result.candidate_names())))),
         "decisions": {name: float(np.mean(decisions == name)) for name in DECISIONS},
         **_fields(sure_accuracy=metrics.share(right[decisions == "sure"])),
     }
 
 
 def _wrong(
-    survey: Survey, guesses: Sequence[str], right: Mask, results: Results | None
+    survey: Survey, guesses: Sequence[str], right: Mask, result: Result | None
 ) -> list[dict[str, Any]]:
     """The wrong images, worst first: those that were `sure`, and then the likeliest."""
     wrong: list[dict[str, Any]] = []
     for row in np.flatnonzero(~right).tolist():
         image = {"file": survey.names[row], "index": survey.indices[row]}
         wrong.append(image | {"truth": survey.truths[row], "label": guesses[row]})
-        if results:
-            wrong[-1]["probability"] = float(results.probabilities[row].max())
-            wrong[-1]["decision"] = results.decisions[row]
+        if result:
+            wrong[-1]["probability"] = float(result.probabilities[row].max())
+            wrong[-1]["decision"] = result.decision_names(slice(row, row + 1))[0]
     return sorted(wrong, key=lambda w: (w.get("decision") != "sure", -w.get("probability", 0)))
 
 
-def _warnings(survey: Survey, guesses: Sequence[str], results: Results | None) -> list[str]:
+def _warnings(survey: Survey, guesses: Sequence[str], result: Result | None) -> list[str]:
     warnings, tested = [], LabelSpace(survey.truths)
     if survey.incomplete:
         warnings.append(f"not every client answered on {survey.incomplete} images; see --deadline")
-    if results and results.calibration == "stale":
+    if result and result.calibration == "stale":
         warnings.append("the calibration is stale; run `coinfer calibrate` again")
     strays = Counter(g for g, c in zip(guesses, tested.positions(guesses), strict=True) if c < 0)
     if strays:
@@ -136,7 +143,7 @@ def _warnings(survey: Survey, guesses: Sequence[str], results: Results | None) -
             f"{strays.total()} answers name classes that the test set lacks: "
             f"{listed(names)}; {hint}"
         )
-    known = results.space.positions(tested.labels) if results else ()
+    known = LabelSpace(result.labels).positions(tested.labels) if result else ()
     if unheld := [label for label, c in zip(tested.labels, known, strict=False) if c < 0]:
         warnings.append(f"no client knows {listed(unheld)}, so those images are all wrong")
     return warnings

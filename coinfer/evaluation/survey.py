@@ -1,55 +1,18 @@
 """What every rule and client of a live network said about labelled images."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from coinfer.core.answers import Answer, concatenate
-from coinfer.core.arrays import Floats, Mask
-from coinfer.core.labels import LabelSpace, label_key
-from coinfer.core.spec import ClientStatus, ModelSpec, MomentSpec, Scale, undeclared_scale
+from coinfer.core.arrays import Tensors, concatenated
+from coinfer.core.decisions import DECISIONS
+from coinfer.core.labels import LabelSpace
+from coinfer.core.results import Result
+from coinfer.core.spec import ClientStatus, ModelSpec, Scale
 from coinfer.strategies import Cohort
 from coinfer.strategies.voting.learned import Examples
-
-
-@dataclass(frozen=True)
-class SentImage:
-    index: int
-    name: str
-    data: bytes
-    truth: str
-
-
-@dataclass(frozen=True)
-class Results:
-    """All that one rule said."""
-
-    space: LabelSpace
-    probabilities: Floats
-    """[images, classes]"""
-    familiarity: Floats
-    candidates: list[list[str]]
-    decisions: list[str]
-    calibration: str
-    appearance: Floats | None
-
-    def covers(self, truths: Sequence[str]) -> Mask:
-        """[images]; whether the candidates hold the true class."""
-        pairs = zip(truths, self.candidates, strict=True)
-        return np.array([label_key(truth) in map(label_key, names) for truth, names in pairs])
-
-    def on(self, space: LabelSpace) -> Floats:
-        """The probabilities, with the columns of another space."""
-        return _laid_out(self.probabilities, self.space.labels, space)
-
-
-def _laid_out(probabilities: Floats, classes: Sequence[str], space: LabelSpace) -> Floats:
-    columns = space.positions(classes)
-    wide = np.zeros((len(probabilities), len(space.labels)), np.float32)
-    wide[:, columns[columns >= 0]] = probabilities[:, columns >= 0]
-    return wide
 
 
 @dataclass
@@ -71,21 +34,36 @@ class Survey:
     """The rules that did the first rule's work."""
     _details: list[dict[str, Any]] = field(default_factory=list)
 
-    def results(self) -> Results | None:
-        """Of the first rule, unless it failed on some batch. The first release gives none."""
+    def add(self, reply: dict[str, Any], images: int) -> None:
+        """Take a reply of `/v1/compare` about the next images."""
+        self.incomplete += images * (reply["answered"] < reply["asked"])
+        if details := reply.get("details"):
+            self.bases.add(next(iter(reply["rules"].values()))["rule"])
+            self._details.append(details | {"probabilities": np.float32(details["probabilities"])})
+        for rule, result in reply["rules"].items():
+            if "error" in result:
+                self.errors[rule] = result["error"]
+            else:
+                self.guesses.setdefault(rule, []).extend(result["labels"])
+        for given in reply.get("answers", ()):
+            arrays: Tensors = {
+                n: np.array(given[n], "f4") for n in Answer.__slots__ if given.get(n)
+            }
+            self.answers.setdefault(status_of(given), []).append(Answer(**arrays))
+
+    def result(self, space: LabelSpace | None = None) -> Result | None:
+        """The first rule's, in the classes of `space` if given. None if it failed on a batch."""
         parts = self._details
         if sum(len(part["decisions"]) for part in parts) < len(self.truths):
             return None
-        space = LabelSpace(label for part in parts for label in part["classes"])
-        states, looks = {part["calibration"] for part in parts}, [p["appearance"] for p in parts]
-        return Results(
-            space,
-            np.concatenate([_laid_out(p["probabilities"], p["classes"], space) for p in parts]),
-            np.concatenate([part["familiarity"] for part in parts]),
-            [names for part in parts for names in part["candidates"]],
-            [decision for part in parts for decision in part["decisions"]],
-            states.pop() if len(states) == 1 else "stale",
-            np.concatenate(looks) if all(looks) else None,
+        space = space or LabelSpace(label for part in parts for label in part["classes"])
+        states = {part["calibration"] for part in parts}
+        tensors: dict[str, Any] = concatenated([_tensors(part, space) for part in parts])
+        return Result(
+            rule=min(self.bases),
+            labels=space.labels,
+            calibration=states.pop() if len(states) == 1 else "stale",
+            **tensors,
         )
 
     def examples(self) -> Examples | None:
@@ -96,36 +74,33 @@ class Survey:
             return None
         return Examples(Cohort(list(whole)).votes(list(whole.values())), tuple(self.truths))
 
-    def add(self, batch: Sequence[SentImage], reply: dict[str, Any]) -> None:
-        self.indices += [image.index for image in batch]
-        self.names += [image.name for image in batch]
-        self.truths += [image.truth for image in batch]
-        self.incomplete += len(batch) * (reply["answered"] < reply["asked"])
-        if details := reply.get("details"):
-            self.bases.add(next(iter(reply["rules"].values()))["rule"])
-            probabilities = np.array(details["probabilities"], np.float32)
-            self._details.append(details | {"probabilities": probabilities})
-        for rule, result in reply["rules"].items():
-            if "error" in result:
-                self.errors[rule] = result["error"]
-            else:
-                self.guesses.setdefault(rule, []).extend(result["labels"])
-        for given in reply.get("answers", ()):
-            names = ("probabilities", "confidence", "evidence", "scores")
-            arrays: dict[str, Any] = {n: np.array(given[n], "f4") for n in names if given.get(n)}
-            self.answers.setdefault(status_of(given), []).append(Answer(**arrays))
+
+def _tensors(details: dict[str, Any], space: LabelSpace) -> Tensors:
+    # A class that `space` lacks has the position -1, and so goes to a last column that is dropped.
+    probabilities = np.zeros((len(details["decisions"]), len(space.labels) + 1), np.float32)
+    probabilities[:, space.positions(details["classes"])] = details["probabilities"]
+    candidates = np.zeros(probabilities.shape, bool)
+    for row, names in enumerate(details["candidates"]):
+        candidates[row, space.positions(names)] = True
+    return {
+        "probabilities": probabilities[:, :-1],
+        "candidates": candidates[:, :-1],
+        "decisions": np.array(list(map(DECISIONS.index, details["decisions"])), np.uint8),
+        **{
+            name: np.array(details[name]) for name in ("familiarity", "appearance") if details[name]
+        },
+    }
 
 
 def status_of(client: dict[str, Any]) -> ClientStatus:
-    """From a gateway's JSON. One of the first release gives no score or scale."""
+    """A ready client as far as rules need it, from a gateway's JSON."""
+    same = ("model_id", "score", "strategy", "noise", "width", "merging")
     model = ModelSpec(
-        tuple(client["labels"]),
-        tuple(client["counts"]),
-        client["model_id"],
-        score=client.get("score", "probabilities"),
-        scale=Scale(**client["scale"]) if "scale" in client else undeclared_scale(client["recipe"]),
-        moment=MomentSpec(**client["moment"]) if client.get("moment") else None,
-        merging=client.get("merging", ""),
+        labels=tuple(client["labels"]),
+        counts=tuple(client["counts"]),
+        scale=Scale(**client["scale"]),
+        **{name: client[name] for name in same},
     )
-    defence = client.get("defence", "")
-    return ClientStatus(client["name"], "ready", 1, client["recipe"], model, defence=defence)
+    return ClientStatus(
+        client["name"], "ready", 1, client["recipe"], model, defence=client["defence"]
+    )

@@ -12,15 +12,17 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
+from coinfer.core.arrays import bytes_in
+from coinfer.core.results import join_results
 from coinfer.errors import CoinferError
 from coinfer.federation.fairness import FairQueue
-from coinfer.federation.requests import Outcome, Request, join_outcomes
+from coinfer.federation.requests import Question, Results
 
 BATCH_IMAGES = 256
 BATCH_INPUT_BYTES = 4 * 2**20
 BATCH_ANSWER_BYTES = 16 * 2**20
-_BATCH_PARTS = 1024
-"""A request has one part for each of its rules."""
+BATCH_RESULTS = 1024
+"""A request has a result for each of its rules."""
 _FULL = 1 + 1e-9
 
 _LANES = 2
@@ -32,23 +34,21 @@ _WINDOW = 2.5
 _AGE_SPREAD_SECONDS = 0.5
 """A batch has the deadline of its oldest request, so much younger ones stay out of it."""
 
-Outcomes = list[Outcome | CoinferError]
-"""One for each rule of a request."""
-Send = Callable[[Sequence[Request], float], Awaitable[Sequence[Outcomes]]]
+Send = Callable[[Sequence[Question], float], Awaitable[Sequence[Results]]]
 """Asks the network about a batch, whose deadline runs from the given time."""
 
 
 @dataclass(slots=True, eq=False)
 class _Job:
-    request: Request
+    request: Question
     images: int
     cost: float
     """Of one image."""
     since: float
     """When its deadline began: at its arrival, and again whenever a batch of it returns."""
-    future: asyncio.Future[list[Outcomes]]
+    future: asyncio.Future[list[Results]]
     sent: int = 0
-    returned: dict[int, Outcomes] = field(default_factory=dict)
+    returned: dict[int, Results] = field(default_factory=dict)
     """By first row."""
     runs: int = 0
 
@@ -73,7 +73,7 @@ class Batcher:
         self,
         send: Send,
         clock: Callable[[], float],
-        answer_bytes: Callable[[Request], int] = lambda request: 0,
+        answer_bytes: Callable[[Question], int] = lambda request: 0,
     ) -> None:
         """`answer_bytes` says how much the answers to one image of a request will take."""
         self._send = send
@@ -85,12 +85,12 @@ class Batcher:
         """The batches that hold a lane, and the requests in each."""
         self._dispatch_due = False
 
-    async def ask(self, request: Request) -> Outcomes:
+    async def ask(self, request: Question) -> Results:
         """Raises if the first rule fails. Cancelled, it recalls what nobody else waits for."""
         images = request.images
         cost = max(
             1 / BATCH_IMAGES,
-            request.input_bytes / images / BATCH_INPUT_BYTES,
+            bytes_in(request.inputs) / images / BATCH_INPUT_BYTES,
             self._answer_bytes(request) / BATCH_ANSWER_BYTES,
         )
         loop = asyncio.get_running_loop()
@@ -125,7 +125,7 @@ class Batcher:
     def _take(self) -> _Batch | None:
         room = min(_FULL, _WINDOW - sum(batch.cost for batch in self._out))
         runs: list[tuple[_Job, int, int]] = []
-        cost, parts, since, form = 0.0, 0, 0.0, None
+        cost, rules, since, form = 0.0, 0, 0.0, None
         while self._queue:
             job = self._queue.peek()
             if job.future.done():
@@ -135,7 +135,7 @@ class Batcher:
             if not runs:
                 since, form = job.since, job.request.form
             elif (
-                parts + len(job.request.rules) > _BATCH_PARTS
+                rules + len(job.request.rules) > BATCH_RESULTS
                 or abs(job.since - runs[0][0].since) > _AGE_SPREAD_SECONDS
                 or job.request.form != form
             ):
@@ -145,7 +145,7 @@ class Batcher:
             self._queue.pop()
             runs.append((job, job.sent, job.sent + images))
             cost += images * job.cost
-            parts += len(job.request.rules)
+            rules += len(job.request.rules)
             since = min(since, job.since)
             job.sent += images
             job.runs += 1
@@ -162,9 +162,9 @@ class Batcher:
         try:
             replies = await self._send(requests, batch.since)
             now = self._clock()
-            for (job, start, _), outcomes in zip(batch.runs, replies, strict=True):
+            for (job, start, _), results in zip(batch.runs, replies, strict=True):
                 job.since = now
-                _deliver(job, start, outcomes)
+                _deliver(job, start, results)
         except Exception as error:
             for job, _, _ in batch.runs:
                 if not job.future.done():
@@ -183,19 +183,19 @@ class Batcher:
         self._dispatch()
 
 
-def _deliver(job: _Job, start: int, outcomes: Outcomes) -> None:
+def _deliver(job: _Job, start: int, results: Results) -> None:
     if job.future.done():
         return
-    job.returned[start] = outcomes
-    if isinstance(outcomes[0], CoinferError):
-        job.future.set_exception(outcomes[0])
+    job.returned[start] = results
+    if isinstance(results[0], CoinferError):
+        job.future.set_exception(results[0])
     elif job.sent == job.images and len(job.returned) == job.runs:
         job.future.set_result([job.returned[row] for row in sorted(job.returned)])
 
 
-def _join(runs: Sequence[Outcomes]) -> Outcomes:
-    joined: Outcomes = []
+def _join(runs: Sequence[Results]) -> Results:
+    joined: Results = []
     for of_rule in zip(*runs, strict=True):
-        errors = [outcome for outcome in of_rule if isinstance(outcome, CoinferError)]
-        joined.append(errors[0] if errors else join_outcomes(of_rule))
+        errors = [result for result in of_rule if isinstance(result, CoinferError)]
+        joined.append(errors[0] if errors else join_results(of_rule))
     return joined

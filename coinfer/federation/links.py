@@ -2,90 +2,78 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from coinfer.core.answers import Answer, concatenate, fault
-from coinfer.core.arrays import ModelInput
+from coinfer.core.arrays import Tensors, bytes_in, concatenated, images_in, rows_of
 from coinfer.core.origins import NO_ORIGINS, Origins
 from coinfer.core.spec import ModelSpec
 from coinfer.errors import InvalidInput
+from coinfer.strategies import strategy_of
 
-_TASK_BYTES = 2**20
-_TASKS_AHEAD = 2
-_ARRAYS = {"probabilities": 1, "evidence": 2, "summand": 3}
+_JOB_BYTES = 2**20
+_JOBS_AHEAD = 2
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
-    answer: Answer
-    busy_seconds: float | None = None
-    """Time in the client's model, if it says."""
+class Reply(NamedTuple):
+    outputs: Tensors
+    busy_seconds: float = 0.0
+    """Time in the client's model, by its own word."""
 
 
 class Link(Protocol):
     async def predict(
-        self,
-        inputs: ModelInput,
-        model_id: str,
-        images_after: int = 0,
-        origins: Origins = NO_ORIGINS,
+        self, inputs: Tensors, model_id: str, images_after: int, origins: Origins
     ) -> Reply:
-        """The client's unchecked answer, or a `CoinferError`. The caller cancels a late one.
+        """The client's unchecked reply, or a `CoinferError`. The caller cancels a late one.
 
         `images_after` are those of the same query that are still to come.
         """
 
 
-class BadAnswer(InvalidInput):
-    """Its message is one word, from `coinfer.core.answers.fault`."""
-
-
-def answer_bytes(model: ModelSpec) -> int:
-    """Of one image's answer."""
-    return 4 * (len(model.labels) * _ARRAYS[model.score] + 1)
+class BadReply(InvalidInput):
+    """Its message is one word, from `Strategy.fault`."""
 
 
 async def ask(
-    link: Link, model: ModelSpec, inputs: ModelInput, origins: Origins = NO_ORIGINS
+    link: Link, model: ModelSpec, inputs: Tensors, origins: Origins = NO_ORIGINS
 ) -> Reply:
-    """A valid answer, or a `CoinferError`.
+    """A valid reply, or a `CoinferError`.
 
-    A large query goes as tasks of about a megabyte, a few at a time. So other queries pass between
+    A large query goes as jobs of about a megabyte, a few at a time. So other queries pass between
     them, no process holds its event loop for long, and a cancelled query costs little more.
     """
-    step = max(1, _TASK_BYTES // max(inputs[0].nbytes, answer_bytes(model)))
+    strategy, images = strategy_of(model), images_in(inputs)
+    step = max(1, _JOB_BYTES // max(bytes_in(inputs) // images, strategy.reply_bytes(model)))
 
-    async def task(start: int) -> Reply:
-        some = inputs[start : start + step]
-        askers = origins if len(inputs) <= step else origins.of_images(start, start + step)
-        reply = await link.predict(some, model.model_id, len(inputs) - start - len(some), askers)
-        if reason := fault(reply.answer, len(some), len(model.labels)):
-            raise BadAnswer(reason)
-        if (reply.answer.scores is None) == (model.score == "summand" and inputs.ndim == 2):
-            raise BadAnswer("shape")
+    async def job(start: int) -> Reply:
+        some, askers, stop = inputs, origins, min(start + step, images)
+        if images > step:
+            some, askers = rows_of(inputs, slice(start, stop)), origins.of_images(start, stop)
+        reply = await link.predict(some, model.model_id, images - stop, askers)
+        if reason := strategy.fault(reply.outputs, stop - start, model):
+            raise BadReply(reason)
         return reply
 
     # The first goes alone, as a client whose cap does not fit the query refuses that one.
-    first = await task(0)
-    if len(inputs) <= step:
+    first = await job(0)
+    if images <= step:
         return first
-    replies = [first, *await _pipelined(task, range(step, len(inputs), step))]
-    if len({(r.answer.evidence is None, r.answer.exits is None) for r in replies}) > 1:
-        raise BadAnswer("shape")
-    busy = None if first.busy_seconds is None else sum(r.busy_seconds or 0 for r in replies)
-    return Reply(concatenate([reply.answer for reply in replies]), busy)
+    replies = [first, *await _pipelined(job, range(step, images, step))]
+    if any(reply.outputs.keys() != first.outputs.keys() for reply in replies):
+        raise BadReply("shape")
+    outputs = concatenated([reply.outputs for reply in replies])
+    return Reply(outputs, sum(reply.busy_seconds for reply in replies))
 
 
-async def _pipelined(task: Callable[[int], Awaitable[Reply]], starts: range) -> list[Reply]:
+async def _pipelined(job: Callable[[int], Awaitable[Reply]], starts: range) -> list[Reply]:
     replies: dict[int, Reply] = {}
     due = iter(starts)
 
     async def work() -> None:
         for start in due:
-            replies[start] = await task(start)
+            replies[start] = await job(start)
 
-    workers = [asyncio.create_task(work()) for _ in range(_TASKS_AHEAD)]
+    workers = [asyncio.create_task(work()) for _ in range(_JOBS_AHEAD)]
     try:
         await asyncio.gather(*workers)
     finally:

@@ -1,4 +1,4 @@
-"""Who is in the network now. Membership lives in memory alone."""
+"""Who is in a task now. Membership lives in memory alone."""
 
 import asyncio
 import hmac
@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic import Field
 
+from coinfer.core.arrays import Tensors
 from coinfer.core.changes import Changes
 from coinfer.core.class_list import ClassList
 from coinfer.core.declarations import check_model, check_text, name_key
@@ -21,10 +22,10 @@ from coinfer.core.settings import Settings
 from coinfer.core.spec import MAX_CLASSES, MAX_INPUT_SIZE, ClientStatus, EncoderSpec, ModelSpec
 from coinfer.errors import Forbidden, InvalidInput, NotFound, Overloaded, Unavailable
 from coinfer.federation.breaker import CircuitBreaker
-from coinfer.federation.links import Link, answer_bytes
-from coinfer.strategies import Cohort
+from coinfer.federation.links import Link
+from coinfer.strategies import Cohort, strategy_of
+from coinfer.strategies.planning import CohortPlan
 from coinfer.strategies.relabelling import Relabelling
-from coinfer.strategies.ridge.gram import Moment, PooledMoment
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ class MembershipLimits(Settings):
     max_input_size: int = Field(MAX_INPUT_SIZE, ge=1, le=MAX_INPUT_SIZE)
     """The largest input size that a client may declare."""
     max_clients: int = Field(1000, ge=1)
-    """The most members at one time."""
+    """The most members at one time, in all tasks together."""
 
 
 @dataclass(eq=False)
@@ -61,10 +62,10 @@ class ClientProxy:
     capped_until: float = 0.0
     trouble: str = ""
     """Its last failure, in words."""
-    moment: Moment | None = None
-    """Of the model that it has declared."""
-    given: tuple[ModelSpec, Moment] | None = None
-    """The model that it may declare next, and that model's moment."""
+    contribution: object = None
+    """That of the model which it has declared. It lives here alone, and so goes with the client."""
+    given: tuple[ModelSpec, object] | None = None
+    """The model that it may declare next, and that model's contribution."""
     is_giving: bool = False
     relabelling: Relabelling | None = None
     class_warnings: tuple[str, ...] = ()
@@ -82,26 +83,26 @@ class ReadyClients:
     def __init__(self, clients: list[ClientProxy], encoder: EncoderSpec | None = None) -> None:
         self.clients = clients
         self._encoder = encoder
-        self._moments = [client.moment for client in clients]
-        self._pooled: asyncio.Future[PooledMoment] | None = None
+        self._contributions = [client.contribution for client in clients]
+        self._plan: asyncio.Future[CohortPlan] | None = None
         self.statuses = [client.status for client in clients]
         self.models = [client.declared.model for client in clients if client.declared.model]
         """As they answer, in their own classes."""
-        self.relabellings = {
+        self._relabellings = {
             row: client.relabelling
             for row, client in enumerate(clients)
             if client.relabelling and not client.relabelling.only_renames
         }
-        self.answer_bytes = sum(map(answer_bytes, self.models))
+        self.answer_bytes = sum(strategy_of(model).reply_bytes(model) for model in self.models)
         """Of all their answers about one image."""
 
     @cached_property
     def cohort(self) -> Cohort:
         return Cohort(self.statuses)
 
-    def taking(self, pixels: bool, features: bool) -> "ReadyClients":
-        """Those that can answer a query which has these forms of its images."""
-        return self if pixels and features else self._by_form[features]
+    def taking(self, query: Tensors) -> "ReadyClients":
+        """Those that can answer a query which has pixels, features or both."""
+        return self if len(query) > 1 else self._by_form["features" in query]
 
     @cached_property
     def _by_form(self) -> list["ReadyClients"]:
@@ -110,14 +111,17 @@ class ReadyClients:
         parts = ([client for client, form in pairs if form == wanted] for wanted in (False, True))
         return [self if p == self.clients else ReadyClients(p, self._encoder) for p in parts]
 
-    async def pooled_moment(self) -> PooledMoment | None:
-        """Of exactly these clients, so one that has left has no part in it."""
-        if not any(self._moments):
-            return None
-        if not self._pooled:
+    async def plan(self) -> CohortPlan:
+        """The plan for exactly these clients, so that one which has left has no part in it."""
+        if not self._plan:
             loop = asyncio.get_running_loop()
-            self._pooled = loop.run_in_executor(None, PooledMoment, self.cohort, self._moments)
-        return await asyncio.shield(self._pooled)
+            arguments = self.cohort, self._contributions, self._encoder, self._relabellings
+            if any(self._contributions):
+                self._plan = loop.run_in_executor(None, CohortPlan, *arguments)
+            else:
+                self._plan = loop.create_future()
+                self._plan.set_result(CohortPlan(*arguments))
+        return await asyncio.shield(self._plan)
 
 
 def _twin_key(declared: ClientStatus) -> str:
@@ -130,10 +134,11 @@ class Membership:
         limits: MembershipLimits,
         clock: Callable[[], float],
         encoder: EncoderSpec | None = None,
+        changes: Changes | None = None,
     ) -> None:
         self.encoder = encoder
         self.class_list: ClassList | None = None
-        self.changes = Changes()
+        self.changes = Changes(changes)
         self.clock = clock
         self._limits = limits
         self._clients: dict[str, ClientProxy] = {}
@@ -149,6 +154,9 @@ class Membership:
     def __iter__(self) -> Iterator[ClientProxy]:
         return iter(list(self._clients.values()))
 
+    def __len__(self) -> int:
+        return len(self._clients)
+
     def __getitem__(self, name: str) -> ClientProxy:
         client = self._clients.get(name_key(name))
         if client is None or client.status.name != name:
@@ -162,11 +170,14 @@ class Membership:
             self._ready = ReadyClients(sorted(ready, key=lambda c: c.status.name), self.encoder)
         return self._ready
 
-    def admit(self, status: ClientStatus, link: Link, secret: str, address: str) -> ClientProxy:
+    def admit(
+        self, status: ClientStatus, link: Link, secret: str, address: str, elsewhere: int = 0
+    ) -> ClientProxy:
+        """`elsewhere` counts the members of other tasks, which share the limit on clients."""
         name = check_text("name", status.name)
         if holder := self._clients.get(name_key(name)):
             self._give_up_name(holder, secret)
-        if len(self._clients) >= self._limits.max_clients:
+        if len(self._clients) + elsewhere >= self._limits.max_clients:
             raise Overloaded(f"the network is full at {self._limits.max_clients} clients")
         nothing, breaker = ClientStatus(name), CircuitBreaker(self.clock)
         client = ClientProxy(link, secret, address, nothing, nothing, breaker, self.clock())
@@ -191,9 +202,9 @@ class Membership:
             if text:
                 check_text(what, text)
         if status.model:
-            moment = self._moment_of(client, status.model)
+            contribution = self._contribution_of(client, status.model)
             self._hold_classes(client, self._checked_classes(client, status.model))
-            client.moment = moment
+            client.contribution = contribution
             self._relabel(client, status.model)
             if before.model and before.model.model_id != status.model.model_id:
                 client.breaker = CircuitBreaker(self.clock)
@@ -224,7 +235,7 @@ class Membership:
             for twin in self._twins[key]:
                 self.refresh(twin)
 
-    def fix_classes(self, classes: ClassList) -> None:
+    def fix_classes(self, classes: ClassList | None) -> None:
         """From now on every model is heard in these classes, with no retraining."""
         self.class_list = classes
         for client in self:
@@ -238,7 +249,7 @@ class Membership:
             client.relabelling = Relabelling(model, self.class_list)
             model, warnings = client.relabelling.model, client.relabelling.warnings
         else:
-            warnings = self._other_spellings(client, model)
+            client.relabelling, warnings = None, self._other_spellings(client, model)
         for warning in warnings:
             if warning not in client.class_warnings:
                 log.warning("%r: %s", client.declared.name, warning)
@@ -314,25 +325,20 @@ class Membership:
             if silence > patience or min(silence, now - self._outage_at) > SILENCE_SECONDS:
                 self.remove(client, "it missed its heartbeats")
 
-    def encoder_for(self, model: ModelSpec) -> EncoderSpec:
-        """Refuses a model with a moment that could not be added to the others'."""
+    def check(self, model: ModelSpec) -> None:
+        """Refuse a model that no member could serve in this task."""
         check_model(model, self._limits.max_classes, self._limits.max_input_size)
-        if not (self.encoder and model.moment and model.takes_features(self.encoder)):
-            raise InvalidInput(
-                "the model's moment is not from this network's encoder; "
-                "fit it again with `coinfer client --data DIR --recipe ridge`"
-            )
-        return self.encoder
+        strategy_of(model).check(model, self.encoder)
 
-    def _moment_of(self, client: ClientProxy, model: ModelSpec) -> Moment | None:
-        if not model.moment:
+    def _contribution_of(self, client: ClientProxy, model: ModelSpec) -> object:
+        self.check(model)
+        if not model.contribution:
             return None
-        self.encoder_for(model)
         if client.given and client.given[0] == model:
             return client.given[1]
         if client.declared.model == model:
-            return client.moment
-        raise InvalidInput("a client must give a model's moment before it declares the model")
+            return client.contribution
+        raise InvalidInput("a client must give a model's contribution before it declares the model")
 
     def _give_up_name(self, holder: ClientProxy, secret: str) -> None:
         silence = self.clock() - holder.heard_at
@@ -348,7 +354,6 @@ class Membership:
 
     def _checked_classes(self, client: ClientProxy, model: ModelSpec) -> frozenset[str]:
         """Every result is laid out on the union of the classes, so that is bounded too."""
-        check_model(model, self._limits.max_classes, self._limits.max_input_size)
         classes = frozenset(map(label_key, model.labels))
         brought = sum(key not in self._holders for key in classes)
         dropped = sum(self._holders[key] == 1 for key in client.classes - classes)

@@ -44,7 +44,7 @@ class Training(
 
     @property
     def needs_offered_encoder(self) -> bool:
-        """Its answers mean something only as parts of one sum."""
+        """Whether the recipe needs the task's encoder, as its scores are parts of one sum."""
         return RECIPES[self.recipe].settings is RidgeSettings
 
     @property

@@ -29,7 +29,7 @@ FLOAT_GRAPH = "encoder.onnx"
 INT8_GRAPH = "encoder-int8.onnx"
 REFERENCE = "reference.npy"
 MAX_WIDTH = 4096
-"""A site's moment has the square of this many values."""
+"""A site's Gram matrix has the square of this many values."""
 _MAX_MANIFEST_BYTES = 2**16
 _DIGEST = re.compile(r"(?:sha256:)?([0-9a-f]{64})")
 

@@ -22,7 +22,7 @@ from coinfer.core.storage import check_version
 from coinfer.errors import BadFormat, InvalidInput
 
 FORMAT_VERSION = 2
-"""Of a head on an encoder. Any other model is written as version 1, which older releases open."""
+"""Of a head on an encoder. Any other model is written as version 1."""
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
 
@@ -42,7 +42,7 @@ class Manifest(BaseModel):
     scale: Scale | None = None
     """None in a folder from before models declared one."""
     privacy: Guarantee | None = None
-    """It covers the graphs, the moment, the counts and the warnings, and not this file's rest."""
+    """It covers the graphs or the head, the counts and the warnings, and not this file's rest."""
     graphs: tuple[FileName, ...] = Field(("model.onnx",), min_length=1)
     """ONNX files. Several form a cascade, each fed by the `features` of the one before."""
     head: Literal["ridge", "means"] | None = None

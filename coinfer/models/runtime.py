@@ -13,15 +13,16 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from coinfer.core.answers import EVIDENCE_FLOOR, Answer, concatenate
-from coinfer.core.arrays import Floats, ModelInput, Pixels
-from coinfer.core.spec import ModelSpec, Score, undeclared_scale
+from coinfer.core.arrays import Floats, ModelInput, Pixels, Tensors, check_inputs
+from coinfer.core.spec import ModelSpec, undeclared_scale
+from coinfer.errors import InvalidInput
 from coinfer.images.decoding import resize
 from coinfer.models.encoder_folder import read_encoder
 from coinfer.models.graphs import open_graph
 from coinfer.models.manifest import damaged, read_manifest, verify_files
+from coinfer.privacy.defences import Defence, defend
 from coinfer.strategies import HEADS
 from coinfer.strategies.head import Head
-from coinfer.strategies.ridge.head import RidgeHead
 
 if TYPE_CHECKING:
     from coinfer.models.encoder import Encoder
@@ -63,7 +64,7 @@ class Model:
         self._threads, self._graphs = threads, []
         try:
             if self.manifest.head:
-                self.head = HEADS[self.manifest.head].load(folder)
+                self.head = HEADS[self.manifest.head].head.load(folder)
             else:
                 self._graphs = [_Graph(folder / name, threads) for name in self.manifest.graphs]
         except Exception as error:  # ONNX Runtime's errors share no base class.
@@ -71,7 +72,6 @@ class Model:
             raise damaged(folder, cause) from error
         self.width = read_encoder(folder).manifest.width if self.head else 0
         """Of the features that it takes, if any."""
-        self.moment = self.head.gram if isinstance(self.head, RidgeHead) else None
         self.gives_evidence = self.head is not None or (
             len(self._graphs) == 1 and "evidence" in self._graphs[0].outputs
         )
@@ -85,32 +85,44 @@ class Model:
 
     @property
     def spec(self) -> ModelSpec:
-        manifest = self.manifest
-        moment = self.head.spec if isinstance(self.head, RidgeHead) else None
-        score: Score = "evidence" if self.gives_evidence else "probabilities"
-        privacy = manifest.privacy
+        privacy = self.manifest.privacy
         if privacy and self.spent:
             privacy = replace(privacy, spent=self.spent)
-        return ModelSpec(
+        return replace(self._spec, privacy=privacy)
+
+    @cached_property
+    def _spec(self) -> ModelSpec:
+        manifest = self.manifest
+        spec = ModelSpec(
             labels=manifest.labels,
             counts=manifest.counts,
             model_id=self.model_id,
             input_size=manifest.input_size,
-            score="summand" if moment else score,
+            score="evidence" if self.gives_evidence else "probabilities",
             scale=manifest.scale or undeclared_scale(manifest.recipe),
             network=manifest.network,
             held_out_accuracy=manifest.held_out_accuracy,
             warnings=manifest.warnings,
-            privacy=privacy,
             encoder=manifest.encoder,
-            moment=moment,
+            width=self.width,
         )
+        if not self.head:
+            return spec
+        return self.head.describe(replace(spec, strategy=HEADS[self.head.kind].name))
 
-    def respond(self, inputs: ModelInput) -> Answer:
-        """Answer a query from the network, whose features may be whitened."""
-        if self.head and inputs.ndim == 2:
-            return self.head.respond(cast(Floats, inputs))
-        return self.answer(inputs)
+    def check(self, inputs: Tensors) -> None:
+        """Refuse a query that is not one tensor of a kind that this model takes."""
+        names = ("pixels", *(self.head.inputs if self.head else ()))
+        if len(inputs) != 1 or next(iter(inputs)) not in names:
+            raise InvalidInput(f"this model takes one input, of {', '.join(names)}; send that")
+        check_inputs(inputs, self.width)
+
+    def reply(self, inputs: Tensors, defence: Defence) -> Tensors:
+        """What its site sends back for a checked query."""
+        ((name, values),) = inputs.items()
+        if self.head and (own := self.head.reply(name, values)):
+            return own
+        return defend(self.answer(values), defence).tensors
 
     def answer(self, inputs: ModelInput) -> Answer:
         """What it says by itself about at least one image: pixels of any size, or features."""

@@ -22,17 +22,22 @@ class Audits:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 
-    def start(self, client: str | None = None, references: int = 0) -> Audit:
-        """Queue an audit of one client, or of the network's combined answer."""
+    def start(
+        self, client: str | None = None, references: int = 0, task: str | None = None
+    ) -> Audit:
+        """Queue an audit of one client, or of a task's combined answer."""
         wanted = {"client": client, "references": references}
-        return Audit.model_validate(self._transport.json("POST", "/v1/audits", json=wanted))
+        return Audit.model_validate(
+            self._transport.about(task).json("POST", "/v1/audits", json=wanted)
+        )
 
     def get(self, audit_id: str) -> Audit:
         return Audit.model_validate(self._transport.json("GET", _path(audit_id)))
 
-    def list(self) -> list[Audit]:
+    def list(self, task: str | None = None) -> list[Audit]:
         """Newest first, without their reports."""
-        return [*map(Audit.model_validate, self._transport.json("GET", "/v1/audits")["audits"])]
+        reply = self._transport.about(task).json("GET", "/v1/audits")
+        return [*map(Audit.model_validate, reply["audits"])]
 
     def wait(self, audit_id: str, progress: Progress = lambda done, stage: None) -> Report:
         """An audit's report, once it is done. Raises `Unavailable` with the cause if it fails."""

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from coinfer.errors import BadImage, CoinferError, DeadlineExceeded, Overloaded, TooLarge
-from coinfer.sdk.inputs import name_of, path_of, to_file
-from coinfer.sdk.results import Prediction, Vote
+from coinfer.sdk.inputs import to_file
 from coinfer.sdk.transport import Transport
 
 if TYPE_CHECKING:
@@ -23,60 +22,71 @@ _BLAME = re.compile(r"'(\d+)': (.*)", re.DOTALL)
 
 
 @dataclass
-class _Item:
+class Item:
+    """One image on its way. In the end it has a reply or an error."""
+
     name: str
-    file: str | None
-    data: bytes = b""
-    result: Prediction | CoinferError | None = None
+    """How a message refers to it."""
+    content: Any
+    """The image as it was given, and then the bytes that are sent."""
+    tag: Any = None
+    """The caller's own."""
+    reply: dict[str, Any] | None = None
+    """The reply to the request that held it, with that request's `request_id`."""
+    row: int = 0
+    """Its position in that request."""
+    error: CoinferError | None = None
 
     def fail(self, kind: type[CoinferError], message: str) -> None:
-        self.result = kind(f"{self.name}: {message}")
+        self.error = kind(f"{self.name}: {message}")
 
 
 class Batches:
-    """One run of predictions. After a refusal for size, its later batches are smaller."""
+    """One run of requests to a route. After a refusal for size, its later batches are smaller."""
 
     def __init__(
         self,
         transport: Transport,
+        route: str,
         parameters: dict[str, Any],
         encoder: "LocalEncoder | None" = None,
     ) -> None:
-        self._transport = transport
+        self._transport, self._route, self._encoder = transport, route, encoder
         self._parameters = parameters | ({"encoder": encoder.digest} if encoder else {})
-        self._encoder = encoder
         self._size, self._ceiling = _FIRST_IMAGES, _MOST_IMAGES
 
-    def predict(self, images: Iterable[object]) -> Iterator[Prediction | CoinferError]:
-        batch: list[_Item] = []
+    def send(self, items: Iterable[Item]) -> Iterator[Item]:
+        """The same items in order, each as soon as it is settled."""
+        batch: list[Item] = []
         size = 0
-        for position, image in enumerate(images):
-            item = _Item(name_of(image, position), path_of(image))
+        for item in items:
+            given, item.content = item.content, b""
             try:
-                data = to_file(image, item.name)
-                item.data = self._encoder(data) if self._encoder else data
+                file = to_file(given, item.name)
+                item.content = self._encoder(file) if self._encoder else file
             except (BadImage, TooLarge) as error:
                 item.fail(type(error), str(error))
-            if len(batch) == _MOST_IMAGES or size + len(item.data) > _MOST_BYTES:
+            if len(batch) >= self._size or size + len(item.content) > _MOST_BYTES:
                 yield from self._settle(batch)
                 batch, size = [], 0
             batch.append(item)
-            size += len(item.data)
+            size += len(item.content)
         yield from self._settle(batch)
 
-    def _settle(self, batch: list[_Item]) -> Iterator[Prediction | CoinferError]:
+    def _settle(self, batch: list[Item]) -> Iterator[Item]:
         for item in batch:
-            while item.result is None:
-                self._try([other for other in batch if other.result is None][: self._size])
-            yield item.result
+            while not (item.reply or item.error):
+                self._try([each for each in batch if not (each.reply or each.error)][: self._size])
+            item.content = b""
+            yield item
 
-    def _try(self, items: list[_Item]) -> None:
+    def _try(self, items: list[Item]) -> None:
         """Settle at least one of `items`, or make the next try smaller."""
         started = time.monotonic()
-        files = [("image", (str(row), item.data)) for row, item in enumerate(items)]
+        files = [("image", (str(row), item.content)) for row, item in enumerate(items)]
         try:
             response = self._transport.request(
-                "POST", "/v1/predict", params=self._parameters, files=files
+                "POST", self._route, params=self._parameters, files=files
             )
         except Overloaded as error:
             # What is left of a quota or a query cap may still fit fewer.
@@ -98,6 +108,5 @@ class Batches:
         reply["request_id"] = response.headers.get("x-request-id", "")
         if time.monotonic() - started < _QUICK_SECONDS:
             self._size = min(2 * self._size, self._ceiling)
-        for item, given in zip(items, reply["predictions"], strict=True):
-            votes = [Vote.from_json(vote) for vote in given.get("votes", ())]
-            item.result = Prediction.from_json(reply | given | {"votes": votes, "file": item.file})
+        for row, item in enumerate(items):
+            item.reply, item.row = reply, row

@@ -1,15 +1,15 @@
 """`coinfer.connect`, and what it returns."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Self, overload
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self, TypedDict, Unpack, overload
 
 from coinfer.errors import CoinferError
-from coinfer.sdk.batches import Batches
-from coinfer.sdk.inputs import ImageLike, each_image, is_one_image
-from coinfer.sdk.results import Account, Client, Prediction, Rule
+from coinfer.sdk.batches import Batches, Item
+from coinfer.sdk.inputs import ImageLike, each_image, is_one_image, name_of, path_of
+from coinfer.sdk.results import Account, Client, Prediction, Rule, Task, Vote
 from coinfer.sdk.transport import DEFAULT_URL, Transport
 
 if TYPE_CHECKING:
@@ -24,16 +24,27 @@ def connect(
     url: str | None = None,
     api_key: str | None = None,
     *,
+    task: str | None = None,
     ca: str | Path | None = None,
     timeout: float = 120,
 ) -> "Connection":
     """A gateway, to which nothing is sent yet. `ca` is a private authority's certificate.
 
-    The defaults come from `COINFER_URL`, `COINFER_API_KEY` and `COINFER_CA`.
+    `task` is for the calls that name none. The defaults come from `COINFER_URL`,
+    `COINFER_API_KEY`, `COINFER_TASK` and `COINFER_CA`.
     """
     url = url or os.environ.get("COINFER_URL") or DEFAULT_URL
     api_key = api_key or os.environ.get("COINFER_API_KEY")
-    return Connection(Transport(url, api_key, timeout, ca or os.environ.get("COINFER_CA")))
+    ca, task = ca or os.environ.get("COINFER_CA"), task or os.environ.get("COINFER_TASK")
+    return Connection(Transport(url, api_key, timeout, ca, task=task))
+
+
+class _Options(TypedDict, total=False):
+    task: str | None
+    rule: str | None
+    top_k: int | None
+    explain: bool
+    local: bool
 
 
 class Connection:
@@ -45,55 +56,28 @@ class Connection:
 
     @overload
     def predict(  # type: ignore[overload-overlap]
-        self,
-        images: "bytes | BinaryIO | Image.Image",
-        *,
-        rule: str | None = None,
-        top_k: int | None = None,
-        explain: bool = False,
-        local: bool = False,
+        self, images: "bytes | BinaryIO | Image.Image", **options: Unpack[_Options]
     ) -> Prediction: ...
 
     @overload
     def predict(
-        self,
-        images: "Sequence[ImageLike] | Iterator[ImageLike]",
-        *,
-        rule: str | None = None,
-        top_k: int | None = None,
-        explain: bool = False,
-        local: bool = False,
+        self, images: "Sequence[ImageLike] | Iterator[ImageLike]", **options: Unpack[_Options]
     ) -> list[Prediction]: ...
 
     @overload
     def predict(
-        self,
-        images: "str | os.PathLike[str] | np.ndarray[Any, Any]",
-        *,
-        rule: str | None = None,
-        top_k: int | None = None,
-        explain: bool = False,
-        local: bool = False,
+        self, images: "str | os.PathLike[str] | np.ndarray[Any, Any]", **options: Unpack[_Options]
     ) -> Any: ...
 
-    def predict(
-        self,
-        images: Any,
-        *,
-        rule: str | None = None,
-        top_k: int | None = None,
-        explain: bool = False,
-        local: bool = False,
-    ) -> Any:
+    def predict(self, images: Any, **options: Unpack[_Options]) -> Any:
         """One prediction for one image, and a list for several. A bad image raises, by name.
 
         An image is a path, a file's bytes, an open file, a PIL image, or an array
-        [height, width] or [height, width, channels]. A folder gives a list.
-        With `local`, the images are encoded on this machine, and only their features are sent.
+        [height, width] or [height, width, channels]. A folder gives a list. The options are those
+        of `predict_each`.
         """
         predictions = []
-        results = self.predict_each(images, rule=rule, top_k=top_k, explain=explain, local=local)
-        for result in results:
+        for result in self.predict_each(images, **options):
             if isinstance(result, CoinferError):
                 raise result
             predictions.append(result)
@@ -103,33 +87,100 @@ class Connection:
         self,
         images: "ImageLike | Iterable[ImageLike]",
         *,
+        task: str | None = None,
         rule: str | None = None,
         top_k: int | None = None,
         explain: bool = False,
         local: bool = False,
     ) -> Iterator[Prediction | CoinferError]:
-        """Results in order, as they come. A bad image yields its error, and the rest go on."""
-        given = {"rule": rule, "top_k": top_k, "explain": explain}
-        parameters = {name: value for name, value in given.items() if value is not None}
-        encoder = self._local_encoder() if local else None
-        return Batches(self._transport, parameters, encoder).predict(each_image(images))
+        """Results in order, as they come. A bad image yields its error, and the rest go on.
 
-    def _local_encoder(self) -> "LocalEncoder":
+        With `local`, the images are encoded on this machine, and only their features are sent.
+        """
+        given, gateway = (
+            {"rule": rule, "top_k": top_k, "explain": explain},
+            self._transport.about(task),
+        )
+        parameters = {name: value for name, value in given.items() if value is not None}
+        encoder = self._local_encoder(gateway) if local else None
+        numbered = enumerate(each_image(images))
+        items = (Item(name_of(image, row), image, tag=path_of(image)) for row, image in numbered)
+        return map(_prediction, Batches(gateway, "/v1/predict", parameters, encoder).send(items))
+
+    def evaluate(
+        self,
+        data: str | os.PathLike[str],
+        *,
+        task: str | None = None,
+        rules: Sequence[str] = (),
+        limit: int | None = None,
+        html: str | Path | None = None,
+        state: str | Path = ".coinfer",
+        local: bool = False,
+        progress: Callable[[float, str], None] = lambda done, note: None,
+    ) -> dict[str, Any]:
+        """The report of `coinfer evaluate --json`. It needs the dependency group `site`."""
+        from coinfer.sdk.evaluation import evaluate_task
+
+        return evaluate_task(
+            self._transport.about(task),
+            os.fspath(data),
+            progress,
+            rules=[rules] if isinstance(rules, str) else rules,
+            limit=limit,
+            html=Path(html) if html else None,
+            state=Path(state),
+            local=local,
+        )
+
+    def calibrate(
+        self,
+        data: str | os.PathLike[str],
+        *,
+        task: str | None = None,
+        error: float = 0.05,
+        per_class: bool = False,
+        rule: str = "",
+        split: Literal["train", "test"] | None = None,
+        state: str | Path = ".coinfer",
+        local: bool = False,
+        progress: Callable[[float, str], None] = lambda done, note: None,
+    ) -> dict[str, Any]:
+        """Do as `coinfer calibrate` does, and give its JSON. It needs the group `site`."""
+        from coinfer.sdk.calibration import calibrate_task
+
+        return calibrate_task(
+            self._transport.about(task),
+            os.fspath(data),
+            progress,
+            error=error,
+            per_class=per_class,
+            rule=rule,
+            split=split,
+            state=Path(state),
+            local=local,
+        )
+
+    def _local_encoder(self, gateway: Transport) -> "LocalEncoder":
         from coinfer.sdk.local import LocalEncoder, offered_digest
 
-        digest = offered_digest(self._transport)
-        if not self._encoder or self._encoder.digest != digest:
-            self._encoder = LocalEncoder(self._transport, digest)
-        return self._encoder
+        digest, encoder = offered_digest(gateway), self._encoder
+        if not encoder or encoder.digest != digest:
+            encoder = self._encoder = LocalEncoder(gateway, digest)
+        return encoder
 
-    def clients(self) -> list[Client]:
+    def tasks(self) -> list[Task]:
+        """The questions that the network answers, as far as the key may ask them."""
+        return list(map(Task.from_json, self._transport.json("GET", "/v1/tasks")["tasks"]))
+
+    def clients(self, task: str | None = None) -> list[Client]:
         """Every member, with its state and its classes."""
-        reply = self._transport.json("GET", "/v1/clients")
+        reply = self._transport.about(task).json("GET", "/v1/clients")
         return [Client.from_json(client) for client in reply["clients"]]
 
-    def rules(self) -> list[Rule]:
+    def rules(self, task: str | None = None) -> list[Rule]:
         """The rules, and which can be used now."""
-        reply = self._transport.json("GET", "/v1/rules")
+        reply = self._transport.about(task).json("GET", "/v1/rules")
         return [
             Rule.from_json(rule | {"default": rule["name"] == reply["default"]})
             for rule in reply["rules"]
@@ -157,3 +208,12 @@ class Connection:
 
     def __repr__(self) -> str:
         return f"<coinfer.Connection {self._transport.url}>"
+
+
+def _prediction(item: Item) -> Prediction | CoinferError:
+    if item.error:
+        return item.error
+    assert item.reply
+    given = item.reply["predictions"][item.row]
+    votes = [Vote.from_json(vote) for vote in given.get("votes", ())]
+    return Prediction.from_json(item.reply | given | {"votes": votes, "file": item.tag})

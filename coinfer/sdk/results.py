@@ -1,14 +1,17 @@
 """What the SDK returns."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 
 @dataclass(frozen=True)
 class _Result:
+    __pydantic_config__: ClassVar = {"use_attribute_docstrings": True}
+    """For the gateway, whose reference shows some of these as its schemas."""
+
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        """Fields that a newer gateway adds are left out; those an older lacks have defaults."""
+        """Fields that this class lacks are left out."""
         return cls(**{f.name: content[f.name] for f in fields(cls) if f.name in content})
 
 
@@ -56,15 +59,12 @@ class Prediction(_Result):
     """Those that were there at the last calibration and did not answer."""
     missing_classes: list[str] = field(default_factory=list)
     """The classes that none of the rest holds. Their images get wrong labels."""
-
-    def __post_init__(self) -> None:
-        if not self.candidates:
-            object.__setattr__(self, "candidates", [self.label])
+    task: str = ""
 
 
 @dataclass(frozen=True)
 class Client(_Result):
-    """A member of the network."""
+    """A member of a task."""
 
     name: str
     state: str
@@ -88,7 +88,7 @@ class Client(_Result):
     input: str | None = None
     """What it is sent of an image: `features`, or `pixels`."""
     epsilon: float | str | None = None
-    """Its ε. `"inf"` if it gives an exact moment, and None for others with no noise."""
+    """Its ε. `"inf"` if it hands over an exact contribution, and None for others with no noise."""
     delta: float | None = None
     epsilon_unit: str | None = None
     """`image` or `group`."""
@@ -96,6 +96,26 @@ class Client(_Result):
     """The ε of all its fits so far. `"inf"` if one of them was exact."""
     defence: str = ""
     """The options by which it says less than its model does, such as `--label-only`."""
+    merging: str = ""
+    """A digest of how the class list merges or drops its classes, if it does."""
+    strategy: str = ""
+    """The way in which it answers together with others."""
+    noise: float = 0.0
+    """The deviation of the noise on an entry of what it hands to the aggregators."""
+    width: int = 0
+    """Of the features that it takes, if any."""
+
+
+@dataclass(frozen=True)
+class Task(_Result):
+    """A question that the network answers."""
+
+    name: str
+    kind: str
+    normal: str | None
+    """The class that needs no attention."""
+    clients: int
+    """How many are ready."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +129,9 @@ class Account(_Result):
     quota: int | None
     """Images an hour."""
     quota_left: int | None
+    """At this gateway, now."""
+    tasks: list[str] | None = None
+    """The only tasks that it may use. None allows all."""
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,21 @@
-"""What every rule and client of a live network says about labelled images."""
+"""Asking a live task about labelled images."""
 
-import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from coinfer.core.arrays import Integers
 from coinfer.core.class_list import ClassList
+from coinfer.core.results import Respondents
 from coinfer.datasets.source import Source, Split
-from coinfer.errors import InvalidInput, NotFound, Unavailable
+from coinfer.errors import InvalidInput, Unavailable
 from coinfer.evaluation.survey import Survey, status_of
-from coinfer.federation.requests import Respondents
-from coinfer.sdk.sender import Reply, Sender
+from coinfer.sdk.batches import Batches, Item
 from coinfer.sdk.transport import Transport
 from coinfer.strategies import Cohort
 
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+Progress = Callable[[float, str], None]
+"""Takes the share that is done, and a note."""
 _FIRST_ROUND, _ROUND_GROWTH = 24, 1.5
 
 
@@ -42,97 +46,122 @@ def rules_revision(gateway: Transport) -> int:
     return int(gateway.json("GET", "/v1/rules")["revision"])
 
 
-def fit_of(gateway: Transport, rule: str) -> str:
-    """The digest of the fitted rule that does this rule's work now, if one does."""
-    rules = gateway.json("GET", "/v1/rules")["rules"]
-    return str(next((each["fit"] for each in rules if each["name"] == rule), ""))
-
-
 def class_names(gateway: Transport, labels: Sequence[str]) -> list[str]:
-    """Each label as the network spells it, an alias too. One that it lacks stays as it is."""
-    classes = []
-    # The first release has no such route.
-    with contextlib.suppress(NotFound):
-        classes = gateway.json("GET", "/v1/classes")["classes"]
+    """Each label as the task spells it, an alias too. One that it lacks stays as it is."""
+    classes = gateway.json("GET", "/v1/classes")["classes"]
     known = ClassList([each["name"], *each["aliases"]] for each in classes)
     return [known.name_of(label) or label for label in labels]
 
 
-def survey(
-    gateway: Transport,
-    source: Source,
-    split: Split,
-    indices: Integers,
-    rules: Sequence[str],
-    with_answers: bool,
-    progress: Callable[[float, str], None],
-    calibrated: bool = True,
-    encoder: "LocalEncoder | None" = None,
-) -> Survey:
-    """A file that is no image is skipped with a warning. With `encoder`, no image is sent."""
-    result, classes = Survey(), class_names(gateway, source.labels)
-    sender = Sender(gateway, source, split, classes, rules, with_answers, calibrated, encoder)
-    for batch, reply in sender.replies(indices):
-        result.add(batch, reply)
-        done = len(result.truths) + len(sender.skipped)
-        progress(done / len(indices), f"({done} of {len(indices)} images)")
-    return _finished(result, sender, source)
+def evenly_spread(indices: Integers, most: int | None) -> Integers:
+    return indices[
+        np.linspace(0, len(indices) - 1, min(len(indices), most or len(indices)), dtype=int)
+    ]
 
 
-def survey_of_everyone(
-    gateway: Transport,
-    cohort: Cohort,
-    source: Source,
-    split: Split,
-    indices: Integers,
-    rule: str,
-    with_answers: bool,
-    progress: Callable[[float, str], None],
-    encoder: "LocalEncoder | None" = None,
-) -> Survey:
-    """Uncalibrated results, of only those images that every client of the cohort answered.
+@dataclass(frozen=True)
+class Surveyor:
+    """Some images of a data set, and the gateway to ask. One that is no image is skipped."""
 
-    The images go in random rounds, so that what is done when a client stops answering, as at its
-    query cap, is a fair sample.
-    """
-    result, classes = Survey(), class_names(gateway, source.labels)
-    sender = Sender(gateway, source, split, classes, [rule], with_answers, False, encoder)
-    ids = [model.model_id for model in cohort.models]
-    everyone = Respondents(tuple(zip(cohort.identity, ids, strict=True))).cohort_id
+    gateway: Transport
+    source: Source
+    split: Split
+    indices: Integers
+    progress: Progress
+    encoder: "LocalEncoder | None" = None
+    """With it, no image is sent."""
 
-    def whole_round(images: Integers) -> list[Reply] | None:
-        replies = []
-        for batch, reply in sender.replies(images):
-            if reply["cohort_id"] != everyone:
-                return None
-            replies.append((batch, reply))
-            done = len(result.truths) + len(sender.skipped) + sum(len(b) for b, _ in replies)
-            progress(done / len(indices), f"({done} of {len(indices)} images)")
-        return replies
+    @cached_property
+    def classes(self) -> list[str]:
+        """The source's labels as the task spells them."""
+        return class_names(self.gateway, self.source.labels)
 
-    for images in _rounds(indices):
-        if (replies := whole_round(images)) is None and (replies := whole_round(images)) is None:
-            result.incomplete = len(indices) - len(result.truths) - len(sender.skipped)
-            break
-        for batch, reply in replies:
-            result.add(batch, reply)
-    _check_unchanged(gateway, cohort, local=bool(encoder))
-    if result.incomplete:
-        trouble = (
-            f"every client answered only {len(result.truths)} of the {len(indices)} images, as one "
-            "reached its query cap or missed the deadline"
-        )
-        if not result.truths:
-            raise Unavailable(f"{trouble}; see `coinfer clients`, and run this again")
-        log.warning("%s; the rest are left out", trouble)
-    return _finished(result, sender, source)
+    def ask(self, rules: Sequence[str], with_answers: bool = False) -> Survey:
+        survey, batches = Survey(), self._batches(rules, with_answers, calibrated=True)
+        self._take(survey, self._send(batches, self.indices, survey))
+        return self._finished(survey)
 
+    def ask_everyone(self, cohort: Cohort, rule: str, with_answers: bool = False) -> Survey:
+        """Uncalibrated results, of only those images that every client of the cohort answered.
 
-def _finished(result: Survey, sender: Sender, source: Source) -> Survey:
-    if not result.truths:
-        raise InvalidInput(f"{source.spec} has no readable image to send; check its files")
-    result.skipped = len(sender.skipped)
-    return result
+        The images go in random rounds, so that what is done when a client stops answering, as at
+        its query cap, is a fair sample.
+        """
+        survey, batches = Survey(), self._batches([rule], with_answers, calibrated=False)
+        ids = [model.model_id for model in cohort.models]
+        everyone = Respondents(tuple(zip(cohort.identity, ids, strict=True))).cohort_id
+
+        def whole_round(indices: Integers) -> list[Item]:
+            items = []
+            for item in self._send(batches, indices, survey):
+                if item.reply and item.reply["cohort_id"] != everyone:
+                    return []
+                items.append(item)
+            return items
+
+        for indices in _rounds(self.indices):
+            if not (items := whole_round(indices) or whole_round(indices)):
+                survey.incomplete = len(self.indices) - len(survey.truths) - survey.skipped
+                break
+            self._take(survey, iter(items))
+        self._check_unchanged(cohort)
+        if survey.incomplete:
+            trouble = (
+                f"every client answered only {len(survey.truths)} of the {len(self.indices)} "
+                "images, as one reached its query cap or missed the deadline"
+            )
+            if not survey.truths:
+                raise Unavailable(f"{trouble}; see `coinfer clients`, and run this again")
+            log.warning("%s; the rest are left out", trouble)
+        return self._finished(survey)
+
+    def _batches(self, rules: Sequence[str], with_answers: bool, calibrated: bool) -> Batches:
+        for remark in self.source.remarks(self.split):
+            log.warning("%s", remark)
+        parameters = {"rule": list(dict.fromkeys(rules)), "answers": with_answers}
+        parameters |= {"details": True, "calibrated": calibrated}
+        return Batches(self.gateway, "/v1/compare", parameters, self.encoder)
+
+    def _send(self, batches: Batches, indices: Integers, survey: Survey) -> Iterator[Item]:
+        files = zip(self.source.encoded(self.split, indices), indices.tolist(), strict=True)
+        items = (Item(repr(name), content, tag=(index, name)) for (name, content), index in files)
+        for done, item in enumerate(batches.send(items), len(survey.truths) + survey.skipped + 1):
+            self.progress(done / len(self.indices), f"({done} of {len(self.indices)} images)")
+            yield item
+
+    def _take(self, survey: Survey, items: Iterator[Item]) -> None:
+        def answered() -> Iterator[Item]:
+            for item in items:
+                if item.error:
+                    survey.skipped += 1
+                    log.warning("skipped %s", item.error)
+                else:
+                    yield item
+
+        targets = self.source.targets(self.split)
+        for _, request in groupby(answered(), lambda item: id(item.reply)):
+            batch = list(request)
+            for index, name in (item.tag for item in batch):
+                survey.indices.append(index)
+                survey.names.append(name)
+                survey.truths.append(self.classes[targets[index]])
+            survey.add(batch[0].reply or {}, len(batch))
+
+    def _finished(self, survey: Survey) -> Survey:
+        if not survey.truths:
+            raise InvalidInput(f"{self.source.spec} has no readable image to send; check its files")
+        return survey
+
+    def _check_unchanged(self, cohort: Cohort) -> None:
+        """A client that is only suspended, as at its query cap, comes back as it was."""
+        now = [
+            status_of(client)
+            for client in _clients(self.gateway, local=bool(self.encoder))
+            if client["state"] == "ready"
+            or (client["state"] == "suspended" and client["name"] in cohort.identity)
+        ]
+        if changes := Cohort(now).changes_since(cohort.identity):
+            raise Unavailable(f"the network changed meanwhile ({changes}); run this again")
 
 
 def _rounds(indices: Integers) -> Iterator[Integers]:
@@ -140,20 +169,6 @@ def _rounds(indices: Integers) -> Iterator[Integers]:
     while len(rest):
         yield np.sort(rest[:size])
         rest, size = rest[size:], int(size * _ROUND_GROWTH)
-
-
-def _check_unchanged(gateway: Transport, cohort: Cohort, local: bool) -> None:
-    """A client that is only suspended, as at its query cap, comes back as it was."""
-    now = Cohort(
-        [
-            status_of(client)
-            for client in _clients(gateway, local)
-            if client["state"] == "ready"
-            or (client["state"] == "suspended" and client["name"] in cohort.identity)
-        ]
-    )
-    if changes := now.changes_since(cohort.identity):
-        raise Unavailable(f"the network changed meanwhile ({changes}); run this again")
 
 
 def local_encoder(gateway: Transport, local: bool) -> "LocalEncoder | None":

@@ -1,5 +1,6 @@
 """HTTP calls to a gateway, with its errors raised as the classes that caused them."""
 
+import copy
 import logging
 import ssl
 import time
@@ -33,8 +34,10 @@ class Transport:
         timeout: float = 120,
         ca: str | Path | None = None,
         by_proxy: bool = True,
+        task: str | None = None,
     ) -> None:
         """`ca` is the certificate of a private authority that signed the gateway's."""
+        self.task = task
         self.url = url if "://" in url else f"{'https' if ca else 'http'}://{url}"
         if ca and not self.url.startswith("https://"):
             raise InvalidInput(f"--ca needs a URL that starts with https://, not {url!r}")
@@ -61,8 +64,16 @@ class Transport:
         except httpx.InvalidURL as error:
             raise InvalidInput(f"{url!r} is not a URL; write it like {DEFAULT_URL}") from error
 
+    def about(self, task: str | None) -> "Transport":
+        """The same connections, for another task if one is named."""
+        other = copy.copy(self)
+        other.task = task or self.task
+        return other
+
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
         """`options` are those of `httpx.request`. A busy gateway is tried again when it says."""
+        if self.task:
+            options["params"] = {"task": self.task, **options.get("params", {})}
         patience: float = _PATIENCE_SECONDS
         while True:
             try:

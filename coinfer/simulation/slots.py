@@ -13,6 +13,7 @@ from pydantic import Field, JsonValue
 from coinfer.core.arrays import Integers
 from coinfer.core.settings import Settings
 from coinfer.core.storage import locked, try_lock
+from coinfer.core.task_names import DEFAULT_TASK
 from coinfer.datasets.holdout import Shard
 from coinfer.datasets.source import Source
 from coinfer.simulation.partitions import Partition
@@ -63,18 +64,19 @@ class Slot:
 
 
 @contextmanager
-def claim_slot(state: Path, ports: Set[int], wanted: int | None) -> Iterator[int]:
-    """Hold the wanted slot, or the lowest that is free in the network. A killed holder frees it.
+def claim_slot(state: Path, ports: Set[int], wanted: int | None, task: str = "") -> Iterator[int]:
+    """Hold the wanted slot, or the lowest that is free in the task. A killed holder frees it.
 
     A network is known by its aggregators' `ports`, since one host has many spellings. So a client
     that still dials an earlier run's aggregator takes no slot from the present one.
     """
     # Those who ask for a slot by its number share it: the aggregator refuses a name that is taken.
     kind = fcntl.LOCK_EX if wanted is None else fcntl.LOCK_SH
+    folder = state / "locks" / (f"task-{task}" if task not in ("", DEFAULT_TASK) else "")
     with ExitStack() as held:
         with locked(state / "locks" / "slots"):
             for slot in itertools.count(wanted or 0):
-                locks = (try_lock(state / "locks" / f"slot-{port}-{slot}", kind) for port in ports)
+                locks = (try_lock(folder / f"slot-{port}-{slot}", kind) for port in ports)
                 files = [held.enter_context(file) for file in locks if file]
                 if len(files) == len(ports):
                     break

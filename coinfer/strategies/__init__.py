@@ -1,47 +1,35 @@
-"""The table of rules. `RULES[name](cohort.votes(answers))` combines a query's answers."""
+"""The tables of strategies and rules. `RULES[name](cohort.votes(answers))` combines answers."""
 
+from coinfer.core.spec import ModelSpec
+from coinfer.errors import unknown_name
 from coinfer.strategies.cohort import Cohort, Votes
-from coinfer.strategies.head import Head
-from coinfer.strategies.ridge.head import RidgeHead
-from coinfer.strategies.ridge.sum import Sum
-from coinfer.strategies.rule import REVISION, Auto, Combined, Rule, Unfitted
-from coinfer.strategies.voting import weighted
-from coinfer.strategies.voting.blend import Blend
-from coinfer.strategies.voting.evidence import Evidence
-from coinfer.strategies.voting.learned import Learned
-from coinfer.strategies.voting.means import MeansHead
-from coinfer.strategies.voting.robust import Robust
+from coinfer.strategies.ridge.strategy import Ridge
+from coinfer.strategies.rule import REVISION, Auto, Rule
+from coinfer.strategies.strategy import Strategy
+from coinfer.strategies.voting.strategy import Voting
 
-__all__ = [
-    "AUTO",
-    "HEADS",
-    "REVISION",
-    "RULES",
-    "Cohort",
-    "Combined",
-    "Rule",
-    "Votes",
-    "rule_table",
-]
+__all__ = ["AUTO", "HEADS", "REVISION", "RULES", "STRATEGIES", "Cohort", "Rule", "Votes"]
 
-_TABLE = (
-    weighted.WeightedMean("average", weighted.equal),
-    weighted.WeightedMean("confidence", weighted.confidence),
-    weighted.WeightedMean("softmax", weighted.softmax),
-    weighted.WeightedMean("entropy", weighted.entropy),
-    Sum(),
-    Evidence(),
-    Blend(),
-    Robust(),
-    Unfitted(Learned.name),
-)
+STRATEGIES: dict[str, Strategy] = {strategy.name: strategy for strategy in (Voting(), Ridge())}
+HEADS = {strategy.head.kind: strategy for strategy in STRATEGIES.values()}
+"""The strategy of each kind of head."""
+
+
+def strategy_of(model: ModelSpec) -> Strategy:
+    if model.strategy not in STRATEGIES:
+        raise unknown_name("strategy", model.strategy, STRATEGIES)
+    return STRATEGIES[model.strategy]
 
 
 def rule_table(*fitted: Rule) -> dict[str, Rule]:
-    """Every rule by name. `auto` takes the first that suits a cohort, and fitted ones go first."""
-    return {rule.name: rule for rule in (Auto([*fitted, *_TABLE]), *_TABLE, *fitted)}
+    """Every rule by name.
+
+    `auto` takes the first that suits a cohort: a fitted one, or else one of the latest strategy.
+    """
+    listed = [rule for strategy in STRATEGIES.values() for rule in strategy.rules]
+    preferred = [rule for strategy in reversed(STRATEGIES.values()) for rule in strategy.rules]
+    return {rule.name: rule for rule in (Auto([*fitted, *preferred]), *listed, *fitted)}
 
 
 RULES = rule_table()
 AUTO = RULES[Auto.name]
-HEADS: dict[str, type[Head]] = {head.kind: head for head in (RidgeHead, MeansHead)}

@@ -1,6 +1,7 @@
 """A model that is a few arrays on top of an encoder. It needs NumPy alone."""
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -8,7 +9,8 @@ import numpy as np
 import safetensors.numpy
 
 from coinfer.core.answers import Answer
-from coinfer.core.arrays import Floats, Integers
+from coinfer.core.arrays import Floats, Integers, Tensors
+from coinfer.core.spec import ModelSpec
 
 HEAD = "head.safetensors"
 
@@ -16,6 +18,8 @@ HEAD = "head.safetensors"
 @dataclass(frozen=True, eq=False)
 class Head:
     kind: ClassVar[str]
+    inputs: ClassVar[tuple[str, ...]] = ("features",)
+    """The names under which it takes vectors, each [images, width]."""
     stored_names: ClassVar[dict[str, str]] = {}
     """For each field whose array has another name in the file."""
     counts: Floats
@@ -30,9 +34,18 @@ class Head:
         """What the site says by itself about `features: [images, width]`."""
         raise NotImplementedError
 
-    def respond(self, vectors: Floats) -> Answer:
-        """What it says to an aggregator, which sends `vectors: [images, width]`."""
-        return self.answer(vectors)
+    def reply(self, name: str, vectors: Floats) -> Tensors | None:
+        """What it replies to an input of its strategy's own making; None for plain features."""
+        return None
+
+    @cached_property
+    def contribution(self) -> bytes:
+        """What its site hands to the aggregators."""
+        return b""
+
+    def describe(self, model: ModelSpec) -> ModelSpec:
+        """The model's description, with what only this head knows."""
+        return model
 
     def save(self, folder: Path) -> None:
         arrays = {key: np.array(getattr(self, name), "f4", order="C") for key, name in self._keys()}

@@ -42,9 +42,9 @@ def familiarity(votes: Votes) -> Floats:
 
 
 def gives_partial_scores(cohort: Cohort) -> Mask:
-    """[clients]; whose answer is a part of one ridge regression."""
-    return cohort.derived(_summands)
+    """[clients]; whose answers are parts of one model, and depend on who else is in."""
+    return cohort.derived(_partial)
 
 
-def _summands(cohort: Cohort) -> Mask:
-    return np.array([model.score == "summand" for model in cohort.models], bool)
+def _partial(cohort: Cohort) -> Mask:
+    return np.array([model.score == "partial" for model in cohort.models], bool)

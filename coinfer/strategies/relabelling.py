@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from coinfer.core.answers import Answer
-from coinfer.core.arrays import Floats
+from coinfer.core.arrays import Floats, Tensors
 from coinfer.core.class_list import ClassList
 from coinfer.core.labels import listed
 from coinfer.core.spec import ModelSpec
@@ -38,18 +37,20 @@ class Relabelling:
         # Added up as log-probabilities are, two small distances would read as a perfect match.
         self._either: np.ufunc = np.maximum if model.scale.is_of_distances else np.logaddexp
 
-    def __call__(self, answer: Answer) -> Answer:
-        def merged(values: Floats, add: np.ufunc = np.add) -> Floats:
+    def __call__(self, reply: Tensors) -> Tensors:
+        """A valid reply in the list's classes. Every tensor [images, labels] is merged."""
+
+        def merged(name: str, values: Floats) -> Floats:
+            add = self._either if name == "evidence" else np.add
             sums: Floats = add.reduceat(values.take(self._order, 1), self._starts, 1)
             return sums
 
-        # A client that is sure of a class that is left out says nothing about the others.
-        kept = merged(answer.probabilities) + np.float32(1e-30)
-        mass, evidence, scores = kept.sum(1), answer.evidence, answer.scores
-        return replace(
-            answer,
-            probabilities=kept / mass[:, None],
-            confidence=answer.confidence * mass.clip(0, 1),
-            evidence=None if evidence is None else np.minimum(merged(evidence, self._either), 0),
-            scores=None if scores is None else merged(scores),
-        )
+        reply = {name: merged(name, x) if x.ndim == 2 else x for name, x in reply.items()}
+        if "evidence" in reply:
+            reply["evidence"] = np.minimum(reply["evidence"], 0)
+        if "probabilities" in reply:
+            # A client that is sure of a class that is left out says nothing about the others.
+            kept = reply["probabilities"] + np.float32(1e-30)
+            reply["probabilities"] = kept / kept.sum(1, keepdims=True)
+            reply["confidence"] = reply["confidence"] * kept.sum(1).clip(0, 1)
+        return reply

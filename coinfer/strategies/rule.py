@@ -2,13 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from coinfer.core.arrays import Floats
-from coinfer.core.decisions import NOTHING_MISSING, CalibrationState, Decisions, Missing
+from coinfer.core.results import Result, Vote
 from coinfer.errors import Unavailable
 from coinfer.strategies.cohort import Cohort, Votes
 from coinfer.strategies.pooling import familiarity
@@ -18,22 +17,6 @@ REVISION = 3
 
 Calibrations, fitted rules and audits' verdicts then go stale, and the lab scores its answers again.
 """
-
-
-@dataclass(frozen=True)
-class Combined:
-    rule: str
-    """The rule that was really used, which `auto` never is."""
-    labels: tuple[str, ...]
-    probabilities: Floats
-    """[images, classes]"""
-    familiarity: Floats
-    """[images], in [0, 1]; low means that no client knows the image."""
-    weights: Floats | None
-    """[clients that answered, images]; each one's share in the result. Only on request."""
-    calibration: CalibrationState = "none"
-    decisions: Decisions | None = None
-    missing: Missing = NOTHING_MISSING
 
 
 class Scored(NamedTuple):
@@ -52,6 +35,8 @@ class Scored(NamedTuple):
 
 class Rule(ABC):
     name: str
+    summary: str
+    """One sentence for users, in the API's reference and the dashboard."""
     fitted = False
     """It was fitted on labelled images, and holds for one cohort."""
 
@@ -79,28 +64,31 @@ class Rule(ABC):
         """The rule that does the work for these clients."""
         return self
 
-    def __call__(self, votes: Votes, explain: bool = False) -> Combined:
+    def __call__(self, votes: Votes, explain: bool = False) -> Result:
         """Combine in chunks, with little memory beyond the answers and the result."""
         rule = self.choose(votes.cohort)
         if reason := rule.why_unusable(votes.cohort):
             raise Unavailable(reason)
         probabilities = np.empty((votes.images, len(votes.labels)), np.float32)
         familiar = np.empty(votes.images, np.float32)
-        weights = np.empty((len(votes.cohort), votes.images), np.float32) if explain else None
+        weights = np.empty((len(votes.cohort) if explain else 0, votes.images), np.float32)
         rows = slice(0, 0)
         for chunk in votes.chunks():
             rows = slice(rows.stop, rows.stop + chunk.images)
             probabilities[rows], weigh = rule.score(chunk)
             familiar[rows] = rule.familiarity(chunk)
-            if weights is not None:
+            if explain:
                 weights[:, rows] = weigh().T
-        return Combined(rule.name, votes.labels, probabilities, familiar, weights)
+        shares = zip(votes.cohort.clients, votes.answers, weights, strict=False)
+        explained = [Vote(*share) for share in shares]
+        return Result(rule.name, votes.labels, probabilities, familiar, votes=explained)
 
 
 class Auto(Rule):
     """The first of some rules that suits the clients who answered. The last suits all."""
 
     name = "auto"
+    summary = "The best rule that the answering clients allow."
 
     def __init__(self, choices: Sequence[Rule]) -> None:
         self._choices = choices
@@ -117,10 +105,10 @@ class Unfitted(Rule):
 
     fitted = True
 
-    def __init__(self, name: str, damage: str = "") -> None:
-        self.name = name
+    def __init__(self, rule: type[Rule], damage: str = "") -> None:
+        self.name, self.summary = rule.name, rule.summary
         self._reason = damage or (
-            f"the rule {name!r} is not fitted; run `coinfer fit --data` with labelled images"
+            f"the rule {rule.name!r} is not fitted; run `coinfer fit --data` with labelled images"
         )
 
     def why_unusable(self, cohort: Cohort) -> str:

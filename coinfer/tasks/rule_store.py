@@ -1,152 +1,139 @@
-"""The rules that an aggregator offers: the table's, and what its state folder adds to them."""
+"""The rules that a task offers: the table's, and the fitted one and calibrations that it stores."""
 
-import logging
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any
 
 from coinfer.core.answers import Answer
 from coinfer.core.decisions import CalibrationStatus, Missing
 from coinfer.core.labels import listed
-from coinfer.core.storage import write_file
-from coinfer.decisions.calibration import (
-    UNCALIBRATED,
-    Appearance,
-    Calibration,
-    Calibrations,
-    Match,
-)
+from coinfer.core.results import Result
+from coinfer.core.tasks import Artifact, RuleStatus
+from coinfer.decisions.calibration import UNCALIBRATED, Appearance, Calibration, Calibrations, Match
 from coinfer.decisions.missing import RollCall
-from coinfer.errors import BadFormat, NotFound, Unavailable, unknown_name
-from coinfer.strategies import AUTO, RULES, Cohort, Combined, rule_table
+from coinfer.errors import unknown_name
+from coinfer.strategies import AUTO, RULES, Cohort, Rule, rule_table
 from coinfer.strategies.rule import Unfitted
 from coinfer.strategies.voting import learned
-
-T = TypeVar("T")
-log = logging.getLogger(__name__)
-
-
-class _StoredFile(Generic[T]):
-    """A file that may be absent, and that another aggregator may replace."""
-
-    def __init__(self, path: Path, parse: Callable[[bytes, str], T]) -> None:
-        self.path, self._parse = path, parse
-        self.value: T | None = None
-        self.damage = ""
-        self._stamp: tuple[int, int] | None = None
-
-    def reload(self) -> bool:
-        try:
-            status = self.path.stat()
-            stamp = (status.st_ino, status.st_mtime_ns)
-        except OSError:
-            stamp = None
-        if stamp == self._stamp:
-            return False
-        try:
-            value = self._parse(self.path.read_bytes(), str(self.path)) if stamp else None
-            self.value, self.damage = value, ""
-        except (BadFormat, OSError) as error:
-            self.value, self.damage = None, str(error)
-            log.error("%s", error)
-        self._stamp = stamp
-        return True
-
-    def write(self, content: bytes | None, what: str) -> None:
-        """None removes the file, a damaged one too."""
-        if self.damage and content:
-            raise BadFormat(f"the installed {what} was not replaced: {self.damage}")
-        try:
-            write_file(self.path, content) if content else self.path.unlink(missing_ok=True)
-        except OSError as error:
-            raise Unavailable(
-                f"the aggregator cannot store the {what} ({error.strerror}); check its --state"
-            ) from error
+from coinfer.strategies.voting.learned import Learned
+from coinfer.tasks.artifacts import ArtifactFile
 
 
 class RuleStore:
     """Any thread may call any method."""
 
     def __init__(self, state: Path) -> None:
-        self.rules = RULES
-        self._name = learned.Learned.name
-        self._file = _StoredFile(
-            state / "rules" / self._name / "rule.safetensors", learned.from_bytes
+        """`state` is the task's folder."""
+        self._fitted = ArtifactFile(
+            state / "rules" / Learned.name / "rule.safetensors", "rule", learned.from_bytes
         )
         self._calibrations = {
-            name: _StoredFile(state / "rules" / name / "calibration.json", Calibrations.from_bytes)
+            name: ArtifactFile(
+                state / "rules" / name / "calibration.json", "calibration", Calibrations.from_bytes
+            )
             for name in RULES
         }
-        self._roll_calls = {local: RollCall((), local) for local in (False, True)}
+        self._files: list[ArtifactFile[Any]] = [self._fitted, *self._calibrations.values()]
         self._lock = threading.RLock()
+        self._take_up()
 
     def reload(self) -> bool:
         """Load what has changed on disk, and say whether anything had."""
         with self._lock:
-            if changed := self._file.reload():
-                self.rules = rule_table(self._file.value or Unfitted(self._name, self._file.damage))
-            if recalibrated := [file for file in self._calibrations.values() if file.reload()]:
-                every = self._every_calibration()
-                self._roll_calls = {local: RollCall(every, local) for local in (False, True)}
-            return changed or bool(recalibrated)
+            if changed := any([file.reload() for file in self._files]):  # noqa: C419
+                self._take_up()
+            return changed
+
+    def _take_up(self) -> None:
+        fitted, every = self._fitted.installed, self._every_calibration()
+        self.rules = rule_table(fitted.value or Unfitted(Learned, fitted.damage))
+        self._roll_calls = {local: RollCall(every, local) for local in (False, True)}
 
     def _every_calibration(self) -> list[Calibration]:
-        files = self._calibrations.values()
-        return [each for file in files if file.value for each in file.value.every]
+        values = (file.installed.value for file in self._calibrations.values())
+        return [each for value in values if value for each in value.every]
+
+    @property
+    def installed(self) -> tuple[Artifact, ...]:
+        return tuple(
+            file.installed.artifact for file in self._files if file.installed.artifact.time
+        )
+
+    def file(self, kind: str, name: str) -> ArtifactFile[Any]:
+        files: dict[str, ArtifactFile[Any]] = {Learned.name: self._fitted}
+        if name not in (files := files if kind == "rule" else self._calibrations):
+            raise unknown_name("rule", name, files)
+        return files[name]
+
+    def copy(self, artifact: Artifact, content: bytes) -> bool:
+        """Take over what a replica has installed or removed, unless this one's is newer."""
+        with self._lock:
+            self.reload()
+            file = self.file(artifact.kind, artifact.name)
+            own = file.installed.artifact
+            if is_newer := (artifact.time, artifact.digest) > (own.time, own.digest):
+                if content:
+                    file.parse(content, f"the replica's {artifact.kind}")
+                file.write(content or None, artifact.time)
+                self.reload()
+            return is_newer
 
     def install(self, content: bytes) -> None:
         learned.from_bytes(content)
-        self.reload()
-        self._file.write(content, "rule")
-        # The same clients now give other probabilities.
-        for rule in (AUTO.name, self._name):
-            self.remove_calibration(rule, lambda each: each.basis == self._name)
-        self.reload()
-
-    def content(self) -> bytes:
-        if not self._file.value:
-            raise NotFound(self.rules[self._name].why_unusable(Cohort([])))
-        return self._file.path.read_bytes()
+        with self._lock:
+            self.reload()
+            self._fitted.write(content)
+            # The same clients now give other probabilities.
+            for rule in (AUTO.name, Learned.name):
+                self.remove_calibration(rule, lambda each: each.basis == Learned.name)
 
     def install_calibration(self, content: bytes) -> Calibrations:
         new = Calibrations.from_bytes(content)
         with self._lock:
-            file = self._calibration_file(new.rule)
+            self.reload()
+            file = self.file("calibration", new.rule)
             serial = 1 + max((each.serial for each in self._every_calibration()), default=0)
-            numbered = (each.model_copy(update={"serial": serial}) for each in new.every)
-            new = Calibrations(new.rule, tuple(numbered))
-            content = (file.value or Calibrations(new.rule)).replaced_by(new).to_bytes()
+            digests = {name: rule.digest for name, rule in self.rules.items()}
+            stamped = (
+                each.model_copy(update={"serial": serial, "fit": digests.get(each.basis, "")})
+                for each in new.every
+            )
+            new = Calibrations(new.rule, tuple(stamped))
+            content = (file.installed.value or Calibrations(new.rule)).replaced_by(new).to_bytes()
             Calibrations.from_bytes(content)
-            file.write(content, "calibration")
+            file.write(content)
             self.reload()
         return new
 
     def remove_calibration(
         self, rule: str, which: Callable[[Calibration], bool] | None = None
     ) -> None:
-        """By default all of the rule's, and only then a file that cannot be read."""
+        """Remove some of a rule's, or by default all, and only then a file that cannot be read."""
         with self._lock:
-            file = self._calibration_file(rule)
-            every = file.value.every if file.value else ()
+            self.reload()
+            file = self.file("calibration", rule)
+            every = file.installed.value.every if file.installed.value else ()
             rest = tuple(each for each in every if which and not which(each))
             if not which or rest != every:
-                file.write(Calibrations(rule, rest).to_bytes() if rest else None, "calibration")
+                file.write(Calibrations(rule, rest).to_bytes() if rest else None)
                 self.reload()
 
-    def _calibration_file(self, rule: str) -> _StoredFile[Calibrations]:
-        if rule not in self._calibrations:
-            raise unknown_name("rule", rule, RULES)
-        self.reload()
-        return self._calibrations[rule]
+    def statuses(self, cohort: Cohort) -> tuple[RuleStatus, ...]:
+        def status(name: str, rule: Rule) -> RuleStatus:
+            reason = rule.why_unusable(cohort) if cohort else "no client is ready"
+            fit = rule.choose(cohort).digest if cohort else ""
+            return RuleStatus(name, not reason, reason, self.calibration(name, cohort), fit)
+
+        return tuple(status(name, rule) for name, rule in self.rules.items())
 
     def calibration(self, rule: str, cohort: Cohort) -> CalibrationStatus:
-        if damage := self._calibrations[rule].damage:
+        if damage := self._calibrations[rule].installed.damage:
             return CalibrationStatus(reason=damage)
         if not cohort:
             return CalibrationStatus()
-        match = self._match(rule, cohort, self.rules[rule].choose(cohort).name)
+        match = self._match(rule, cohort, self.rules[rule].choose(cohort))
         if missing := self.missing(cohort):
             match = match.stale(f"a later calibration had {listed(missing.clients)} too")
         return match.status
@@ -154,42 +141,37 @@ class RuleStore:
     def missing(self, cohort: Cohort, local: bool = False) -> Missing:
         return cohort.derived(self._roll_calls[local])
 
-    def _match(self, rule: str, cohort: Cohort, basis: str) -> Match:
-        calibrations = self._calibrations[rule].value
+    def _match(self, rule: str, cohort: Cohort, basis: Rule) -> Match:
+        calibrations = self._calibrations[rule].installed.value
         return calibrations.match(cohort, basis) if calibrations else UNCALIBRATED
-
-    def obstacles(self, cohort: Cohort) -> dict[str, str]:
-        """For each rule, why it cannot be used with these clients; empty if it can."""
-        return {
-            name: rule.why_unusable(cohort) if cohort else "no client is ready"
-            for name, rule in self.rules.items()
-        }
 
     def combine(
         self,
         rule: str,
         cohort: Cohort,
         answers: Sequence[Answer | None],
+        *,
         explain: bool = False,
         unfitted: bool = False,
         calibrated: bool = True,
         appearance: Appearance | None = None,
         local: bool = False,
-    ) -> Combined:
-        """From one answer, or None, for each client of the cohort.
+    ) -> Result:
+        """A rule's result from one answer, or None, for each client of the cohort.
 
-        `unfitted` puts `auto` among the stateless rules in the place of any fitted one.
+        `unfitted` puts `auto` among the stateless rules in the place of any fitted one. `local`
+        says that the query had features alone, and so passed some ready clients over.
         """
         if rule not in self.rules:
             raise unknown_name("rule", rule, self.rules)
         votes = cohort.votes(answers)
         chosen = self.rules[rule].choose(votes.cohort)
         if unfitted and chosen.fitted:
-            chosen = AUTO
-        combined = chosen(votes, explain)
-        match = self._match(rule, cohort, combined.rule) if calibrated else UNCALIBRATED
+            chosen = AUTO.choose(votes.cohort)
+        result = chosen(votes, explain)
+        match = self._match(rule, cohort, chosen) if calibrated else UNCALIBRATED
         if missing := self.missing(votes.cohort, local):
-            combined = replace(combined, missing=missing)
+            result = replace(result, missing=missing)
         if missing or len(votes.cohort) < len(cohort):
             match = match.stale("a client did not answer")
-        return match.apply(combined, appearance)
+        return match.apply(result, appearance)

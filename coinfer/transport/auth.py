@@ -11,9 +11,10 @@ from pydantic import SecretStr
 from coinfer.errors import CoinferError, Forbidden, Unauthorized
 from coinfer.transport.access import presents
 from coinfer.transport.callers import log_refusal, may_call
+from coinfer.transport.failures import Context, abort
 from coinfer.transport.metrics import Metrics
-from coinfer.transport.status import Context, abort
-from coinfer.transport.tls.identity import Identity, identity_of
+from coinfer.transport.protocol import header
+from coinfer.transport.tls.identity import Identity, Role, identity_of
 from coinfer.transport.tls.revocations import Revocations
 
 RequiredTokens = Mapping[str, tuple[str, SecretStr | None, *tuple[SecretStr | None, ...]]]
@@ -58,6 +59,15 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
             )
         return caller
 
+    def role(self, context: Context) -> Role:
+        """The most that both a caller's token and its certificate allow."""
+        caller, token = self.caller(context), self._tokens["*"][1]
+        if token and not presents(header(context, "authorization"), token):
+            return "client"
+        if self._revoked is None:
+            return "service"
+        return caller.role if caller else "client"
+
     async def intercept_service(
         self,
         continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
@@ -70,8 +80,8 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
         name, *valid = self._tokens.get(method, self._tokens["*"])
         if valid[0] and method in self._shared:
             valid = [*self._tokens["*"][1:], *valid]
-        header = dict(handler_call_details.invocation_metadata or ()).get("authorization")
-        if not valid[0] or any(token and presents(header, token) for token in valid):
+        given = dict(handler_call_details.invocation_metadata or ()).get("authorization")
+        if not valid[0] or any(token and presents(given, token) for token in valid):
             handler = await continuation(handler_call_details)
             if self._revoked is None or handler is None or method in self._tokens:
                 return handler
@@ -93,22 +103,6 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
                 await self._require_role(context, method)
                 yield reply
 
-        async def checked(
-            requests: AsyncIterator[object], context: Context
-        ) -> AsyncIterator[object]:
-            await self._require_role(context, method)
-            async for request in requests:
-                await self._require_role(context, method)
-                yield request
-
-        async def exchanges(
-            requests: AsyncIterator[object], context: Context
-        ) -> AsyncIterator[object]:
-            async for reply in handler.stream_stream(checked(requests, context), context):
-                yield reply
-
-        if handler.request_streaming:
-            return handler._replace(stream_stream=exchanges)
         if handler.response_streaming:
             return handler._replace(unary_stream=replies)
         return handler._replace(unary_unary=one_reply)

@@ -7,23 +7,18 @@ from urllib.parse import unquote
 
 from coinfer.transport.addresses import split_address
 from coinfer.transport.channels import Metadata
-from coinfer.transport.status import Context
+from coinfer.transport.failures import Context
+from coinfer.transport.protocol import header
 from coinfer.transport.tls.identity import Identity
 
 log = logging.getLogger(__name__)
 
-_CALLS = {
+_CALLS: dict[str, dict[str, tuple[str, ...]]] = {
     "gateway": {
-        "coinfer.v1.Aggregator": (
-            *("Query", "Watch", "ListClasses", "FetchRule"),
-            *("InstallRule", "InstallCalibration", "RemoveCalibration"),
-        ),
+        "coinfer.v1.Aggregator": ("Query", "Watch"),
         "coinfer.v1.Auditor": ("StartAudit", "GetAudit", "ListAudits", "RenderReport"),
     },
-    "auditor": {
-        "coinfer.v1.Aggregator": ("Query", "Watch", "ListClasses", "Locate", "Relay"),
-        "coinfer.v1.Client": ("Predict",),
-    },
+    "auditor": {"coinfer.v1.Aggregator": ("Query", "Watch", "Relay")},
 }
 _USER, _REQUEST_ID = "coinfer-user-bin", "coinfer-request-id"
 _REPEAT_SECONDS = 60
@@ -44,12 +39,10 @@ def on_behalf_of(user: str, request_id: str) -> Metadata:
 
 
 def describe_caller(context: Context, identity: Identity | None) -> str:
-    headers = dict(tuple(context.invocation_metadata() or ()))
     service = f"{repr(identity.name) if identity else 'a caller'} at {host_of(context.peer())}"
-    if not isinstance(user := headers.get(_USER), bytes):
+    if not (user := header(context, _USER)):
         return service
-    name, request_id = user.decode(errors="replace"), headers.get(_REQUEST_ID)
-    return f"{name!r} (request {request_id!r}, through {service})"
+    return f"{user!r} (request {header(context, _REQUEST_ID)!r}, through {service})"
 
 
 def log_refusal(context: Context, what: str, error: Exception) -> None:

@@ -10,19 +10,16 @@ from pydantic import SecretStr
 
 from coinfer.core.heartbeats import SILENCE_SECONDS
 from coinfer.transport.access import bearer
-from coinfer.transport.tls.identity import SERVICE_HOST, client_host, read_bundle
+from coinfer.transport.protocol import PROTOCOL_HEADER
+from coinfer.transport.tls.identity import SERVICE_HOST, read_bundle
 
 _LAST_CHANCE_SECONDS = 0.5
 
 MAX_MESSAGE_BYTES = 256 * 2**20
 """Room for 256 images at the largest input size."""
-_MAX_ANSWER_BYTES = 64 * 2**20
-"""What a client may send back: over three times an answer for 256 images and 10,000 classes."""
 PIECE_BYTES = 2**18
-"""An encoder's files and a moment travel in pieces of this size."""
-MAX_PARTS = 1024
-"""In one query to an aggregator."""
-
+"""An artifact travels in pieces of this size."""
+TRANSFER_SILENCE_SECONDS = 60.0
 PING_MS = 10_000
 """Pings keep an idle connection known to a NAT or a firewall, and replace one that it dropped."""
 LONGEST_STALL = 120.0
@@ -30,8 +27,7 @@ LONGEST_STALL = 120.0
 Metadata = tuple[tuple[str, str | bytes], ...]
 
 
-def channel_options(patience: float = LONGEST_STALL) -> dict[str, int | str]:
-    """`patience` is the seconds after which an unanswered ping ends the connection."""
+def channel_options() -> dict[str, int | str]:
     return {
         "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
         "grpc.max_reconnect_backoff_ms": 1000,
@@ -45,24 +41,20 @@ def channel_options(patience: float = LONGEST_STALL) -> dict[str, int | str]:
         "grpc.keepalive_permit_without_calls": 1,
         "grpc.http2.max_pings_without_data": 0,
         # The first bounds how long TCP waits for an acknowledgement, and the second a ping.
-        "grpc.keepalive_timeout_ms": int(1000 * patience),
-        "grpc.http2.ping_timeout_ms": int(1000 * patience),
+        "grpc.keepalive_timeout_ms": int(1000 * LONGEST_STALL),
+        "grpc.http2.ping_timeout_ms": int(1000 * LONGEST_STALL),
     }
 
 
 def open_channel(
-    address: str, tls: Path | None = None, client: str | None = None, host: str = SERVICE_HOST
+    address: str, tls: Path | None = None, host: str = SERVICE_HOST
 ) -> grpc.aio.Channel:
-    """To the role `host`, or to the named client. With `tls`, the peer must prove to be that."""
+    """A channel to the role `host`. With `tls`, the peer must prove to have that role."""
     options = channel_options()
-    if client:
-        # No heartbeat travels on a call back, so only a ping finds that it is dead.
-        options = channel_options(PING_MS / 1000)
-        options["grpc.max_receive_message_length"] = _MAX_ANSWER_BYTES
     if not tls:
         return grpc.aio.insecure_channel(address, [*options.items()])
     own = read_bundle(tls)
-    options["grpc.ssl_target_name_override"] = client_host(client) if client else host
+    options["grpc.ssl_target_name_override"] = host
     mutual = grpc.ssl_channel_credentials(own.authority, own.key, own.certificate)
     return grpc.aio.secure_channel(address, mutual, [*options.items()])
 
@@ -87,4 +79,5 @@ async def until_silent(seconds: float = SILENCE_SECONDS) -> AsyncIterator[None]:
 
 
 def credentials(token: SecretStr | None) -> Metadata:
-    return (("authorization", bearer(token)),) if token else ()
+    """The headers of every call."""
+    return (PROTOCOL_HEADER, ("authorization", bearer(token))) if token else (PROTOCOL_HEADER,)

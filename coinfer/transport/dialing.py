@@ -17,6 +17,12 @@ from coinfer.transport.channels import channel_options
 from coinfer.transport.discovery import resolve
 from coinfer.transport.tls.identity import SERVICE_HOST, read_bundle
 
+_REFUSALS = (
+    grpc.StatusCode.UNAUTHENTICATED,
+    grpc.StatusCode.NOT_FOUND,
+    grpc.StatusCode.INVALID_ARGUMENT,
+)
+
 
 class DialSettings(Settings):
     tls: Path | None = None
@@ -52,13 +58,13 @@ def proxy_for(target: str) -> str:
 
 
 class Dialer:
-    def __init__(self, targets: str, settings: DialSettings, use_proxy: bool = True) -> None:
+    def __init__(self, targets: str, settings: DialSettings) -> None:
         self.targets = [join_address(*split_address(each)) for each in targets.split(",")]
         self._by_host_name = settings.aggregator_tls or bool(settings.aggregator_ca)
         self._settings = settings
         self._bundle = read_bundle(settings.tls) if settings.tls else None
         self._credentials = _credentials(settings) if settings.tls or self._by_host_name else None
-        self._proxies = {each: proxy_for(each) if use_proxy else "" for each in self.targets}
+        self._proxies = {each: proxy_for(each) for each in self.targets}
         self._proven: dict[str, bool] = {}
         """For a target, whether it has been reached by proxy or directly."""
         self._proxy_failed: set[str] = set()
@@ -83,7 +89,7 @@ class Dialer:
             yield
             reached = True
         except grpc.aio.AioRpcError as error:
-            reached = error.code() == grpc.StatusCode.UNAUTHENTICATED
+            reached = error.code() in _REFUSALS
             raise
         finally:
             if reached:

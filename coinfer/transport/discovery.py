@@ -3,7 +3,6 @@
 import asyncio
 import socket
 from collections.abc import Awaitable, Callable, Coroutine
-from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator
@@ -38,13 +37,6 @@ async def resolve(target: str) -> set[str]:
         found = [entry for entry in found if entry[0] == socket.AF_INET] or found
         addresses |= {join_address(str(entry[4][0]), port) for entry in found}
     return addresses
-
-
-async def for_each_replica(
-    target: str, connect: Callable[[str], Coroutine[Any, Any, None]]
-) -> None:
-    """Keep `connect(address)` running for every replica, until cancelled or one of them raises."""
-    await keep_connected(partial(resolve, target), connect)
 
 
 async def keep_connected(

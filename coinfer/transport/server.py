@@ -69,7 +69,7 @@ class Server:
 
     def add_public_port(
         self, port: int, flag: str, certificate: Path | None, key: Path | None
-    ) -> grpc.aio.Server:
+    ) -> tuple[grpc.aio.Server, AuthInterceptor]:
         """A port that asks for no certificate, and serves only the methods that `tokens` names.
 
         It has ordinary TLS with `certificate`, and none without, for a proxy that ends TLS.
@@ -89,7 +89,7 @@ class Server:
             port = server.add_insecure_port(join_address(host, port))
         log.info("%s takes clients on %s", self._service, join_address(host, port))
         self._public.append(server)
-        return server
+        return server, auth
 
     async def start(self) -> int:
         """Listen, and return the port. Add the servicer to `grpc` first."""

@@ -5,11 +5,11 @@ isort:skip_file
 
 from coinfer.v1 import client_pb2 as _client_pb2
 from coinfer.v1 import common_pb2 as _common_pb2
+from coinfer.v1 import status_pb2 as _status_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
-from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -21,68 +21,34 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class _CalibrationState:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
-
-class _CalibrationStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CalibrationState.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
-    CALIBRATION_STATE_UNSPECIFIED: _CalibrationState.ValueType  # 0
-    """There is none."""
-    CALIBRATION_STATE_CURRENT: _CalibrationState.ValueType  # 1
-    CALIBRATION_STATE_STALE: _CalibrationState.ValueType  # 2
-
-class CalibrationState(_CalibrationState, metaclass=_CalibrationStateEnumTypeWrapper): ...
-
-CALIBRATION_STATE_UNSPECIFIED: CalibrationState.ValueType  # 0
-"""There is none."""
-CALIBRATION_STATE_CURRENT: CalibrationState.ValueType  # 1
-CALIBRATION_STATE_STALE: CalibrationState.ValueType  # 2
-Global___CalibrationState: _TypeAlias = CalibrationState  # noqa: Y015
-
 @_typing.final
 class JoinRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CLIENT_FIELD_NUMBER: _builtins.int
-    PORT_FIELD_NUMBER: _builtins.int
-    HOST_FIELD_NUMBER: _builtins.int
-    PREDICT_TOKEN_FIELD_NUMBER: _builtins.int
-    STREAMS_FIELD_NUMBER: _builtins.int
-    TICKET_FIELD_NUMBER: _builtins.int
     PAUSED_SECONDS_FIELD_NUMBER: _builtins.int
-    port: _builtins.int
-    """The rest is read from the first message alone.
-    The port of Predict, on the host that this stream comes from.
-    """
-    host: _builtins.str
-    """Another host, if the aggregator's operator allows that."""
-    predict_token: _builtins.str
-    """A secret of this process, which callers of its Predict present."""
-    streams: _builtins.bool
-    """It also serves PredictStream."""
-    ticket: _builtins.str
-    """Of the Work stream that its queries go down. Empty means that it is called at its port."""
+    SECRET_FIELD_NUMBER: _builtins.int
+    TICKET_FIELD_NUMBER: _builtins.int
     paused_seconds: _builtins.float
-    """In every message: its query cap is spent for this much longer."""
+    """Its query cap is spent for this much longer."""
+    secret: _builtins.str
+    """In the first message: a secret of this process, and the ticket of its Work stream."""
+    ticket: _builtins.str
     @_builtins.property
-    def client(self) -> _common_pb2.ClientInfo:
+    def client(self) -> _status_pb2.ClientStatus:
         """Unset in a heartbeat. An unset model means the same model as before."""
 
     def __init__(
         self,
         *,
-        client: _common_pb2.ClientInfo | None = ...,
-        port: _builtins.int = ...,
-        host: _builtins.str = ...,
-        predict_token: _builtins.str = ...,
-        streams: _builtins.bool = ...,
-        ticket: _builtins.str = ...,
+        client: _status_pb2.ClientStatus | None = ...,
         paused_seconds: _builtins.float = ...,
+        secret: _builtins.str = ...,
+        ticket: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["client", b"client"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["client", b"client", "host", b"host", "paused_seconds", b"paused_seconds", "port", b"port", "predict_token", b"predict_token", "streams", b"streams", "ticket", b"ticket"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["client", b"client", "paused_seconds", b"paused_seconds", "secret", b"secret", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -94,43 +60,46 @@ class JoinResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    OFFERS_WORK_FIELD_NUMBER: _builtins.int
+    MODEL_REFUSAL_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    ENCODER_FIELD_NUMBER: _builtins.int
     PATIENCE_SECONDS_FIELD_NUMBER: _builtins.int
     ONE_CONNECTION_FIELD_NUMBER: _builtins.int
-    MODEL_REFUSAL_FIELD_NUMBER: _builtins.int
-    CLASS_WARNINGS_FIELD_NUMBER: _builtins.int
-    ENCODER_FIELD_NUMBER: _builtins.int
-    offers_work: _builtins.bool
-    """The first says whether this aggregator serves Work,"""
-    patience_seconds: _builtins.float
-    """for how long a silent link is worth holding, as queries may still be answered over it,"""
-    one_connection: _builtins.bool
-    """and that it has too few files for two connections a client, so Work must share this one."""
     model_refusal: _builtins.str
-    """To a client with a ticket: why its new model is refused. It stays, with the model before."""
+    """Why the client's new model is refused. It stays, with the model before."""
+    protocol: _builtins.int
+    """The rest is in the first message alone."""
+    task: _builtins.str
+    patience_seconds: _builtins.float
+    """For how long a silent link is worth holding, as queries may still be answered over it."""
+    one_connection: _builtins.bool
+    """The aggregator has too few files for two connections a client, so Work must share this one."""
     @_builtins.property
-    def class_warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Each is sent once: classes of its model that are left out or look like another client's, or
         that another client serves the same model.
         """
 
     @_builtins.property
-    def encoder(self) -> _common_pb2.EncoderInfo:
-        """In the first, if the network has one."""
+    def encoder(self) -> _status_pb2.EncoderSpec:
+        """Unset if the task has none."""
 
     def __init__(
         self,
         *,
-        offers_work: _builtins.bool = ...,
+        model_refusal: _builtins.str = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+        protocol: _builtins.int = ...,
+        task: _builtins.str = ...,
+        encoder: _status_pb2.EncoderSpec | None = ...,
         patience_seconds: _builtins.float = ...,
         one_connection: _builtins.bool = ...,
-        model_refusal: _builtins.str = ...,
-        class_warnings: _abc.Iterable[_builtins.str] | None = ...,
-        encoder: _common_pb2.EncoderInfo | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_warnings", b"class_warnings", "encoder", b"encoder", "model_refusal", b"model_refusal", "offers_work", b"offers_work", "one_connection", b"one_connection", "patience_seconds", b"patience_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "model_refusal", b"model_refusal", "one_connection", b"one_connection", "patience_seconds", b"patience_seconds", "protocol", b"protocol", "task", b"task", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -144,24 +113,24 @@ class WorkRequest(_message.Message):
 
     WINDOW_BYTES_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
-    ANSWER_FIELD_NUMBER: _builtins.int
+    OUTPUTS_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     BUSY_SECONDS_FIELD_NUMBER: _builtins.int
     AUDIT_FIELD_NUMBER: _builtins.int
     window_bytes: _builtins.int
-    """In the first message: the bytes of unanswered tasks that the client will hold. One task is
-    allowed whatever its size. Each task gets one reply, a cancelled one too, which frees its bytes.
+    """In the first message: the bytes of unanswered jobs that the client will hold. One job is
+    allowed whatever its size. Each job gets one reply, a cancelled one too, which frees its bytes.
     """
     id: _builtins.int
-    """The task that this replies to."""
+    """The job that this replies to."""
     busy_seconds: _builtins.float
     """Time spent in the model, rounded down so far that it tells nothing about an image. It lets the
     aggregator tell a large model from a slow link.
     """
     @_builtins.property
-    def answer(self) -> _client_pb2.PredictResponse: ...
+    def outputs(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Tensor]: ...
     @_builtins.property
-    def failure(self) -> Global___Failure: ...
+    def failure(self) -> _common_pb2.Failure: ...
     @_builtins.property
     def audit(self) -> Global___AuditProgress: ...
     def __init__(
@@ -169,14 +138,14 @@ class WorkRequest(_message.Message):
         *,
         window_bytes: _builtins.int = ...,
         id: _builtins.int = ...,
-        answer: _client_pb2.PredictResponse | None = ...,
-        failure: Global___Failure | None = ...,
+        outputs: _abc.Iterable[_common_pb2.Tensor] | None = ...,
+        failure: _common_pb2.Failure | None = ...,
         busy_seconds: _builtins.float = ...,
         audit: Global___AuditProgress | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "audit", b"audit", "failure", b"failure"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "failure", b"failure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "audit", b"audit", "busy_seconds", b"busy_seconds", "failure", b"failure", "id", b"id", "window_bytes", b"window_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "busy_seconds", b"busy_seconds", "failure", b"failure", "id", b"id", "outputs", b"outputs", "window_bytes", b"window_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -199,11 +168,11 @@ class WorkResponse(_message.Message):
     id: _builtins.int
     """Counts from 1."""
     images_after: _builtins.int
-    """A large query comes as several tasks. These are the images in the tasks after this one, and a
+    """A large query comes as several jobs. These are the images in the jobs after this one, and a
     client whose cap does not fit them all refuses.
     """
     cancel: _builtins.bool
-    """Nobody waits for the task with this id any more."""
+    """Nobody waits for the job with this id any more."""
     @_builtins.property
     def predict(self) -> _client_pb2.PredictRequest: ...
     @_builtins.property
@@ -274,7 +243,7 @@ class AuditProgress(_message.Message):
     progress: _builtins.float
     stage: _builtins.str
     report: _builtins.str
-    """Once it is done: coinfer.audits.Report as JSON."""
+    """Once it is done: coinfer.core.audits.Report as JSON."""
     error: _builtins.str
     """Once it has failed."""
     def __init__(
@@ -297,297 +266,220 @@ Global___AuditProgress: _TypeAlias = AuditProgress  # noqa: Y015
 class QueryRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    PIXELS_FIELD_NUMBER: _builtins.int
-    PARTS_FIELD_NUMBER: _builtins.int
-    WAITED_SECONDS_FIELD_NUMBER: _builtins.int
-    ORIGINS_FIELD_NUMBER: _builtins.int
-    FEATURES_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
     ENCODER_FIELD_NUMBER: _builtins.int
+    REQUESTS_FIELD_NUMBER: _builtins.int
+    WAITED_SECONDS_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    encoder: _builtins.str
+    """The digest of the encoder that made the features. Any but the task's is refused."""
     waited_seconds: _builtins.float
     """Seconds of the deadline that were spent before this call."""
-    encoder: _builtins.str
-    """The digest of the encoder that made them. Any but the network's is refused."""
     @_builtins.property
-    def pixels(self) -> _common_pb2.Tensor:
-        """uint8 [images, size, size, 3], RGB."""
+    def inputs(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Tensor]:
+        """`pixels`, `features` or both. A client is asked only if the query has what it takes."""
 
     @_builtins.property
-    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Part]:
-        """Runs of the images, which may overlap. None means all images, by the default rule. Give each
-        user's request its own: a client whose query cap does not fit the whole is asked run by run.
-        """
-
-    @_builtins.property
-    def origins(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Origin]:
-        """One for each user's request, in the order of the images."""
-
-    @_builtins.property
-    def features(self) -> _common_pb2.Tensor:
-        """float32 [images, width], beside or in place of the pixels. A client is asked only if the query
-        has what it takes.
+    def requests(self) -> _containers.RepeatedCompositeFieldContainer[Global___Request]:
+        """They cover the images in order. A client whose query cap does not fit the whole is asked
+        request by request.
         """
 
     def __init__(
         self,
         *,
-        pixels: _common_pb2.Tensor | None = ...,
-        parts: _abc.Iterable[Global___Part] | None = ...,
-        waited_seconds: _builtins.float = ...,
-        origins: _abc.Iterable[_common_pb2.Origin] | None = ...,
-        features: _common_pb2.Tensor | None = ...,
+        task: _builtins.str = ...,
+        inputs: _abc.Iterable[_common_pb2.Tensor] | None = ...,
         encoder: _builtins.str = ...,
+        requests: _abc.Iterable[Global___Request] | None = ...,
+        waited_seconds: _builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["features", b"features", "pixels", b"pixels"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "features", b"features", "origins", b"origins", "parts", b"parts", "pixels", b"pixels", "waited_seconds", b"waited_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "inputs", b"inputs", "requests", b"requests", "task", b"task", "waited_seconds", b"waited_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___QueryRequest: _TypeAlias = QueryRequest  # noqa: Y015
 
 @_typing.final
-class Part(_message.Message):
+class Request(_message.Message):
+    """What one user asks."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
-    START_FIELD_NUMBER: _builtins.int
-    STOP_FIELD_NUMBER: _builtins.int
-    RULE_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
     EXPLAIN_FIELD_NUMBER: _builtins.int
     UNFITTED_FIELD_NUMBER: _builtins.int
     UNCALIBRATED_FIELD_NUMBER: _builtins.int
-    start: _builtins.int
-    stop: _builtins.int
-    rule: _builtins.str
-    """Empty means the aggregator's default."""
+    USER_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    images: _builtins.int
     explain: _builtins.bool
-    """Also give each client's own answer and weight."""
+    """The first rule's result also has each client's own answer and weight."""
     unfitted: _builtins.bool
     """In the place of a fitted rule, use what `auto` would if none were installed."""
     uncalibrated: _builtins.bool
     """Apply no calibration, give what one is fitted on, and wait for every client."""
+    user: _builtins.str
+    request_id: _builtins.str
+    @_builtins.property
+    def rules(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """An empty name means the aggregator's default."""
+
     def __init__(
         self,
         *,
-        start: _builtins.int = ...,
-        stop: _builtins.int = ...,
-        rule: _builtins.str = ...,
+        images: _builtins.int = ...,
+        rules: _abc.Iterable[_builtins.str] | None = ...,
         explain: _builtins.bool = ...,
         unfitted: _builtins.bool = ...,
         uncalibrated: _builtins.bool = ...,
+        user: _builtins.str = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["explain", b"explain", "rule", b"rule", "start", b"start", "stop", b"stop", "uncalibrated", b"uncalibrated", "unfitted", b"unfitted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["explain", b"explain", "images", b"images", "request_id", b"request_id", "rules", b"rules", "uncalibrated", b"uncalibrated", "unfitted", b"unfitted", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Part: _TypeAlias = Part  # noqa: Y015
+Global___Request: _TypeAlias = Request  # noqa: Y015
 
 @_typing.final
 class QueryResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     LABELS_FIELD_NUMBER: _builtins.int
-    ASKED_FIELD_NUMBER: _builtins.int
-    ANSWERED_FIELD_NUMBER: _builtins.int
-    RESULTS_FIELD_NUMBER: _builtins.int
+    CLIENTS_FIELD_NUMBER: _builtins.int
     MODEL_IDS_FIELD_NUMBER: _builtins.int
-    MISSING_FIELD_NUMBER: _builtins.int
-    asked: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
-    def answered(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The clients whose valid answers came in time."""
+    def clients(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The clients that were asked, and their models."""
 
     @_builtins.property
-    def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Result]:
-        """One for each part."""
-
+    def model_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
-    def model_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The model that each of `answered` answered with."""
-
-    @_builtins.property
-    def missing(self) -> _containers.RepeatedCompositeFieldContainer[Global___Missing]:
-        """Results name these by position, as most of a query's results share one."""
+    def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___ResultGroup]:
+        """They cover the requests in order."""
 
     def __init__(
         self,
         *,
         labels: _abc.Iterable[_builtins.str] | None = ...,
-        asked: _builtins.int = ...,
-        answered: _abc.Iterable[_builtins.str] | None = ...,
-        results: _abc.Iterable[Global___Result] | None = ...,
+        clients: _abc.Iterable[_builtins.str] | None = ...,
         model_ids: _abc.Iterable[_builtins.str] | None = ...,
-        missing: _abc.Iterable[Global___Missing] | None = ...,
+        groups: _abc.Iterable[Global___ResultGroup] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answered", b"answered", "asked", b"asked", "labels", b"labels", "missing", b"missing", "model_ids", b"model_ids", "results", b"results"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clients", b"clients", "groups", b"groups", "labels", b"labels", "model_ids", b"model_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___QueryResponse: _TypeAlias = QueryResponse  # noqa: Y015
 
 @_typing.final
-class Missing(_message.Message):
-    """Clients that were there at the last calibration and do not answer, and the classes that none of
-    the rest holds.
-    """
+class ResultGroup(_message.Message):
+    """Of neighbouring requests that ask alike, and that the same clients answered."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    CLIENTS_FIELD_NUMBER: _builtins.int
-    CLASSES_FIELD_NUMBER: _builtins.int
+    REQUESTS_FIELD_NUMBER: _builtins.int
+    ANSWERED_FIELD_NUMBER: _builtins.int
+    RESULTS_FIELD_NUMBER: _builtins.int
+    requests: _builtins.int
     @_builtins.property
-    def clients(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def answered(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Positions in QueryResponse.clients, of those whose valid answers came in time."""
+
     @_builtins.property
-    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Result]:
+        """One for each rule."""
+
     def __init__(
         self,
         *,
-        clients: _abc.Iterable[_builtins.str] | None = ...,
-        classes: _abc.Iterable[_builtins.str] | None = ...,
+        requests: _builtins.int = ...,
+        answered: _abc.Iterable[_builtins.int] | None = ...,
+        results: _abc.Iterable[Global___Result] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "clients", b"clients"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answered", b"answered", "requests", b"requests", "results", b"results"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Missing: _TypeAlias = Missing  # noqa: Y015
+Global___ResultGroup: _TypeAlias = ResultGroup  # noqa: Y015
 
 @_typing.final
 class Result(_message.Message):
+    """See coinfer.core.results.Result."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     FAILURE_FIELD_NUMBER: _builtins.int
     RULE_FIELD_NUMBER: _builtins.int
-    PROBABILITIES_FIELD_NUMBER: _builtins.int
-    FAMILIARITY_FIELD_NUMBER: _builtins.int
+    OUTPUTS_FIELD_NUMBER: _builtins.int
     VOTES_FIELD_NUMBER: _builtins.int
-    DECLINED_FIELD_NUMBER: _builtins.int
     CALIBRATION_FIELD_NUMBER: _builtins.int
-    DECISIONS_FIELD_NUMBER: _builtins.int
-    CANDIDATES_FIELD_NUMBER: _builtins.int
-    APPEARANCE_FIELD_NUMBER: _builtins.int
     MISSING_FIELD_NUMBER: _builtins.int
     rule: _builtins.str
-    calibration: Global___CalibrationState.ValueType
-    missing: _builtins.int
-    """A position in QueryResponse.missing. Unset if nobody is missing."""
+    calibration: _builtins.str
     @_builtins.property
-    def failure(self) -> Global___Failure:
-        """If set, this part alone failed and no other field is."""
+    def failure(self) -> _common_pb2.Failure:
+        """If set, this rule alone failed and no other field is."""
 
     @_builtins.property
-    def probabilities(self) -> _common_pb2.Tensor:
-        """float32 [images, classes]."""
-
+    def outputs(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Tensor]: ...
     @_builtins.property
-    def familiarity(self) -> _common_pb2.Tensor:
-        """float32 [images], in [0, 1]; low means that no client knows the image."""
-
+    def votes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Vote]: ...
     @_builtins.property
-    def votes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Vote]:
-        """With explain: one for each client that answered."""
-
-    @_builtins.property
-    def declined(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Those of QueryResponse.answered whose query caps did not fit this part."""
-
-    @_builtins.property
-    def decisions(self) -> _common_pb2.Tensor:
-        """uint8 [images]: 1 for sure, 2 for unsure and 3 for unknown. Unset without a calibration."""
-
-    @_builtins.property
-    def candidates(self) -> _common_pb2.Tensor:
-        """With decisions: uint8 [images, classes / 8], a bit for each class, the first the highest."""
-
-    @_builtins.property
-    def appearance(self) -> _common_pb2.Tensor:
-        """With uncalibrated, if the query has pixels: float32 [images, statistics]."""
-
+    def missing(self) -> _status_pb2.Missing: ...
     def __init__(
         self,
         *,
-        failure: Global___Failure | None = ...,
+        failure: _common_pb2.Failure | None = ...,
         rule: _builtins.str = ...,
-        probabilities: _common_pb2.Tensor | None = ...,
-        familiarity: _common_pb2.Tensor | None = ...,
+        outputs: _abc.Iterable[_common_pb2.Tensor] | None = ...,
         votes: _abc.Iterable[Global___Vote] | None = ...,
-        declined: _abc.Iterable[_builtins.str] | None = ...,
-        calibration: Global___CalibrationState.ValueType = ...,
-        decisions: _common_pb2.Tensor | None = ...,
-        candidates: _common_pb2.Tensor | None = ...,
-        appearance: _common_pb2.Tensor | None = ...,
-        missing: _builtins.int | None = ...,
+        calibration: _builtins.str = ...,
+        missing: _status_pb2.Missing | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_missing", b"_missing", "appearance", b"appearance", "candidates", b"candidates", "decisions", b"decisions", "failure", b"failure", "familiarity", b"familiarity", "missing", b"missing", "probabilities", b"probabilities"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "missing", b"missing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_missing", b"_missing", "appearance", b"appearance", "calibration", b"calibration", "candidates", b"candidates", "decisions", b"decisions", "declined", b"declined", "failure", b"failure", "familiarity", b"familiarity", "missing", b"missing", "probabilities", b"probabilities", "rule", b"rule", "votes", b"votes"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__missing: _TypeAlias = _typing.Literal["missing"]  # noqa: Y015
-    _WhichOneofArgType__missing: _TypeAlias = _typing.Literal["_missing", b"_missing"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__missing) -> _WhichOneofReturnType__missing | None: ...
-
-Global___Result: _TypeAlias = Result  # noqa: Y015
-
-@_typing.final
-class Failure(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    STATUS_FIELD_NUMBER: _builtins.int
-    MESSAGE_FIELD_NUMBER: _builtins.int
-    RETRY_AFTER_SECONDS_FIELD_NUMBER: _builtins.int
-    status: _builtins.int
-    """An HTTP status."""
-    message: _builtins.str
-    retry_after_seconds: _builtins.float
-    """When the same part may succeed, if that is known."""
-    def __init__(
-        self,
-        *,
-        status: _builtins.int = ...,
-        message: _builtins.str = ...,
-        retry_after_seconds: _builtins.float = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "retry_after_seconds", b"retry_after_seconds", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "failure", b"failure", "missing", b"missing", "outputs", b"outputs", "rule", b"rule", "votes", b"votes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Failure: _TypeAlias = Failure  # noqa: Y015
+Global___Result: _TypeAlias = Result  # noqa: Y015
 
 @_typing.final
 class Vote(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CLIENT_FIELD_NUMBER: _builtins.int
-    ANSWER_FIELD_NUMBER: _builtins.int
-    WEIGHT_FIELD_NUMBER: _builtins.int
+    OUTPUTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def client(self) -> _common_pb2.ClientInfo: ...
+    def client(self) -> _status_pb2.ClientStatus: ...
     @_builtins.property
-    def answer(self) -> _client_pb2.PredictResponse:
-        """Over the client's own labels."""
-
-    @_builtins.property
-    def weight(self) -> _common_pb2.Tensor:
-        """float32 [images]; its share in the result."""
+    def outputs(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Tensor]:
+        """Its answer over its own labels, and its `weights` in the result."""
 
     def __init__(
         self,
         *,
-        client: _common_pb2.ClientInfo | None = ...,
-        answer: _client_pb2.PredictResponse | None = ...,
-        weight: _common_pb2.Tensor | None = ...,
+        client: _status_pb2.ClientStatus | None = ...,
+        outputs: _abc.Iterable[_common_pb2.Tensor] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "client", b"client", "weight", b"weight"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["client", b"client"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "client", b"client", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["client", b"client", "outputs", b"outputs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -597,17 +489,12 @@ Global___Vote: _TypeAlias = Vote  # noqa: Y015
 class WatchRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    DELTAS_FIELD_NUMBER: _builtins.int
-    deltas: _builtins.bool
-    """After the first message, send only what has changed."""
     def __init__(
         self,
-        *,
-        deltas: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deltas", b"deltas"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -617,243 +504,74 @@ Global___WatchRequest: _TypeAlias = WatchRequest  # noqa: Y015
 class WatchResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    NETWORK_FIELD_NUMBER: _builtins.int
-    IS_DELTA_FIELD_NUMBER: _builtins.int
-    REMOVED_FIELD_NUMBER: _builtins.int
-    CUT_OFF_FIELD_NUMBER: _builtins.int
-    is_delta: _builtins.bool
-    """Its clients are only those that have changed, and an unset model is the one before."""
-    cut_off: _builtins.bool
-    """In every message: most of its clients are silent, so another aggregator should be asked first."""
+    TASKS_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
+    protocol: _builtins.int
     @_builtins.property
-    def network(self) -> Global___Network:
-        """Unset in a heartbeat."""
-
-    @_builtins.property
-    def removed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """With is_delta: the clients that are gone."""
+    def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskUpdate]:
+        """Every task, in every message."""
 
     def __init__(
         self,
         *,
-        network: Global___Network | None = ...,
-        is_delta: _builtins.bool = ...,
-        removed: _abc.Iterable[_builtins.str] | None = ...,
-        cut_off: _builtins.bool = ...,
+        tasks: _abc.Iterable[Global___TaskUpdate] | None = ...,
+        protocol: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["network", b"network"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cut_off", b"cut_off", "is_delta", b"is_delta", "network", b"network", "removed", b"removed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["protocol", b"protocol", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WatchResponse: _TypeAlias = WatchResponse  # noqa: Y015
 
 @_typing.final
-class Network(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    CLIENTS_FIELD_NUMBER: _builtins.int
-    RULES_FIELD_NUMBER: _builtins.int
-    DEFAULT_RULE_FIELD_NUMBER: _builtins.int
-    QUORUM_FIELD_NUMBER: _builtins.int
-    DEADLINE_SECONDS_FIELD_NUMBER: _builtins.int
-    ENCODER_FIELD_NUMBER: _builtins.int
-    HAS_CLASS_LIST_FIELD_NUMBER: _builtins.int
-    MISSING_FIELD_NUMBER: _builtins.int
-    REVISION_FIELD_NUMBER: _builtins.int
-    default_rule: _builtins.str
-    quorum: _builtins.int
-    deadline_seconds: _builtins.float
-    has_class_list: _builtins.bool
-    revision: _builtins.int
-    """Of the rules' code. It rises when the same answers would give another result."""
-    @_builtins.property
-    def clients(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.ClientInfo]: ...
-    @_builtins.property
-    def rules(self) -> _containers.RepeatedCompositeFieldContainer[Global___RuleInfo]: ...
-    @_builtins.property
-    def encoder(self) -> _common_pb2.EncoderInfo:
-        """Unset if it offers none."""
-
-    @_builtins.property
-    def missing(self) -> Global___Missing: ...
-    def __init__(
-        self,
-        *,
-        clients: _abc.Iterable[_common_pb2.ClientInfo] | None = ...,
-        rules: _abc.Iterable[Global___RuleInfo] | None = ...,
-        default_rule: _builtins.str = ...,
-        quorum: _builtins.int = ...,
-        deadline_seconds: _builtins.float = ...,
-        encoder: _common_pb2.EncoderInfo | None = ...,
-        has_class_list: _builtins.bool = ...,
-        missing: Global___Missing | None = ...,
-        revision: _builtins.int = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "missing", b"missing"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clients", b"clients", "deadline_seconds", b"deadline_seconds", "default_rule", b"default_rule", "encoder", b"encoder", "has_class_list", b"has_class_list", "missing", b"missing", "quorum", b"quorum", "revision", b"revision", "rules", b"rules"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Network: _TypeAlias = Network  # noqa: Y015
-
-@_typing.final
-class RuleInfo(_message.Message):
+class TaskUpdate(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
-    AVAILABLE_FIELD_NUMBER: _builtins.int
-    REASON_FIELD_NUMBER: _builtins.int
-    CALIBRATION_FIELD_NUMBER: _builtins.int
-    FIT_FIELD_NUMBER: _builtins.int
+    CUT_OFF_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    REMOVED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    available: _builtins.bool
-    reason: _builtins.str
-    """Why it cannot be used now."""
-    fit: _builtins.str
-    """A digest of the fitted rule that does its work now. Empty if that rule is stateless."""
+    cut_off: _builtins.bool
+    """Most of its clients are silent, so another aggregator should be asked first."""
     @_builtins.property
-    def calibration(self) -> Global___CalibrationInfo: ...
+    def status(self) -> _status_pb2.TaskStatus:
+        """Unset if nothing has changed. It has only the clients that have changed, and an unset model is
+        the one before.
+        """
+
+    @_builtins.property
+    def removed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The clients that are gone."""
+
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
-        available: _builtins.bool = ...,
-        reason: _builtins.str = ...,
-        calibration: Global___CalibrationInfo | None = ...,
-        fit: _builtins.str = ...,
+        cut_off: _builtins.bool = ...,
+        status: _status_pb2.TaskStatus | None = ...,
+        removed: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "calibration", b"calibration", "fit", b"fit", "name", b"name", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cut_off", b"cut_off", "name", b"name", "removed", b"removed", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___RuleInfo: _TypeAlias = RuleInfo  # noqa: Y015
-
-@_typing.final
-class CalibrationInfo(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    @_typing.final
-    class NeverSureEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
-        def __init__(
-            self,
-            *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-    STATE_FIELD_NUMBER: _builtins.int
-    REASON_FIELD_NUMBER: _builtins.int
-    ERROR_FIELD_NUMBER: _builtins.int
-    IMAGES_FIELD_NUMBER: _builtins.int
-    PER_CLASS_FIELD_NUMBER: _builtins.int
-    NEVER_SURE_FIELD_NUMBER: _builtins.int
-    TEMPERATURE_FIELD_NUMBER: _builtins.int
-    state: Global___CalibrationState.ValueType
-    reason: _builtins.str
-    """Why it is stale, or cannot be read."""
-    error: _builtins.float
-    """The share of candidate sets that may miss the true class."""
-    images: _builtins.int
-    per_class: _builtins.bool
-    """The error holds for each class."""
-    temperature: _builtins.float
-    @_builtins.property
-    def never_sure(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Why each of these classes is never sure."""
-
-    def __init__(
-        self,
-        *,
-        state: Global___CalibrationState.ValueType = ...,
-        reason: _builtins.str = ...,
-        error: _builtins.float = ...,
-        images: _builtins.int = ...,
-        per_class: _builtins.bool = ...,
-        never_sure: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-        temperature: _builtins.float = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "images", b"images", "never_sure", b"never_sure", "per_class", b"per_class", "reason", b"reason", "state", b"state", "temperature", b"temperature"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___CalibrationInfo: _TypeAlias = CalibrationInfo  # noqa: Y015
-
-@_typing.final
-class LocateRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NAME_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    def __init__(
-        self,
-        *,
-        name: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___LocateRequest: _TypeAlias = LocateRequest  # noqa: Y015
-
-@_typing.final
-class LocateResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    CLIENT_FIELD_NUMBER: _builtins.int
-    ADDRESS_FIELD_NUMBER: _builtins.int
-    PREDICT_TOKEN_FIELD_NUMBER: _builtins.int
-    DIALS_OUT_FIELD_NUMBER: _builtins.int
-    address: _builtins.str
-    """HOST:PORT of its Predict."""
-    predict_token: _builtins.str
-    dials_out: _builtins.bool
-    """Then its port may well be closed to the caller: use Relay."""
-    @_builtins.property
-    def client(self) -> _common_pb2.ClientInfo: ...
-    def __init__(
-        self,
-        *,
-        client: _common_pb2.ClientInfo | None = ...,
-        address: _builtins.str = ...,
-        predict_token: _builtins.str = ...,
-        dials_out: _builtins.bool = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["client", b"client"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "client", b"client", "dials_out", b"dials_out", "predict_token", b"predict_token"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___LocateResponse: _TypeAlias = LocateResponse  # noqa: Y015
+Global___TaskUpdate: _TypeAlias = TaskUpdate  # noqa: Y015
 
 @_typing.final
 class RelayRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    CLIENT_FIELD_NUMBER: _builtins.int
     PREDICT_FIELD_NUMBER: _builtins.int
     AUDIT_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
+    task: _builtins.str
+    client: _builtins.str
     @_builtins.property
     def predict(self) -> _client_pb2.PredictRequest: ...
     @_builtins.property
@@ -863,13 +581,14 @@ class RelayRequest(_message.Message):
     def __init__(
         self,
         *,
-        name: _builtins.str = ...,
+        task: _builtins.str = ...,
+        client: _builtins.str = ...,
         predict: _client_pb2.PredictRequest | None = ...,
         audit: Global___AuditOrder | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "predict", b"predict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "name", b"name", "predict", b"predict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "client", b"client", "predict", b"predict", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -879,310 +598,126 @@ Global___RelayRequest: _TypeAlias = RelayRequest  # noqa: Y015
 class RelayResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    ANSWER_FIELD_NUMBER: _builtins.int
+    OUTPUTS_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
     AUDIT_FIELD_NUMBER: _builtins.int
     seconds: _builtins.float
     """From sending the query to having its answer, as the aggregator saw it."""
     @_builtins.property
-    def answer(self) -> _client_pb2.PredictResponse: ...
+    def outputs(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Tensor]: ...
     @_builtins.property
     def audit(self) -> Global___AuditProgress: ...
     def __init__(
         self,
         *,
-        answer: _client_pb2.PredictResponse | None = ...,
+        outputs: _abc.Iterable[_common_pb2.Tensor] | None = ...,
         seconds: _builtins.float = ...,
         audit: Global___AuditProgress | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "audit", b"audit"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "audit", b"audit", "seconds", b"seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "outputs", b"outputs", "seconds", b"seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RelayResponse: _TypeAlias = RelayResponse  # noqa: Y015
 
 @_typing.final
-class FetchEncoderRequest(_message.Message):
+class FetchArtifactRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    DIGEST_FIELD_NUMBER: _builtins.int
-    FILE_FIELD_NUMBER: _builtins.int
-    digest: _builtins.str
-    file: _builtins.str
-    """encoder.json, or a file that it lists."""
-    def __init__(
-        self,
-        *,
-        digest: _builtins.str = ...,
-        file: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "file", b"file"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___FetchEncoderRequest: _TypeAlias = FetchEncoderRequest  # noqa: Y015
-
-@_typing.final
-class FetchEncoderResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    CONTENT_FIELD_NUMBER: _builtins.int
-    content: _builtins.bytes
-    def __init__(
-        self,
-        *,
-        content: _builtins.bytes = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___FetchEncoderResponse: _TypeAlias = FetchEncoderResponse  # noqa: Y015
-
-@_typing.final
-class GiveMomentRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NAME_FIELD_NUMBER: _builtins.int
-    PREDICT_TOKEN_FIELD_NUMBER: _builtins.int
-    MODEL_FIELD_NUMBER: _builtins.int
-    CONTENT_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    """In the first message: the client, the secret of its JoinRequest, and the model."""
-    predict_token: _builtins.str
-    content: _builtins.bytes
-    """A piece of float32 [width, width]."""
+    TASK_FIELD_NUMBER: _builtins.int
+    ARTIFACT_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
     @_builtins.property
-    def model(self) -> _common_pb2.ModelInfo: ...
+    def artifact(self) -> _status_pb2.Artifact: ...
     def __init__(
         self,
         *,
-        name: _builtins.str = ...,
-        predict_token: _builtins.str = ...,
-        model: _common_pb2.ModelInfo | None = ...,
-        content: _builtins.bytes = ...,
+        task: _builtins.str = ...,
+        artifact: _status_pb2.Artifact | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["artifact", b"artifact"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "model", b"model", "name", b"name", "predict_token", b"predict_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact", b"artifact", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___GiveMomentRequest: _TypeAlias = GiveMomentRequest  # noqa: Y015
+Global___FetchArtifactRequest: _TypeAlias = FetchArtifactRequest  # noqa: Y015
 
 @_typing.final
-class GiveMomentResponse(_message.Message):
+class FetchArtifactResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    def __init__(
-        self,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___GiveMomentResponse: _TypeAlias = GiveMomentResponse  # noqa: Y015
-
-@_typing.final
-class InstallRuleRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    CONTENT_FIELD_NUMBER: _builtins.int
-    content: _builtins.bytes
-    """A fitted `learned` rule, as a safetensors file."""
+    PIECE_FIELD_NUMBER: _builtins.int
+    piece: _builtins.bytes
     def __init__(
         self,
         *,
-        content: _builtins.bytes = ...,
+        piece: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___InstallRuleRequest: _TypeAlias = InstallRuleRequest  # noqa: Y015
+Global___FetchArtifactResponse: _TypeAlias = FetchArtifactResponse  # noqa: Y015
 
 @_typing.final
-class InstallRuleResponse(_message.Message):
+class PutArtifactRequest(_message.Message):
+    """All but `piece` is read from the first message."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
-    def __init__(
-        self,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___InstallRuleResponse: _TypeAlias = InstallRuleResponse  # noqa: Y015
-
-@_typing.final
-class FetchRuleRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    def __init__(
-        self,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___FetchRuleRequest: _TypeAlias = FetchRuleRequest  # noqa: Y015
-
-@_typing.final
-class FetchRuleResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    CONTENT_FIELD_NUMBER: _builtins.int
-    content: _builtins.bytes
-    def __init__(
-        self,
-        *,
-        content: _builtins.bytes = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___FetchRuleResponse: _TypeAlias = FetchRuleResponse  # noqa: Y015
-
-@_typing.final
-class InstallCalibrationRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    CONTENT_FIELD_NUMBER: _builtins.int
-    content: _builtins.bytes
-    """A calibration file, as JSON. It names its rule."""
-    def __init__(
-        self,
-        *,
-        content: _builtins.bytes = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___InstallCalibrationRequest: _TypeAlias = InstallCalibrationRequest  # noqa: Y015
-
-@_typing.final
-class InstallCalibrationResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    def __init__(
-        self,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___InstallCalibrationResponse: _TypeAlias = InstallCalibrationResponse  # noqa: Y015
-
-@_typing.final
-class RemoveCalibrationRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    RULE_FIELD_NUMBER: _builtins.int
-    rule: _builtins.str
-    def __init__(
-        self,
-        *,
-        rule: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["rule", b"rule"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___RemoveCalibrationRequest: _TypeAlias = RemoveCalibrationRequest  # noqa: Y015
-
-@_typing.final
-class RemoveCalibrationResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    def __init__(
-        self,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___RemoveCalibrationResponse: _TypeAlias = RemoveCalibrationResponse  # noqa: Y015
-
-@_typing.final
-class ListClassesRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    def __init__(
-        self,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___ListClassesRequest: _TypeAlias = ListClassesRequest  # noqa: Y015
-
-@_typing.final
-class ListClassesResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    CLASSES_FIELD_NUMBER: _builtins.int
+    PIECE_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    ARTIFACT_FIELD_NUMBER: _builtins.int
+    REPLICA_FIELD_NUMBER: _builtins.int
+    CLIENT_FIELD_NUMBER: _builtins.int
+    SECRET_FIELD_NUMBER: _builtins.int
+    piece: _builtins.bytes
+    task: _builtins.str
+    replica: _builtins.str
+    """In place of pieces: HOST:PORT of a replica to fetch it from, unless this one's is newer."""
+    secret: _builtins.str
     @_builtins.property
-    def classes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClassInfo]: ...
+    def artifact(self) -> _status_pb2.Artifact:
+        """With no digest, what is installed under this kind and name is removed."""
+
+    @_builtins.property
+    def client(self) -> _status_pb2.ClientStatus:
+        """With a contribution: the member, with the model that it will declare next, and its secret."""
+
     def __init__(
         self,
         *,
-        classes: _abc.Iterable[Global___ClassInfo] | None = ...,
+        piece: _builtins.bytes = ...,
+        task: _builtins.str = ...,
+        artifact: _status_pb2.Artifact | None = ...,
+        replica: _builtins.str = ...,
+        client: _status_pb2.ClientStatus | None = ...,
+        secret: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["artifact", b"artifact", "client", b"client"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact", b"artifact", "client", b"client", "piece", b"piece", "replica", b"replica", "secret", b"secret", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ListClassesResponse: _TypeAlias = ListClassesResponse  # noqa: Y015
+Global___PutArtifactRequest: _TypeAlias = PutArtifactRequest  # noqa: Y015
 
 @_typing.final
-class ClassInfo(_message.Message):
+class PutArtifactResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: _builtins.int
-    ALIASES_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    @_builtins.property
-    def aliases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
-        *,
-        name: _builtins.str = ...,
-        aliases: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ClassInfo: _TypeAlias = ClassInfo  # noqa: Y015
+Global___PutArtifactResponse: _TypeAlias = PutArtifactResponse  # noqa: Y015

@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class AggregatorStub:
-    """Join and Work want the join token. Every other call wants the service token.
+    """Join and Work want the join token, the calls on artifacts take either, and the rest want the
+    service token. Join and Watch also want the caller's version in the header `coinfer-protocol`.
     """
 
     def __init__(self, channel):
@@ -55,142 +56,74 @@ class AggregatorStub:
                 request_serializer=coinfer_dot_v1_dot_aggregator__pb2.WatchRequest.SerializeToString,
                 response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.WatchResponse.FromString,
                 _registered_method=True)
-        self.Locate = channel.unary_unary(
-                '/coinfer.v1.Aggregator/Locate',
-                request_serializer=coinfer_dot_v1_dot_aggregator__pb2.LocateRequest.SerializeToString,
-                response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.LocateResponse.FromString,
-                _registered_method=True)
         self.Relay = channel.unary_unary(
                 '/coinfer.v1.Aggregator/Relay',
                 request_serializer=coinfer_dot_v1_dot_aggregator__pb2.RelayRequest.SerializeToString,
                 response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.RelayResponse.FromString,
                 _registered_method=True)
-        self.FetchEncoder = channel.unary_stream(
-                '/coinfer.v1.Aggregator/FetchEncoder',
-                request_serializer=coinfer_dot_v1_dot_aggregator__pb2.FetchEncoderRequest.SerializeToString,
-                response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.FetchEncoderResponse.FromString,
+        self.FetchArtifact = channel.unary_stream(
+                '/coinfer.v1.Aggregator/FetchArtifact',
+                request_serializer=coinfer_dot_v1_dot_aggregator__pb2.FetchArtifactRequest.SerializeToString,
+                response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.FetchArtifactResponse.FromString,
                 _registered_method=True)
-        self.GiveMoment = channel.stream_unary(
-                '/coinfer.v1.Aggregator/GiveMoment',
-                request_serializer=coinfer_dot_v1_dot_aggregator__pb2.GiveMomentRequest.SerializeToString,
-                response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.GiveMomentResponse.FromString,
-                _registered_method=True)
-        self.InstallRule = channel.unary_unary(
-                '/coinfer.v1.Aggregator/InstallRule',
-                request_serializer=coinfer_dot_v1_dot_aggregator__pb2.InstallRuleRequest.SerializeToString,
-                response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.InstallRuleResponse.FromString,
-                _registered_method=True)
-        self.FetchRule = channel.unary_unary(
-                '/coinfer.v1.Aggregator/FetchRule',
-                request_serializer=coinfer_dot_v1_dot_aggregator__pb2.FetchRuleRequest.SerializeToString,
-                response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.FetchRuleResponse.FromString,
-                _registered_method=True)
-        self.InstallCalibration = channel.unary_unary(
-                '/coinfer.v1.Aggregator/InstallCalibration',
-                request_serializer=coinfer_dot_v1_dot_aggregator__pb2.InstallCalibrationRequest.SerializeToString,
-                response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.InstallCalibrationResponse.FromString,
-                _registered_method=True)
-        self.RemoveCalibration = channel.unary_unary(
-                '/coinfer.v1.Aggregator/RemoveCalibration',
-                request_serializer=coinfer_dot_v1_dot_aggregator__pb2.RemoveCalibrationRequest.SerializeToString,
-                response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.RemoveCalibrationResponse.FromString,
-                _registered_method=True)
-        self.ListClasses = channel.unary_unary(
-                '/coinfer.v1.Aggregator/ListClasses',
-                request_serializer=coinfer_dot_v1_dot_aggregator__pb2.ListClassesRequest.SerializeToString,
-                response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.ListClassesResponse.FromString,
+        self.PutArtifact = channel.stream_unary(
+                '/coinfer.v1.Aggregator/PutArtifact',
+                request_serializer=coinfer_dot_v1_dot_aggregator__pb2.PutArtifactRequest.SerializeToString,
+                response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.PutArtifactResponse.FromString,
                 _registered_method=True)
 
 
 class AggregatorServicer:
-    """Join and Work want the join token. Every other call wants the service token.
+    """Join and Work want the join token, the calls on artifacts take either, and the rest want the
+    service token. Join and Watch also want the caller's version in the header `coinfer-protocol`.
     """
 
     def Join(self, request_iterator, context):
-        """A client is a member for as long as it holds this stream and sends on it every second.
+        """A client is a member of a task for as long as it holds this stream and sends on it every
+        second. The header `coinfer-task-bin` names the task, unless there is only one.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Work(self, request_iterator, context):
-        """Queries for a client that dials out. It opens this on a connection of its own, so that no
-        heartbeat waits behind pixels, and then names it in its first JoinRequest.
+        """A client's jobs. It opens this on a connection of its own, so that no heartbeat waits behind
+        pixels, and then names it in its first JoinRequest.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Query(self, request, context):
-        """Asks every ready client once, and combines their answers.
+        """Asks every ready client of a task once, and combines their answers.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Watch(self, request, context):
-        """The network now, then again at each change, with heartbeats between.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def Locate(self, request, context):
-        """Where and how the auditor reaches one client.
+        """The tasks now, then again at each change, with heartbeats between.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Relay(self, request, context):
-        """Asks one client, by whichever way the aggregator reaches it.
+        """Asks one client, for the auditor.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def FetchEncoder(self, request, context):
-        """One file of the encoder, in pieces. It takes either token.
+    def FetchArtifact(self, request, context):
+        """Who may fetch or put an artifact depends on its kind; see coinfer.tasks.artifacts.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def GiveMoment(self, request_iterator, context):
-        """A member gives its next model's moment, in pieces, before it declares that model. It wants the
-        join token.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def InstallRule(self, request, context):
+    def PutArtifact(self, request_iterator, context):
         """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def FetchRule(self, request, context):
-        """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def InstallCalibration(self, request, context):
-        """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def RemoveCalibration(self, request, context):
-        """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def ListClasses(self, request, context):
-        """The class list that the operator has fixed.
-        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -218,50 +151,20 @@ def add_AggregatorServicer_to_server(servicer, server):
                     request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.WatchRequest.FromString,
                     response_serializer=coinfer_dot_v1_dot_aggregator__pb2.WatchResponse.SerializeToString,
             ),
-            'Locate': grpc.unary_unary_rpc_method_handler(
-                    servicer.Locate,
-                    request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.LocateRequest.FromString,
-                    response_serializer=coinfer_dot_v1_dot_aggregator__pb2.LocateResponse.SerializeToString,
-            ),
             'Relay': grpc.unary_unary_rpc_method_handler(
                     servicer.Relay,
                     request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.RelayRequest.FromString,
                     response_serializer=coinfer_dot_v1_dot_aggregator__pb2.RelayResponse.SerializeToString,
             ),
-            'FetchEncoder': grpc.unary_stream_rpc_method_handler(
-                    servicer.FetchEncoder,
-                    request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.FetchEncoderRequest.FromString,
-                    response_serializer=coinfer_dot_v1_dot_aggregator__pb2.FetchEncoderResponse.SerializeToString,
+            'FetchArtifact': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchArtifact,
+                    request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.FetchArtifactRequest.FromString,
+                    response_serializer=coinfer_dot_v1_dot_aggregator__pb2.FetchArtifactResponse.SerializeToString,
             ),
-            'GiveMoment': grpc.stream_unary_rpc_method_handler(
-                    servicer.GiveMoment,
-                    request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.GiveMomentRequest.FromString,
-                    response_serializer=coinfer_dot_v1_dot_aggregator__pb2.GiveMomentResponse.SerializeToString,
-            ),
-            'InstallRule': grpc.unary_unary_rpc_method_handler(
-                    servicer.InstallRule,
-                    request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.InstallRuleRequest.FromString,
-                    response_serializer=coinfer_dot_v1_dot_aggregator__pb2.InstallRuleResponse.SerializeToString,
-            ),
-            'FetchRule': grpc.unary_unary_rpc_method_handler(
-                    servicer.FetchRule,
-                    request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.FetchRuleRequest.FromString,
-                    response_serializer=coinfer_dot_v1_dot_aggregator__pb2.FetchRuleResponse.SerializeToString,
-            ),
-            'InstallCalibration': grpc.unary_unary_rpc_method_handler(
-                    servicer.InstallCalibration,
-                    request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.InstallCalibrationRequest.FromString,
-                    response_serializer=coinfer_dot_v1_dot_aggregator__pb2.InstallCalibrationResponse.SerializeToString,
-            ),
-            'RemoveCalibration': grpc.unary_unary_rpc_method_handler(
-                    servicer.RemoveCalibration,
-                    request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.RemoveCalibrationRequest.FromString,
-                    response_serializer=coinfer_dot_v1_dot_aggregator__pb2.RemoveCalibrationResponse.SerializeToString,
-            ),
-            'ListClasses': grpc.unary_unary_rpc_method_handler(
-                    servicer.ListClasses,
-                    request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.ListClassesRequest.FromString,
-                    response_serializer=coinfer_dot_v1_dot_aggregator__pb2.ListClassesResponse.SerializeToString,
+            'PutArtifact': grpc.stream_unary_rpc_method_handler(
+                    servicer.PutArtifact,
+                    request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.PutArtifactRequest.FromString,
+                    response_serializer=coinfer_dot_v1_dot_aggregator__pb2.PutArtifactResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -272,7 +175,8 @@ def add_AggregatorServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Aggregator:
-    """Join and Work want the join token. Every other call wants the service token.
+    """Join and Work want the join token, the calls on artifacts take either, and the rest want the
+    service token. Join and Watch also want the caller's version in the header `coinfer-protocol`.
     """
 
     @staticmethod
@@ -384,33 +288,6 @@ class Aggregator:
             _registered_method=True)
 
     @staticmethod
-    def Locate(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/coinfer.v1.Aggregator/Locate',
-            coinfer_dot_v1_dot_aggregator__pb2.LocateRequest.SerializeToString,
-            coinfer_dot_v1_dot_aggregator__pb2.LocateResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
     def Relay(request,
             target,
             options=(),
@@ -438,7 +315,7 @@ class Aggregator:
             _registered_method=True)
 
     @staticmethod
-    def FetchEncoder(request,
+    def FetchArtifact(request,
             target,
             options=(),
             channel_credentials=None,
@@ -451,9 +328,9 @@ class Aggregator:
         return grpc.experimental.unary_stream(
             request,
             target,
-            '/coinfer.v1.Aggregator/FetchEncoder',
-            coinfer_dot_v1_dot_aggregator__pb2.FetchEncoderRequest.SerializeToString,
-            coinfer_dot_v1_dot_aggregator__pb2.FetchEncoderResponse.FromString,
+            '/coinfer.v1.Aggregator/FetchArtifact',
+            coinfer_dot_v1_dot_aggregator__pb2.FetchArtifactRequest.SerializeToString,
+            coinfer_dot_v1_dot_aggregator__pb2.FetchArtifactResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -465,7 +342,7 @@ class Aggregator:
             _registered_method=True)
 
     @staticmethod
-    def GiveMoment(request_iterator,
+    def PutArtifact(request_iterator,
             target,
             options=(),
             channel_credentials=None,
@@ -478,144 +355,9 @@ class Aggregator:
         return grpc.experimental.stream_unary(
             request_iterator,
             target,
-            '/coinfer.v1.Aggregator/GiveMoment',
-            coinfer_dot_v1_dot_aggregator__pb2.GiveMomentRequest.SerializeToString,
-            coinfer_dot_v1_dot_aggregator__pb2.GiveMomentResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def InstallRule(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/coinfer.v1.Aggregator/InstallRule',
-            coinfer_dot_v1_dot_aggregator__pb2.InstallRuleRequest.SerializeToString,
-            coinfer_dot_v1_dot_aggregator__pb2.InstallRuleResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def FetchRule(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/coinfer.v1.Aggregator/FetchRule',
-            coinfer_dot_v1_dot_aggregator__pb2.FetchRuleRequest.SerializeToString,
-            coinfer_dot_v1_dot_aggregator__pb2.FetchRuleResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def InstallCalibration(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/coinfer.v1.Aggregator/InstallCalibration',
-            coinfer_dot_v1_dot_aggregator__pb2.InstallCalibrationRequest.SerializeToString,
-            coinfer_dot_v1_dot_aggregator__pb2.InstallCalibrationResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def RemoveCalibration(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/coinfer.v1.Aggregator/RemoveCalibration',
-            coinfer_dot_v1_dot_aggregator__pb2.RemoveCalibrationRequest.SerializeToString,
-            coinfer_dot_v1_dot_aggregator__pb2.RemoveCalibrationResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def ListClasses(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/coinfer.v1.Aggregator/ListClasses',
-            coinfer_dot_v1_dot_aggregator__pb2.ListClassesRequest.SerializeToString,
-            coinfer_dot_v1_dot_aggregator__pb2.ListClassesResponse.FromString,
+            '/coinfer.v1.Aggregator/PutArtifact',
+            coinfer_dot_v1_dot_aggregator__pb2.PutArtifactRequest.SerializeToString,
+            coinfer_dot_v1_dot_aggregator__pb2.PutArtifactResponse.FromString,
             options,
             channel_credentials,
             insecure,

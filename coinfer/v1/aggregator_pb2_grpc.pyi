@@ -27,73 +27,61 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AggregatorStub:
-    """Join and Work want the join token. Every other call wants the service token."""
+    """Join and Work want the join token, the calls on artifacts take either, and the rest want the
+    service token. Join and Watch also want the caller's version in the header `coinfer-protocol`.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AggregatorAsyncStub: ...
     Join: _grpc.StreamStreamMultiCallable[_aggregator_pb2.JoinRequest, _aggregator_pb2.JoinResponse]
-    """A client is a member for as long as it holds this stream and sends on it every second."""
+    """A client is a member of a task for as long as it holds this stream and sends on it every
+    second. The header `coinfer-task-bin` names the task, unless there is only one.
+    """
     Work: _grpc.StreamStreamMultiCallable[_aggregator_pb2.WorkRequest, _aggregator_pb2.WorkResponse]
-    """Queries for a client that dials out. It opens this on a connection of its own, so that no
-    heartbeat waits behind pixels, and then names it in its first JoinRequest.
+    """A client's jobs. It opens this on a connection of its own, so that no heartbeat waits behind
+    pixels, and then names it in its first JoinRequest.
     """
     Query: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.QueryRequest, _aggregator_pb2.QueryResponse]
-    """Asks every ready client once, and combines their answers."""
+    """Asks every ready client of a task once, and combines their answers."""
     Watch: _grpc.UnaryStreamMultiCallable[_aggregator_pb2.WatchRequest, _aggregator_pb2.WatchResponse]
-    """The network now, then again at each change, with heartbeats between."""
-    Locate: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.LocateRequest, _aggregator_pb2.LocateResponse]
-    """Where and how the auditor reaches one client."""
+    """The tasks now, then again at each change, with heartbeats between."""
     Relay: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.RelayRequest, _aggregator_pb2.RelayResponse]
-    """Asks one client, by whichever way the aggregator reaches it."""
-    FetchEncoder: _grpc.UnaryStreamMultiCallable[_aggregator_pb2.FetchEncoderRequest, _aggregator_pb2.FetchEncoderResponse]
-    """One file of the encoder, in pieces. It takes either token."""
-    GiveMoment: _grpc.StreamUnaryMultiCallable[_aggregator_pb2.GiveMomentRequest, _aggregator_pb2.GiveMomentResponse]
-    """A member gives its next model's moment, in pieces, before it declares that model. It wants the
-    join token.
-    """
-    InstallRule: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.InstallRuleRequest, _aggregator_pb2.InstallRuleResponse]
-    FetchRule: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.FetchRuleRequest, _aggregator_pb2.FetchRuleResponse]
-    InstallCalibration: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.InstallCalibrationRequest, _aggregator_pb2.InstallCalibrationResponse]
-    RemoveCalibration: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.RemoveCalibrationRequest, _aggregator_pb2.RemoveCalibrationResponse]
-    ListClasses: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.ListClassesRequest, _aggregator_pb2.ListClassesResponse]
-    """The class list that the operator has fixed."""
+    """Asks one client, for the auditor."""
+    FetchArtifact: _grpc.UnaryStreamMultiCallable[_aggregator_pb2.FetchArtifactRequest, _aggregator_pb2.FetchArtifactResponse]
+    """Who may fetch or put an artifact depends on its kind; see coinfer.tasks.artifacts."""
+    PutArtifact: _grpc.StreamUnaryMultiCallable[_aggregator_pb2.PutArtifactRequest, _aggregator_pb2.PutArtifactResponse]
 
 @_typing.type_check_only
 class AggregatorAsyncStub(AggregatorStub):
-    """Join and Work want the join token. Every other call wants the service token."""
+    """Join and Work want the join token, the calls on artifacts take either, and the rest want the
+    service token. Join and Watch also want the caller's version in the header `coinfer-protocol`.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Join: _aio.StreamStreamMultiCallable[_aggregator_pb2.JoinRequest, _aggregator_pb2.JoinResponse]  # type: ignore[assignment]
-    """A client is a member for as long as it holds this stream and sends on it every second."""
+    """A client is a member of a task for as long as it holds this stream and sends on it every
+    second. The header `coinfer-task-bin` names the task, unless there is only one.
+    """
     Work: _aio.StreamStreamMultiCallable[_aggregator_pb2.WorkRequest, _aggregator_pb2.WorkResponse]  # type: ignore[assignment]
-    """Queries for a client that dials out. It opens this on a connection of its own, so that no
-    heartbeat waits behind pixels, and then names it in its first JoinRequest.
+    """A client's jobs. It opens this on a connection of its own, so that no heartbeat waits behind
+    pixels, and then names it in its first JoinRequest.
     """
     Query: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.QueryRequest, _aggregator_pb2.QueryResponse]  # type: ignore[assignment]
-    """Asks every ready client once, and combines their answers."""
+    """Asks every ready client of a task once, and combines their answers."""
     Watch: _aio.UnaryStreamMultiCallable[_aggregator_pb2.WatchRequest, _aggregator_pb2.WatchResponse]  # type: ignore[assignment]
-    """The network now, then again at each change, with heartbeats between."""
-    Locate: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.LocateRequest, _aggregator_pb2.LocateResponse]  # type: ignore[assignment]
-    """Where and how the auditor reaches one client."""
+    """The tasks now, then again at each change, with heartbeats between."""
     Relay: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.RelayRequest, _aggregator_pb2.RelayResponse]  # type: ignore[assignment]
-    """Asks one client, by whichever way the aggregator reaches it."""
-    FetchEncoder: _aio.UnaryStreamMultiCallable[_aggregator_pb2.FetchEncoderRequest, _aggregator_pb2.FetchEncoderResponse]  # type: ignore[assignment]
-    """One file of the encoder, in pieces. It takes either token."""
-    GiveMoment: _aio.StreamUnaryMultiCallable[_aggregator_pb2.GiveMomentRequest, _aggregator_pb2.GiveMomentResponse]  # type: ignore[assignment]
-    """A member gives its next model's moment, in pieces, before it declares that model. It wants the
-    join token.
-    """
-    InstallRule: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.InstallRuleRequest, _aggregator_pb2.InstallRuleResponse]  # type: ignore[assignment]
-    FetchRule: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.FetchRuleRequest, _aggregator_pb2.FetchRuleResponse]  # type: ignore[assignment]
-    InstallCalibration: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.InstallCalibrationRequest, _aggregator_pb2.InstallCalibrationResponse]  # type: ignore[assignment]
-    RemoveCalibration: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.RemoveCalibrationRequest, _aggregator_pb2.RemoveCalibrationResponse]  # type: ignore[assignment]
-    ListClasses: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.ListClassesRequest, _aggregator_pb2.ListClassesResponse]  # type: ignore[assignment]
-    """The class list that the operator has fixed."""
+    """Asks one client, for the auditor."""
+    FetchArtifact: _aio.UnaryStreamMultiCallable[_aggregator_pb2.FetchArtifactRequest, _aggregator_pb2.FetchArtifactResponse]  # type: ignore[assignment]
+    """Who may fetch or put an artifact depends on its kind; see coinfer.tasks.artifacts."""
+    PutArtifact: _aio.StreamUnaryMultiCallable[_aggregator_pb2.PutArtifactRequest, _aggregator_pb2.PutArtifactResponse]  # type: ignore[assignment]
 
 class AggregatorServicer(metaclass=_abc_1.ABCMeta):
-    """Join and Work want the join token. Every other call wants the service token."""
+    """Join and Work want the join token, the calls on artifacts take either, and the rest want the
+    service token. Join and Watch also want the caller's version in the header `coinfer-protocol`.
+    """
 
     @_abc_1.abstractmethod
     def Join(
@@ -101,7 +89,9 @@ class AggregatorServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_aggregator_pb2.JoinRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_aggregator_pb2.JoinResponse], _abc.AsyncIterator[_aggregator_pb2.JoinResponse]]:
-        """A client is a member for as long as it holds this stream and sends on it every second."""
+        """A client is a member of a task for as long as it holds this stream and sends on it every
+        second. The header `coinfer-task-bin` names the task, unless there is only one.
+        """
 
     @_abc_1.abstractmethod
     def Work(
@@ -109,8 +99,8 @@ class AggregatorServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_aggregator_pb2.WorkRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_aggregator_pb2.WorkResponse], _abc.AsyncIterator[_aggregator_pb2.WorkResponse]]:
-        """Queries for a client that dials out. It opens this on a connection of its own, so that no
-        heartbeat waits behind pixels, and then names it in its first JoinRequest.
+        """A client's jobs. It opens this on a connection of its own, so that no heartbeat waits behind
+        pixels, and then names it in its first JoinRequest.
         """
 
     @_abc_1.abstractmethod
@@ -119,7 +109,7 @@ class AggregatorServicer(metaclass=_abc_1.ABCMeta):
         request: _aggregator_pb2.QueryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_aggregator_pb2.QueryResponse, _abc.Awaitable[_aggregator_pb2.QueryResponse]]:
-        """Asks every ready client once, and combines their answers."""
+        """Asks every ready client of a task once, and combines their answers."""
 
     @_abc_1.abstractmethod
     def Watch(
@@ -127,15 +117,7 @@ class AggregatorServicer(metaclass=_abc_1.ABCMeta):
         request: _aggregator_pb2.WatchRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_aggregator_pb2.WatchResponse], _abc.AsyncIterator[_aggregator_pb2.WatchResponse]]:
-        """The network now, then again at each change, with heartbeats between."""
-
-    @_abc_1.abstractmethod
-    def Locate(
-        self,
-        request: _aggregator_pb2.LocateRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_aggregator_pb2.LocateResponse, _abc.Awaitable[_aggregator_pb2.LocateResponse]]:
-        """Where and how the auditor reaches one client."""
+        """The tasks now, then again at each change, with heartbeats between."""
 
     @_abc_1.abstractmethod
     def Relay(
@@ -143,60 +125,21 @@ class AggregatorServicer(metaclass=_abc_1.ABCMeta):
         request: _aggregator_pb2.RelayRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_aggregator_pb2.RelayResponse, _abc.Awaitable[_aggregator_pb2.RelayResponse]]:
-        """Asks one client, by whichever way the aggregator reaches it."""
+        """Asks one client, for the auditor."""
 
     @_abc_1.abstractmethod
-    def FetchEncoder(
+    def FetchArtifact(
         self,
-        request: _aggregator_pb2.FetchEncoderRequest,
+        request: _aggregator_pb2.FetchArtifactRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_aggregator_pb2.FetchEncoderResponse], _abc.AsyncIterator[_aggregator_pb2.FetchEncoderResponse]]:
-        """One file of the encoder, in pieces. It takes either token."""
+    ) -> _typing.Union[_abc.Iterator[_aggregator_pb2.FetchArtifactResponse], _abc.AsyncIterator[_aggregator_pb2.FetchArtifactResponse]]:
+        """Who may fetch or put an artifact depends on its kind; see coinfer.tasks.artifacts."""
 
     @_abc_1.abstractmethod
-    def GiveMoment(
+    def PutArtifact(
         self,
-        request_iterator: _MaybeAsyncIterator[_aggregator_pb2.GiveMomentRequest],
+        request_iterator: _MaybeAsyncIterator[_aggregator_pb2.PutArtifactRequest],
         context: _ServicerContext,
-    ) -> _typing.Union[_aggregator_pb2.GiveMomentResponse, _abc.Awaitable[_aggregator_pb2.GiveMomentResponse]]:
-        """A member gives its next model's moment, in pieces, before it declares that model. It wants the
-        join token.
-        """
-
-    @_abc_1.abstractmethod
-    def InstallRule(
-        self,
-        request: _aggregator_pb2.InstallRuleRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_aggregator_pb2.InstallRuleResponse, _abc.Awaitable[_aggregator_pb2.InstallRuleResponse]]: ...
-
-    @_abc_1.abstractmethod
-    def FetchRule(
-        self,
-        request: _aggregator_pb2.FetchRuleRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_aggregator_pb2.FetchRuleResponse, _abc.Awaitable[_aggregator_pb2.FetchRuleResponse]]: ...
-
-    @_abc_1.abstractmethod
-    def InstallCalibration(
-        self,
-        request: _aggregator_pb2.InstallCalibrationRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_aggregator_pb2.InstallCalibrationResponse, _abc.Awaitable[_aggregator_pb2.InstallCalibrationResponse]]: ...
-
-    @_abc_1.abstractmethod
-    def RemoveCalibration(
-        self,
-        request: _aggregator_pb2.RemoveCalibrationRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_aggregator_pb2.RemoveCalibrationResponse, _abc.Awaitable[_aggregator_pb2.RemoveCalibrationResponse]]: ...
-
-    @_abc_1.abstractmethod
-    def ListClasses(
-        self,
-        request: _aggregator_pb2.ListClassesRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_aggregator_pb2.ListClassesResponse, _abc.Awaitable[_aggregator_pb2.ListClassesResponse]]:
-        """The class list that the operator has fixed."""
+    ) -> _typing.Union[_aggregator_pb2.PutArtifactResponse, _abc.Awaitable[_aggregator_pb2.PutArtifactResponse]]: ...
 
 def add_AggregatorServicer_to_server(servicer: AggregatorServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -24,31 +24,17 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63oinfer/v1/auditor.proto\x12\ncoinfer.v1\"!\n\x05\x41udit\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04json\x18\x02 \x01(\t\"G\n\x11StartAuditRequest\x12\x13\n\x06\x63lient\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x12\n\nreferences\x18\x02 \x01(\rB\t\n\x07_client\"6\n\x12StartAuditResponse\x12 \n\x05\x61udit\x18\x01 \x01(\x0b\x32\x11.coinfer.v1.Audit\"\x1d\n\x0fGetAuditRequest\x12\n\n\x02id\x18\x01 \x01(\t\"4\n\x10GetAuditResponse\x12 \n\x05\x61udit\x18\x01 \x01(\x0b\x32\x11.coinfer.v1.Audit\"\x13\n\x11ListAuditsRequest\"7\n\x12ListAuditsResponse\x12!\n\x06\x61udits\x18\x01 \x03(\x0b\x32\x11.coinfer.v1.Audit\"!\n\x13RenderReportRequest\x12\n\n\x02id\x18\x01 \x01(\t\"$\n\x14RenderReportResponse\x12\x0c\n\x04html\x18\x01 \x01(\t2\xbd\x02\n\x07\x41uditor\x12K\n\nStartAudit\x12\x1d.coinfer.v1.StartAuditRequest\x1a\x1e.coinfer.v1.StartAuditResponse\x12\x45\n\x08GetAudit\x12\x1b.coinfer.v1.GetAuditRequest\x1a\x1c.coinfer.v1.GetAuditResponse\x12K\n\nListAudits\x12\x1d.coinfer.v1.ListAuditsRequest\x1a\x1e.coinfer.v1.ListAuditsResponse\x12Q\n\x0cRenderReport\x12\x1f.coinfer.v1.RenderReportRequest\x1a .coinfer.v1.RenderReportResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63oinfer/v1/auditor.proto\x12\ncoinfer.v1\"\\\n\x0c\x41uditRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x03 \x01(\t\x12\x13\n\x06\x63lient\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x12\n\nreferences\x18\x05 \x01(\rB\t\n\x07_client\"E\n\rAuditResponse\x12\x0e\n\x06\x61udits\x18\x0b \x03(\t\x12\x0c\n\x04html\x18\x0c \x01(\t\x12\x10\n\x08protocol\x18\x0f \x01(\rJ\x04\x08\x01\x10\x0b\x32\x95\x02\n\x07\x41uditor\x12\x41\n\nStartAudit\x12\x18.coinfer.v1.AuditRequest\x1a\x19.coinfer.v1.AuditResponse\x12?\n\x08GetAudit\x12\x18.coinfer.v1.AuditRequest\x1a\x19.coinfer.v1.AuditResponse\x12\x41\n\nListAudits\x12\x18.coinfer.v1.AuditRequest\x1a\x19.coinfer.v1.AuditResponse\x12\x43\n\x0cRenderReport\x12\x18.coinfer.v1.AuditRequest\x1a\x19.coinfer.v1.AuditResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'coinfer.v1.auditor_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_AUDIT']._serialized_start=40
-  _globals['_AUDIT']._serialized_end=73
-  _globals['_STARTAUDITREQUEST']._serialized_start=75
-  _globals['_STARTAUDITREQUEST']._serialized_end=146
-  _globals['_STARTAUDITRESPONSE']._serialized_start=148
-  _globals['_STARTAUDITRESPONSE']._serialized_end=202
-  _globals['_GETAUDITREQUEST']._serialized_start=204
-  _globals['_GETAUDITREQUEST']._serialized_end=233
-  _globals['_GETAUDITRESPONSE']._serialized_start=235
-  _globals['_GETAUDITRESPONSE']._serialized_end=287
-  _globals['_LISTAUDITSREQUEST']._serialized_start=289
-  _globals['_LISTAUDITSREQUEST']._serialized_end=308
-  _globals['_LISTAUDITSRESPONSE']._serialized_start=310
-  _globals['_LISTAUDITSRESPONSE']._serialized_end=365
-  _globals['_RENDERREPORTREQUEST']._serialized_start=367
-  _globals['_RENDERREPORTREQUEST']._serialized_end=400
-  _globals['_RENDERREPORTRESPONSE']._serialized_start=402
-  _globals['_RENDERREPORTRESPONSE']._serialized_end=438
-  _globals['_AUDITOR']._serialized_start=441
-  _globals['_AUDITOR']._serialized_end=758
+  _globals['_AUDITREQUEST']._serialized_start=40
+  _globals['_AUDITREQUEST']._serialized_end=132
+  _globals['_AUDITRESPONSE']._serialized_start=134
+  _globals['_AUDITRESPONSE']._serialized_end=203
+  _globals['_AUDITOR']._serialized_start=206
+  _globals['_AUDITOR']._serialized_end=483
 # @@protoc_insertion_point(module_scope)

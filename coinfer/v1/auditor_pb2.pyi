@@ -19,185 +19,66 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
-class Audit(_message.Message):
-    """A report is a document for people and their tools, and it has one schema: that of the JSON,
-    which coinfer.audits.Audit defines and the gateway's /docs shows.
-    """
-
+class AuditRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
-    JSON_FIELD_NUMBER: _builtins.int
-    id: _builtins.str
-    json: _builtins.str
-    def __init__(
-        self,
-        *,
-        id: _builtins.str = ...,
-        json: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "json", b"json"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Audit: _TypeAlias = Audit  # noqa: Y015
-
-@_typing.final
-class StartAuditRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
+    TASK_FIELD_NUMBER: _builtins.int
     CLIENT_FIELD_NUMBER: _builtins.int
     REFERENCES_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Of the audit to get or render."""
+    task: _builtins.str
+    """The rest is for a new audit. No client means the task's combined answer, about the images of
+    every consenting client.
+    """
     client: _builtins.str
-    """Unset means the network's combined answer, about the images of every consenting client."""
     references: _builtins.int
     """Reference models to train for lira and rmia: 0, or an even number."""
     def __init__(
         self,
         *,
+        id: _builtins.str = ...,
+        task: _builtins.str = ...,
         client: _builtins.str | None = ...,
         references: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_client", b"_client", "client", b"client"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_client", b"_client", "client", b"client", "references", b"references"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_client", b"_client", "client", b"client", "id", b"id", "references", b"references", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__client: _TypeAlias = _typing.Literal["client"]  # noqa: Y015
     _WhichOneofArgType__client: _TypeAlias = _typing.Literal["_client", b"_client"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__client) -> _WhichOneofReturnType__client | None: ...
 
-Global___StartAuditRequest: _TypeAlias = StartAuditRequest  # noqa: Y015
+Global___AuditRequest: _TypeAlias = AuditRequest  # noqa: Y015
 
 @_typing.final
-class StartAuditResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    AUDIT_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def audit(self) -> Global___Audit: ...
-    def __init__(
-        self,
-        *,
-        audit: Global___Audit | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___StartAuditResponse: _TypeAlias = StartAuditResponse  # noqa: Y015
-
-@_typing.final
-class GetAuditRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    ID_FIELD_NUMBER: _builtins.int
-    id: _builtins.str
-    def __init__(
-        self,
-        *,
-        id: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___GetAuditRequest: _TypeAlias = GetAuditRequest  # noqa: Y015
-
-@_typing.final
-class GetAuditResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    AUDIT_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def audit(self) -> Global___Audit: ...
-    def __init__(
-        self,
-        *,
-        audit: Global___Audit | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___GetAuditResponse: _TypeAlias = GetAuditResponse  # noqa: Y015
-
-@_typing.final
-class ListAuditsRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    def __init__(
-        self,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___ListAuditsRequest: _TypeAlias = ListAuditsRequest  # noqa: Y015
-
-@_typing.final
-class ListAuditsResponse(_message.Message):
+class AuditResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     AUDITS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def audits(self) -> _containers.RepeatedCompositeFieldContainer[Global___Audit]: ...
-    def __init__(
-        self,
-        *,
-        audits: _abc.Iterable[Global___Audit] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audits", b"audits"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___ListAuditsResponse: _TypeAlias = ListAuditsResponse  # noqa: Y015
-
-@_typing.final
-class RenderReportRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    ID_FIELD_NUMBER: _builtins.int
-    id: _builtins.str
-    def __init__(
-        self,
-        *,
-        id: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___RenderReportRequest: _TypeAlias = RenderReportRequest  # noqa: Y015
-
-@_typing.final
-class RenderReportResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
     HTML_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
     html: _builtins.str
+    protocol: _builtins.int
+    @_builtins.property
+    def audits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """An audit is a document for people and their tools, and it has one schema: that of the JSON,
+        which coinfer.core.audits.Audit defines and the gateway's /docs shows.
+        """
+
     def __init__(
         self,
         *,
+        audits: _abc.Iterable[_builtins.str] | None = ...,
         html: _builtins.str = ...,
+        protocol: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["html", b"html"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audits", b"audits", "html", b"html", "protocol", b"protocol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___RenderReportResponse: _TypeAlias = RenderReportResponse  # noqa: Y015
+Global___AuditResponse: _TypeAlias = AuditResponse  # noqa: Y015

@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class AuditorStub:
-    """Attacks clients through Predict, with their owners' consent. Every call wants the service token.
+    """Attacks clients through their answers, with their owners' consent. Every call wants the service
+    token, and the caller's version in the header `coinfer-protocol`.
     """
 
     def __init__(self, channel):
@@ -37,28 +38,29 @@ class AuditorStub:
         """
         self.StartAudit = channel.unary_unary(
                 '/coinfer.v1.Auditor/StartAudit',
-                request_serializer=coinfer_dot_v1_dot_auditor__pb2.StartAuditRequest.SerializeToString,
-                response_deserializer=coinfer_dot_v1_dot_auditor__pb2.StartAuditResponse.FromString,
+                request_serializer=coinfer_dot_v1_dot_auditor__pb2.AuditRequest.SerializeToString,
+                response_deserializer=coinfer_dot_v1_dot_auditor__pb2.AuditResponse.FromString,
                 _registered_method=True)
         self.GetAudit = channel.unary_unary(
                 '/coinfer.v1.Auditor/GetAudit',
-                request_serializer=coinfer_dot_v1_dot_auditor__pb2.GetAuditRequest.SerializeToString,
-                response_deserializer=coinfer_dot_v1_dot_auditor__pb2.GetAuditResponse.FromString,
+                request_serializer=coinfer_dot_v1_dot_auditor__pb2.AuditRequest.SerializeToString,
+                response_deserializer=coinfer_dot_v1_dot_auditor__pb2.AuditResponse.FromString,
                 _registered_method=True)
         self.ListAudits = channel.unary_unary(
                 '/coinfer.v1.Auditor/ListAudits',
-                request_serializer=coinfer_dot_v1_dot_auditor__pb2.ListAuditsRequest.SerializeToString,
-                response_deserializer=coinfer_dot_v1_dot_auditor__pb2.ListAuditsResponse.FromString,
+                request_serializer=coinfer_dot_v1_dot_auditor__pb2.AuditRequest.SerializeToString,
+                response_deserializer=coinfer_dot_v1_dot_auditor__pb2.AuditResponse.FromString,
                 _registered_method=True)
         self.RenderReport = channel.unary_unary(
                 '/coinfer.v1.Auditor/RenderReport',
-                request_serializer=coinfer_dot_v1_dot_auditor__pb2.RenderReportRequest.SerializeToString,
-                response_deserializer=coinfer_dot_v1_dot_auditor__pb2.RenderReportResponse.FromString,
+                request_serializer=coinfer_dot_v1_dot_auditor__pb2.AuditRequest.SerializeToString,
+                response_deserializer=coinfer_dot_v1_dot_auditor__pb2.AuditResponse.FromString,
                 _registered_method=True)
 
 
 class AuditorServicer:
-    """Attacks clients through Predict, with their owners' consent. Every call wants the service token.
+    """Attacks clients through their answers, with their owners' consent. Every call wants the service
+    token, and the caller's version in the header `coinfer-protocol`.
     """
 
     def StartAudit(self, request, context):
@@ -82,7 +84,7 @@ class AuditorServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RenderReport(self, request, context):
-        """A finished audit's report as one self-contained page.
+        """A finished audit, and its report as one self-contained page.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -93,23 +95,23 @@ def add_AuditorServicer_to_server(servicer, server):
     rpc_method_handlers = {
             'StartAudit': grpc.unary_unary_rpc_method_handler(
                     servicer.StartAudit,
-                    request_deserializer=coinfer_dot_v1_dot_auditor__pb2.StartAuditRequest.FromString,
-                    response_serializer=coinfer_dot_v1_dot_auditor__pb2.StartAuditResponse.SerializeToString,
+                    request_deserializer=coinfer_dot_v1_dot_auditor__pb2.AuditRequest.FromString,
+                    response_serializer=coinfer_dot_v1_dot_auditor__pb2.AuditResponse.SerializeToString,
             ),
             'GetAudit': grpc.unary_unary_rpc_method_handler(
                     servicer.GetAudit,
-                    request_deserializer=coinfer_dot_v1_dot_auditor__pb2.GetAuditRequest.FromString,
-                    response_serializer=coinfer_dot_v1_dot_auditor__pb2.GetAuditResponse.SerializeToString,
+                    request_deserializer=coinfer_dot_v1_dot_auditor__pb2.AuditRequest.FromString,
+                    response_serializer=coinfer_dot_v1_dot_auditor__pb2.AuditResponse.SerializeToString,
             ),
             'ListAudits': grpc.unary_unary_rpc_method_handler(
                     servicer.ListAudits,
-                    request_deserializer=coinfer_dot_v1_dot_auditor__pb2.ListAuditsRequest.FromString,
-                    response_serializer=coinfer_dot_v1_dot_auditor__pb2.ListAuditsResponse.SerializeToString,
+                    request_deserializer=coinfer_dot_v1_dot_auditor__pb2.AuditRequest.FromString,
+                    response_serializer=coinfer_dot_v1_dot_auditor__pb2.AuditResponse.SerializeToString,
             ),
             'RenderReport': grpc.unary_unary_rpc_method_handler(
                     servicer.RenderReport,
-                    request_deserializer=coinfer_dot_v1_dot_auditor__pb2.RenderReportRequest.FromString,
-                    response_serializer=coinfer_dot_v1_dot_auditor__pb2.RenderReportResponse.SerializeToString,
+                    request_deserializer=coinfer_dot_v1_dot_auditor__pb2.AuditRequest.FromString,
+                    response_serializer=coinfer_dot_v1_dot_auditor__pb2.AuditResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -120,7 +122,8 @@ def add_AuditorServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Auditor:
-    """Attacks clients through Predict, with their owners' consent. Every call wants the service token.
+    """Attacks clients through their answers, with their owners' consent. Every call wants the service
+    token, and the caller's version in the header `coinfer-protocol`.
     """
 
     @staticmethod
@@ -138,8 +141,8 @@ class Auditor:
             request,
             target,
             '/coinfer.v1.Auditor/StartAudit',
-            coinfer_dot_v1_dot_auditor__pb2.StartAuditRequest.SerializeToString,
-            coinfer_dot_v1_dot_auditor__pb2.StartAuditResponse.FromString,
+            coinfer_dot_v1_dot_auditor__pb2.AuditRequest.SerializeToString,
+            coinfer_dot_v1_dot_auditor__pb2.AuditResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -165,8 +168,8 @@ class Auditor:
             request,
             target,
             '/coinfer.v1.Auditor/GetAudit',
-            coinfer_dot_v1_dot_auditor__pb2.GetAuditRequest.SerializeToString,
-            coinfer_dot_v1_dot_auditor__pb2.GetAuditResponse.FromString,
+            coinfer_dot_v1_dot_auditor__pb2.AuditRequest.SerializeToString,
+            coinfer_dot_v1_dot_auditor__pb2.AuditResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -192,8 +195,8 @@ class Auditor:
             request,
             target,
             '/coinfer.v1.Auditor/ListAudits',
-            coinfer_dot_v1_dot_auditor__pb2.ListAuditsRequest.SerializeToString,
-            coinfer_dot_v1_dot_auditor__pb2.ListAuditsResponse.FromString,
+            coinfer_dot_v1_dot_auditor__pb2.AuditRequest.SerializeToString,
+            coinfer_dot_v1_dot_auditor__pb2.AuditResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -219,8 +222,8 @@ class Auditor:
             request,
             target,
             '/coinfer.v1.Auditor/RenderReport',
-            coinfer_dot_v1_dot_auditor__pb2.RenderReportRequest.SerializeToString,
-            coinfer_dot_v1_dot_auditor__pb2.RenderReportResponse.FromString,
+            coinfer_dot_v1_dot_auditor__pb2.AuditRequest.SerializeToString,
+            coinfer_dot_v1_dot_auditor__pb2.AuditResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,65 +27,71 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AuditorStub:
-    """Attacks clients through Predict, with their owners' consent. Every call wants the service token."""
+    """Attacks clients through their answers, with their owners' consent. Every call wants the service
+    token, and the caller's version in the header `coinfer-protocol`.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AuditorAsyncStub: ...
-    StartAudit: _grpc.UnaryUnaryMultiCallable[_auditor_pb2.StartAuditRequest, _auditor_pb2.StartAuditResponse]
+    StartAudit: _grpc.UnaryUnaryMultiCallable[_auditor_pb2.AuditRequest, _auditor_pb2.AuditResponse]
     """Queues an audit. If the same one is waiting or running, gives that."""
-    GetAudit: _grpc.UnaryUnaryMultiCallable[_auditor_pb2.GetAuditRequest, _auditor_pb2.GetAuditResponse]
-    ListAudits: _grpc.UnaryUnaryMultiCallable[_auditor_pb2.ListAuditsRequest, _auditor_pb2.ListAuditsResponse]
+    GetAudit: _grpc.UnaryUnaryMultiCallable[_auditor_pb2.AuditRequest, _auditor_pb2.AuditResponse]
+    ListAudits: _grpc.UnaryUnaryMultiCallable[_auditor_pb2.AuditRequest, _auditor_pb2.AuditResponse]
     """Newest first, without their reports."""
-    RenderReport: _grpc.UnaryUnaryMultiCallable[_auditor_pb2.RenderReportRequest, _auditor_pb2.RenderReportResponse]
-    """A finished audit's report as one self-contained page."""
+    RenderReport: _grpc.UnaryUnaryMultiCallable[_auditor_pb2.AuditRequest, _auditor_pb2.AuditResponse]
+    """A finished audit, and its report as one self-contained page."""
 
 @_typing.type_check_only
 class AuditorAsyncStub(AuditorStub):
-    """Attacks clients through Predict, with their owners' consent. Every call wants the service token."""
+    """Attacks clients through their answers, with their owners' consent. Every call wants the service
+    token, and the caller's version in the header `coinfer-protocol`.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
-    StartAudit: _aio.UnaryUnaryMultiCallable[_auditor_pb2.StartAuditRequest, _auditor_pb2.StartAuditResponse]  # type: ignore[assignment]
+    StartAudit: _aio.UnaryUnaryMultiCallable[_auditor_pb2.AuditRequest, _auditor_pb2.AuditResponse]  # type: ignore[assignment]
     """Queues an audit. If the same one is waiting or running, gives that."""
-    GetAudit: _aio.UnaryUnaryMultiCallable[_auditor_pb2.GetAuditRequest, _auditor_pb2.GetAuditResponse]  # type: ignore[assignment]
-    ListAudits: _aio.UnaryUnaryMultiCallable[_auditor_pb2.ListAuditsRequest, _auditor_pb2.ListAuditsResponse]  # type: ignore[assignment]
+    GetAudit: _aio.UnaryUnaryMultiCallable[_auditor_pb2.AuditRequest, _auditor_pb2.AuditResponse]  # type: ignore[assignment]
+    ListAudits: _aio.UnaryUnaryMultiCallable[_auditor_pb2.AuditRequest, _auditor_pb2.AuditResponse]  # type: ignore[assignment]
     """Newest first, without their reports."""
-    RenderReport: _aio.UnaryUnaryMultiCallable[_auditor_pb2.RenderReportRequest, _auditor_pb2.RenderReportResponse]  # type: ignore[assignment]
-    """A finished audit's report as one self-contained page."""
+    RenderReport: _aio.UnaryUnaryMultiCallable[_auditor_pb2.AuditRequest, _auditor_pb2.AuditResponse]  # type: ignore[assignment]
+    """A finished audit, and its report as one self-contained page."""
 
 class AuditorServicer(metaclass=_abc_1.ABCMeta):
-    """Attacks clients through Predict, with their owners' consent. Every call wants the service token."""
+    """Attacks clients through their answers, with their owners' consent. Every call wants the service
+    token, and the caller's version in the header `coinfer-protocol`.
+    """
 
     @_abc_1.abstractmethod
     def StartAudit(
         self,
-        request: _auditor_pb2.StartAuditRequest,
+        request: _auditor_pb2.AuditRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_auditor_pb2.StartAuditResponse, _abc.Awaitable[_auditor_pb2.StartAuditResponse]]:
+    ) -> _typing.Union[_auditor_pb2.AuditResponse, _abc.Awaitable[_auditor_pb2.AuditResponse]]:
         """Queues an audit. If the same one is waiting or running, gives that."""
 
     @_abc_1.abstractmethod
     def GetAudit(
         self,
-        request: _auditor_pb2.GetAuditRequest,
+        request: _auditor_pb2.AuditRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_auditor_pb2.GetAuditResponse, _abc.Awaitable[_auditor_pb2.GetAuditResponse]]: ...
+    ) -> _typing.Union[_auditor_pb2.AuditResponse, _abc.Awaitable[_auditor_pb2.AuditResponse]]: ...
 
     @_abc_1.abstractmethod
     def ListAudits(
         self,
-        request: _auditor_pb2.ListAuditsRequest,
+        request: _auditor_pb2.AuditRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_auditor_pb2.ListAuditsResponse, _abc.Awaitable[_auditor_pb2.ListAuditsResponse]]:
+    ) -> _typing.Union[_auditor_pb2.AuditResponse, _abc.Awaitable[_auditor_pb2.AuditResponse]]:
         """Newest first, without their reports."""
 
     @_abc_1.abstractmethod
     def RenderReport(
         self,
-        request: _auditor_pb2.RenderReportRequest,
+        request: _auditor_pb2.AuditRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_auditor_pb2.RenderReportResponse, _abc.Awaitable[_auditor_pb2.RenderReportResponse]]:
-        """A finished audit's report as one self-contained page."""
+    ) -> _typing.Union[_auditor_pb2.AuditResponse, _abc.Awaitable[_auditor_pb2.AuditResponse]]:
+        """A finished audit, and its report as one self-contained page."""
 
 def add_AuditorServicer_to_server(servicer: AuditorServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from coinfer.v1 import common_pb2 as coinfer_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63oinfer/v1/client.proto\x12\ncoinfer.v1\x1a\x17\x63oinfer/v1/common.proto\"\x91\x01\n\x0ePredictRequest\x12\"\n\x06pixels\x18\x01 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\x10\n\x08model_id\x18\x02 \x01(\t\x12$\n\x08\x66\x65\x61tures\x18\x03 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12#\n\x07origins\x18\x04 \x03(\x0b\x32\x12.coinfer.v1.Origin\"\xe3\x01\n\x0fPredictResponse\x12)\n\rprobabilities\x18\x01 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12&\n\nconfidence\x18\x02 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12$\n\x08\x65vidence\x18\x03 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12!\n\x05\x65xits\x18\x04 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\x10\n\x08model_id\x18\x05 \x01(\t\x12\"\n\x06scores\x18\x06 \x01(\x0b\x32\x12.coinfer.v1.Tensor2\x9a\x01\n\x06\x43lient\x12\x42\n\x07Predict\x12\x1a.coinfer.v1.PredictRequest\x1a\x1b.coinfer.v1.PredictResponse\x12L\n\rPredictStream\x12\x1a.coinfer.v1.PredictRequest\x1a\x1b.coinfer.v1.PredictResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63oinfer/v1/client.proto\x12\ncoinfer.v1\x1a\x17\x63oinfer/v1/common.proto\"\x8f\x01\n\x0ePredictRequest\x12\"\n\x06pixels\x18\x01 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\x10\n\x08model_id\x18\x02 \x01(\t\x12#\n\x07origins\x18\x04 \x03(\x0b\x32\x12.coinfer.v1.Origin\x12\"\n\x06inputs\x18\x05 \x03(\x0b\x32\x12.coinfer.v1.Tensor\"\x9b\x01\n\x0fPredictResponse\x12)\n\rprobabilities\x18\x01 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12&\n\nconfidence\x18\x02 \x01(\x0b\x32\x12.coinfer.v1.Tensor\x12\x10\n\x08model_id\x18\x05 \x01(\t\x12#\n\x07outputs\x18\x07 \x03(\x0b\x32\x12.coinfer.v1.Tensor2L\n\x06\x43lient\x12\x42\n\x07Predict\x12\x1a.coinfer.v1.PredictRequest\x1a\x1b.coinfer.v1.PredictResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,9 +33,9 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'coinfer.v1.client_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_PREDICTREQUEST']._serialized_start=65
-  _globals['_PREDICTREQUEST']._serialized_end=210
-  _globals['_PREDICTRESPONSE']._serialized_start=213
-  _globals['_PREDICTRESPONSE']._serialized_end=440
-  _globals['_CLIENT']._serialized_start=443
-  _globals['_CLIENT']._serialized_end=597
+  _globals['_PREDICTREQUEST']._serialized_end=208
+  _globals['_PREDICTRESPONSE']._serialized_start=211
+  _globals['_PREDICTRESPONSE']._serialized_end=366
+  _globals['_CLIENT']._serialized_start=368
+  _globals['_CLIENT']._serialized_end=444
 # @@protoc_insertion_point(module_scope)

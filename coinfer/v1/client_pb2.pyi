@@ -21,12 +21,14 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class PredictRequest(_message.Message):
+    """It has one input."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     PIXELS_FIELD_NUMBER: _builtins.int
     MODEL_ID_FIELD_NUMBER: _builtins.int
-    FEATURES_FIELD_NUMBER: _builtins.int
     ORIGINS_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
     model_id: _builtins.str
     """The model that the caller knows the labels of. Empty means the current one."""
     @_builtins.property
@@ -34,26 +36,26 @@ class PredictRequest(_message.Message):
         """uint8 [images, height, width, 3], RGB. The client scales them to its own input size."""
 
     @_builtins.property
-    def features(self) -> _common_pb2.Tensor:
-        """In place of pixels: float32 [images, width], from the model's encoder. For a model with a moment
-        they are whitened by the sum of all moments.
-        """
-
-    @_builtins.property
     def origins(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Origin]:
         """One for each user with images in it."""
+
+    @_builtins.property
+    def inputs(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Tensor]:
+        """In place of that field: `pixels`, the `features` of the model's encoder, or whatever the
+        model's strategy makes of them.
+        """
 
     def __init__(
         self,
         *,
         pixels: _common_pb2.Tensor | None = ...,
         model_id: _builtins.str = ...,
-        features: _common_pb2.Tensor | None = ...,
         origins: _abc.Iterable[_common_pb2.Origin] | None = ...,
+        inputs: _abc.Iterable[_common_pb2.Tensor] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["features", b"features", "pixels", b"pixels"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["pixels", b"pixels"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["features", b"features", "model_id", b"model_id", "origins", b"origins", "pixels", b"pixels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs", "model_id", b"model_id", "origins", b"origins", "pixels", b"pixels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -65,10 +67,8 @@ class PredictResponse(_message.Message):
 
     PROBABILITIES_FIELD_NUMBER: _builtins.int
     CONFIDENCE_FIELD_NUMBER: _builtins.int
-    EVIDENCE_FIELD_NUMBER: _builtins.int
-    EXITS_FIELD_NUMBER: _builtins.int
     MODEL_ID_FIELD_NUMBER: _builtins.int
-    SCORES_FIELD_NUMBER: _builtins.int
+    OUTPUTS_FIELD_NUMBER: _builtins.int
     model_id: _builtins.str
     @_builtins.property
     def probabilities(self) -> _common_pb2.Tensor:
@@ -79,30 +79,20 @@ class PredictResponse(_message.Message):
         """float32 [images], in [0, 1]."""
 
     @_builtins.property
-    def evidence(self) -> _common_pb2.Tensor:
-        """float32 [images, labels], in [-30, 0]. Unset if the recipe gives none."""
-
-    @_builtins.property
-    def exits(self) -> _common_pb2.Tensor:
-        """uint8 [images]; which exit answered. Unset if the model has one."""
-
-    @_builtins.property
-    def scores(self) -> _common_pb2.Tensor:
-        """float32 [images, labels]; a model with a moment gives these for whitened features."""
+    def outputs(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Tensor]:
+        """The rest of the answer, such as `evidence` and `exits`."""
 
     def __init__(
         self,
         *,
         probabilities: _common_pb2.Tensor | None = ...,
         confidence: _common_pb2.Tensor | None = ...,
-        evidence: _common_pb2.Tensor | None = ...,
-        exits: _common_pb2.Tensor | None = ...,
         model_id: _builtins.str = ...,
-        scores: _common_pb2.Tensor | None = ...,
+        outputs: _abc.Iterable[_common_pb2.Tensor] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "evidence", b"evidence", "exits", b"exits", "probabilities", b"probabilities", "scores", b"scores"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "probabilities", b"probabilities"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "evidence", b"evidence", "exits", b"exits", "model_id", b"model_id", "probabilities", b"probabilities", "scores", b"scores"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "model_id", b"model_id", "outputs", b"outputs", "probabilities", b"probabilities"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class ClientStub:
-    """One organisation's model. A guarded client wants the token that it gave in its JoinRequest.
+    """One organisation's model, for its owner's own tools. Aggregators never call it.
     """
 
     def __init__(self, channel):
@@ -40,27 +40,14 @@ class ClientStub:
                 request_serializer=coinfer_dot_v1_dot_client__pb2.PredictRequest.SerializeToString,
                 response_deserializer=coinfer_dot_v1_dot_client__pb2.PredictResponse.FromString,
                 _registered_method=True)
-        self.PredictStream = channel.stream_stream(
-                '/coinfer.v1.Client/PredictStream',
-                request_serializer=coinfer_dot_v1_dot_client__pb2.PredictRequest.SerializeToString,
-                response_deserializer=coinfer_dot_v1_dot_client__pb2.PredictResponse.FromString,
-                _registered_method=True)
 
 
 class ClientServicer:
-    """One organisation's model. A guarded client wants the token that it gave in its JoinRequest.
+    """One organisation's model, for its owner's own tools. Aggregators never call it.
     """
 
     def Predict(self, request, context):
         """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def PredictStream(self, request_iterator, context):
-        """Predict again and again: each request gets its response before the next is read, and an error
-        ends the stream. An open stream costs a third of the processor time of a new call. Optional.
-        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -73,11 +60,6 @@ def add_ClientServicer_to_server(servicer, server):
                     request_deserializer=coinfer_dot_v1_dot_client__pb2.PredictRequest.FromString,
                     response_serializer=coinfer_dot_v1_dot_client__pb2.PredictResponse.SerializeToString,
             ),
-            'PredictStream': grpc.stream_stream_rpc_method_handler(
-                    servicer.PredictStream,
-                    request_deserializer=coinfer_dot_v1_dot_client__pb2.PredictRequest.FromString,
-                    response_serializer=coinfer_dot_v1_dot_client__pb2.PredictResponse.SerializeToString,
-            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'coinfer.v1.Client', rpc_method_handlers)
@@ -87,7 +69,7 @@ def add_ClientServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Client:
-    """One organisation's model. A guarded client wants the token that it gave in its JoinRequest.
+    """One organisation's model, for its owner's own tools. Aggregators never call it.
     """
 
     @staticmethod
@@ -105,33 +87,6 @@ class Client:
             request,
             target,
             '/coinfer.v1.Client/Predict',
-            coinfer_dot_v1_dot_client__pb2.PredictRequest.SerializeToString,
-            coinfer_dot_v1_dot_client__pb2.PredictResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def PredictStream(request_iterator,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.stream_stream(
-            request_iterator,
-            target,
-            '/coinfer.v1.Client/PredictStream',
             coinfer_dot_v1_dot_client__pb2.PredictRequest.SerializeToString,
             coinfer_dot_v1_dot_client__pb2.PredictResponse.FromString,
             options,

@@ -27,31 +27,23 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ClientStub:
-    """One organisation's model. A guarded client wants the token that it gave in its JoinRequest."""
+    """One organisation's model, for its owner's own tools. Aggregators never call it."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ClientAsyncStub: ...
     Predict: _grpc.UnaryUnaryMultiCallable[_client_pb2.PredictRequest, _client_pb2.PredictResponse]
-    PredictStream: _grpc.StreamStreamMultiCallable[_client_pb2.PredictRequest, _client_pb2.PredictResponse]
-    """Predict again and again: each request gets its response before the next is read, and an error
-    ends the stream. An open stream costs a third of the processor time of a new call. Optional.
-    """
 
 @_typing.type_check_only
 class ClientAsyncStub(ClientStub):
-    """One organisation's model. A guarded client wants the token that it gave in its JoinRequest."""
+    """One organisation's model, for its owner's own tools. Aggregators never call it."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Predict: _aio.UnaryUnaryMultiCallable[_client_pb2.PredictRequest, _client_pb2.PredictResponse]  # type: ignore[assignment]
-    PredictStream: _aio.StreamStreamMultiCallable[_client_pb2.PredictRequest, _client_pb2.PredictResponse]  # type: ignore[assignment]
-    """Predict again and again: each request gets its response before the next is read, and an error
-    ends the stream. An open stream costs a third of the processor time of a new call. Optional.
-    """
 
 class ClientServicer(metaclass=_abc_1.ABCMeta):
-    """One organisation's model. A guarded client wants the token that it gave in its JoinRequest."""
+    """One organisation's model, for its owner's own tools. Aggregators never call it."""
 
     @_abc_1.abstractmethod
     def Predict(
@@ -59,15 +51,5 @@ class ClientServicer(metaclass=_abc_1.ABCMeta):
         request: _client_pb2.PredictRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_client_pb2.PredictResponse, _abc.Awaitable[_client_pb2.PredictResponse]]: ...
-
-    @_abc_1.abstractmethod
-    def PredictStream(
-        self,
-        request_iterator: _MaybeAsyncIterator[_client_pb2.PredictRequest],
-        context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_client_pb2.PredictResponse], _abc.AsyncIterator[_client_pb2.PredictResponse]]:
-        """Predict again and again: each request gets its response before the next is read, and an error
-        ends the stream. An open stream costs a third of the processor time of a new call. Optional.
-        """
 
 def add_ClientServicer_to_server(servicer: ClientServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

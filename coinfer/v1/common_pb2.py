@@ -24,29 +24,17 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63oinfer/v1/common.proto\x12\ncoinfer.v1\"%\n\x06Tensor\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\r\n\x05shape\x18\x02 \x03(\r\";\n\x06Origin\x12\x0c\n\x04user\x18\x01 \x01(\t\x12\x0e\n\x06images\x18\x02 \x01(\r\x12\x13\n\x0brequest_ids\x18\x03 \x03(\t\"%\n\x05Scale\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06weight\x18\x02 \x01(\x01\"N\n\x0b\x45ncoderInfo\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\ninput_size\x18\x03 \x01(\r\x12\r\n\x05width\x18\x04 \x01(\r\"*\n\nMomentInfo\x12\r\n\x05noise\x18\x01 \x01(\x01\x12\r\n\x05width\x18\x02 \x01(\r\"N\n\tGuarantee\x12\x0f\n\x07\x65psilon\x18\x01 \x01(\x01\x12\r\n\x05\x64\x65lta\x18\x02 \x01(\x01\x12\x12\n\nfor_groups\x18\x03 \x01(\x08\x12\r\n\x05spent\x18\x04 \x01(\x01\"\xd6\x02\n\tModelInfo\x12\x10\n\x08model_id\x18\x01 \x01(\t\x12\x0e\n\x06labels\x18\x02 \x03(\t\x12\x0e\n\x06\x63ounts\x18\x03 \x03(\r\x12\x12\n\ninput_size\x18\x04 \x01(\r\x12\x0f\n\x07network\x18\x05 \x01(\t\x12\x16\n\x0egives_evidence\x18\x06 \x01(\x08\x12\x1e\n\x11held_out_accuracy\x18\x07 \x01(\x02H\x00\x88\x01\x01\x12\x10\n\x08warnings\x18\x08 \x03(\t\x12 \n\x05scale\x18\t \x01(\x0b\x32\x11.coinfer.v1.Scale\x12\x0f\n\x07\x65ncoder\x18\n \x01(\t\x12&\n\x06moment\x18\x0b \x01(\x0b\x32\x16.coinfer.v1.MomentInfo\x12&\n\x07privacy\x18\x0c \x01(\x0b\x32\x15.coinfer.v1.Guarantee\x12\x0f\n\x07merging\x18\r \x01(\tB\x14\n\x12_held_out_accuracy\"\xce\x01\n\nClientInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12 \n\x05state\x18\x02 \x01(\x0e\x32\x11.coinfer.v1.State\x12\x10\n\x08progress\x18\x03 \x01(\x02\x12\x0e\n\x06recipe\x18\x04 \x01(\t\x12$\n\x05model\x18\x05 \x01(\x0b\x32\x15.coinfer.v1.ModelInfo\x12\x0e\n\x06reason\x18\x06 \x01(\t\x12\x15\n\rallows_audits\x18\x07 \x01(\x08\x12\x0f\n\x07\x64\x65\x66\x65nce\x18\x08 \x01(\t\x12\x10\n\x08twin_key\x18\t \x01(\t*k\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x12\n\x0eSTATE_TRAINING\x10\x01\x12\x0f\n\x0bSTATE_READY\x10\x02\x12\x11\n\rSTATE_LEAVING\x10\x03\x12\x13\n\x0fSTATE_SUSPENDED\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63oinfer/v1/common.proto\x12\ncoinfer.v1\"3\n\x06Tensor\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\r\n\x05shape\x18\x02 \x03(\r\x12\x0c\n\x04name\x18\x03 \x01(\t\";\n\x06Origin\x12\x0c\n\x04user\x18\x01 \x01(\t\x12\x0e\n\x06images\x18\x02 \x01(\r\x12\x13\n\x0brequest_ids\x18\x03 \x03(\t\"G\n\x07\x46\x61ilure\x12\x0e\n\x06status\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x1b\n\x13retry_after_seconds\x18\x03 \x01(\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'coinfer.v1.common_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_STATE']._serialized_start=936
-  _globals['_STATE']._serialized_end=1043
   _globals['_TENSOR']._serialized_start=39
-  _globals['_TENSOR']._serialized_end=76
-  _globals['_ORIGIN']._serialized_start=78
-  _globals['_ORIGIN']._serialized_end=137
-  _globals['_SCALE']._serialized_start=139
-  _globals['_SCALE']._serialized_end=176
-  _globals['_ENCODERINFO']._serialized_start=178
-  _globals['_ENCODERINFO']._serialized_end=256
-  _globals['_MOMENTINFO']._serialized_start=258
-  _globals['_MOMENTINFO']._serialized_end=300
-  _globals['_GUARANTEE']._serialized_start=302
-  _globals['_GUARANTEE']._serialized_end=380
-  _globals['_MODELINFO']._serialized_start=383
-  _globals['_MODELINFO']._serialized_end=725
-  _globals['_CLIENTINFO']._serialized_start=728
-  _globals['_CLIENTINFO']._serialized_end=934
+  _globals['_TENSOR']._serialized_end=90
+  _globals['_ORIGIN']._serialized_start=92
+  _globals['_ORIGIN']._serialized_end=151
+  _globals['_FAILURE']._serialized_start=153
+  _globals['_FAILURE']._serialized_end=224
 # @@protoc_insertion_point(module_scope)

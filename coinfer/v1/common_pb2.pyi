@@ -7,7 +7,6 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
-from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -19,38 +18,20 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class _State:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
-
-class _StateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_State.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
-    STATE_UNSPECIFIED: _State.ValueType  # 0
-    STATE_TRAINING: _State.ValueType  # 1
-    STATE_READY: _State.ValueType  # 2
-    STATE_LEAVING: _State.ValueType  # 3
-    STATE_SUSPENDED: _State.ValueType  # 4
-    """Set by an aggregator, for a client that it does not ask for now. ClientInfo.reason says why."""
-
-class State(_State, metaclass=_StateEnumTypeWrapper): ...
-
-STATE_UNSPECIFIED: State.ValueType  # 0
-STATE_TRAINING: State.ValueType  # 1
-STATE_READY: State.ValueType  # 2
-STATE_LEAVING: State.ValueType  # 3
-STATE_SUSPENDED: State.ValueType  # 4
-"""Set by an aggregator, for a client that it does not ask for now. ClientInfo.reason says why."""
-Global___State: _TypeAlias = State  # noqa: Y015
-
 @_typing.final
 class Tensor(_message.Message):
-    """A dense array. The field that holds it says its element type: uint8, or little-endian float32."""
+    """A dense array whose first axis runs over images. Its elements are uint8 or little-endian
+    float32, whichever makes `data` fit `shape`.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     DATA_FIELD_NUMBER: _builtins.int
     SHAPE_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
+    name: _builtins.str
+    """Set wherever tensors come as a list."""
     @_builtins.property
     def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
@@ -58,10 +39,11 @@ class Tensor(_message.Message):
         *,
         data: _builtins.bytes = ...,
         shape: _abc.Iterable[_builtins.int] | None = ...,
+        name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "shape", b"shape"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "name", b"name", "shape", b"shape"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -97,242 +79,28 @@ class Origin(_message.Message):
 Global___Origin: _TypeAlias = Origin  # noqa: Y015
 
 @_typing.final
-class Scale(_message.Message):
-    """How a model's scores compare with those of other models."""
-
+class Failure(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: _builtins.int
-    WEIGHT_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    """Models that name the same scale give scores that compare as they come. Empty for none."""
-    weight: _builtins.float
-    """What one of its training images counts as."""
+    STATUS_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    RETRY_AFTER_SECONDS_FIELD_NUMBER: _builtins.int
+    status: _builtins.int
+    """An HTTP status."""
+    message: _builtins.str
+    retry_after_seconds: _builtins.float
+    """When the same request may succeed, if that is known."""
     def __init__(
         self,
         *,
-        name: _builtins.str = ...,
-        weight: _builtins.float = ...,
+        status: _builtins.int = ...,
+        message: _builtins.str = ...,
+        retry_after_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "retry_after_seconds", b"retry_after_seconds", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Scale: _TypeAlias = Scale  # noqa: Y015
-
-@_typing.final
-class EncoderInfo(_message.Message):
-    """The encoder that a network offers."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    DIGEST_FIELD_NUMBER: _builtins.int
-    NAME_FIELD_NUMBER: _builtins.int
-    INPUT_SIZE_FIELD_NUMBER: _builtins.int
-    WIDTH_FIELD_NUMBER: _builtins.int
-    digest: _builtins.str
-    """The SHA-256 of its encoder.json, which has the checksums of its other files."""
-    name: _builtins.str
-    input_size: _builtins.int
-    width: _builtins.int
-    """Features of one image."""
-    def __init__(
-        self,
-        *,
-        digest: _builtins.str = ...,
-        name: _builtins.str = ...,
-        input_size: _builtins.int = ...,
-        width: _builtins.int = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "input_size", b"input_size", "name", b"name", "width", b"width"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___EncoderInfo: _TypeAlias = EncoderInfo  # noqa: Y015
-
-@_typing.final
-class MomentInfo(_message.Message):
-    """What a model says about its moment, which itself goes to the aggregators alone."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NOISE_FIELD_NUMBER: _builtins.int
-    WIDTH_FIELD_NUMBER: _builtins.int
-    noise: _builtins.float
-    """The deviation of the noise on an entry off the diagonal."""
-    width: _builtins.int
-    def __init__(
-        self,
-        *,
-        noise: _builtins.float = ...,
-        width: _builtins.int = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["noise", b"noise", "width", b"width"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___MomentInfo: _TypeAlias = MomentInfo  # noqa: Y015
-
-@_typing.final
-class Guarantee(_message.Message):
-    """The differential privacy of a model, for adding or removing one image."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    EPSILON_FIELD_NUMBER: _builtins.int
-    DELTA_FIELD_NUMBER: _builtins.int
-    FOR_GROUPS_FIELD_NUMBER: _builtins.int
-    SPENT_FIELD_NUMBER: _builtins.int
-    epsilon: _builtins.float
-    delta: _builtins.float
-    for_groups: _builtins.bool
-    """It holds for a whole group of images, such as a patient's."""
-    spent: _builtins.float
-    """The epsilon of this fit and of all earlier ones in its site's ledger; infinite after an exact one."""
-    def __init__(
-        self,
-        *,
-        epsilon: _builtins.float = ...,
-        delta: _builtins.float = ...,
-        for_groups: _builtins.bool = ...,
-        spent: _builtins.float = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "epsilon", b"epsilon", "for_groups", b"for_groups", "spent", b"spent"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Guarantee: _TypeAlias = Guarantee  # noqa: Y015
-
-@_typing.final
-class ModelInfo(_message.Message):
-    """What a client declares about the model that it serves."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    MODEL_ID_FIELD_NUMBER: _builtins.int
-    LABELS_FIELD_NUMBER: _builtins.int
-    COUNTS_FIELD_NUMBER: _builtins.int
-    INPUT_SIZE_FIELD_NUMBER: _builtins.int
-    NETWORK_FIELD_NUMBER: _builtins.int
-    GIVES_EVIDENCE_FIELD_NUMBER: _builtins.int
-    HELD_OUT_ACCURACY_FIELD_NUMBER: _builtins.int
-    WARNINGS_FIELD_NUMBER: _builtins.int
-    SCALE_FIELD_NUMBER: _builtins.int
-    ENCODER_FIELD_NUMBER: _builtins.int
-    MOMENT_FIELD_NUMBER: _builtins.int
-    PRIVACY_FIELD_NUMBER: _builtins.int
-    MERGING_FIELD_NUMBER: _builtins.int
-    model_id: _builtins.str
-    input_size: _builtins.int
-    network: _builtins.str
-    gives_evidence: _builtins.bool
-    held_out_accuracy: _builtins.float
-    encoder: _builtins.str
-    """The digest of the encoder that it is built on. Where that is the network's, it is sent features."""
-    merging: _builtins.str
-    """Set by an aggregator whose class list merges or drops some of its classes: a digest of how."""
-    @_builtins.property
-    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
-    @_builtins.property
-    def counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Training images of each label."""
-
-    @_builtins.property
-    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
-    @_builtins.property
-    def scale(self) -> Global___Scale:
-        """Unset by the first release, whose clients are heard by the name of their recipe."""
-
-    @_builtins.property
-    def moment(self) -> Global___MomentInfo:
-        """Set for a model that is a part of one ridge regression, and answers with scores."""
-
-    @_builtins.property
-    def privacy(self) -> Global___Guarantee:
-        """With one, the counts are noisy too."""
-
-    def __init__(
-        self,
-        *,
-        model_id: _builtins.str = ...,
-        labels: _abc.Iterable[_builtins.str] | None = ...,
-        counts: _abc.Iterable[_builtins.int] | None = ...,
-        input_size: _builtins.int = ...,
-        network: _builtins.str = ...,
-        gives_evidence: _builtins.bool = ...,
-        held_out_accuracy: _builtins.float | None = ...,
-        warnings: _abc.Iterable[_builtins.str] | None = ...,
-        scale: Global___Scale | None = ...,
-        encoder: _builtins.str = ...,
-        moment: Global___MomentInfo | None = ...,
-        privacy: Global___Guarantee | None = ...,
-        merging: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "held_out_accuracy", b"held_out_accuracy", "moment", b"moment", "privacy", b"privacy", "scale", b"scale"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "counts", b"counts", "encoder", b"encoder", "gives_evidence", b"gives_evidence", "held_out_accuracy", b"held_out_accuracy", "input_size", b"input_size", "labels", b"labels", "merging", b"merging", "model_id", b"model_id", "moment", b"moment", "network", b"network", "privacy", b"privacy", "scale", b"scale", "warnings", b"warnings"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__held_out_accuracy: _TypeAlias = _typing.Literal["held_out_accuracy"]  # noqa: Y015
-    _WhichOneofArgType__held_out_accuracy: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__held_out_accuracy) -> _WhichOneofReturnType__held_out_accuracy | None: ...
-
-Global___ModelInfo: _TypeAlias = ModelInfo  # noqa: Y015
-
-@_typing.final
-class ClientInfo(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NAME_FIELD_NUMBER: _builtins.int
-    STATE_FIELD_NUMBER: _builtins.int
-    PROGRESS_FIELD_NUMBER: _builtins.int
-    RECIPE_FIELD_NUMBER: _builtins.int
-    MODEL_FIELD_NUMBER: _builtins.int
-    REASON_FIELD_NUMBER: _builtins.int
-    ALLOWS_AUDITS_FIELD_NUMBER: _builtins.int
-    DEFENCE_FIELD_NUMBER: _builtins.int
-    TWIN_KEY_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    state: Global___State.ValueType
-    progress: _builtins.float
-    """The share of its training that is done. A ready client below 1 is training its next model."""
-    recipe: _builtins.str
-    reason: _builtins.str
-    """Why it is suspended."""
-    allows_audits: _builtins.bool
-    """It takes an AuditOrder down its Work stream."""
-    defence: _builtins.str
-    """The options by which it says less than its model does."""
-    twin_key: _builtins.str
-    """Equal for two clients that serve copies of one model. It goes no further than the aggregator."""
-    @_builtins.property
-    def model(self) -> Global___ModelInfo:
-        """Unset until the first model is ready."""
-
-    def __init__(
-        self,
-        *,
-        name: _builtins.str = ...,
-        state: Global___State.ValueType = ...,
-        progress: _builtins.float = ...,
-        recipe: _builtins.str = ...,
-        model: Global___ModelInfo | None = ...,
-        reason: _builtins.str = ...,
-        allows_audits: _builtins.bool = ...,
-        defence: _builtins.str = ...,
-        twin_key: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allows_audits", b"allows_audits", "defence", b"defence", "model", b"model", "name", b"name", "progress", b"progress", "reason", b"reason", "recipe", b"recipe", "state", b"state", "twin_key", b"twin_key"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___ClientInfo: _TypeAlias = ClientInfo  # noqa: Y015
+Global___Failure: _TypeAlias = Failure  # noqa: Y015

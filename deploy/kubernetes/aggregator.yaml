@@ -56,7 +56,6 @@ spec:
           envFrom:
             - configMapRef: {name: aggregator}
           env:
-            - {name: COINFER_ALLOW_CALLBACKS, value: "false"}
             - {name: COINFER_JOIN_TOKEN_FILE, value: /tokens/join-token}
             - {name: COINFER_SERVICE_TOKEN_FILE, value: /tokens/service-token}
           ports:

@@ -1,11 +1,13 @@
 groups:
+  # An alert has the label `task` where the aggregator has a folder of tasks.
   - name: coinfer
     rules:
       # Gateways send queries to the fullest aggregator, so one with a quorum is enough.
       - alert: NoQuorum
         expr: |
-          max(coinfer_aggregator_members{state="ready"} - ignoring(state) coinfer_aggregator_quorum)
-          < 0
+          max by (task) (
+            coinfer_aggregator_members{state="ready"} - ignoring(state) coinfer_aggregator_quorum
+          ) < 0
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -24,10 +26,10 @@ groups:
       # A client that has reached its owner's cap is not failing.
       - alert: ClientFailing
         expr: |
-          sum by (client) (rate(coinfer_aggregator_client_failures_total{reason!="refused"}[5m]))
+          sum by (task, client) (rate(coinfer_aggregator_client_failures_total{reason!="refused"}[5m]))
           / (
-            sum by (client) (rate(coinfer_aggregator_client_failures_total{reason!="refused"}[5m]))
-            + sum by (client) (rate(coinfer_aggregator_client_seconds_count[5m]))
+            sum by (task, client) (rate(coinfer_aggregator_client_failures_total{reason!="refused"}[5m]))
+            + sum by (task, client) (rate(coinfer_aggregator_client_seconds_count[5m]))
           ) > 0.2
         for: 2m
         labels: {severity: warning}
@@ -80,21 +82,21 @@ groups:
           summary: A gateway cannot write its access log. Make room on its disk.
 
       - alert: CalibrationStale
-        expr: max(coinfer_gateway_calibration_stale) == 1
+        expr: max by (task) (coinfer_gateway_calibration_stale) == 1
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: The calibration is stale, so no answer is sure. Run coinfer calibrate again.
 
       - alert: ClientMissing
-        expr: max by (client) (coinfer_gateway_missing_clients) > 0
+        expr: max by (task, client) (coinfer_gateway_missing_clients) > 0
         for: 1m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.client }} was there at the last calibration, and is not ready."
 
       - alert: ClassMissing
-        expr: max by (class) (coinfer_gateway_missing_classes) > 0
+        expr: max by (task, class) (coinfer_gateway_missing_classes) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -103,7 +105,7 @@ groups:
             labels. See `coinfer clients`.
 
       - alert: MembershipLeak
-        expr: max by (client, view) (coinfer_audit_leaks) == 1
+        expr: max by (task, client, view) (coinfer_audit_leaks) == 1
         labels: {severity: warning}
         annotations:
           summary: >-
@@ -111,7 +113,7 @@ groups:
             trained on. Read the audit's report.
 
       - alert: AuditFailed
-        expr: max by (client) (coinfer_audit_failed) == 1
+        expr: max by (task, client) (coinfer_audit_failed) == 1
         labels: {severity: warning}
         annotations:
           summary: The newest audit of {{ or $labels.client "the network" }} failed.

@@ -11,8 +11,8 @@ import orjson
 from prometheus_client import Counter
 
 from coinfer.accounts.journal import FORMAT_VERSION, Journal, timestamp
+from coinfer.core.results import Respondents, Result
 from coinfer.errors import CoinferError, Unavailable
-from coinfer.federation.requests import Outcome, Respondents
 from coinfer_gateway.context import RequestContext
 from coinfer_gateway.uploads import Upload
 
@@ -67,37 +67,39 @@ def line_of(
         "status": status,
         "seconds": round(context.seconds(), 4),
     }
+    if context.task:
+        line["task"] = context.task
     if _PLAIN_ID.fullmatch(given := context.headers.get(b"x-request-id", b"")):
         line["caller_request_id"] = given.decode()
     if error and status in _EXPLAINED:
         line["error"] = str(error)[:300].encode(errors="backslashreplace").decode()
     if context.hashes:
         line["images"] = [dict(image) for image in context.hashes]
-    if status == 200 and context.outcome:
-        _add_answers(line, context.outcome, context.compared)
+    if status == 200 and context.result:
+        _add_answers(line, context.result, context.compared)
     return line
 
 
-def _add_answers(line: dict[str, Any], outcome: Outcome, compared: dict[str, Outcome]) -> None:
+def _add_answers(line: dict[str, Any], result: Result, compared: dict[str, Result]) -> None:
     if compared:
         by_rule = {rule: _answers(each) for rule, each in compared.items()}
         for row, image in enumerate(line["images"]):
             image["rules"] = {rule: answers[row] for rule, answers in by_rule.items()}
     else:
-        line["rule"], line["calibration"] = outcome.rule, outcome.calibration
-        for image, answer in zip(line["images"], _answers(outcome), strict=True):
+        line["rule"], line["calibration"] = result.rule, result.calibration
+        for image, answer in zip(line["images"], _answers(result), strict=True):
             image.update(answer)
-    line["cohort_id"] = outcome.respondents.cohort_id
-    line["clients"] = _clients(outcome.respondents)
+    line["cohort_id"] = result.respondents.cohort_id
+    line["clients"] = _clients(result.respondents)
 
 
-def _answers(outcome: Outcome) -> list[dict[str, Any]]:
+def _answers(result: Result) -> list[dict[str, Any]]:
     answers = []
-    for row, decision in zip(outcome.probabilities, outcome.decision_names(), strict=True):
-        label, probability = outcome.labels[column := row.argmax()], row[column]
+    for row, decision in zip(result.probabilities, result.decision_names(), strict=True):
+        label, probability = result.labels[column := row.argmax()], row[column]
         answers.append({"label": label, "probability": probability, "decision": decision})
-    if outcome.decisions:
-        for answer, candidates in zip(answers, outcome.candidates(), strict=True):
+    if result.decisions is not None:
+        for answer, candidates in zip(answers, result.candidate_names(), strict=True):
             answer["candidates"] = candidates
     return answers
 

@@ -8,21 +8,27 @@ from starlette.exceptions import HTTPException
 
 import coinfer
 from coinfer.errors import CoinferError, InvalidInput
+from coinfer.strategies import RULES
 from coinfer_gateway import schemas
 from coinfer_gateway.gateway import Gateway
 from coinfer_gateway.middleware import AdmissionMiddleware
-from coinfer_gateway.reference import DESCRIPTION
 from coinfer_gateway.responses import error_response
 from coinfer_gateway.routes import (
-    account,
     audits,
-    calibration,
     dashboard,
     encoder,
     health,
+    installed,
     network,
     oip,
     predict,
+)
+
+_DESCRIPTION = "\n\n".join(
+    [
+        "`rule` chooses how answers are combined. `GET /v1/rules` says which can be used now.",
+        *(f"- `{name}`: {rule.summary}" for name, rule in RULES.items()),
+    ]
 )
 
 
@@ -31,7 +37,7 @@ def create_app(gateway: Gateway) -> FastAPI:
         title="coinfer",
         version=coinfer.__version__,
         summary="Ask many private models at once, and get one answer.",
-        description=DESCRIPTION,
+        description=_DESCRIPTION,
         responses=schemas.ERRORS,
         # Relative to the document, so that /docs keeps to a proxy's prefix.
         servers=[{"url": "."}],
@@ -40,7 +46,7 @@ def create_app(gateway: Gateway) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.gateway = gateway
-    for routes in (predict, network, account, encoder, calibration, health, audits, oip, dashboard):
+    for routes in (predict, network, encoder, installed, health, audits, oip, dashboard):
         app.include_router(routes.router)
     app.add_middleware(predict.Shortcut)
     app.add_middleware(AdmissionMiddleware, gateway=gateway)

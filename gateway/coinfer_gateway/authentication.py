@@ -40,7 +40,7 @@ class Authenticator:
     def keys_are_stale(self) -> bool:
         if self._keys:
             self._keys.get()
-        return bool(self._keys and self._keys.is_stale)
+        return bool(self._keys and self._keys.error)
 
     async def identify(self, headers: dict[bytes, bytes]) -> tuple[User, bool]:
         """The user, and whether that is one person and not all who share a key."""

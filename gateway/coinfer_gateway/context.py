@@ -8,9 +8,9 @@ from starlette.types import Scope
 
 from coinfer.accounts.users import LEAST_ROLE, User
 from coinfer.core.origins import new_request_id
+from coinfer.core.results import Result
 from coinfer.errors import CoinferError, Forbidden
 from coinfer.federation.fairness import FairPool, Lease
-from coinfer.federation.requests import Outcome
 from coinfer_gateway.settings import Permissions
 
 CONTEXT = "coinfer"
@@ -33,10 +33,12 @@ class RequestContext:
         """Whose share of the gateway it uses."""
         self.user: User | None = None
         """None on a route that needs no key."""
+        self.task = ""
+        """Its name, once it is known."""
         self.hashes: list[dict[str, str]] = []
         """Of its images, if there is an access log."""
-        self.outcome: Outcome | None = None
-        self.compared: dict[str, Outcome] = {}
+        self.result: Result | None = None
+        self.compared: dict[str, Result] = {}
         """By rule, if it asked for several."""
         self._started = time.perf_counter()
         self.interruption: CoinferError | None = None
@@ -48,10 +50,10 @@ class RequestContext:
 
     def require(self, permission: str) -> None:
         """`permission` is `votes`, `audits` or `rules`."""
-        if obstacle := self.obstacle(permission):
-            raise Forbidden(obstacle)
+        if refusal := self.refusal(permission):
+            raise Forbidden(refusal)
 
-    def obstacle(self, permission: str) -> str:
+    def refusal(self, permission: str) -> str:
         """Why the caller lacks a permission, or "" if it has it."""
         assert self.user
         if not getattr(self._permissions, f"allow_{permission}"):

@@ -1,23 +1,24 @@
-"""The network's encoder at a gateway: fetching it, and running it in batches off the event loop."""
+"""A gateway's encoders: fetching them, and running them in batches off the event loop."""
 
 import asyncio
 import logging
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from coinfer.core.arrays import Floats, Pixels
 from coinfer.core.spec import EncoderSpec
+from coinfer.core.tasks import TaskStatus
 from coinfer.errors import BadImage, CoinferError, InvalidInput, Unavailable
 from coinfer.federation.fairness import FairQueue
-from coinfer.federation.replicas import NetworkStatus
-from coinfer.federation.requests import Features
 from coinfer.images.decoding import resize
-from coinfer.models.encoder_folder import EncoderFolder
+from coinfer.models.encoder_folder import user_store
+from coinfer.transport.aggregators import Aggregators
 from coinfer_gateway.uploads import Upload
 
 if TYPE_CHECKING:
@@ -93,44 +94,45 @@ class BatchEncoder:
                 run.features.set_result(work.result()[row])
 
 
-class NetworkEncoder:
-    """Whichever encoder the network offers now."""
+class Encoders:
+    """The encoders that the tasks offer now. Tasks that have the same one share it."""
 
-    def __init__(
-        self, fetch: Callable[[str, bool], Awaitable[EncoderFolder]], threads: int
-    ) -> None:
-        """`fetch(digest, gpu)` copies it from an aggregator."""
-        self._fetch, self._threads = fetch, threads
-        self._digest = ""
-        self._loading: asyncio.Task[BatchEncoder] | None = None
+    def __init__(self, aggregators: Aggregators, cache: Path | None, threads: int) -> None:
+        self._aggregators, self._cache, self._threads = aggregators, cache, threads
+        self._loading: dict[str, asyncio.Task[BatchEncoder]] = {}
 
-    async def follow(self, network: Callable[[], NetworkStatus]) -> None:
+    async def follow(self) -> None:
         """Load an encoder as soon as it is offered, so that no query waits for it."""
-        complaint = ""
+        complaints: set[str] = set()
         while True:
-            spec = None
-            try:
-                if spec := network().encoder:
-                    await self.get(spec)
-            except Unavailable as error:
-                if spec and complaint != str(error):
-                    log.warning("%s", complaint := str(error))
-                await asyncio.sleep(_RETRY_SECONDS if spec else 0)
-            await asyncio.sleep(_FOLLOW_SECONDS)
+            tasks = {
+                task.encoder.digest: task for task in self._aggregators.statuses() if task.encoder
+            }
+            if self._aggregators.links:
+                self._loading = {key: each for key, each in self._loading.items() if key in tasks}
+            loaded = await asyncio.gather(*map(self.get, tasks.values()), return_exceptions=True)
+            before, complaints = complaints, {str(e) for e in loaded if isinstance(e, Exception)}
+            for complaint in complaints - before:
+                log.warning("%s", complaint)
+            await asyncio.sleep(_RETRY_SECONDS if complaints else _FOLLOW_SECONDS)
 
-    async def get(self, spec: EncoderSpec) -> BatchEncoder:
+    async def get(self, task: TaskStatus) -> BatchEncoder:
         """It is loaded once, however many wait. After a failure the next caller tries again."""
-        loading = self._loading
-        if not loading or self._digest != spec.digest or (loading.done() and loading.exception()):
-            loading = self._loading = asyncio.create_task(self._load(spec))
-            self._digest = spec.digest
+        assert task.encoder
+        loading = self._loading.get(task.encoder.digest)
+        if not loading or (loading.done() and loading.exception()):
+            loading = asyncio.create_task(self._load(task.name, task.encoder))
+            self._loading[task.encoder.digest] = loading
         return loading.result() if loading.done() else await asyncio.shield(loading)
 
-    async def _load(self, spec: EncoderSpec) -> BatchEncoder:
+    async def _load(self, task: str, spec: EncoderSpec) -> BatchEncoder:
         from coinfer.models.encoder import Encoder, has_gpu
 
+        store = self._cache or user_store()
         try:
-            folder = await self._fetch(spec.digest, has_gpu())
+            folder = await self._aggregators.task(task).ask_any(
+                lambda replica: replica.link.encoder(task, spec.digest, store, has_gpu())
+            )
             encoder = await asyncio.to_thread(Encoder, folder.path, 1, has_gpu())
         except OSError as error:
             raise Unavailable(
@@ -143,10 +145,10 @@ class NetworkEncoder:
         return BatchEncoder(encoder, self._threads)
 
 
-def read_features(uploads: Sequence[Upload], digest: str, offered: EncoderSpec | None) -> Features:
+def read_features(uploads: Sequence[Upload], digest: str, offered: EncoderSpec | None) -> Floats:
     """What a user has encoded at home."""
     if not offered or digest != offered.digest:
-        raise InvalidInput("the features are not from the network's encoder now; see /v1/encoder")
+        raise InvalidInput("the features are not from the task's encoder now; see /v1/encoder")
     features = np.empty((len(uploads), offered.width), np.float32)
     for row, upload in zip(features, uploads, strict=True):
         row[:] = np.frombuffer(upload.data, "<f4") if len(upload.data) == row.nbytes else np.nan
@@ -154,4 +156,4 @@ def read_features(uploads: Sequence[Upload], digest: str, offered: EncoderSpec |
             raise BadImage(
                 f"{upload.name}: not features; send {offered.width} float32 values of length 1"
             )
-    return Features(offered, features)
+    return features

@@ -1,179 +1,188 @@
-"""What the routes share, and a query's way from uploads to outcomes."""
+"""What the routes share, and a query's way from uploads to results."""
 
 import time
+import unicodedata
 from collections.abc import Sequence
 from functools import partial
+from typing import Annotated
 
-from prometheus_client import Counter, Gauge
-from starlette.requests import Request as HttpRequest
+from fastapi import Query
+from starlette.requests import Request
 
 from coinfer.accounts.quotas import Quotas, QuotaSpent
-from coinfer.core.arrays import Pixels, no_pixels
+from coinfer.core.arrays import Pixels, Tensors
 from coinfer.core.lifecycle import cores
-from coinfer.errors import unknown_name
-from coinfer.federation.batching import Batcher, Outcomes
+from coinfer.core.results import Result
+from coinfer.core.task_names import choose_task
+from coinfer.core.tasks import TaskStatus
+from coinfer.errors import Forbidden
+from coinfer.federation.batching import Batcher
 from coinfer.federation.fairness import FairPool
-from coinfer.federation.replicas import NetworkStatus
-from coinfer.federation.requests import Features, Outcome, Request
-from coinfer.transport.metrics import Metrics
+from coinfer.federation.replicas import Replica
+from coinfer.federation.requests import Question, Results
+from coinfer.transport.aggregator_link import AggregatorLink
+from coinfer.transport.aggregators import Aggregators, TaskReplicas
+from coinfer.transport.queries import pack_query, unpack_results
 from coinfer_gateway.access_log import AccessLog, hashes_of
-from coinfer_gateway.aggregators import Aggregators
 from coinfer_gateway.authentication import Authenticator
-from coinfer_gateway.context import RequestContext
-from coinfer_gateway.decisions import DecisionMetrics
+from coinfer_gateway.context import RequestContext, context_of
 from coinfer_gateway.decoding import Decoder
-from coinfer_gateway.encoding import NetworkEncoder, read_features
+from coinfer_gateway.encoding import Encoders, read_features
+from coinfer_gateway.metrics import GatewayMetrics
 from coinfer_gateway.settings import GatewaySettings
 from coinfer_gateway.uploads import Upload
 
+TaskName = Annotated[str, Query(description="It may be left out where there is one task.")]
+
 _USUAL_BYTES = 224 * 224 * 3
 """An image whose pixels or results take more than this counts as more than one in the queue."""
+_REPLY_MARGIN = 0.5
+"""Seconds past its deadline in which an aggregator's reply may still arrive."""
 
 
 class Gateway:
     def __init__(self, settings: GatewaySettings) -> None:
         self.settings = settings
-        self.metrics = Metrics("gateway")
+        self.aggregators = Aggregators(settings.aggregator, settings.tls, settings.service_token)
+        self.metrics = metrics = GatewayMetrics(self.aggregators, not settings.wants_key)
         self.authenticator = Authenticator(settings)
         self.quotas = Quotas()
-        registry, file = self.metrics.registry, settings.access_log
-        unrecorded = Counter(
-            "coinfer_gateway_unrecorded_requests",
-            "Requests that could not be written to the access log.",
-            registry=registry,
-        )
-        self.access_log = (
-            AccessLog(file, not settings.answer_unrecorded, unrecorded) if file else None
-        )
-        self._over_quota = Counter(
-            "coinfer_gateway_quota_refusals", "Requests past a user's quota.", registry=registry
-        )
-        self.aggregators = Aggregators(settings)
-        self.decisions = DecisionMetrics(
-            self.metrics.registry, self.aggregators, name_classes=not settings.wants_key
+        self.access_log = settings.access_log and AccessLog(
+            settings.access_log, not settings.answer_unrecorded, metrics.unrecorded
         )
         self.decoder = Decoder(int(settings.max_megapixels * 1e6))
-        self.encoder = NetworkEncoder(
-            self.aggregators.fetch_encoder, settings.encoder_threads or cores()
-        )
-        self._batcher = Batcher(self._send, time.monotonic, self._answer_bytes)
+        threads = settings.encoder_threads or cores()
+        self.encoders = Encoders(self.aggregators, settings.encoder_cache, threads)
+        self._batchers: dict[str, Batcher] = {}
         self._queue = FairPool(
             settings.max_queue, "the gateway's queue is full; try again in a second"
         )
         self._queued = 0
-        replicas = self.aggregators.replicas.all
-        for name, meaning, read in [
-            ("aggregators", "Aggregators that it follows.", lambda: len(replicas)),
-            ("queued_images", "Images that wait for an answer.", lambda: self._queued),
-            ("keys_stale", "1 while --keys cannot be read.", self.authenticator.keys_are_stale),
-        ]:
-            gauge = Gauge(f"coinfer_gateway_{name}", meaning, registry=self.metrics.registry)
-            gauge.set_function(read)
+        metrics.gauge("queued_images", "Images that wait for an answer.", lambda: self._queued)
+        metrics.gauge(
+            "keys_stale", "1 while --keys cannot be read.", self.authenticator.keys_are_stale
+        )
+
+    def tasks(self, context: RequestContext) -> dict[str, TaskReplicas]:
+        """The tasks that a caller may use. Raises while no aggregator is heard."""
+        self.aggregators.require()
+        tasks, user = self.aggregators.tasks, context.user
+        return {name: task for name, task in tasks.items() if not user or user.may_use(name)}
+
+    def task(self, context: RequestContext, name: str) -> TaskReplicas:
+        """The task that a caller names, or the only one that it may use."""
+        if name and (user := context.user) and not user.may_use(unicodedata.normalize("NFC", name)):
+            raise Forbidden(
+                f"the key of {user.name!r} is for {', '.join(user.tasks or ())} alone; "
+                "ask the operator for more"
+            )
+        tasks = self.tasks(context)
+        context.task = choose_task(name, tasks)
+        return tasks[context.task]
 
     async def ask(
         self,
         context: RequestContext,
+        task: str,
         images: Sequence[Upload] | Pixels,
-        rules: tuple[str, ...],
-        explain: bool = False,
-        calibrated: bool = True,
-        encoder: str = "",
-    ) -> tuple[Outcome, Outcomes]:
-        """The first rule's outcome, which raises if it fails, and those of the others.
+        request: Question,
+    ) -> tuple[Result, Results]:
+        """The first rule's result, which raises if it fails, and those of the others.
 
-        With `encoder`, a digest, the uploads are features and not images.
+        `request` has no inputs yet. If it names an encoder, the uploads are features.
         """
         assert context.user
+        request.caller, request.user = context.caller, context.user.name
+        request.request_id = context.request_id
         if self.access_log:
             size = sum(
                 len(each.data) if isinstance(each, Upload) else each.nbytes for each in images
             )
-            context.hashes = await self.decoder.parse(
-                context, size, partial(hashes_of, images, self.settings.image_hash)
-            )
+            hashes = partial(hashes_of, images, self.settings.image_hash)
+            context.hashes = await self.decoder.parse(context, size, hashes)
         try:
             with self.quotas.spend(context.user, len(images), context.caller_left):
-                context.outcome, others = await self._ask(
-                    context, images, rules, explain, calibrated, encoder
-                )
+                first, *others = await self._ask(context, self.task(context, task), images, request)
         except QuotaSpent:
-            self._over_quota.inc()
+            self.metrics.over_quota.inc()
             raise
-        pairs = zip(rules[1:], others, strict=True)
-        context.compared = {rule: each for rule, each in pairs if isinstance(each, Outcome)}
-        return context.outcome, others
+        assert isinstance(first, Result)
+        pairs = zip(request.rules[1:], others, strict=True)
+        context.result = first
+        context.compared = {rule: each for rule, each in pairs if isinstance(each, Result)}
+        return first, others
 
     async def _ask(
         self,
         context: RequestContext,
+        task: TaskReplicas,
         images: Sequence[Upload] | Pixels,
-        rules: tuple[str, ...],
-        explain: bool,
-        calibrated: bool,
-        encoder: str,
-    ) -> tuple[Outcome, Outcomes]:
-        assert context.user
-        network = self.aggregators.network()
-        for rule in rules:
-            if rule and rule not in network.rule_names:
-                raise unknown_name("rule", rule, network.rule_names)
-        room = len(images) * _weight(network, len(rules), explain)
-        self._queue.hold(context.lease(self._queue), room)
+        request: Question,
+    ) -> Results:
+        status = task.status
+        for rule in filter(None, request.rules):
+            status.rule(rule)
+        self._queue.hold(context.lease(self._queue), len(images) * _weight(status, request))
         self._queued += len(images)
         try:
-            pixels, features = await self._inputs(context, images, network, encoder)
-            first, *others = await self._batcher.ask(
-                Request(
-                    pixels,
-                    rules,
-                    explain,
-                    context.caller,
-                    user=context.user.name,
-                    request_id=context.request_id,
-                    calibrated=calibrated,
-                    features=features,
-                )
-            )
+            if request.encoder:
+                assert isinstance(images, Sequence)
+                request.inputs = {
+                    "features": read_features(images, request.encoder, status.encoder)
+                }
+            else:
+                request.inputs = await self._inputs(context, images, status)
+                request.encoder = status.encoder.digest if status.encoder else ""
+            return await self._batcher(status.name).ask(request)
         finally:
             self._queued -= len(images)
-        assert isinstance(first, Outcome)
-        return first, others
 
     async def _inputs(
-        self,
-        context: RequestContext,
-        images: Sequence[Upload] | Pixels,
-        network: NetworkStatus,
-        digest: str,
-    ) -> tuple[Pixels, Features | None]:
+        self, context: RequestContext, images: Sequence[Upload] | Pixels, task: TaskStatus
+    ) -> Tensors:
         """The forms that the ready clients take. Each image is decoded once and encoded once."""
-        if digest:
-            assert isinstance(images, Sequence)
-            return no_pixels(len(images)), read_features(images, digest, network.encoder)
-        pixels = await self.decoder.decode(context, images, network.input_size)
-        if not (network.encoder and network.feature_clients):
-            return pixels, None
-        encoder = await self.encoder.get(network.encoder)
-        features = Features(network.encoder, await encoder.encode(context.caller, pixels))
-        all_take_features = network.feature_clients == len(network.models)
-        return no_pixels(len(pixels)) if all_take_features else pixels, features
+        pixels = await self.decoder.decode(context, images, task.input_size)
+        if not (task.encoder and task.feature_clients):
+            return {"pixels": pixels}
+        encoder = await self.encoders.get(task)
+        features: Tensors = {"features": await encoder.encode(context.caller, pixels)}
+        return (
+            features if task.feature_clients == len(task.models) else features | {"pixels": pixels}
+        )
 
-    async def _send(self, batch: Sequence[Request], since: float) -> list[Outcomes]:
+    def _batcher(self, name: str) -> Batcher:
+        if name not in self._batchers:
+            sizes = partial(self._answer_bytes, name)
+            self._batchers[name] = Batcher(partial(self._send, name), time.monotonic, sizes)
+        return self._batchers[name]
+
+    async def _send(self, name: str, batch: Sequence[Question], since: float) -> list[Results]:
         self.metrics.batch_images.observe(sum(request.images for request in batch))
-        return await self.aggregators.query(batch, since)
+        query = pack_query(name, batch)
 
-    def _answer_bytes(self, request: Request) -> int:
+        async def send(replica: Replica[AggregatorLink], waited: float) -> list[Results]:
+            query.waited_seconds = waited
+            seconds = replica.status.deadline - waited + _REPLY_MARGIN
+            return unpack_results(await replica.link.call("Query", query, seconds), batch)
+
+        return await self.aggregators.task(name).query(send, since)
+
+    def _answer_bytes(self, name: str, request: Question) -> int:
         """At the aggregator: two floats for each class of each client, and each rule's result."""
-        network = self.aggregators.network()
-        return 8 * network.scores * (1 + request.explain) + 4 * network.classes * len(request.rules)
+        task = self.aggregators.task(name).status
+        return 8 * task.scores * (1 + request.explain) + 4 * task.classes * len(request.rules)
 
 
-def _weight(network: NetworkStatus, rules: int, explain: bool) -> float:
+def _weight(task: TaskStatus, request: Question) -> float:
     # A result is held as it came, joined, and perhaps as text.
-    results = 4 * network.classes * (2 + 2 * rules) + 16 * network.scores * explain
-    return max(1, 3 * network.input_size**2 / _USUAL_BYTES, results / _USUAL_BYTES)
+    results = 4 * task.classes * (2 + 2 * len(request.rules)) + 16 * task.scores * request.explain
+    return max(1, 3 * task.input_size**2 / _USUAL_BYTES, results / _USUAL_BYTES)
 
 
-def gateway_of(request: HttpRequest) -> Gateway:
+def gateway_of(request: Request) -> Gateway:
     gateway: Gateway = request.app.state.gateway
     return gateway
+
+
+def task_of(request: Request, name: str) -> TaskReplicas:
+    return gateway_of(request).task(context_of(request), name)

@@ -142,5 +142,5 @@ class AdmissionMiddleware:
 
 def _id_headers(context: RequestContext) -> Iterator[tuple[bytes, bytes]]:
     yield b"x-request-id", context.request_id.encode()
-    if context.outcome:
-        yield b"x-cohort-id", context.outcome.respondents.cohort_id.encode()
+    if context.result:
+        yield b"x-cohort-id", context.result.respondents.cohort_id.encode()

@@ -1,10 +1,12 @@
 """The shapes of requests and replies, as OpenAPI shows them."""
 
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from coinfer.core.decisions import CalibrationState
+from coinfer.sdk.results import Client, Task, Vote
 
 
 class _Schema(BaseModel):
@@ -21,14 +23,6 @@ class _WithMissing(_Schema):
     """Those that were there at the last calibration and do not answer."""
     missing_classes: list[str]
     """The classes of that time that none of the rest holds. Their images get wrong labels."""
-
-
-class Vote(_Schema):
-    name: str
-    label: str
-    confidence: float
-    weight: float
-    """The client's share in the result."""
 
 
 class Prediction(_Schema):
@@ -48,6 +42,7 @@ class Prediction(_Schema):
 
 class Predictions(_WithMissing):
     predictions: list[Prediction]
+    task: str
     rule: str
     """The rule that was used."""
     asked: int
@@ -65,35 +60,13 @@ class RuleLabels(_Schema):
     labels: list[str]
 
 
-class Scale(_Schema):
-    name: str
-    """Models that name the same scale give scores that compare as they come. Empty for none."""
-    weight: float
-    """What one of its training images counts as."""
-
-
-class Moment(_Schema):
-    noise: float
-    """The deviation of the noise on an entry, from which its site's weight follows."""
-    width: int
-
-
-class ClientAnswer(_Schema):
-    name: str
-    recipe: str
-    model_id: str
-    labels: list[str]
-    counts: list[int]
-    score: str
-    scale: Scale
-    defence: str
-    merging: str
+@dataclass(frozen=True, kw_only=True)
+class ClientAnswer(Client):
     probabilities: list[list[float]]
     confidence: list[float]
     evidence: list[list[float]] | None
     scores: list[list[float]] | None
-    """Of a client that gives summands. With `moment`, they are what the rule `sum` adds up."""
-    moment: Moment | None
+    """Of a client whose `score` is `partial`. They are what the rule `sum` adds up."""
 
 
 class Details(_Schema):
@@ -108,45 +81,13 @@ class Details(_Schema):
 
 
 class Comparison(_WithMissing):
+    task: str
     rules: dict[str, RuleLabels | Error]
     asked: int
     answered: int
     cohort_id: str
     answers: list[ClientAnswer] | None = None
     details: Details | None = None
-
-
-class Client(_Schema):
-    name: str
-    state: str
-    """training, ready, leaving or suspended."""
-    reason: str
-    """Why it is suspended."""
-    progress: float
-    recipe: str
-    labels: list[str]
-    counts: list[int]
-    """Training images of each label."""
-    network: str
-    input: str | None
-    """What it is sent: `features`, or `pixels`."""
-    input_size: int
-    model_id: str
-    score: str | None
-    """The richest kind of score in its answers, such as probabilities or evidence."""
-    scale: Scale | None
-    defence: str
-    """The options by which it says less than its model does, such as `--label-only`."""
-    merging: str
-    """A digest of how the class list merges or drops its classes, if it does."""
-    held_out_accuracy: float | None
-    epsilon: float | Literal["inf"] | None
-    """The ε of its model. `inf` if it gives an exact moment, and null for other noiseless ones."""
-    delta: float | None
-    epsilon_unit: Literal["image", "group"] | None
-    epsilon_spent: float | Literal["inf"] | None
-    """The ε of all its fits so far. `inf` if one of them was exact."""
-    warnings: list[str]
 
 
 class Clients(_WithMissing):
@@ -210,16 +151,8 @@ class Classes(_Schema):
     """The operator has given a class list."""
 
 
-class Account(_Schema):
-    name: str
-    role: str
-    """user, analyst or admin."""
-    allowed: list[str]
-    """Those of votes, audits and rules that both the role and the gateway allow."""
-    quota: int | None
-    """Images an hour."""
-    quota_left: int | None
-    """At this gateway, now."""
+class Tasks(_Schema):
+    tasks: list[Task]
 
 
 ERRORS: dict[int | str, dict[str, Any]] = {
@@ -239,6 +172,7 @@ IMAGES_BODY = {
                     "required": ["images"],
                     "properties": {
                         "images": {"type": "array", "items": {"type": "string", "format": "byte"}},
+                        "task": {"type": "string"},
                         "rule": {"type": "string"},
                         "top_k": {"type": "integer", "minimum": 1},
                     },

@@ -17,6 +17,7 @@ from coinfer.transport.tls.key_pairs import KeyPair, follow_key_pair
 from coinfer_gateway.app import create_app
 from coinfer_gateway.connections import MAX_CONNECTIONS, Connection, sweep
 from coinfer_gateway.gateway import Gateway
+from coinfer_gateway.replication import keep_alike
 from coinfer_gateway.settings import GatewaySettings
 
 log = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ async def serve(settings: GatewaySettings, stop: asyncio.Event) -> None:
 
     async def stop_server() -> None:
         await stop.wait()
-        deadlines = [replica.network.deadline for replica in gateway.aggregators.replicas.all]
+        deadlines = [task.deadline for task in gateway.aggregators.statuses()]
         config.timeout_graceful_shutdown = _GRACE_SECONDS + math.ceil(max(deadlines, default=0))
         server.should_exit = True
 
@@ -74,7 +75,8 @@ async def serve(settings: GatewaySettings, stop: asyncio.Event) -> None:
         jobs = gateway.aggregators.follow(), sweep(server.server_state), stop_server()
         following = (
             gateway.authenticator.follow(),
-            gateway.encoder.follow(gateway.aggregators.network),
+            gateway.encoders.follow(),
+            keep_alike(gateway.aggregators),
         )
         async with alongside(stop, *jobs, *following, gateway.metrics.certificates.run()):
             await server.serve([socket])

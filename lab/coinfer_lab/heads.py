@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from coinfer.core.arrays import Floats, Integers
-from coinfer.core.spec import ClientStatus, ModelSpec
+from coinfer.core.spec import ClientStatus, EncoderSpec, ModelSpec
 from coinfer.datasets.source import Dataset
 from coinfer.learning.recipes.backbone import scale_of
-from coinfer.strategies import Cohort, Votes
+from coinfer.strategies import HEADS, Cohort, Votes
 from coinfer.strategies.head import Head
+from coinfer.strategies.planning import CohortPlan
 from coinfer.strategies.ridge.algebra import SCALE
-from coinfer.strategies.ridge.gram import Moment, PooledMoment
 from coinfer.strategies.ridge.head import RidgeHead
 
 _STRENGTHS = (1e1, 1e2, 1e3, 1e4)
@@ -29,30 +29,29 @@ def fit_heads(kind: type[Head], sites: Sequence[Dataset]) -> list[Head]:
 
 def head_votes(heads: Sequence[Head], queries: Dataset) -> Votes:
     """What an aggregator holds after asking clients with these heads."""
-    features, clients, moments = features_of(queries), [], []
+    query, width = {"features": features_of(queries)}, features_of(queries).shape[1]
+    encoder, clients, contributions = EncoderSpec("shared", "", 0, width), [], []
     for number, head in enumerate(heads):
-        counts = tuple(head.counts.astype(int).tolist())
-        model, moment = (
-            ModelSpec(queries.labels, counts, score="evidence", scale=scale_of("")),
-            None,
+        strategy = HEADS[head.kind]
+        model = ModelSpec(
+            queries.labels,
+            tuple(head.counts.astype(int).tolist()),
+            score="evidence",
+            scale=SCALE if isinstance(head, RidgeHead) else scale_of(""),
+            encoder=encoder.digest,
+            strategy=strategy.name,
+            width=width,
         )
-        if isinstance(head, RidgeHead):
-            model = ModelSpec(model.labels, counts, score="summand", scale=SCALE, moment=head.spec)
-            moment = Moment.checked(head.gram, model, features.shape[1])
-        clients.append(ClientStatus(str(number), model=model))
-        moments.append(moment)
-    cohort = Cohort(clients)
-    answers = [
-        None if moment else head.answer(features)
-        for head, moment in zip(heads, moments, strict=True)
+        clients.append(ClientStatus(str(number), model=(model := head.describe(model))))
+        contributions.append(strategy.read_contribution(head.contribution, model))
+    plan = CohortPlan(cohort := Cohort(clients), contributions, encoder)
+    query = plan.transform(query)
+    replies = [
+        head.reply(name, vectors) or head.answer(vectors).tensors
+        for head, inputs in zip(heads, plan.inputs(query), strict=True)
+        for name, vectors in inputs.items()
     ]
-    if any(moments):
-        pooled = PooledMoment(cohort, moments)
-        whitened = pooled.whiten(features)
-        for row, head in enumerate(heads):
-            if (scores := head.respond(whitened.vectors).scores) is not None:
-                answers[row] = pooled.complete(row, scores, whitened.familiarity)
-    return cohort.votes(answers)
+    return cohort.votes(plan.answers(replies, query))
 
 
 def validation_split(images: Dataset) -> tuple[Dataset, Dataset]:

@@ -16,6 +16,7 @@ import safetensors.numpy
 from coinfer import strategies as rules
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Integers, Pixels
+from coinfer.core.results import Result
 from coinfer.core.spec import ClientStatus, ModelSpec, undeclared_scale
 from coinfer.core.storage import locked, remove_partials, write_file
 from coinfer.datasets.holdout import Shard
@@ -28,7 +29,7 @@ from coinfer.models.manifest import Manifest, read_manifest
 from coinfer.models.runtime import Model
 from coinfer.simulation.partitions import Partition
 from coinfer.simulation.slots import Slot
-from coinfer.strategies import Cohort, Combined, Votes
+from coinfer.strategies import Cohort, Votes
 from coinfer_lab.cells import FORMAT_VERSION, stored_name
 from coinfer_lab.data import LabData, open_data
 from coinfer_lab.pool import Progress, Task
@@ -162,5 +163,5 @@ def best_alone(votes: Votes, data: Dataset) -> float:
     )
 
 
-def accuracy(combined: Combined, votes: Votes, data: Dataset) -> float:
+def accuracy(combined: Result, votes: Votes, data: Dataset) -> float:
     return float(np.mean(combined.probabilities.argmax(1) == targets_in(votes, data)))

@@ -60,7 +60,7 @@ def test_a_class_list_joins_aliases_leaves_out_the_rest_and_is_read_again(networ
     assert (report["accuracy"]["auto"], list(report["classes"])) == (1, ["Green", "Red"])
 
     listed.write_text("Red,lime\nGreen,lime\n")
-    aggregator.wait_for_log("the list before it stays")
+    aggregator.wait_for_log("what was read before stays in use")
     assert ask("green")["label"] == "Green"
     listed.write_text("Red\nGreen,greens\nBlue\n")
     network.wait_until_ready(3)

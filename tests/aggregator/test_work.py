@@ -1,22 +1,23 @@
 """The aggregator's end of the work stream, against a client that a test plays."""
 
 import asyncio
-from itertools import pairwise
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from coinfer.core.origins import Origins
 from coinfer.errors import InvalidInput, Overloaded, Unavailable
-from coinfer.transport.chunks import predict_request
-from coinfer.transport.tensors import pack
-from coinfer.v1.aggregator_pb2 import AuditOrder, Failure, Part, WorkRequest, WorkResponse
-from coinfer.v1.client_pb2 import PredictRequest, PredictResponse
-from coinfer_aggregator.links import WorkLink
-from coinfer_aggregator.queries import _like_neighbours, runs_of
+from coinfer.transport.predictions import inputs_of, predict_request
+from coinfer.v1.aggregator_pb2 import AuditOrder, WorkRequest, WorkResponse
+from coinfer.v1.client_pb2 import PredictRequest
+from coinfer.v1.common_pb2 import Failure
+from coinfer_aggregator.work import WorkLink
 from tests.coinfer.federation.fakes import images, on_virtual_time
 from tests.safety.peers import answer
+
+ANN = Origins.of("ann", 1)
 
 
 class Stream:
@@ -37,17 +38,19 @@ class Stream:
 
 
 @on_virtual_time
-async def test_tasks_keep_to_the_window_and_only_those_that_were_sent_are_cancelled():
+async def test_jobs_keep_to_the_window_and_only_those_that_were_sent_are_cancelled():
     link = WorkLink(stream := Stream())
     running = asyncio.create_task(link.run("ticket"))
     await stream.say(window_bytes=2 * images().nbytes)
-    calls = [asyncio.create_task(link.predict(images(), "model")) for _ in range(5)]
+    calls = [
+        asyncio.create_task(link.predict({"pixels": images()}, "model", 0, ANN)) for _ in range(5)
+    ]
     assert await stream.say() == [1, 2]
     calls[0].cancel(), calls[2].cancel()
     assert await stream.say() == [-1]
     assert await stream.say(id=1, failure=Failure(status=499)) == [4]
-    assert await stream.say(id=4, answer=PredictResponse.FromString(answer())) == [5]
-    assert calls[3].result().answer.probabilities.shape == (1, 2)
+    assert await stream.say(id=4, outputs=WorkRequest.FromString(answer()).outputs) == [5]
+    assert calls[3].result().outputs["probabilities"].shape == (1, 2)
     await stream.say(id=2, failure=Failure(status=429, retry_after_seconds=7))
     assert (type(calls[1].exception()), calls[1].exception().retry_after) == (Overloaded, 7)
     stream.incoming.put_nowait(None)
@@ -82,21 +85,6 @@ async def test_nonsense_ends_the_stream(data):
 @given(st.integers(1, 200), st.integers(1, 20), st.text(max_size=200))
 def test_a_request_in_chunks_is_the_one_that_protobuf_makes(count, size, model_id):
     pixels = np.random.default_rng(0).integers(0, 256, (count, size, size, 3), np.uint8)[::-1]
-    parsed = PredictRequest.FromString(b"".join(predict_request(pixels, model_id)))
-    assert parsed == PredictRequest(pixels=pack(pixels), model_id=model_id)
-
-
-@given(
-    st.lists(st.tuples(st.integers(0, 5), st.integers(1, 3), st.sampled_from("ab"), st.booleans()))
-)
-def test_each_part_is_combined_once_and_only_with_like_parts_beside_it(shapes):
-    parts = [
-        Part(start=a, stop=a + n, rule=rule, explain=explain) for a, n, rule, explain in shapes
-    ]
-    assert all(any({p.start, p.stop - 1} <= set(run) for run in runs_of(parts)) for p in parts)
-    groups = list(_like_neighbours(parts, range(9)))
-    assert sorted(position for group in groups for position in group) == list(range(len(parts)))
-    for group in groups:
-        for left, right in pairwise(group):
-            assert (parts[left].stop, parts[left].rule) == (parts[right].start, parts[right].rule)
-            assert not any(parts[each].explain for each in group)
+    parsed = PredictRequest.FromString(b"".join(predict_request({"pixels": pixels}, model_id, ANN)))
+    assert (parsed.model_id, parsed.origins[0].user) == (model_id, "ann")
+    np.testing.assert_array_equal(inputs_of(parsed)["pixels"], pixels)

@@ -9,17 +9,18 @@ import pytest
 from coinfer.core.audits import Audit, Report
 from coinfer.core.decisions import CalibrationStatus
 from coinfer.core.spec import ClientStatus, ModelSpec
+from coinfer.core.tasks import RuleStatus, TaskStatus
 from coinfer.errors import NotFound
-from coinfer.federation.replicas import NetworkStatus, RuleStatus
 from coinfer_auditor import schedule
 from coinfer_auditor.settings import AuditorSettings
-from coinfer_auditor.staleness import Judge, conditions_of
+from coinfer_auditor.staleness import Judge
 from coinfer_auditor.store import AuditStore
 
 
 def network(model_id="m", *others, **changes):
     client = ClientStatus("a", "ready", model=ModelSpec(("red",), (1,), model_id))
-    return NetworkStatus((replace(client, **changes), *others), (RuleStatus("auto", True),), "auto")
+    clients = replace(client, **changes), *others
+    return TaskStatus(clients=clients, rules=(RuleStatus("auto"),), default_rule="auto")
 
 
 def finished(number, client, model="m"):
@@ -32,7 +33,7 @@ def finished(number, client, model="m"):
         level=0.01,
         summary="",
     )
-    conditions = conditions_of(network(model))
+    conditions = Judge(network(model)).conditions
     now = datetime.now(UTC)
     return Audit(id=f"{number:03}", client=client, created=now, conditions=conditions).done(report)
 
@@ -73,9 +74,9 @@ def test_the_schedule_goes_on_from_stored_reports(
         store.save(finished(number, client))
     later = datetime.now(UTC).timestamp() + seconds
     monkeypatch.setattr(schedule, "time", SimpleNamespace(time=lambda: later))
-    watcher = SimpleNamespace(networks=True, best=lambda: ("", network(model)))
+    watcher = SimpleNamespace(statuses=lambda: [network(model)])
 
-    async def start(client):
+    async def start(task, client):
         started.append(client)
         return finished(9, client, model)
 

@@ -3,8 +3,9 @@ import shutil
 
 import pytest
 
+from coinfer.core.tasks import TaskStatus
 from coinfer.images.decoding import decode
-from coinfer_auditor.remote import RemoteNetwork
+from coinfer_auditor.remote import RemoteTask
 from coinfer_auditor.settings import AuditorSettings
 from tests.colours import colour_folder, colour_model, png
 from tests.network import refusal, run, wait_for
@@ -46,12 +47,11 @@ def test_a_learned_rule_is_installed_goes_stale_and_is_refitted_without_images(n
     assert reply["calibration"] == "current"
     assert len({vote["weight"] for vote in reply["predictions"][0]["votes"]}) == 3
 
-    remote = RemoteNetwork(network.address, AuditorSettings())
+    remote = RemoteTask(network.address, TaskStatus(), AuditorSettings())
     heard = remote.combined({}, decode(png("red"), 32)[None], None, lambda done: None)
     (blended,) = network.predict(png("red"), rule="blend").json()["predictions"]
     assert "judged under `blend`" in heard.notes[0]
     assert heard.answer.probabilities.argmax() == sorted(names).index(blended["label"])
-    assert remote.describe() == (True, None)
 
     leaver.stop()
     network.wait_until_ready(2)

@@ -5,35 +5,33 @@ import time
 import pytest
 
 from coinfer.transport.addresses import free_port
-from coinfer.v1.aggregator_pb2 import LocateRequest, QueryRequest, RelayRequest
+from coinfer.v1.aggregator_pb2 import RelayRequest
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from coinfer.v1.client_pb2 import PredictRequest
+from coinfer.v1.client_pb2_grpc import ClientStub
 from tests.colours import colour_model, png
 from tests.network import PATIENCE, run, wait_for
-from tests.safety.peers import PIXELS, channel, outcome
+from tests.safety.peers import PIXELS, channel, outcome, query
 
 
 def asked(address):
     """The classes of an aggregator's answer, or none while it cannot answer."""
     with channel(address) as link:
-        query = AggregatorStub(link).Query
-        request = QueryRequest(pixels=PIXELS)
-        return outcome(query, request) == "OK" and set(query(request).labels)
+        ask = AggregatorStub(link).Query
+        return outcome(ask, query()) == "OK" and set(ask(query()).labels)
 
 
-def test_a_client_dials_out_unless_told_not_to_and_leaves_with_no_failed_query(network):
+def test_a_client_answers_alike_on_its_port_and_its_stream_and_leaves_with_no_failed_query(network):
     network.aggregator(), network.gateway()
     model = colour_model(network.folder / "model", ["red", "green"])
     dialling = network.client("--model", model, "--name", "out")
-    network.client("--model", model, "--name", "back", "--no-dial-out")
+    network.client("--model", model, "--name", "other")
     network.wait_until_ready(2)
-    with channel(network.address) as link:
-        stub, answers = AggregatorStub(link), []
-        for name in ("out", "back"):
-            assert stub.Locate(LocateRequest(name=name)).dials_out == (name == "out")
-            request = RelayRequest(name=name, predict=PredictRequest(pixels=PIXELS))
-            answers.append(stub.Relay(request).answer)
-    assert answers[0] == answers[1]
+    request = PredictRequest(pixels=PIXELS, model_id=network.clients()["out"]["model_id"])
+    with channel(network.address) as link, channel(dialling.address) as direct:
+        relayed = AggregatorStub(link).Relay(RelayRequest(client="out", predict=request)).outputs
+        own = ClientStub(direct).Predict(request)
+    assert [each.data for each in relayed[:2]] == [own.probabilities.data, own.confidence.data]
     with network.under_load(png("red")) as replies:
         wait_for(lambda: len(replies) > 8)
         assert dialling.stop() == 0
@@ -43,10 +41,7 @@ def test_a_client_dials_out_unless_told_not_to_and_leaves_with_no_failed_query(n
     assert not any("Traceback" in service.log for service in network.services)
 
 
-@pytest.mark.parametrize(
-    "way", ["--dial-out", pytest.param("--no-dial-out", marks=pytest.mark.slow)]
-)
-def test_a_client_stays_where_its_token_and_its_model_are_accepted(network, way):
+def test_a_client_stays_where_its_token_and_its_model_are_accepted(network):
     strict, roomy, closed = addresses = [f"127.0.0.1:{free_port()}" for _ in range(3)]
     for address, flags in [
         (strict, ["--join-token", "old", "--max-classes", 2]),
@@ -55,7 +50,7 @@ def test_a_client_stays_where_its_token_and_its_model_are_accepted(network, way)
     ]:
         network.aggregator(*flags, port=address.split(":")[1])
     model = colour_model(network.folder / "model", ["red", "green"])
-    client = network.serve(model, "--aggregator", ",".join(addresses), "--join-token", "old", way)
+    client = network.serve(model, "--aggregator", ",".join(addresses), "--join-token", "old")
     client.wait_for_log("refuses this client: the --join-token is missing or wrong")
     wait_for(lambda: asked(strict) == asked(roomy) == {"red", "green"})
 
@@ -65,7 +60,7 @@ def test_a_client_stays_where_its_token_and_its_model_are_accepted(network, way)
     client.wait_for_log("refuses the new model")
     wait_for(lambda: asked(roomy) == {"red", "green", "blue"})
     wait_for(lambda: asked(strict) == {"red", "green"})
-    assert ("is gone" in network.services[0].log) == (way == "--no-dial-out")
+    assert "is gone" not in network.services[0].log
     assert client.stop() == 0
 
     nowhere = run("client", "--model", model, "--aggregator", closed, "--join-token", "old")
@@ -112,9 +107,9 @@ def test_the_join_port_has_ordinary_tls_and_admits_nothing_but_clients(network):
         *("--join-token", "j"),
     )
     aggregator.wait_for_log("'north' serves the model")
-    request = QueryRequest(pixels=PIXELS)
+    request = query()
     with channel(network.address, own) as link:
-        assert AggregatorStub(link).Query(request).answered == ["north"]
+        assert AggregatorStub(link).Query(request).clients == ["north"]
     with channel(f"127.0.0.1:{port}", own) as link:
         tried = {outcome(AggregatorStub(link).Query, request, token) for token in (None, "j")}
         assert tried == {"UNAUTHENTICATED"}

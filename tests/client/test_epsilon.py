@@ -106,7 +106,7 @@ def test_a_group_is_the_unit_and_a_cap_multiplies_the_noise(tmp_path, job_of):
     training.train_model(job_of(f"{data}?group_column=none"), tmp_path / "image")
     specs = [Model(tmp_path / name).spec for name in ("capped", "whole", "image")]
     assert [spec.privacy.unit for spec in specs] == ["group", "group", "image"]
-    assert [spec.moment.noise / specs[2].moment.noise for spec in specs] == pytest.approx([2, 1, 1])
+    assert [spec.noise / specs[2].noise for spec in specs] == pytest.approx([2, 1, 1])
 
 
 def test_a_patient_who_leaves_changes_no_other_patients_rows(tmp_path, job_of):

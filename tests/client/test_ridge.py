@@ -19,7 +19,7 @@ from coinfer.errors import InvalidInput
 from coinfer.images.decoding import decode
 from coinfer.models.encoder import Encoder
 from coinfer.strategies.ridge.algebra import PENALTY, SHARPNESS
-from coinfer.v1.aggregator_pb2 import FetchEncoderRequest, GiveMomentRequest
+from coinfer.v1.aggregator_pb2 import FetchArtifactRequest, PutArtifactRequest
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from tests.colours import colour_folder, colour_model, png
 from tests.encoders import colour_encoder
@@ -84,19 +84,23 @@ def test_a_serving_client_has_loaded_no_runtime(ridge):
 
 @pytest.mark.parametrize(("token", "code"), [("join", "OK"), ("service", "OK"), ("", "UNAUTH")])
 def test_the_encoder_takes_either_token(ridge, token, code):
-    request = FetchEncoderRequest(digest=ridge.encoder.digest, file="encoder.json")
+    request = FetchArtifactRequest(
+        artifact={"kind": "encoder", "name": "encoder.json", "digest": ridge.encoder.digest}
+    )
     with grpc.insecure_channel(ridge.address) as channel:
         metadata = [("authorization", f"Bearer {token}")]
-        call = AggregatorStub(channel).FetchEncoder(request, metadata=metadata)
+        call = AggregatorStub(channel).FetchArtifact(request, metadata=metadata)
         with contextlib.suppress(grpc.RpcError):
             list(call)
         assert call.code().name.startswith(code)
 
 
-def test_nobody_gives_a_moment_in_another_clients_name(ridge):
-    first = GiveMomentRequest(name="north", predict_token="guessed")
+def test_nobody_gives_a_gram_matrix_in_another_clients_name(ridge):
+    first = PutArtifactRequest(
+        artifact={"kind": "contribution"}, client={"name": "north"}, secret="guessed"
+    )
     with grpc.insecure_channel(ridge.address) as channel:
-        give = AggregatorStub(channel).GiveMoment
+        give = AggregatorStub(channel).PutArtifact
         with pytest.raises(grpc.RpcError, match="belongs to another client"):
             give(iter([first]), metadata=[("authorization", "Bearer join")])
 

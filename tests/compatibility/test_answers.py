@@ -1,4 +1,4 @@
-"""Every rule answers as the first release did."""
+"""Every rule answers as the releases did."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,10 @@ import safetensors.numpy
 
 from coinfer.core.answers import Answer
 from coinfer.core.spec import ClientStatus, ModelSpec, undeclared_scale
-from coinfer.strategies import Cohort, rule_table
+from coinfer.strategies import RULES, Cohort, rule_table
 from coinfer.strategies.voting import learned
+from tests.cohorts import weights
+from tests.compatibility import sites
 from tests.compatibility.cohorts import FITTED_SEEDS, RECORD, SEEDS, clients_of
 
 RECORDED = safetensors.numpy.load_file(RECORD)
@@ -32,10 +34,16 @@ def test_probabilities_weights_and_familiarity_are_as_recorded(seed):
         # `auto` was recorded without the fitted rule.
         result = (rule_table() if name == "auto" else rules)[name](votes, explain=True)
         assert result.rule == used[name]
-        found = np.column_stack([result.probabilities, result.weights.T, result.familiarity])
+        found = np.column_stack([result.probabilities, weights(result).T, result.familiarity])
         if name == "learned":
             # Its recorded weights were a constant, which was wrong.
-            weights = np.s_[result.probabilities.shape[1] : -1]
-            np.testing.assert_allclose(found[:, weights].sum(1), 1, atol=1e-4)
-            found, expected = np.delete(found, weights, 1), np.delete(expected, weights, 1)
+            shares = np.s_[result.probabilities.shape[1] : -1]
+            np.testing.assert_allclose(found[:, shares].sum(1), 1, atol=1e-4)
+            found, expected = np.delete(found, shares, 1), np.delete(expected, shares, 1)
         np.testing.assert_allclose(found, expected, atol=1e-4, rtol=0, err_msg=name)
+
+
+@pytest.mark.parametrize("seed", sites.SEEDS)
+def test_ridge_sites_answer_as_recorded(seed):
+    expected = safetensors.numpy.load_file(sites.RECORD)[str(seed)]
+    np.testing.assert_allclose(sites.answers_of(seed, RULES), expected, atol=1e-4, rtol=0)

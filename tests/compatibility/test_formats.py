@@ -23,6 +23,7 @@ from coinfer.models.runtime import Model
 from coinfer.privacy import ledger
 from coinfer.strategies import Cohort
 from coinfer.strategies.voting import learned
+from coinfer.tasks import artifacts
 from coinfer_auditor.store import AuditStore
 from coinfer_client.history import History
 from coinfer_lab import cells
@@ -48,6 +49,7 @@ def samples(kind):
         ("ledger", ledger),
         ("sides", sides),
         ("keys", keys),
+        ("installed", artifacts),
         ("record", journal),
         ("calibration", calibration),
     ],
@@ -82,7 +84,8 @@ def test_a_fitted_rule_answers(sample):
 
 @samples("keys")
 def test_a_key_holds_and_a_revoked_one_does_not(sample):
-    assert keys.read_users(sample) == {keys.digest(b"sample"): User("ann", "analyst", 1000)}
+    tasks = None if sample.stem == "keys-1" else ("skin",)
+    assert keys.read_users(sample) == {keys.digest(b"sample"): User("ann", "analyst", 1000, tasks)}
 
 
 @samples("record")
@@ -157,3 +160,11 @@ def test_a_calibration_decides_as_it_did(sample):
     decide = calibration.Decider(stored, Cohort([client("a", ["green", "red"], [9, 9])]))
     decisions = decide(probabilities, np.array([0.9, 0.9, 0.01, 0.9]), appearance(pixels))
     assert decisions.codes.tolist() == [1, 2, 3, 3]
+
+
+@samples("installed")
+def test_the_note_beside_an_artifact_gives_the_time_of_its_install(sample, tmp_path):
+    (tmp_path / "file").write_bytes(b"sample")
+    shutil.copy(sample, tmp_path / "file.installed")
+    file = artifacts.ArtifactFile(tmp_path / "file", "rule", lambda content, _: content)
+    assert file.installed.artifact.time == 1798700000000000000

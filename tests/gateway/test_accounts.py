@@ -126,7 +126,7 @@ def test_a_quota_counts_the_images_that_are_answered(net):
 def test_the_queue_is_shared_by_key_and_not_by_address(net):
     release, queued = threading.Event(), ("coinfer_gateway_queued_images",)
     with FakeClient() as slow, ThreadPoolExecutor(5) as pool:
-        slow.reply = lambda images, context: release.wait(PATIENCE) and answer(images)
+        slow.reply = lambda images: release.wait(PATIENCE) and answer(images)
         assert slow.join(net.address, declared("slow")) is None
         net.wait_until_ready(2)
         ask = "/v1/predict", json_of(png("red"), 4)

@@ -54,7 +54,7 @@ def head(length):
 
 def test_a_single_image_is_served_while_four_connections_fill_the_queue(empty, join):
     release = threading.Event()
-    join("slow").reply = lambda images, context: release.wait(PATIENCE) and answer(images)
+    join("slow").reply = lambda images: release.wait(PATIENCE) and answer(images)
     with ThreadPoolExecutor(5) as users:
         body = json_of(png("red"), 256)
         heavy = [users.submit(empty.http.post, "/v1/predict", content=body) for _ in range(4)]
@@ -67,19 +67,13 @@ def test_a_single_image_is_served_while_four_connections_fill_the_queue(empty, j
 
 
 def test_a_hang_up_cancels_the_work_as_far_as_the_client(empty, join):
-    client, cancelled = join("slow"), threading.Event()
-
-    def wait(images, context):
-        context.add_callback(cancelled.set)
-        cancelled.wait(PATIENCE)
-        return answer(images)
-
-    client.reply = wait
+    client = join("slow")
+    client.reply = lambda images: None
     body = json_of(png("red"), 256) + b" " * 500_000
     with connect(empty) as caller:
         caller.sendall(head(len(body)) + body)
         wait_for(lambda: client.calls)
-    assert cancelled.wait(60)
+    wait_for(lambda: client.cancelled)
     assert metric(empty, "queued_images") == 0
 
 
@@ -104,7 +98,7 @@ def test_twenty_thousand_classes_go_in_several_batches_and_come_back_whole(empty
     for name, count in (("a", 9), ("b", 1)):
         labels = [f"{name}{number}" for number in range(10_000)]
         client = join(name, labels=labels, counts=[count] * 10_000)
-        client.reply = lambda images, context: answer(images, likely, 0.5, np.log(likely))
+        client.reply = lambda images: answer(images, likely, 0.5, np.log(likely))
     before = metric(empty, "batch_images_count")
     reply = empty.http.post("/v1/predict?top_k=1&explain=true", content=json_of(png("red"), 50))
     assert metric(empty, "batch_images_count") == before + 2

@@ -43,5 +43,5 @@ def test_traffic_is_the_payload_and_a_little_framing():
     model = Manifest(labels=tuple("0123456789"), counts=[1] * 10, input_size=32, recipe="plain")
     training = fedavg_bytes(build_network("lenet", 10, 32), clients=12, rounds=50)
     assert 0 < training / (2 * 12 * 50) - 62_006 * 4 < 20
-    assert 0 < query_bytes([model] * 12) / 12 - (32 * 32 * 3 + 11 * 4) < 80
+    assert 0 < query_bytes([model] * 12) / 12 - (32 * 32 * 3 + 11 * 4) < 120
     assert break_even(1001, 100) == 11

@@ -3,21 +3,27 @@
 import contextlib
 import queue
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
 
 from coinfer.core.answers import Answer
-from coinfer.transport.tensors import pack, pack_answer
+from coinfer.core.spec import ModelSpec
+from coinfer.transport.messages import pack
+from coinfer.transport.protocol import PROTOCOL_HEADER, TASK_HEADER
+from coinfer.transport.tensors import pack_tensor, pack_tensors
 from coinfer.transport.tls.identity import SERVICE_HOST, read_bundle
-from coinfer.v1.aggregator_pb2 import JoinRequest
+from coinfer.v1.aggregator_pb2 import JoinRequest, QueryRequest, Request, WorkRequest, WorkResponse
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
-from coinfer.v1.client_pb2 import PredictRequest
-from coinfer.v1.common_pb2 import STATE_READY, ClientInfo, ModelInfo
+from coinfer.v1.status_pb2 import ClientStatus
 from tests.network import PATIENCE
 
-PIXELS = pack(np.zeros((1, 32, 32, 3), np.uint8))
+PIXELS = pack_tensor(np.zeros((1, 32, 32, 3), np.uint8), "pixels")
+
+
+def query(images=1, size=32, **request):
+    pixels = pack_tensor(np.zeros((images, size, size, 3), np.uint8), "pixels")
+    return QueryRequest(inputs=[pixels], requests=[Request(images=images, rules=[""], **request)])
 
 
 def channel(address, tls=None, expected=SERVICE_HOST, certified=True):
@@ -31,7 +37,7 @@ def channel(address, tls=None, expected=SERVICE_HOST, certified=True):
 
 
 def presenting(token):
-    return [("authorization", f"Bearer {token}")] if token else []
+    return [PROTOCOL_HEADER, *([("authorization", f"Bearer {token}")] if token else [])]
 
 
 def outcome(method, request, token=None):
@@ -47,56 +53,46 @@ def outcome(method, request, token=None):
 
 
 def answer(images=1, probabilities=(0.5, 0.5), confidence=0.5, evidence=(-1, -1)):
-    """The bytes of a `PredictResponse`, valid unless told otherwise."""
+    """The bytes of a `WorkRequest` with no id, whose answer is valid unless told otherwise."""
     arrays = (np.array([row] * images, np.float32) for row in (probabilities, confidence, evidence))
-    return pack_answer(Answer(*arrays)).SerializeToString()
+    return WorkRequest(outputs=pack_tensors(Answer(*arrays).tensors)).SerializeToString()
 
 
 def declared(name, **model):
-    usual = {"model_id": "1", "labels": ["red", "green"], "counts": [9, 9], "input_size": 32}
-    model = ModelInfo(**usual | {"gives_evidence": True} | model)
-    return ClientInfo(name=name, state=STATE_READY, progress=1, recipe="made up", model=model)
+    usual = pack(ModelSpec(("red", "green"), (9, 9), "1", score="evidence"))
+    return ClientStatus(name=name, state="ready", progress=1, recipe="made up", model=usual | model)
 
 
 class FakeClient(contextlib.AbstractContextManager):
-    """Listens on `host`. `reply(images, context)` gives the bytes of each answer."""
+    """`reply(images)` gives the bytes of each reply, or None for no reply."""
 
-    def __init__(self, host="127.0.0.1", tls=None):
-        self.reply = lambda images, context: answer(images)
-        self.calls = 0
+    def __init__(self):
+        self.reply = answer
+        self.calls = self.cancelled = 0
         self._left = threading.Event()
         self._stack = contextlib.ExitStack()
-        self._server = grpc.server(ThreadPoolExecutor(8))
-        handler = grpc.unary_unary_rpc_method_handler(self._predict, PredictRequest.FromString)
-        self._server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler("coinfer.v1.Client", {"Predict": handler})]
-        )
-        if tls:
-            own = read_bundle(tls)
-            keys = grpc.ssl_server_credentials([(own.key, own.certificate)])
-            self.port = self._server.add_secure_port(f"{host}:0", keys)
-        else:
-            self.port = self._server.add_insecure_port(f"{host}:0")
-        self._server.start()
 
-    def _predict(self, request, context):
-        self.calls += 1
-        return self.reply(request.pixels.shape[0], context)
-
-    def join(self, address, info, token=None, tls=None, **hello):
+    def join(self, address, info, token=None, tls=None, task="", **hello):
         """None once it is a member, which it stays; or the error that refused it."""
-        usual = {"client": info, "port": self.port, "predict_token": f"secret-{id(self)}"}
-        outcomes = queue.Queue()
-        stub = AggregatorStub(self._stack.enter_context(channel(address, tls)))
+        link = self._stack.enter_context(channel(address, tls))
+        metadata, outcomes = [*presenting(token), (TASK_HEADER, task.encode())], queue.Queue()
+        try:
+            ticket = self._work(link, metadata)
+        except grpc.RpcError as error:
+            return error
 
         def requests():
-            yield JoinRequest(**usual | hello)
+            yield JoinRequest(
+                **{"client": info, "secret": f"secret-{id(self)}", "ticket": ticket} | hello
+            )
             while not self._left.wait(0.3):
                 yield JoinRequest()
 
         def follow():
             try:
-                for number, _ in enumerate(stub.Join(requests(), metadata=presenting(token))):
+                for number, _ in enumerate(
+                    AggregatorStub(link).Join(requests(), metadata=metadata)
+                ):
                     if number == 1:
                         outcomes.put(None)
             except grpc.RpcError as error:
@@ -105,7 +101,29 @@ class FakeClient(contextlib.AbstractContextManager):
         threading.Thread(target=follow, daemon=True).start()
         return outcomes.get(timeout=PATIENCE)
 
+    def _work(self, link, metadata):
+        replies = queue.Queue()
+        replies.put(WorkRequest(window_bytes=2**24).SerializeToString())
+        self._stack.callback(replies.put, None)
+        work = link.stream_stream("/coinfer.v1.Aggregator/Work", None, WorkResponse.FromString)
+        jobs = work(iter(replies.get, None), metadata=metadata)
+
+        def respond(job):
+            if (reply := self.reply(job.predict.inputs[0].shape[0])) is not None:
+                replies.put(WorkRequest(id=job.id).SerializeToString() + reply)
+
+        def serve():
+            with contextlib.suppress(grpc.RpcError):
+                for job in jobs:
+                    self.cancelled += job.cancel
+                    if job.HasField("predict"):
+                        self.calls += 1
+                        threading.Thread(target=respond, args=[job], daemon=True).start()
+
+        ticket = next(jobs).ticket
+        threading.Thread(target=serve, daemon=True).start()
+        return ticket
+
     def __exit__(self, *error):
         self._left.set()
         self._stack.close()
-        self._server.stop(0)

@@ -1,20 +1,15 @@
 import math
 import threading
 
-import grpc
 import pytest
 
+from coinfer.v1.aggregator_pb2 import WorkRequest
 from tests.colours import png
 from tests.network import PATIENCE, wait_for
 from tests.safety.conftest import JOIN
 from tests.safety.peers import FakeClient, answer, declared
 
 NAN = math.nan
-
-
-def _odd_status(images, context):
-    context.set_trailing_metadata([("coinfer-status", "4" * 5000)])
-    context.abort(grpc.StatusCode.INTERNAL, "no")
 
 
 @pytest.mark.parametrize(
@@ -31,15 +26,17 @@ def _odd_status(images, context):
         ("shape", answer(probabilities=(0.5, 0.25, 0.25))),
         ("shape", answer(evidence=(-1,))),
         ("shape", b""),
-        ("shape", b"\xff\xff no message"),
-        ("error", _odd_status),
+        (
+            "error",
+            WorkRequest(failure={"status": 4444, "message": "no" * 5000}).SerializeToString(),
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_answer_is_dropped_and_counted(alone, reason, reply):
     honest = alone.predict(png("red")).json()["predictions"]
     with FakeClient() as client:
-        client.reply = reply if callable(reply) else lambda images, context: reply
+        client.reply = lambda images: reply
         client.join(alone.address, declared("bad"), JOIN)
         result = alone.predict(png("red")).json()
         assert (result["asked"], result["answered"], result["predictions"]) == (2, 1, honest)
@@ -50,11 +47,11 @@ def test_a_bad_answer_is_dropped_and_counted(alone, reason, reply):
 
 def test_a_client_that_keeps_failing_is_set_aside_and_tried_without_users(alone):
     with FakeClient() as client:
-        client.reply = lambda images, context: answer(images, confidence=2)
+        client.reply = lambda images: answer(images, confidence=2)
         client.join(alone.address, declared("bad"), JOIN)
         assert [alone.predict(png("red")).json()["asked"] for _ in range(4)] == [2, 2, 2, 1]
         wait_for(lambda: alone.clients()["bad"]["state"] == "suspended")
-        client.reply = lambda images, context: answer(images)
+        client.reply = lambda images: answer(images)
         alone.wait_until_ready(2)
         assert client.calls >= 4
         assert alone.predict(png("red")).json()["answered"] == 2
@@ -65,7 +62,7 @@ def test_a_sole_client_that_never_answers_is_set_aside(network):
     network.gateway()
     release = threading.Event()
     with FakeClient() as mute:
-        mute.reply = lambda images, context: release.wait(PATIENCE) and answer(images)
+        mute.reply = lambda images: release.wait(PATIENCE) and answer(images)
         assert mute.join(network.address, declared("mute")) is None
         network.wait_until_ready(1)
         wait_for(lambda: network.predict(png("red")).status_code == 503)

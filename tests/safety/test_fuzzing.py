@@ -11,15 +11,14 @@ import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coinfer.core.answers import Answer, fault
+from coinfer.core.answers import Answer
 from coinfer.errors import CoinferError
 from coinfer.models.manifest import read_manifest, verify_files
-from coinfer.strategies import RULES, Cohort
+from coinfer.strategies import RULES, STRATEGIES, Cohort
 from coinfer.strategies.voting.learned import from_bytes
-from coinfer.transport.tensors import unpack_answer, unpack_pixels
-from coinfer.v1.client_pb2 import PredictResponse
+from coinfer.transport.tensors import unpack_tensors
 from coinfer.v1.common_pb2 import Tensor
-from tests.cohorts import client
+from tests.cohorts import client, weights
 from tests.colours import png
 
 pytestmark = pytest.mark.slow
@@ -30,7 +29,10 @@ MANIFEST = json.loads((SAMPLES / "model-1" / "manifest.json").read_text())
 MORE = settings(max_examples=4 * settings().max_examples)
 
 sizes = st.integers(0, 4) | st.sampled_from([2**16, 2**31, 2**32 - 1])
-tensors = st.builds(Tensor, data=st.binary(max_size=48), shape=st.lists(sizes, max_size=6))
+names = st.sampled_from(["probabilities", "confidence", "evidence", "exits", "scores", ""])
+tensors = st.builds(
+    Tensor, name=names, data=st.binary(max_size=48), shape=st.lists(sizes, max_size=6)
+)
 odd = st.sampled_from([None, True, -1, 0, 2**32, 2**63, 1e308, 0.5, "", "..", "\0", "a" * 300])
 values = st.recursive(
     odd | st.integers(0, 300) | st.text(max_size=5),
@@ -64,13 +66,13 @@ def spliced(draw, content, within=None):
 
 
 @MORE
-@given(tensors, tensors, tensors)
-def test_tensors(first, second, third):
+@given(st.lists(tensors, max_size=4))
+def test_tensors(packed):
     with contextlib.suppress(CoinferError):
-        assert unpack_pixels(first).nbytes == len(first.data)
-    with contextlib.suppress(CoinferError):
-        response = PredictResponse(probabilities=first, confidence=second, evidence=third)
-        fault(unpack_answer(response), 1, 2)
+        reply = unpack_tensors(packed)
+        assert [array.nbytes for array in reply.values()] == [len(each.data) for each in packed]
+        for strategy in STRATEGIES.values():
+            strategy.fault(reply, 1, client("any", "ab", [1, 1]).model)
 
 
 @MORE
@@ -98,7 +100,7 @@ def test_valid_answers_never_spoil_a_rule(clients):
         with contextlib.suppress(CoinferError):
             combined = rule(votes, explain=True)
             np.testing.assert_allclose(combined.probabilities.sum(), 1, atol=1e-3)
-            np.testing.assert_allclose(combined.weights.sum(), 1, atol=1e-3)
+            np.testing.assert_allclose(weights(combined).sum(), 1, atol=1e-3)
 
 
 @MORE

@@ -1,12 +1,7 @@
-import select
-import socket
-
 import pytest
 
-from coinfer.errors import InvalidInput
-from coinfer.v1.aggregator_pb2 import JoinRequest, LocateRequest
+from coinfer.v1.aggregator_pb2 import WatchRequest
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
-from coinfer_aggregator.admission import callback_address
 from tests.colours import png
 from tests.network import wait_for
 from tests.safety.conftest import JOIN, SERVICE
@@ -22,26 +17,6 @@ def test_a_joiner_cannot_take_a_live_clients_name(guarded, name):
         )
         assert guarded.predict(png("red")).json()["answered"] == 1
         assert thief.calls == 0
-
-
-def test_a_joiner_cannot_have_another_host_called(guarded):
-    with FakeClient() as joiner, socket.create_server(("127.0.0.2", 0)) as bystander:
-        host, port = bystander.getsockname()
-        error = joiner.join(guarded.address, declared("south"), JOIN, host=host, port=port)
-        assert "--allow-advertised-hosts" in error.details()
-        assert guarded.predict(png("red")).json()["asked"] == 1
-        assert not select.select([bystander], [], [], 0.1)[0]
-
-
-def test_an_allowed_host_is_only_ever_a_host():
-    def called(host):
-        return callback_address(JoinRequest(host=host, port=7), "ipv4:127.0.0.1:9", True)
-
-    assert called("") == "127.0.0.1:7"
-    assert called("unix") == "dns:///unix:7"
-    for host in ("unix:sock", "a/b", "127.0.0.2,127.0.0.3", "a b"):
-        with pytest.raises(InvalidInput):
-            called(host)
 
 
 @pytest.mark.parametrize(
@@ -73,9 +48,11 @@ def test_unknown_fields_are_not_passed_on_and_series_leave_with_their_client(alo
     info.model.MergeFromString(b"\xfa\x7f\x06hidden")
     with FakeClient() as client, channel(alone.address) as link:
         assert client.join(alone.address, info, JOIN) is None
-        locate = AggregatorStub(link).Locate
-        place = locate(LocateRequest(name="south"), metadata=presenting(SERVICE))
-        assert b"hidden" not in place.SerializeToString()
+        seen = next(AggregatorStub(link).Watch(WatchRequest(), metadata=presenting(SERVICE)))
+        assert (b"south" in seen.SerializeToString(), b"hidden" in seen.SerializeToString()) == (
+            True,
+            False,
+        )
         assert any("south" in key for key in aggregator.metrics)
     wait_for(lambda: not any("south" in key for key in aggregator.metrics))
 

@@ -7,7 +7,7 @@ from coinfer.strategies import RULES, Cohort
 from coinfer_lab.liars.experiment import Score, score_lies, table_of
 from coinfer_lab.liars.lies import LIES, with_liars
 from coinfer_lab.simulation import accuracy
-from tests.cohorts import client
+from tests.cohorts import client, weights
 
 LABELS = tuple("abcdef")
 TARGETS = np.arange(300) % 6
@@ -39,7 +39,7 @@ def test_two_liars_sway_the_default_rule_and_not_the_robust_one(honest, lie):
 
 def test_a_plain_liar_has_next_to_no_weight(honest):
     votes = with_liars(honest, TARGETS, LIES["random"], 1)
-    assert RULES["robust"](votes, explain=True).weights[-1].max() < 0.01
+    assert weights(RULES["robust"](votes, explain=True))[-1].max() < 0.01
 
 
 def test_an_images_result_does_not_depend_on_its_batch(honest):

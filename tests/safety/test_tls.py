@@ -1,5 +1,4 @@
 import collections
-import itertools
 import json
 import shutil
 import ssl
@@ -19,6 +18,7 @@ from coinfer.transport.addresses import free_port
 from coinfer.transport.tls.authority import Authority, _revocation_list, create_authority
 from coinfer.transport.tls.identity import (
     AUDITOR_HOST,
+    SERVICE_HOST,
     client_host,
     identity_of,
     read_bundle,
@@ -28,16 +28,16 @@ from coinfer.transport.tls.requests import make_request, read_request
 from coinfer.transport.tls.revocations import Revocations
 from coinfer.v1 import aggregator_pb2 as pb
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
-from coinfer.v1.auditor_pb2 import ListAuditsRequest
+from coinfer.v1.auditor_pb2 import AuditRequest
 from coinfer.v1.auditor_pb2_grpc import AuditorStub
 from coinfer.v1.client_pb2 import PredictRequest
 from coinfer.v1.client_pb2_grpc import ClientStub
 from tests.colours import colour_model, png
 from tests.network import PATIENCE, Network, refusal, run, wait_for
-from tests.safety.peers import PIXELS, FakeClient, channel, declared, outcome
+from tests.safety.peers import PIXELS, FakeClient, channel, declared, outcome, presenting, query
 
 EXPIRY = "coinfer_certificate_expiry_timestamp_seconds"
-QUERY = pb.QueryRequest(pixels=PIXELS)
+QUERY = query()
 
 
 @pytest.fixture(scope="module")
@@ -104,17 +104,15 @@ def test_only_a_services_certificate_may_ask(secured, holder, status):
         assert outcome(AggregatorStub(link).Watch, pb.WatchRequest()) == status
     with channel(north.address, tls, client_host("north")) as link:
         assert outcome(ClientStub(link).Predict, PredictRequest(pixels=PIXELS)) == status
-        requests = iter([PredictRequest(pixels=PIXELS)])
-        assert outcome(ClientStub(link).PredictStream, requests) == status
     with channel(auditor.address, tls, AUDITOR_HOST) as link:
-        assert outcome(AuditorStub(link).ListAudits, ListAuditsRequest()) == status
+        assert outcome(AuditorStub(link).ListAudits, AuditRequest()) == status
 
 
 @pytest.mark.parametrize(
     ("role", "refused"),
     [
-        ("gateway", "Locate Relay Predict"),
-        ("auditor", "InstallRule FetchRule InstallCalibration RemoveCalibration ListAudits votes"),
+        ("gateway", "Relay Predict"),
+        ("auditor", "Predict ListAudits votes fetch-rule put-rule put-calibration"),
     ],
 )
 def test_the_gateway_and_the_auditor_may_do_only_their_own_work(secured, role, refused):
@@ -126,17 +124,21 @@ def test_the_gateway_and_the_auditor_may_do_only_their_own_work(secured, role, r
             if not method.client_streaming:
                 request = getattr(pb, method.input_type.name)()
                 statuses[method.name] = outcome(getattr(stub, method.name), request)
-        votes = pb.QueryRequest(pixels=PIXELS, parts=[pb.Part(stop=1, explain=True)])
-        statuses["votes"] = outcome(stub.Query, votes)
+        statuses["votes"] = outcome(stub.Query, query(explain=True))
+        fetch = pb.FetchArtifactRequest(artifact={"kind": "rule", "name": "learned"})
+        statuses["fetch-rule"] = outcome(stub.FetchArtifact, fetch)
+        for kind in ("rule", "calibration"):
+            put = pb.PutArtifactRequest(artifact={"kind": kind, "digest": "0" * 64})
+            statuses[f"put-{kind}"] = outcome(stub.PutArtifact, iter([put]))
         assert outcome(stub.Query, QUERY) == "OK"
     with channel(north.address, tls, client_host("north")) as link:
         statuses["Predict"] = outcome(ClientStub(link).Predict, PredictRequest(pixels=PIXELS))
     with channel(auditor.address, tls, AUDITOR_HOST) as link:
-        statuses["ListAudits"] = outcome(AuditorStub(link).ListAudits, ListAuditsRequest())
+        statuses["ListAudits"] = outcome(AuditorStub(link).ListAudits, AuditRequest())
     assert {name for name, s in statuses.items() if s == "PERMISSION_DENIED"} == {*refused.split()}
     with FakeClient() as client:
         assert "cannot join" in client.join(secured.address, declared(role), tls=tls).details()
-    assert f"'{role}' has the role {role}" in aggregator.log
+    assert f"the role {role}" in aggregator.log
     for other in {"gateway", "auditor", "service", "client"} - {role}:
         with pytest.raises(InvalidInput, match=f"--role {other}"):
             require_role(tls, other)
@@ -144,24 +146,24 @@ def test_the_gateway_and_the_auditor_may_do_only_their_own_work(secured, role, r
 
 def test_an_auditor_is_recorded_as_itself_and_does_no_sites_work(secured):
     aggregator, _, north = secured.services[:3]
-    tls, request = secured.certs / "auditor", PredictRequest(pixels=PIXELS)
+    tls = secured.certs / "auditor"
+    request = PredictRequest(pixels=PIXELS, model_id=secured.clients()["north"]["model_id"])
     request.origins.add(user="ann", images=1, request_ids=["id-4711"])
-    with channel(north.address, tls, client_host("north")) as link:
-        assert outcome(ClientStub(link).Predict, request) == "OK"
-    north.wait_for_log("id-4711")
     before = aggregator.log.count("'(auditor)' asked")
     with channel(aggregator.address, tls) as link:
         stub = AggregatorStub(link)
-        assert outcome(stub.Relay, pb.RelayRequest(name="north", predict=request)) == "OK"
-        for method in (stub.Work, stub.GiveMoment):
-            assert outcome(method, iter([])) == "PERMISSION_DENIED"
+        assert outcome(stub.Relay, pb.RelayRequest(client="north", predict=request)) == "OK"
+        given = pb.PutArtifactRequest(artifact={"kind": "contribution"})
+        assert outcome(stub.PutArtifact, iter([given])) == "PERMISSION_DENIED"
+        assert outcome(stub.Work, iter([])) == "PERMISSION_DENIED"
     wait_for(lambda: aggregator.log.count("'(auditor)' asked") > before)
+    north.wait_for_log("'(auditor)' asked")
     assert "'ann'" not in north.log + aggregator.log
 
 
 def test_an_auditor_cannot_pass_for_an_aggregator(secured):
     with channel(secured.services[3].address, secured.certs / "services") as link:
-        assert outcome(AuditorStub(link).ListAudits, ListAuditsRequest()) == "UNAVAILABLE"
+        assert outcome(AuditorStub(link).ListAudits, AuditRequest()) == "UNAVAILABLE"
 
 
 def test_a_certificate_near_its_end_is_told_to_its_holder_and_the_operator(secured):
@@ -181,14 +183,9 @@ def test_a_client_joins_under_its_certificates_name_alone(secured):
 
 
 def test_a_clients_certificate_passes_for_no_other_peer(secured):
-    with FakeClient(tls=secured.folder / "site") as other:
-        assert other.join(secured.address, declared("south"), tls=secured.certs / "south") is None
-        reply = secured.predict(png("red")).json()
-        assert (reply["asked"], reply["answered"]) == (2, 1)
-        with channel(f"127.0.0.1:{other.port}", secured.certs / "south") as link:
+    for expected in (SERVICE_HOST, client_host("south")):
+        with channel(secured.services[2].address, secured.certs / "services", expected) as link:
             assert outcome(ClientStub(link).Predict, PredictRequest()) == "UNAVAILABLE"
-        assert other.calls == 0
-    wait_for(lambda: "south" not in secured.clients())
 
 
 def test_a_revoked_client_is_put_out_and_told_why(secured):
@@ -216,11 +213,11 @@ def test_a_revoked_service_is_refused(secured):
 def test_a_revoked_service_is_refused_on_a_stream_that_it_holds(secured):
     authority = Authority(secured.certs)
     tls = authority.issue("old-aggregator", 1, role="service")
-    with channel(secured.services[2].address, tls, client_host("north")) as link:
-        requests = itertools.repeat(PredictRequest(pixels=PIXELS))
-        replies = ClientStub(link).PredictStream(requests, timeout=PATIENCE)
+    with channel(secured.address, tls) as link:
+        watch = AggregatorStub(link).Watch
+        replies = watch(pb.WatchRequest(), metadata=presenting(None), timeout=PATIENCE)
         next(replies)
-        shutil.copy(authority.revoke("old-aggregator"), secured.folder / "site")
+        authority.revoke("old-aggregator")
         with pytest.raises(grpc.RpcError, match="revoked"):
             collections.deque(replies, maxlen=0)
 
@@ -237,7 +234,7 @@ def test_every_certificate_is_renewed_with_no_restart(secured):
         return identity_of(ssl.get_server_certificate((host, int(port))).encode())
 
     shutil.copy(secured.certs / "south" / "tls.crt", site)
-    north.wait_for_log("keeping what was read before")
+    north.wait_for_log("what was read before stays in use")
     with secured.under_load(png("red"), 2) as replies:
         assert run("certs", "renew", "gateway", "--days", 700, cwd=secured.folder).returncode == 0
         authority.renew("services", 700)

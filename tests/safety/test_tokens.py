@@ -14,7 +14,7 @@ from coinfer_client.budget import Budget
 from tests.colours import colour_model, png
 from tests.network import refusal, run
 from tests.safety.conftest import JOIN, KEY, SERVICE
-from tests.safety.peers import PIXELS, FakeClient, channel, declared, outcome, presenting
+from tests.safety.peers import PIXELS, FakeClient, channel, declared, outcome, query
 from tests.safety.wire import exchange
 
 
@@ -71,17 +71,14 @@ def test_the_aggregator_answers_services_alone(guarded):
                 request = iter([]) if method.client_streaming else request
                 for token in (None, JOIN, KEY):
                     assert outcome(getattr(stub, method.name), request, token) == "UNAUTHENTICATED"
-        assert outcome(stub.Query, pb.QueryRequest(pixels=PIXELS), SERVICE) == "OK"
+        assert outcome(stub.Query, query(), SERVICE) == "OK"
 
 
-def test_a_client_answers_only_the_token_that_it_gave_its_aggregator(guarded):
-    with channel(guarded.address) as link:
-        request = pb.LocateRequest(name="north")
-        place = AggregatorStub(link).Locate(request, metadata=presenting(SERVICE))
-    with channel(place.address) as link:
+def test_a_client_of_a_guarded_network_answers_nobody_on_its_own_port(guarded):
+    with channel(guarded.services[2].address) as link:
         predict, request = ClientStub(link).Predict, PredictRequest(pixels=PIXELS)
-        assert {outcome(predict, request, token) for token in (None, JOIN)} == {"UNAUTHENTICATED"}
-        assert outcome(predict, request, place.predict_token) == "OK"
+        outcomes = {outcome(predict, request, token) for token in (None, JOIN, SERVICE)}
+    assert outcomes == {"UNAUTHENTICATED"}
 
 
 @pytest.mark.parametrize("token", [None, SERVICE])

@@ -6,5 +6,5 @@ from coinfer_aggregator.settings import AggregatorSettings
 
 
 def command(settings: AggregatorSettings) -> None:
-    """Keep the list of clients, ask them all at once, and combine their answers."""
+    """Hold the tasks and their clients, ask those at once, and combine their answers."""
     run_service(partial(serve, settings))

@@ -2,6 +2,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from coinfer.core.lifecycle import run_service
+from coinfer.core.task_names import DEFAULT_TASK, task_name
 from coinfer.datasets.catalog import open_source
 from coinfer.datasets.holdout import OwnData, Selection
 from coinfer.errors import InvalidInput
@@ -32,7 +33,8 @@ def command(
             if partition.partition == "site":
                 partition = partition.fitted_to(open_source(settings.data or "", settings.state))
             ports = {split_address(address)[1] for address in settings.aggregator.split(",")}
-            slot = held.enter_context(claim_slot(settings.state, ports, choice.slot))
+            task = task_name(settings.task or DEFAULT_TASK)
+            slot = held.enter_context(claim_slot(settings.state, ports, choice.slot, task))
             selection = Slot(partition, slot)
         elif choice.slot is not None and not settings.model:
             raise InvalidInput("--slot needs a partition; add --shards, --alpha or --partition")

@@ -8,7 +8,7 @@ _CLASSES_SHOWN = 6
 
 
 def command(remote: Remote, as_json: JsonFlag = False) -> None:
-    """List the members of the network, with their state and their classes."""
+    """List the members of a task, with their state and their classes."""
     reply = remote.transport().json("GET", "/v1/clients")
     if as_json:
         return print_json(reply)
@@ -22,6 +22,15 @@ def command(remote: Remote, as_json: JsonFlag = False) -> None:
                 print(printable(f"{client['name']}: {warning}"))
     for line in missing_lines(reply):
         print(line)
+
+
+def tasks(remote: Remote, as_json: JsonFlag = False) -> None:
+    """List the questions that the network answers."""
+    reply = remote.transport().json("GET", "/v1/tasks")
+    if as_json:
+        return print_json(reply)
+    rows = ([t["name"], t["kind"], t["normal"] or "", t["clients"]] for t in reply["tasks"])
+    print_table(["task", "kind", "normal class", "ready clients"], rows)
 
 
 def _row(client: dict[str, Any]) -> list[object]:

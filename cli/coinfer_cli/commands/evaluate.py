@@ -1,24 +1,20 @@
 import logging
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
-from coinfer.core.storage import write_file
 from coinfer.core.text import printable
-from coinfer.datasets.catalog import DEFAULT_STATE, open_source
-from coinfer.datasets.sides import find_sides
-from coinfer.datasets.source import Split
-from coinfer.errors import Forbidden, InvalidInput
+from coinfer.datasets.catalog import DEFAULT_STATE
+from coinfer.errors import InvalidInput
 from coinfer.evaluation import tables
-from coinfer.evaluation.unseen import Seen
-from coinfer.sdk.surveys import local_encoder, ready_cohort, survey
+from coinfer.sdk.connection import Connection
 from coinfer_cli.remote import JsonFlag, LocalFlag, Remote
 from coinfer_cli.terminal import print_json, print_table, progress
 
 log = logging.getLogger(__name__)
+
+_CLASSES_NAMED = 10
 
 
 def command(
@@ -61,51 +57,23 @@ def command(
             raise InvalidInput(
                 "--model gives one table; drop --html, --details and a second --rule"
             )
-        from coinfer_cli.gain import measure_gain, show_gain
+        from coinfer.sdk.gain import measure_gain
 
-        gain = measure_gain(
-            remote.transport(), model, data, state, rule[0] if rule else None, limit
-        )
-        (print_json if as_json else show_gain)(gain)
-        return
-    if html and (html.is_dir() or not html.parent.is_dir()):
-        raise InvalidInput(f"--html takes a file in a folder that exists, not {str(html)!r}")
-    source, gateway = open_source(data, state), remote.transport()
-    encoder = local_encoder(gateway, local)
-    offered = gateway.json("GET", "/v1/rules")
-    usable = [each["name"] for each in offered["rules"] if each["available"]]
-    rules = rule or [*usable, *(each["name"] for each in offered["rules"])]
-    if offered["default"] in (rule or usable):
-        rules = [offered["default"], *rules]
-    wanted: Split = "test" if len(source.targets("test")) else "train"
-    fits = {each["name"]: each["fit"] for each in offered["rules"]}
-    fit = max(fits.get(name, "") for name in (rule or rules[:1]))
-    seen = Seen(source, ready_cohort(gateway), state, fit)
-    split, indices = seen.unseen(wanted)
-    for name in (name for name in fits if fits[name] and not rule and not fit):
-        sides = find_sides(fits[name], state)
-        if sides and not sides.trained_on.isdisjoint(seen.keys(split, indices)):
-            log.warning("left out the rule `%s`, which was fitted on these images", name)
-            rules = [other for other in rules if other != name]
-    size = len(indices)
-    indices = indices[np.linspace(0, size - 1, min(size, limit or size)).astype(np.int64)]
+        with progress("asking") as update:
+            gain = measure_gain(
+                remote.transport(), model, data, state, rule[0] if rule else None, limit, update
+            )
+        return print_json(gain) if as_json else _show_gain(gain)
     with progress("evaluating") as update:
-        ask = partial(
-            survey, gateway, source, split, indices, rules, progress=update, encoder=encoder
+        report = Connection(remote.transport()).evaluate(
+            data,
+            rules=rule or (),
+            limit=limit,
+            html=html,
+            state=state,
+            local=local,
+            progress=update,
         )
-        try:
-            result = ask(with_answers=True)
-        except Forbidden:
-            result = ask(with_answers=False)
-
-    from coinfer.evaluation import overlap
-    from coinfer.evaluation.report import make_report
-
-    report = make_report(result, must_all_work=bool(rule))
-    if split == "test":
-        with progress("looking for copies") as update:
-            tested = np.array(result.indices)
-            report["warnings"] += overlap.overlap_warnings(source, tested, lambda d: update(d, ""))
     if as_json:
         print_json(report)
     else:
@@ -113,9 +81,6 @@ def command(
     for warning in report["warnings"]:
         log.warning("%s", warning)
     if html:
-        from coinfer.evaluation.page import render
-
-        write_file(html, render(report, result, source, split).encode())
         log.info("wrote %s", html)
 
 
@@ -141,3 +106,34 @@ def _show(report: dict[str, Any], details: bool) -> None:
         commonest = ", ".join("{} as {} ({})".format(*pair) for pair in pairs)
         print(printable(f"Most often mistaken: {commonest}."))
     print("--details adds intervals, the confusion matrix and the wrong images; --html draws them.")
+
+
+def _show_gain(report: dict[str, Any]) -> None:
+    rows = [("all", report), *report["classes"].items()]
+    if report["classes_brought"] and report["shared_classes"]:
+        rows.insert(1, ("those that the network has", report["shared_classes"]))
+    print(f"{report['images']} {report['split']} images; only their features were sent\n")
+    print_table(
+        ["classes", "images", "your model alone", "the network", "gain in points", "95% interval"],
+        [
+            [
+                name,
+                row["images"],
+                f"{row['alone']:.1%}",
+                f"{row['network']:.1%}",
+                f"{100 * row['gain']:+.1f}",
+                "{:+.0f} to {:+.0f}".format(*(100 * end for end in row["gain_interval"])),
+            ]
+            for name, row in rows
+        ],
+    )
+    print()
+    for names, meaning in [
+        (report["classes_gained"], "the network also knows"),
+        (report["classes_brought"], "the network cannot name these until you join"),
+    ]:
+        more = f" and {len(names) - _CLASSES_NAMED} more" * (len(names) > _CLASSES_NAMED)
+        if names:
+            print(f"{meaning}: {printable(', '.join(names[:_CLASSES_NAMED]))}{more}")
+    joined = "already has this model" if report["has_joined"] else "has none of your images yet"
+    print(f"the network, by the rule {report['rule']}, {joined}")

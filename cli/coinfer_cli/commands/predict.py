@@ -83,7 +83,10 @@ def _reply(results: _Results, errors: list[tuple[Path, CoinferError]]) -> dict[s
     worst = min(rows, key=lambda row: row["answered"], default={})
     return {
         "predictions": [{k: v for k, v in row.items() if v != []} for row in rows],
-        **{k: worst.get(k) for k in ("rule", "asked", "answered", "calibration", "cohort_id")},
+        **{
+            k: worst.get(k)
+            for k in ("task", "rule", "asked", "answered", "calibration", "cohort_id")
+        },
         **_missing(results),
         "errors": [{"file": str(path), "error": str(error)} for path, error in errors],
     }

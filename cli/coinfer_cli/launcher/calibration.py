@@ -6,14 +6,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-
 from coinfer.core.lifecycle import configure_logging
 from coinfer.datasets.catalog import open_source
 from coinfer.decisions.calibration import Calibrations
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
 from coinfer.evaluation.unseen import calibration_half
-from coinfer.sdk.surveys import ready_cohort
+from coinfer.sdk.surveys import Surveyor, evenly_spread, ready_cohort
 from coinfer.sdk.transport import Transport
 from coinfer.strategies import AUTO
 from coinfer.tasks.rule_store import RuleStore
@@ -48,7 +46,6 @@ def calibrate_itself(
     """
     gateway, store = remote.transport(by_proxy=False), RuleStore(rules)
     cohort = ready_cohort(gateway)
-    store.reload()
     if store.calibration(AUTO.name, cohort).state != "current":
         # An automatic one for other clients also keeps the operator's from being current.
         store.remove_calibration(AUTO.name, lambda each: each.automatic)
@@ -56,20 +53,16 @@ def calibrate_itself(
         _wait_for(gateway, "current".__eq__)
         return "The calibration from an earlier run is current."
     source = open_source(data, state)
-    indices = calibration_half(source, cohort, state)
-    if len(indices) > _MOST_IMAGES:
-        indices = indices[np.linspace(0, len(indices) - 1, _MOST_IMAGES).astype(int)]
+    indices = evenly_spread(calibration_half(source, cohort, state), _MOST_IMAGES)
     try:
         if not len(indices):
             raise InvalidInput("the clients hold out no image")
         if store.rules[AUTO.name].choose(cohort).fitted:
             raise InvalidInput("the rule `learned` may be fitted on the held-out images")
-        from coinfer.sdk.calibration import Summary, observe
+        from coinfer.sdk.calibration import observe, summarise, sure_lines
 
-        calibration, seen = observe(
-            *(gateway, cohort, source, "train", indices, AUTO.name, _ERROR),
-            progress=lambda done, note: progress(done),
-        )
+        surveyor = Surveyor(gateway, source, "train", indices, lambda done, note: progress(done))
+        calibration, seen = observe(surveyor, cohort, AUTO.name, _ERROR)
     except InvalidInput as error:
         left = store.calibration(AUTO.name, cohort).state
         _wait_for(gateway, left.__eq__)
@@ -79,7 +72,7 @@ def calibrate_itself(
     store.install_calibration(Calibrations(AUTO.name, (automatic,)).to_bytes())
     _wait_for(gateway, "current".__eq__)
     done = f"Calibrated on {calibration.images} held-out images, at an error of {_ERROR:.0%}."
-    return "\n".join([done, *Summary.of(calibration, seen).sure_lines()])
+    return "\n".join([done, *sure_lines(summarise(calibration, seen))])
 
 
 def _once_all_are_ready(url: str, clients: int, data: str, state: Path, rules: Path) -> str:

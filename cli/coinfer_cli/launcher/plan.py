@@ -9,10 +9,12 @@ from pydantic import Field, SecretStr
 
 from coinfer.core.settings import Settings
 from coinfer.datasets.catalog import open_source
+from coinfer.tasks.definitions import TaskMeaning
+from coinfer.tasks.task import QueryPolicy
 from coinfer.transport.access import ApiKey, JoinToken, Listener, ServiceToken
 from coinfer.transport.addresses import free_port, is_loopback, join_address
 from coinfer.transport.tls.identity import AUTHORITY, require_role
-from coinfer_aggregator.settings import AggregatorSettings, QueryPolicy
+from coinfer_aggregator.settings import AggregatorSettings
 from coinfer_auditor.settings import AuditorSettings
 from coinfer_client.settings import ClientSettings, Resources
 from coinfer_gateway.settings import Accounting, GatewaySettings, Limits, Permissions
@@ -22,7 +24,15 @@ _Group = TypeVar("_Group", bound=Settings)
 
 
 class UpSettings(
-    Accounting, Limits, QueryPolicy, ApiKey, ServiceToken, JoinToken, Listener, Resources
+    TaskMeaning,
+    Accounting,
+    Limits,
+    QueryPolicy,
+    ApiKey,
+    ServiceToken,
+    JoinToken,
+    Listener,
+    Resources,
 ):
     data: str = "digits"
     """`digits`, `cifar10`, a folder of class folders or Parquet files, or a sheet of labels."""
@@ -36,8 +46,6 @@ class UpSettings(
     """Let users start audits and read their reports. By default only on loopback."""
     allow_rules: bool | None = None
     """Let users install rules and calibrations. By default only on loopback."""
-    classes: Path | None = None
-    """A file of the network's classes: one a line, with its aliases after commas."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A site's part of ridge regression on all sites' images. See `coinfer.strategies.ridge.gram`."""
+"""A site's part of ridge regression on all sites' images. See `coinfer.strategies.ridge`."""
 
 import logging
 from dataclasses import replace

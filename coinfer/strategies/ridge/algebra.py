@@ -10,21 +10,21 @@ from coinfer.core.arrays import Floats, Mask
 from coinfer.core.spec import Scale
 
 PENALTY = 0.05
-"""λ, which is added to the diagonal of the moment."""
+"""λ, which is added to the diagonal of the Gram matrix."""
 SHARPNESS = 10.0
 """softmax(SHARPNESS · scores) is close to calibrated."""
 SCALE = Scale("ridge", 1000.0)
 GRAM_SHARE, SUMS_SHARE, COUNTS_SHARE = 0.6, 0.38, 0.02
 """Of a noisy release's 1/σ²."""
 COUNT_NOISE = math.sqrt(2 * GRAM_SHARE / COUNTS_SHARE)
-"""The noise on a count, over that on an entry of the moment."""
+"""The noise on a count, over that on an entry of the Gram matrix."""
 _SMOOTHING = 3.0
 _BALANCE = 0.3
 _HALF_BALANCED_EDGE = 0.5
 
 
 def noise_edge(noise: float, width: int) -> float:
-    """The largest eigenvalue of pure noise, with that deviation on each entry of a moment."""
+    """The largest eigenvalue of pure noise, with that deviation on each entry of a Gram matrix."""
     return 2 * noise * math.sqrt(width)
 
 
@@ -32,14 +32,14 @@ def penalty_for(edge: float) -> float:
     return PENALTY + edge / 6
 
 
-def invert(moment: Floats, edge: float = 0.0) -> Floats:
-    """(moment + λI)⁻¹, float64. `moment: [width, width]` may hold noise up to that `edge`."""
-    moment, penalty, identity = moment.astype(np.float64), penalty_for(edge), np.eye(len(moment))
+def invert(gram: Floats, edge: float = 0.0) -> Floats:
+    """(gram + λI)⁻¹, float64. `gram: [width, width]` may hold noise up to that `edge`."""
+    gram, penalty, identity = gram.astype(np.float64), penalty_for(edge), np.eye(len(gram))
     if not edge:
         with contextlib.suppress(np.linalg.LinAlgError):
-            np.linalg.cholesky(moment + penalty / 2 * identity)
-            return np.linalg.inv(moment + penalty * identity)
-    values, vectors = np.linalg.eigh(moment)
+            np.linalg.cholesky(gram + penalty / 2 * identity)
+            return np.linalg.inv(gram + penalty * identity)
+    values, vectors = np.linalg.eigh(gram)
     if edge:
         # Noise makes eigenvalues repel each other. This takes that push back, as the rotationally
         # invariant estimator of Bun, Allez, Bouchaud and Potters does.

@@ -1,10 +1,4 @@
-"""The aggregator's half of ridge regression on all sites' images.
-
-A site with features X and one-hot labels Y gives the moment XᵀX, and keeps B = XᵀY. A query q is
-whitened to v = (Σ XᵀX + λI)⁻¹ q, each site answers vᵀB, and the answers add up to what ridge
-regression on the pooled images would say. Where sites add noise, each one's moment and answers are
-multiplied by its weight.
-"""
+"""The aggregator's half of ridge regression: checking Gram matrices, and whitening by their sum."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from coinfer.core.answers import Answer
-from coinfer.core.arrays import Floats
+from coinfer.core.arrays import Floats, Tensors
 from coinfer.core.spec import ModelSpec
 from coinfer.errors import InvalidInput
 from coinfer.strategies.cohort import Cohort
@@ -26,6 +20,7 @@ from coinfer.strategies.ridge.algebra import (
     penalty_for,
 )
 from coinfer.strategies.ridge.site_weights import site_weights, sure_counts, weighed_counts
+from coinfer.strategies.strategy import Plan
 
 _ROUNDING = 1e-5
 _NOISE_MARGIN = 8.0
@@ -39,23 +34,20 @@ _HALF_FAMILIAR = 3.0
 
 
 @dataclass(frozen=True, eq=False)
-class Moment:
-    """A site's checked moment, in half the memory."""
+class GramMatrix:
+    """A site's checked Gram matrix, in half the memory."""
 
     upper: Floats
     """The entries on and above the diagonal, row by row."""
 
     @classmethod
-    def checked(cls, matrix: Floats, model: ModelSpec, width: int) -> "Moment":
+    def checked(cls, matrix: Floats, model: ModelSpec) -> "GramMatrix":
         """Refuse what no `sum(model.counts)` features of length 1 and the declared noise give."""
-        if matrix.shape != (width, width):
-            raise _refusal(f"has the shape {matrix.shape}, and the encoder has {width} features")
-        if model.moment and model.moment.noise and model.moment.width != width:
-            raise _refusal(f"is declared with a width other than {width}")
+        width = len(matrix)
         if not np.isfinite(matrix).all():
             raise _refusal("is not finite")
         matrix, images = matrix.astype(np.float64), sum(model.counts)
-        noise, slack = model.moment.noise if model.moment else 0.0, _ROUNDING * images
+        noise, slack = model.noise, _ROUNDING * images
         if np.abs(matrix - matrix.T).max() > slack / width:
             raise _refusal("is not symmetric")
         # The declared counts are noisy too.
@@ -72,25 +64,16 @@ class Moment:
 
 
 def _refusal(fault: str) -> InvalidInput:
-    return InvalidInput(f"the model's moment {fault}; remove its folder and fit it again")
+    return InvalidInput(f"the model's Gram matrix {fault}; remove its folder and fit it again")
 
 
-@dataclass(frozen=True, slots=True)
-class Whitened:
-    vectors: Floats
-    """[images, width]; what the sites are asked."""
-    familiarity: Floats
-    """[images], in (0, 1]; it falls as the image's leverage qᵀv rises."""
+class PooledGram(Plan):
+    """The sum of the Gram matrices of exactly the sites that a query goes to, inverted."""
 
-
-class PooledMoment:
-    """Of the sites that a query goes to. It never changes, so threads may share it."""
-
-    def __init__(self, cohort: Cohort, moments: Sequence[Moment | None]) -> None:
-        """One moment for each client of the cohort, or None for a client of another kind."""
+    def __init__(self, cohort: Cohort, grams: Sequence[GramMatrix | None]) -> None:
         weights, counts = cohort.derived(site_weights), weighed_counts(cohort)
-        total = _weighed_sum(moments, weights)
-        noises = [model.moment.noise if model.moment else 0.0 for model in cohort.models]
+        total = _weighed_sum(grams, weights)
+        noises = [model.noise for model in cohort.models]
         edge = noise_edge(float(np.linalg.norm(weights * noises)), len(total))
         sure = sure_counts(cohort)
         totals, kept = cohort.by_class(sure), cohort.by_class(sure * weights[cohort.owners])
@@ -105,36 +88,42 @@ class PooledMoment:
         self._precision = invert(total, edge)
         # The mean leverage of the training images, each as if it had been left out.
         fitted = len(total) - penalty_for(edge) * self._precision.trace()
-        images = counts.sum() if edge else _distinct_images(cohort, moments, self._precision)
+        images = counts.sum() if edge else _distinct_images(cohort, grams, self._precision)
         usual = max(fitted, 1e-3) / max(images - fitted, 1e-3)
         # Noise inflates that estimate, and no image has a leverage above 1 / λ.
         self._usual_leverage = min(usual, 1 / penalty_for(edge)) if edge else usual
 
-    def whiten(self, features: Floats) -> Whitened:
-        """`features: [images, width]`"""
+    def transform(self, query: Tensors) -> Tensors:
+        """An image's familiarity, in (0, 1], falls as its leverage qᵀv rises."""
+        features = query["features"]
         vectors = features @ self._precision
         leverage = (vectors * features).sum(1) / self._usual_leverage
         familiarity = 1 / (1 + (leverage / _HALF_FAMILIAR) ** 2)
-        return Whitened(vectors.astype(np.float32), familiarity.astype(np.float32))
+        return {"whitened": vectors.astype("f4"), "familiarity": familiarity.astype("f4")}
 
-    def complete(self, client: int, scores: Floats, familiarity: Floats) -> Answer:
-        """An answer that any rule can use, from that client's `scores: [images, labels]`.
+    def inputs(self, row: int, query: Tensors) -> Tensors:
+        return {"whitened": query["whitened"]}
 
-        Its score for a class is divided by its share of the class's images. That estimates the
-        whole sum, and the mean of the estimates by those shares is the sum again.
+    def answer(self, row: int, reply: Tensors, query: Tensors) -> Answer:
+        """A site's partial score for a class is divided by its share of the class's images.
+
+        That estimates the whole sum, and the estimates' mean by those shares is the sum again.
         """
-        gains = self._gains[client]
-        estimates = (scores * gains).astype(np.float32)
-        return replace(answer_of(estimates, gains > 0), scores=estimates, familiarity=familiarity)
+        gains = self._gains[row]
+        estimates = (reply["scores"] * gains).astype(np.float32)
+        answer = answer_of(estimates, gains > 0)
+        return replace(answer, scores=estimates, familiarity=query["familiarity"])
 
 
-def _distinct_images(cohort: Cohort, moments: Sequence[Moment | None], precision: Floats) -> float:
+def _distinct_images(
+    cohort: Cohort, grams: Sequence[GramMatrix | None], precision: Floats
+) -> float:
     """The exact sites' images, less those of a site that holds one scene many times over.
 
     Such images have almost no leverage. Counted in full, they would make all others look unusual.
     """
     upper = (2 * precision - np.diag(precision.diagonal()))[np.triu_indices(len(precision))]
-    sites = [(m.upper, sum(s.counts)) for m, s in zip(moments, cohort.models, strict=True) if m]
+    sites = [(m.upper, sum(s.counts)) for m, s in zip(grams, cohort.models, strict=True) if m]
     leverages = np.array([own @ upper for own, _ in sites]).clip(1e-9)
     images = np.array([count for _, count in sites]).clip(1)
     typical = np.average(leverages / images, weights=leverages)
@@ -143,9 +132,9 @@ def _distinct_images(cohort: Cohort, moments: Sequence[Moment | None], precision
     )
 
 
-def _weighed_sum(moments: Sequence[Moment | None], weights: Floats) -> Floats:
+def _weighed_sum(grams: Sequence[GramMatrix | None], weights: Floats) -> Floats:
     """float64 [width, width]"""
-    pairs = [(moment.upper, w) for moment, w in zip(moments, weights, strict=True) if moment]
+    pairs = [(gram.upper, w) for gram, w in zip(grams, weights, strict=True) if gram]
     upper = np.zeros(len(pairs[0][0]))
     for values, weight in pairs:
         upper += values if weight == 1 else weight * values

@@ -24,7 +24,7 @@ def noisy_release(
 ) -> RidgeHead:
     """From `features: [images, width]`, `targets: [images]` and the public `held: [labels]`.
 
-    One image moves the moment, the sums and the counts by at most 1 each, and a group of `cap`
+    One image moves the Gram matrix, the sums and the counts by at most 1 each, and a group of `cap`
     images by that many. With `groups: [images]`, a group's images share the weight of one image,
     so a group of any size moves each by at most 1. Together they are one Gaussian mechanism,
     whose 1/σ² they share.
@@ -33,15 +33,15 @@ def noisy_release(
     features /= np.linalg.norm(features, axis=1, keepdims=True).clip(1)
     weights = group_weights(groups, len(features))
     weighted = features * weights[:, None]
-    exact_moment, exact_sums = weighted.T @ features, class_sums(weighted, targets, len(held))
+    exact_gram, exact_sums = weighted.T @ features, class_sums(weighted, targets, len(held))
     sigma = cap * deviation(epsilon, delta)
     # An entry above the diagonal stands for two, so it needs half the variance.
     noise = sigma / math.sqrt(2 * GRAM_SHARE)
-    moment, above = np.zeros_like(exact_moment), np.triu_indices(len(exact_moment), 1)
-    moment[above] = add_noise(exact_moment[above], noise, entropy)
-    moment += moment.T + np.diag(add_noise(exact_moment.diagonal(), noise * math.sqrt(2), entropy))
+    gram, above = np.zeros_like(exact_gram), np.triu_indices(len(exact_gram), 1)
+    gram[above] = add_noise(exact_gram[above], noise, entropy)
+    gram += gram.T + np.diag(add_noise(exact_gram.diagonal(), noise * math.sqrt(2), entropy))
     sums = np.zeros_like(exact_sums)
     sums[:, held] = add_noise(exact_sums[:, held], sigma / math.sqrt(SUMS_SHARE), entropy)
     true_counts = np.bincount(targets, weights, len(held)).astype(np.float64)
     counts = noisy_counts(true_counts, held, sigma / math.sqrt(COUNTS_SHARE), entropy)
-    return RidgeHead(counts.astype(np.float64), moment, sums, noise)
+    return RidgeHead(counts.astype(np.float64), gram, sums, noise)

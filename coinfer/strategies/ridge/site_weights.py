@@ -22,7 +22,7 @@ def sure_counts(cohort: Cohort) -> Floats:
     noise is large beside a class's size in the whole network, as the less noisy sites show it.
     """
     given = gives_partial_scores(cohort)
-    noises = np.array([model.moment.noise if model.moment else 0.0 for model in cohort.models])
+    noises = np.array([model.noise for model in cohort.models])
     margins, counts = _COUNT_MARGIN * COUNT_NOISE * noises, cohort.counts * given[cohort.owners]
     order = np.argsort(margins)
     images = cohort.by_client(counts)[order].cumsum()
@@ -39,9 +39,8 @@ def site_weights(cohort: Cohort) -> Floats:
     A site's weight is 1 / (1 + noise² / (t · images)). A low tolerance t keeps noise out, and a
     high one keeps images and classes in. The t with the fewest expected errors is taken.
     """
-    moments = [model.moment for model in cohort.models]
     given = gives_partial_scores(cohort).astype(float)
-    edges = np.array([noise_edge(m.noise, m.width) if m else 0.0 for m in moments])
+    edges = np.array([noise_edge(model.noise, model.width) for model in cohort.models])
     if not edges.any():
         return given
     counts = sure_counts(cohort)

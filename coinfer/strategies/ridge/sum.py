@@ -1,4 +1,4 @@
-"""Adding the sites' parts of one ridge regression, class by class. See `moments`."""
+"""Adding the sites' parts of one ridge regression, class by class."""
 
 from dataclasses import replace
 
@@ -22,6 +22,7 @@ class Sum(Rule):
     """
 
     name = "sum"
+    summary = "The parts of the ridge clients add up to one model of all their images."
 
     def why_unusable(self, cohort: Cohort) -> str:
         if self.suits(cohort):

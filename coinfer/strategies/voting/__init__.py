@@ -1,1 +1,1 @@
-""""""
+"""Voting: each site answers by itself, and a rule weighs the answers."""

@@ -39,6 +39,7 @@ _ITERATION_COST = 3000
 
 class Blend(Rule):
     name = "blend"
+    summary = "Each client ranks its own classes, and shared classes join the rankings."
 
     def suits(self, cohort: Cohort) -> bool:
         return True

@@ -9,6 +9,7 @@ class Evidence(Rule):
     """softmax over c of Σᵢ (nᵢc / n_c) · evidenceᵢ(c), among the clients that give evidence."""
 
     name = "evidence"
+    summary = "A client is heard on each class as far as it knows that class."
 
     def why_unusable(self, cohort: Cohort) -> str:
         if cohort.gives_evidence.any():

@@ -51,6 +51,7 @@ class Validation:
 @dataclass(frozen=True, eq=False)
 class Learned(Rule):
     name = "learned"
+    summary = "A small network, fitted on labelled images, combines the answers."
     fitted = True
 
     examples: Examples
@@ -135,7 +136,7 @@ class _Description(BaseModel):
     accuracy: float
     rival_accuracy: float
     is_better: bool | None = None
-    """The first release has none, and takes any rule that is no worse."""
+    """Early files have none, and stand for any rule that is no worse."""
     revision: int = 3
     """Format 1 has none, and was last written under this one."""
 

@@ -26,17 +26,19 @@ class Robust(Rule):
     """A class's score is its median evidence, plus the mean of the clipped offsets from that.
 
     A client that is far from the medians on an image is hardly heard on that image. One that
-    gives summands is not heard at all.
+    gives partial scores is not heard at all.
     """
 
     name = "robust"
+    summary = "Like evidence, with a bound on what a lying client can do."
 
     def why_unusable(self, cohort: Cohort) -> str:
         if not gives_partial_scores(cohort).all():
             return ""
         return (
-            "the rule 'robust' cannot bound clients of the recipe ridge, as one's moment changes "
-            "what all the others answer; use the rule auto, or clients of the recipe backbone"
+            f"the rule 'robust' cannot bound clients of the recipe {cohort.models[0].strategy}, as "
+            "one's contribution changes what all the others answer; use the rule auto, or clients "
+            "of the recipe backbone"
         )
 
     def score(self, votes: Votes) -> Scored:

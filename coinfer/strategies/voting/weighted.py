@@ -10,9 +10,9 @@ from coinfer.strategies.rule import Rule, Scored
 
 
 class WeightedMean(Rule):
-    def __init__(self, name: str, weigh: Callable[[Votes], Floats]) -> None:
+    def __init__(self, name: str, weigh: Callable[[Votes], Floats], summary: str) -> None:
         """`weigh` gives [images, clients]. An image whose weights are all zero gets the mean."""
-        self.name, self._weigh = name, weigh
+        self.name, self._weigh, self.summary = name, weigh, summary
 
     def score(self, votes: Votes) -> Scored:
         cohort, given = votes.cohort, self._weigh(votes)
@@ -40,3 +40,11 @@ def entropy(votes: Votes) -> Floats:
     # A client with one class has no entropy on any image, and would win every vote.
     # It gets the weight of a client that cannot tell the classes apart.
     return np.where(cohort.derived(Cohort.classes_held) == 1, 1 / len(votes.labels), weights)
+
+
+RULES = (
+    WeightedMean("average", equal, "Every client counts the same."),
+    WeightedMean("confidence", confidence, "A client counts as far as it recognises the image."),
+    WeightedMean("softmax", softmax, "Like confidence, with the differences softened."),
+    WeightedMean("entropy", entropy, "A client counts as far as its answer is decisive."),
+)

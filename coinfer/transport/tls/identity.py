@@ -1,7 +1,7 @@
 """A certificate folder, as `--tls` names it, and who a certificate stands for.
 
-Services are found by IP address and clients are called wherever they join from, so a caller checks
-a peer's role and not its host. Each role is a DNS name in the certificate that never resolves.
+Services are found by IP address, so a caller checks a peer's role and not its host.
+Each role is a DNS name in the certificate that never resolves.
 """
 
 import asyncio

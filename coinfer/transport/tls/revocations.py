@@ -1,14 +1,10 @@
 """The certificates that an authority has withdrawn, from the list in a certificate folder."""
 
-import logging
-import time
 from pathlib import Path
 
+from coinfer.core.reloading import Reloading
 from coinfer.errors import BadFormat
 from coinfer.transport.tls.identity import REVOKED, read_bundle
-
-log = logging.getLogger(__name__)
-_LOOK_SECONDS = 1.0
 
 
 class Revocations:
@@ -18,26 +14,18 @@ class Revocations:
         self._file = folder / REVOKED
         self._authority = read_bundle(folder).authority
         self._serials: set[int] = set()
-        self._content: bytes | None = None
-        self._load()
+        self._followed = Reloading([self._file], self._load)
 
     def __contains__(self, serial: int) -> bool:
-        if time.monotonic() >= self._next_look:
-            try:
-                self._load()
-            except (BadFormat, OSError) as error:
-                log.error("keeping the earlier revocations: %s", error)
-        return serial in self._serials
+        return serial in self._followed.get()
 
-    def _load(self) -> None:
+    def _load(self) -> set[int]:
         from cryptography import x509
 
-        self._next_look = time.monotonic() + _LOOK_SECONDS
-        if not self._file.exists() or (content := self._file.read_bytes()) == self._content:
-            return
-        self._content = content
+        if not self._file.exists():
+            return self._serials
         try:
-            listed = x509.load_pem_x509_crl(content)
+            listed = x509.load_pem_x509_crl(self._file.read_bytes())
             signers = x509.load_pem_x509_certificates(self._authority)
             if not any(listed.is_signature_valid(s.public_key()) for s in signers):  # type: ignore[arg-type]
                 raise ValueError("signature")
@@ -46,3 +34,4 @@ class Revocations:
                 f"{self._file} is damaged or from another authority; copy it again"
             ) from error
         self._serials |= {entry.serial_number for entry in listed}
+        return self._serials

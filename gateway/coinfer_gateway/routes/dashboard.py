@@ -12,14 +12,14 @@ from starlette.responses import FileResponse
 
 from coinfer.core.origins import ANONYMOUS, SHARED_KEY
 from coinfer.core.spec import MAX_INPUT_SIZE
+from coinfer.core.tasks import TaskStatus
 from coinfer.errors import NotFound, Unavailable
-from coinfer.federation.replicas import NetworkStatus
 from coinfer.images.decoding import encode_png
+from coinfer.strategies import RULES
 from coinfer_gateway.context import context_of
 from coinfer_gateway.gateway import gateway_of
-from coinfer_gateway.reference import RULE_MEANINGS
 from coinfer_gateway.responses import Json
-from coinfer_gateway.routes.account import account
+from coinfer_gateway.routes.network import account
 from coinfer_gateway.samples import read_samples
 from coinfer_gateway.traffic import traffic
 from coinfer_gateway.uploads import read_body
@@ -69,21 +69,24 @@ async def reference() -> FileResponse:
 
 
 @router.get("/v1/dashboard")
-async def status(request: Request) -> Json:
+async def status(request: Request, task: str = "") -> Json:
+    """About the named task if the caller may use it, and else about the first that it may."""
     gateway, context = gateway_of(request), context_of(request)
-    network = NetworkStatus()
+    tasks = {}
     with suppress(Unavailable):
-        network = gateway.aggregators.network()
+        tasks = {name: each.status for name, each in sorted(gateway.tasks(context).items())}
+    shown = tasks.get(task) or next(iter(tasks.values()), TaskStatus())
     user = await account(request)
     return Json(
         {
-            "user": None if user.name in _NAMELESS else user.model_dump(),
-            "refusals": {name: context.obstacle(name) for name in ("votes", "audits")},
+            "user": None if user.name in _NAMELESS else user,
+            "tasks": list(tasks),
+            "refusals": {name: context.refusal(name) for name in ("votes", "audits")},
             "max_megabytes": gateway.settings.max_megabytes,
-            "input_size": network.input_size,
-            "deadline": network.deadline,
-            "rules": RULE_MEANINGS,
-            "calibrations": {rule.name: rule.calibration for rule in network.rules},
+            "input_size": shown.input_size,
+            "deadline": shown.deadline,
+            "rules": {name: rule.summary for name, rule in RULES.items()},
+            "calibrations": {rule.name: rule.calibration for rule in shown.rules},
             "traffic": traffic(gateway.metrics.registry)
             | {"instance": _INSTANCE, "time": time.monotonic()},
         }

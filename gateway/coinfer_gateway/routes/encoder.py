@@ -1,28 +1,29 @@
-"""The network's encoder, for users who encode at home."""
+"""A task's encoder, for users who encode at home."""
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 
 from coinfer.core.spec import EncoderSpec
+from coinfer.core.tasks import TaskStatus
 from coinfer.errors import NotFound
 from coinfer_gateway import schemas
-from coinfer_gateway.gateway import gateway_of
+from coinfer_gateway.gateway import TaskName, gateway_of, task_of
 
 router = APIRouter(tags=["encoder"])
 _BYTES = "application/octet-stream"
 
 
-def _offered(request: Request) -> EncoderSpec:
-    if encoder := gateway_of(request).aggregators.network().encoder:
-        return encoder
-    raise NotFound("the network has no encoder; its operator gives the aggregator --encoder")
+def _offered(task: TaskStatus) -> EncoderSpec:
+    if task.encoder:
+        return task.encoder
+    raise NotFound("the task has no encoder; its operator gives the aggregator --encoder")
 
 
 @router.get("/v1/encoder")
-async def encoder(request: Request) -> schemas.Encoder:
+async def encoder(request: Request, task: TaskName = "") -> schemas.Encoder:
     """The encoder whose features `encoder=DIGEST` takes in place of images."""
-    offered, network = _offered(request), gateway_of(request).aggregators.network()
-    return schemas.Encoder(**vars(offered), clients=network.feature_clients)
+    status = task_of(request, task).status
+    return schemas.Encoder(**vars(_offered(status)), clients=status.feature_clients)
 
 
 @router.get(
@@ -30,11 +31,11 @@ async def encoder(request: Request) -> schemas.Encoder:
     response_class=Response,
     responses={200: {"content": {_BYTES: {"schema": schemas.BINARY}}}},
 )
-async def encoder_file(request: Request, digest: str, file: str) -> Response:
+async def encoder_file(request: Request, digest: str, file: str, task: TaskName = "") -> Response:
     """`encoder.json`, whose SHA-256 is the digest, or a file of it that a CPU needs."""
-    if (offered := _offered(request)).digest != digest:
-        raise NotFound("that is not the network's encoder now; see /v1/encoder")
-    path = (await gateway_of(request).encoder.get(offered)).folder.file(file)
+    if _offered(status := task_of(request, task).status).digest != digest:
+        raise NotFound("that is not the task's encoder now; see /v1/encoder")
+    path = (await gateway_of(request).encoders.get(status)).folder.file(file)
     if not path.is_file():
         raise NotFound(f"{file} is for a GPU, and this gateway has none; take the other graph")
     return FileResponse(path, media_type=_BYTES)

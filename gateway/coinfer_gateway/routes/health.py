@@ -4,8 +4,10 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.responses import PlainTextResponse
 
+from coinfer.core.tasks import TaskStatus
 from coinfer.errors import Unavailable
-from coinfer_gateway.gateway import gateway_of
+from coinfer_gateway.context import context_of
+from coinfer_gateway.gateway import TaskName, gateway_of
 
 router = APIRouter(tags=["health"])
 
@@ -17,15 +19,18 @@ async def healthz() -> dict[str, str]:
 
 
 @router.get("/readyz")
-async def readyz(request: Request) -> dict[str, str | int]:
-    """A quorum of clients is ready."""
+async def readyz(request: Request, task: TaskName = "") -> dict[str, str | int]:
+    """A quorum of clients is ready: in the named task, or else in any."""
     gateway = gateway_of(request)
     if gateway.access_log:
         gateway.access_log.check()
-    network = gateway.aggregators.network()
-    if (ready := len(network.models)) < network.quorum:
+    tasks = gateway.tasks(context_of(request))
+    # This route needs no key, so it lists no names.
+    statuses = [each.status for name, each in tasks.items() if task in ("", name)]
+    best = max(statuses, key=lambda status: len(status.models), default=TaskStatus())
+    if (ready := len(best.models)) < best.quorum:
         raise Unavailable(
-            f"{ready} clients are ready, and the quorum is {network.quorum}; "
+            f"{ready} clients are ready, and the quorum is {best.quorum}; "
             "wait for training, or start a client"
         )
     return {"status": "ready", "clients": ready}

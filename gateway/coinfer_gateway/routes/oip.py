@@ -1,12 +1,15 @@
-"""The Open Inference Protocol, in which the whole network is one model."""
+"""The Open Inference Protocol, in which each task is a model."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
 import coinfer
-from coinfer.errors import NotFound, Unavailable
+from coinfer.core.task_names import DEFAULT_TASK
+from coinfer.errors import InvalidInput, NotFound, Unavailable
+from coinfer.federation.requests import Question
 from coinfer_gateway.context import context_of
 from coinfer_gateway.gateway import gateway_of
 from coinfer_gateway.oip.replies import MODEL, OUTPUTS, VERSION, reply, wanted_outputs
@@ -23,14 +26,32 @@ _EXAMPLE = Inference.model_validate(
 ).model_dump(exclude_none=True)
 
 
-def _check_model(request: Request, model: str) -> None:
-    if (model, request.path_params.get("version", VERSION)) != (MODEL, VERSION):
-        raise NotFound(f"there is no such model; ask for `{MODEL}`, whose version is {VERSION}")
+def _task(request: Request, model: str) -> str:
+    """The task that a model stands for. `coinfer` is the only one, unless a task has that name."""
+    gateway, version = gateway_of(request), request.path_params.get("version", VERSION)
+    name = "" if model == MODEL and model not in gateway.aggregators.tasks else model
+    # While no aggregator is heard, the only model is not ready, and is described all the same.
+    with suppress(Unavailable):
+        try:
+            gateway.task(context_of(request), name)
+        except (NotFound, InvalidInput):
+            version = ""
+    if version != VERSION:
+        names = ", ".join(f"`{name}`" for name in _models(request))
+        raise NotFound(f"there is no such model; ask for {names}, whose version is {VERSION}")
+    return name
 
 
-async def _readiness(request: Request, content: dict[str, Any]) -> Json:
+def _models(request: Request) -> list[str]:
+    names = [DEFAULT_TASK]
+    with suppress(Unavailable):
+        names = sorted(gateway_of(request).tasks(context_of(request)))
+    return [MODEL] if names == [DEFAULT_TASK] else names
+
+
+async def _readiness(request: Request, content: dict[str, Any], task: str = "") -> Json:
     try:
-        await readyz(request)
+        await readyz(request, task)
     except Unavailable as error:
         return Json(content | {"ready": False, "error": str(error)}, error.status)
     return Json(content | {"ready": True})
@@ -54,15 +75,14 @@ async def server_ready(request: Request) -> Json:
 
 
 @router.get("/v2/models")
-async def list_models() -> dict[str, list[str]]:
-    return {"models": [MODEL]}
+async def list_models(request: Request) -> dict[str, list[str]]:
+    return {"models": _models(request)}
 
 
 @router.get("/v2/models/{model}/ready")
 @router.get("/v2/models/{model}/versions/{version}/ready", include_in_schema=False)
 async def model_ready(request: Request, model: str) -> Json:
-    _check_model(request, model)
-    return await _readiness(request, {"name": MODEL})
+    return await _readiness(request, {"name": model}, _task(request, model))
 
 
 def _tensors(table: dict[str, Any]) -> list[dict[str, Any]]:
@@ -72,17 +92,17 @@ def _tensors(table: dict[str, Any]) -> list[dict[str, Any]]:
 @router.get("/v2/models/{model}")
 @router.get("/v2/models/{model}/versions/{version}", include_in_schema=False)
 async def model_metadata(request: Request, model: str) -> dict[str, Any]:
-    """The one model is `coinfer`. A request gives one of its two inputs."""
-    _check_model(request, model)
+    """A model is a task; `coinfer` stands for the only one. A request gives one of two inputs."""
+    _task(request, model)
     tensors = {"inputs": _tensors(_INPUTS), "outputs": _tensors(OUTPUTS)}
-    return {"name": MODEL, "versions": [VERSION], "platform": "coinfer", **tensors}
+    return {"name": model, "versions": [VERSION], "platform": "coinfer", **tensors}
 
 
 @router.get("/v2/models/{model}/config")
 @router.get("/v2/models/{model}/versions/{version}/config", include_in_schema=False)
 async def model_config(request: Request, model: str) -> dict[str, Any]:
     """The metadata again, in the form that Triton's tools read."""
-    _check_model(request, model)
+    _task(request, model)
 
     def described(table: dict[str, Any], **more: bool) -> list[dict[str, Any]]:
         return [
@@ -92,7 +112,7 @@ async def model_config(request: Request, model: str) -> dict[str, Any]:
         ]
 
     tensors = {"input": described(_INPUTS, optional=True), "output": described(OUTPUTS)}
-    return {"name": MODEL, "platform": "coinfer", "max_batch_size": 0, **tensors}
+    return {"name": model, "platform": "coinfer", "max_batch_size": 0, **tensors}
 
 
 @router.post(
@@ -102,15 +122,15 @@ async def model_config(request: Request, model: str) -> dict[str, Any]:
 @router.post("/v2/models/{model}/versions/{version}/infer", include_in_schema=False)
 async def infer(request: Request, model: str) -> Response:
     """The collaborative prediction. The request's parameter `rule` chooses the rule."""
-    _check_model(request, model)
+    task = _task(request, model)
     gateway, context, body = gateway_of(request), context_of(request), await request.body()
     size = len(body) * (MOST_INFLATION if "content-encoding" in request.headers else 1)
     inference, images = await gateway.decoder.parse(
         context, size, lambda: read_inference(body, request.headers, gateway.settings)
     )
     outputs = wanted_outputs(inference)
-    outcome, _ = await gateway.ask(context, images, (inference.options.rule,))
-    gateway.decisions.count(outcome)
-    if outcome.probabilities.size <= CHUNK_VALUES:
-        return reply(inference, outputs, outcome)
-    return await asyncio.to_thread(reply, inference, outputs, outcome)
+    result, _ = await gateway.ask(context, task, images, Question({}, (inference.options.rule,)))
+    gateway.metrics.count_decisions(context.task, result)
+    if result.probabilities.size <= CHUNK_VALUES:
+        return reply(model, inference, outputs, result)
+    return await asyncio.to_thread(reply, model, inference, outputs, result)

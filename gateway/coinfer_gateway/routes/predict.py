@@ -1,5 +1,6 @@
-"""Asking the network about images."""
+"""Question the network about images."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, TypeVar
 
@@ -8,16 +9,20 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from coinfer.core.labels import LabelSpace
+from coinfer.core.results import Result, Vote
+from coinfer.core.spec import EncoderSpec
 from coinfer.errors import CoinferError, InvalidInput
-from coinfer.federation.requests import Outcome, Vote
+from coinfer.federation.requests import Question
 from coinfer_gateway import schemas
 from coinfer_gateway.context import context_of
-from coinfer_gateway.gateway import gateway_of
+from coinfer_gateway.gateway import TaskName, gateway_of
 from coinfer_gateway.responses import json_response, row_chunks
+from coinfer_gateway.routes.network import describe
 from coinfer_gateway.uploads import Fields, Upload, read_body
 
 router = APIRouter(tags=["predict"])
 _PREDICT = "/v1/predict"
+_ONLY_A_TASK = re.compile(rb"(?:task=([\w.-]*))?")
 _NO_LABELS = LabelSpace(())
 _Options = TypeVar("_Options", bound=BaseModel)
 _Encoder = Annotated[
@@ -27,12 +32,14 @@ _Encoder = Annotated[
 
 
 class _PredictOptions(BaseModel):
+    task: str = ""
     rule: str = ""
     top_k: int | None = Field(None, ge=1)
     explain: bool = False
 
 
 class _CompareOptions(BaseModel):
+    task: str = ""
     rule: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
     answers: bool = False
 
@@ -61,34 +68,39 @@ def _options(model: type[_Options], fields: Fields, **in_url: Any) -> _Options:
 @router.post(_PREDICT, response_model=schemas.Predictions, openapi_extra=schemas.IMAGES_BODY)
 async def predict(
     request: Request,
+    task: TaskName = "",
     rule: Annotated[str, Query(description="By default the aggregator's.")] = "",
     top_k: Annotated[int | None, Query(ge=1, description="Only the likeliest classes.")] = None,
     explain: Annotated[bool, Query(description="Add each client's vote.")] = False,
     encoder: _Encoder = "",
 ) -> Response:
     """The collaborative prediction for each image."""
-    context = context_of(request)
+    gateway, context = gateway_of(request), context_of(request)
     uploads, fields = await _read(request)
     if fields:
-        given = _options(_PredictOptions, fields, rule=rule, top_k=top_k, explain=explain)
-        rule, top_k, explain = given.rule, given.top_k, given.explain
+        given = _options(
+            _PredictOptions, fields, task=task, rule=rule, top_k=top_k, explain=explain
+        )
+        task, rule, top_k, explain = given.task, given.rule, given.top_k, given.explain
     if explain:
         context.require("votes")
-    outcome, _ = await gateway_of(request).ask(context, uploads, (rule,), explain, encoder=encoder)
-    gateway_of(request).decisions.count(outcome)
-    values_each = len(outcome.labels) + 10 * len(outcome.votes)
-    space = LabelSpace(outcome.labels) if outcome.votes else _NO_LABELS
+    asking = Question({}, (rule,), explain=explain, encoder=encoder)
+    result, _ = await gateway.ask(context, task, uploads, asking)
+    gateway.metrics.count_decisions(context.task, result)
+    values_each = len(result.labels) + 10 * len(result.votes)
+    space = LabelSpace(result.labels) if result.votes else _NO_LABELS
     chunks = (
-        _predictions(outcome, rows, top_k, space) for rows in row_chunks(len(uploads), values_each)
+        _predictions(result, rows, top_k, space) for rows in row_chunks(len(uploads), values_each)
     )
     reply: dict[str, Any] = {
         "predictions": chunks,
-        "rule": outcome.rule,
-        "asked": outcome.asked,
-        "answered": outcome.answered,
-        "calibration": outcome.calibration,
-        "cohort_id": outcome.respondents.cohort_id,
-        **outcome.missing.to_json(),
+        "task": context.task,
+        "rule": result.rule,
+        "asked": result.asked,
+        "answered": result.answered,
+        "calibration": result.calibration,
+        "cohort_id": result.respondents.cohort_id,
+        **result.missing.to_json(),
     }
     if context.warnings:
         reply["warnings"] = context.warnings
@@ -96,7 +108,7 @@ async def predict(
 
 
 class Shortcut:
-    """Calls `predict` directly for a request with no options, which has nothing to validate.
+    """Calls `predict` directly for a request with no option but a task, which needs no checks.
 
     FastAPI's routing and parameter handling would take as long as all the rest of such a request.
     """
@@ -106,16 +118,19 @@ class Shortcut:
         self._route = router.routes[0]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("path") != _PREDICT or scope["method"] != "POST" or scope["query_string"]:
+        if scope.get("path") != _PREDICT or scope["method"] != "POST":
+            return await self._app(scope, receive, send)
+        if not (plain := _ONLY_A_TASK.fullmatch(scope["query_string"])):
             return await self._app(scope, receive, send)
         scope["route"] = self._route
-        response = await predict(Request(scope, receive))
+        response = await predict(Request(scope, receive), (plain[1] or b"").decode())
         await response(scope, receive, send)
 
 
 @router.post("/v1/compare", response_model=schemas.Comparison, openapi_extra=schemas.IMAGES_BODY)
 async def compare(
     request: Request,
+    task: TaskName = "",
     rule: Annotated[list[str] | None, Query(description="By default all rules.")] = None,
     answers: Annotated[bool, Query(description="Add each client's whole answer.")] = False,
     details: Annotated[bool, Query(description="Add the first rule's whole result.")] = False,
@@ -125,16 +140,19 @@ async def compare(
     """The label that each rule gives each image, from one round of answers."""
     gateway, context = gateway_of(request), context_of(request)
     uploads, fields = await _read(request)
-    given = _options(_CompareOptions, fields, rule=rule, answers=answers)
+    given = _options(_CompareOptions, fields, task=task, rule=rule, answers=answers)
     if given.answers:
         context.require("votes")
-    rules = tuple(dict.fromkeys(given.rule or gateway.aggregators.network().rule_names))
+    status = gateway.task(context, given.task).status
+    rules = tuple(dict.fromkeys(given.rule or (each.name for each in status.rules)))
     # The average never fails, so it is what carries the votes and the counts.
-    lead, outcomes = await gateway.ask(
-        context, uploads, ("average", *rules), given.answers, calibrated, encoder
+    asking = Question(
+        {}, ("average", *rules), explain=given.answers, calibrated=calibrated, encoder=encoder
     )
+    lead, results = await gateway.ask(context, status.name, uploads, asking)
     reply: dict[str, Any] = {
-        "rules": dict(zip(rules, map(_winners, outcomes), strict=True)),
+        "task": context.task,
+        "rules": dict(zip(rules, map(_winners, results), strict=True)),
         "asked": lead.asked,
         "answered": lead.answered,
         "cohort_id": lead.respondents.cohort_id,
@@ -142,17 +160,17 @@ async def compare(
     }
     if given.answers:
         space = LabelSpace(lead.labels)
-        reply["answers"] = [_whole_answer(vote, space) for vote in lead.votes]
-    if details and isinstance(outcomes[0], Outcome):
-        reply["details"] = _details(outcomes[0])
+        reply["answers"] = [_whole_answer(vote, space, status.encoder) for vote in lead.votes]
+    if details and isinstance(results[0], Result):
+        reply["details"] = _details(results[0])
     scores = sum(vote.answer.probabilities.size for vote in lead.votes)
     return json_response(reply, lead.probabilities.size * (len(rules) + details) + scores)
 
 
 def _predictions(
-    outcome: Outcome, rows: slice, top_k: int | None, space: LabelSpace
+    result: Result, rows: slice, top_k: int | None, space: LabelSpace
 ) -> list[dict[str, Any]]:
-    labels, probabilities = outcome.labels, outcome.probabilities[rows]
+    labels, probabilities = result.labels, result.probabilities[rows]
     orders = (-probabilities).argsort(1, kind="stable")[:, : min(top_k or len(labels), len(labels))]
     predictions: list[dict[str, Any]] = [
         {
@@ -164,19 +182,23 @@ def _predictions(
             "decision": decision,
         }
         for order, row, familiarity, candidates, decision in zip(
-            *(orders.tolist(), probabilities, outcome.familiarity[rows]),
-            *(outcome.candidates(rows), outcome.decision_names(rows)),
+            orders.tolist(),
+            probabilities,
+            result.familiarity[rows],
+            result.candidate_names(rows),
+            result.decision_names(rows),
             strict=True,
         )
     ]
-    for vote in outcome.votes:
+    for vote in result.votes:
         for prediction, own in zip(predictions, _votes(vote, rows, space), strict=True):
             prediction.setdefault("votes", []).append(own)
     return predictions
 
 
 def _votes(vote: Vote, rows: slice, space: LabelSpace) -> Iterator[dict[str, Any]]:
-    name, labels, answer = vote.client.name, vote.model.labels, vote.answer
+    assert vote.client.model
+    name, labels, answer = vote.client.name, vote.client.model.labels, vote.answer
     chosen = space.spelt([labels[column] for column in answer.probabilities[rows].argmax(1)])
     for label, confidence, weight in zip(
         chosen, answer.confidence[rows], vote.weights[rows], strict=True
@@ -184,44 +206,30 @@ def _votes(vote: Vote, rows: slice, space: LabelSpace) -> Iterator[dict[str, Any
         yield {"name": name, "label": label, "confidence": confidence, "weight": weight}
 
 
-def _winners(outcome: Outcome | CoinferError) -> dict[str, Any]:
-    if isinstance(outcome, CoinferError):
-        return {"error": str(outcome)}
-    labels, probabilities = outcome.labels, outcome.probabilities
+def _winners(result: Result | CoinferError) -> dict[str, Any]:
+    if isinstance(result, CoinferError):
+        return {"error": str(result)}
+    labels, probabilities = result.labels, result.probabilities
     chunks = (
         [labels[column] for column in probabilities[rows].argmax(1)]
         for rows in row_chunks(*probabilities.shape)
     )
-    return {"rule": outcome.rule, "labels": chunks}
+    return {"rule": result.rule, "labels": chunks}
 
 
-def _details(outcome: Outcome) -> dict[str, Any]:
+def _details(result: Result) -> dict[str, Any]:
     return {
-        "classes": outcome.labels,
-        "probabilities": outcome.probabilities,
-        "familiarity": outcome.familiarity,
-        "candidates": map(outcome.candidates, row_chunks(*outcome.probabilities.shape)),
-        "decisions": outcome.decision_names(),
-        "calibration": outcome.calibration,
-        "appearance": outcome.appearance,
+        "classes": result.labels,
+        "probabilities": result.probabilities,
+        "familiarity": result.familiarity,
+        "candidates": map(result.candidate_names, row_chunks(*result.probabilities.shape)),
+        "decisions": result.decision_names(),
+        "calibration": result.calibration,
+        "appearance": result.appearance,
     }
 
 
-def _whole_answer(vote: Vote, space: LabelSpace) -> dict[str, Any]:
-    answer, model = vote.answer, vote.model
-    return {
-        "name": vote.client.name,
-        "recipe": vote.client.recipe,
-        "model_id": model.model_id,
-        "labels": space.spelt(model.labels),
-        "counts": model.counts,
-        "score": model.score,
-        "scale": vars(model.scale),
-        "defence": vote.client.defence,
-        "merging": model.merging,
-        "probabilities": answer.probabilities,
-        "confidence": answer.confidence,
-        "evidence": answer.evidence,
-        "scores": answer.scores,
-        "moment": vars(model.moment) if model.moment else None,
-    }
+def _whole_answer(vote: Vote, space: LabelSpace, encoder: EncoderSpec | None) -> dict[str, Any]:
+    arrays = ("probabilities", "confidence", "evidence", "scores")
+    described = vars(describe(vote.client, space, encoder))
+    return described | {name: getattr(vote.answer, name) for name in arrays}

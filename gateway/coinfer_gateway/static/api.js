@@ -3,6 +3,14 @@
 const STORED = "coinfer-key";
 const PATIENCE_SECONDS = 12;
 
+/** The task that every call names. It may be left out while there is one. */
+export let task = new URLSearchParams(location.search).get("task") ?? "";
+export const nameTask = (name) => (task = name);
+/** Where the tab keeps the task that its page was about while the address named none. */
+export const FIRST_TASK = "coinfer-first-task";
+const inTask = (path) =>
+  task ? `${path}${path.includes("?") ? "&" : "?"}${new URLSearchParams({ task })}` : path;
+
 export const hasKey = () => sessionStorage.getItem(STORED) !== null;
 export const setKey = (key) => sessionStorage.setItem(STORED, key);
 export const forgetKey = () => sessionStorage.removeItem(STORED);
@@ -30,7 +38,7 @@ export async function call(path, { seconds = PATIENCE_SECONDS, read, signal, ...
   const patience = new AbortController();
   const timer = setTimeout(() => patience.abort(), 1000 * seconds);
   try {
-    const response = await fetch(path, {
+    const response = await fetch(inTask(path), {
       ...options,
       headers: authorization(),
       signal: AbortSignal.any([patience.signal, signal ?? patience.signal]),

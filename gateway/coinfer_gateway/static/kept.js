@@ -1,9 +1,12 @@
 // Keeping a person's labels in this tab, so that the same files have them again after a reload.
 
+import { FIRST_TASK, task } from "./api.js";
 import { digestOf, recognise } from "./files.js";
 
+const ANY_TASK = "coinfer-label";
+const isFirstTask = !task || task === sessionStorage.getItem(FIRST_TASK);
 /** A key is this and the JSON of [path, size, time, digest]. The digest may be absent. */
-const PREFIX = "coinfer-label:";
+const PREFIX = `${ANY_TASK}${isFirstTask ? "" : ` ${encodeURIComponent(task)}`}:`;
 
 function entry(key) {
   const [path, size, lastModified, digest] = JSON.parse(key.slice(PREFIX.length));
@@ -36,6 +39,13 @@ export async function restore(images) {
     unclaimed.delete(kept);
     keep(Object.assign(image, { key: kept.key, label: kept.label, digest: kept.digest }));
   }
+}
+
+/** In every task. */
+export function forgetAll() {
+  for (const key of Object.keys(sessionStorage))
+    if (key.startsWith(ANY_TASK)) sessionStorage.removeItem(key);
+  unclaimed.clear();
 }
 
 export function forgetUnclaimed() {

@@ -20,6 +20,7 @@ import { $, say } from "./dom.js";
 import { showNetwork } from "./network.js";
 import { offerSamples } from "./samples.js";
 import { isReady, render, state } from "./state.js";
+import { showTasks } from "./tasks.js";
 import { showTraffic } from "./traffic.js";
 import { lock, unlock } from "./unlock.js";
 
@@ -52,6 +53,7 @@ async function readGateway() {
     throw Object.assign(error, { ofGateway: true });
   }
   await unlock(state.gateway);
+  showTasks(state.gateway);
   showTraffic(state.gateway.traffic);
 }
 

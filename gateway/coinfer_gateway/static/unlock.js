@@ -3,7 +3,7 @@
 import { forgetKey, hasKey, setKey } from "./api.js";
 import { resume } from "./asking.js";
 import { $, count, draw, named, say } from "./dom.js";
-import { forgetUnclaimed } from "./kept.js";
+import { forgetAll } from "./kept.js";
 import { mayDiscard } from "./sheet.js";
 import { state } from "./state.js";
 import { clear } from "./worklist.js";
@@ -27,7 +27,7 @@ function startAfresh() {
 
 function dropLabels() {
   clear();
-  forgetUnclaimed();
+  forgetAll();
   sessionStorage.removeItem(OWNER);
 }
 

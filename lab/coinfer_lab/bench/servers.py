@@ -135,13 +135,10 @@ class Coinfer(Server):
             self.clients += 1
 
     def add_distant(self, model: Path, delay: float = 0, megabits: float = math.inf) -> SlowLink:
-        """A client with a link of its own. An earlier version's is called back over it."""
-        port = free_port() if self._variables else self._aggregator_port
-        link = self._held.enter_context(contextlib.closing(SlowLink(port, delay, megabits)))
-        if self._variables:
-            self.add([model], "--port", port, "--advertise", link.address)
-        else:
-            self.add([model], "--aggregator", link.address)
+        """A client with a link of its own."""
+        link = SlowLink(self._aggregator_port, delay, megabits)
+        self._held.enter_context(contextlib.closing(link))
+        self.add([model], "--aggregator", link.address)
         return link
 
     def add_simulated(self, clients: int, classes: int, all_classes: int) -> psutil.Process:
@@ -155,10 +152,6 @@ class Coinfer(Server):
             for thread in psutil.Process(child.pid).threads():
                 with contextlib.suppress(ProcessLookupError):
                     os.setpriority(os.PRIO_PROCESS, thread.id, os.nice(0) + 10)
-
-    def bytes_to(self, link: SlowLink) -> int:
-        """That the client behind `link` has been sent."""
-        return (link.outward if self._variables else link.back).bytes
 
     def wait_for_clients(self) -> None:
         self.wait_for(lambda: self.get("/readyz").get("clients") == self.clients)

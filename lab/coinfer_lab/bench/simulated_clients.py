@@ -17,12 +17,14 @@ import numpy as np
 from coinfer.core.answers import Answer
 from coinfer.core.heartbeats import HEARTBEAT_SECONDS
 from coinfer.core.lifecycle import allow_files, alongside, run_service
-from coinfer.transport.channels import open_channel
-from coinfer.transport.tensors import pack_answer
+from coinfer.core.spec import ModelSpec
+from coinfer.transport.channels import credentials, open_channel
+from coinfer.transport.messages import pack
+from coinfer.transport.tensors import pack_tensors
 from coinfer.v1.aggregator_pb2 import JoinRequest, JoinResponse, WorkRequest, WorkResponse
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
-from coinfer.v1.client_pb2 import PredictResponse
-from coinfer.v1.common_pb2 import STATE_READY, ClientInfo, ModelInfo, Scale
+from coinfer.v1.common_pb2 import Tensor
+from coinfer.v1.status_pb2 import ClientStatus
 
 _WINDOW_BYTES = 2**23
 _JOINS_A_SECOND = 200
@@ -32,10 +34,10 @@ Work = grpc.aio.StreamStreamCall[WorkRequest, WorkResponse]
 
 
 @lru_cache(64)
-def _answer(kind: int, images: int, classes: int) -> PredictResponse:
+def _answer(kind: int, images: int, classes: int) -> list[Tensor]:
     evidence = np.random.default_rng(kind).uniform(-12, 0, (images, classes)).astype(np.float32)
     probabilities = np.exp(evidence) / np.exp(evidence).sum(1, keepdims=True)
-    return pack_answer(Answer(probabilities, probabilities.max(1), evidence), "simulated")
+    return pack_tensors(Answer(probabilities, probabilities.max(1), evidence).tensors)
 
 
 class Crowd:
@@ -47,18 +49,18 @@ class Crowd:
         await asyncio.sleep(number / _JOINS_A_SECOND)
         async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
             channel = await stack.enter_async_context(open_channel(self._address))
-            join = AggregatorStub(channel).Join(wait_for_ready=True)
+            join = AggregatorStub(channel).Join(wait_for_ready=True, metadata=credentials(None))
             greeting = await join.read()
             assert isinstance(greeting, JoinResponse)
             if not greeting.one_connection:
                 channel = await stack.enter_async_context(open_channel(self._address))
-            work = AggregatorStub(channel).Work()
+            work = AggregatorStub(channel).Work(metadata=credentials(None))
             first = await work.read()
             assert isinstance(first, WorkResponse)
             await work.write(WorkRequest(window_bytes=_WINDOW_BYTES))
             tasks.create_task(self._answer_tasks(number, work))
             info = self._info(number)
-            request = JoinRequest(client=info, predict_token=info.name, ticket=first.ticket)
+            request = JoinRequest(client=info, secret=info.name, ticket=first.ticket)
             info.ClearField("model")
             for beat in itertools.count():
                 await join.write(request)
@@ -67,27 +69,20 @@ class Crowd:
                 info.progress = beat % 100 / 100
                 request = JoinRequest(client=info if self.retraining else None)
 
-    def _info(self, number: int) -> ClientInfo:
+    def _info(self, number: int) -> ClientStatus:
         """Neighbours share no class, until all classes are dealt out."""
         first = number * self._classes
         labels = [f"class {(first + n) % self._all_classes}" for n in range(self._classes)]
-        model = ModelInfo(
-            model_id="simulated",
-            labels=labels,
-            counts=[100] * len(labels),
-            input_size=32,
-            gives_evidence=True,
-            scale=Scale(weight=1),
-        )
+        model = pack(ModelSpec(tuple(labels), (100,) * len(labels), "simulated", score="evidence"))
         name = f"client-{number:04d}"
-        return ClientInfo(name=name, state=STATE_READY, progress=1, recipe="random", model=model)
+        return ClientStatus(name=name, state="ready", progress=1, recipe="random", model=model)
 
     async def _answer_tasks(self, number: int, work: Work) -> None:
         while isinstance(task := await work.read(), WorkResponse):
             if task.HasField("predict"):
-                images = task.predict.pixels.shape[0]
+                images = task.predict.inputs[0].shape[0]
                 answer = _answer(number % _KINDS_OF_ANSWER, images, self._classes)
-                await work.write(WorkRequest(id=task.id, answer=answer))
+                await work.write(WorkRequest(id=task.id, outputs=answer))
 
 
 async def _main(arguments: list[str], stop: asyncio.Event) -> None:

@@ -62,10 +62,10 @@ def command(
 
 
 def _measure(server: Coinfer, link: SlowLink, load: Load, case: str, seconds: int) -> Run:
-    image, before = load.images[0], server.bytes_to(link)
+    image, before = load.images[0], link.back.bytes
     replies = [server.predict(image).raise_for_status() for _ in range(4)]
     run = {
-        "kilobytes": (server.bytes_to(link) - before) / len(replies) / 1000,
+        "kilobytes": (link.back.bytes - before) / len(replies) / 1000,
         "p50_1": statistics.median(reply.elapsed.total_seconds() for reply in replies) * 1000,
     }
     for level in _CONNECTIONS[case]:

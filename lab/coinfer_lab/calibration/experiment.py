@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from coinfer.core import results
 from coinfer.core.arrays import Integers, Mask
-from coinfer.core.decisions import SURE, UNKNOWN, Decisions
+from coinfer.core.decisions import SURE, UNKNOWN
 from coinfer.datasets.source import Dataset
 from coinfer.decisions.appearance import appearance
-from coinfer.decisions.calibration import Calibrations
+from coinfer.decisions.calibration import Calibrations, Decisions
 from coinfer.decisions.conformal import Observations, calibrate, held_positions
 from coinfer.errors import InvalidInput
 from coinfer.evaluation.metrics import Reliability
@@ -19,7 +20,7 @@ from coinfer.learning.encoder_store import made_encoder
 from coinfer.learning.settings import Training
 from coinfer.models.encoder_folder import DEFAULT_ENCODER, read_encoder
 from coinfer.simulation.partitions import DEFAULT_SHARDS, Partition
-from coinfer.strategies import AUTO, Combined
+from coinfer.strategies import AUTO
 from coinfer.strategies.ridge.head import RidgeHead
 from coinfer.strategies.voting.means import MeansHead
 from coinfer_lab.calibration.networks import Ask, Network, of_heads, of_models
@@ -30,7 +31,7 @@ from coinfer_lab.real.methods import Encoded
 from coinfer_lab.simulation import Simulation, targets_in
 from coinfer_lab.tables import markdown_table, percent
 
-_Judge = Callable[[Dataset], tuple[Combined, Decisions, Integers]]
+_Judge = Callable[[Dataset], tuple[results.Result, Decisions, Integers]]
 """For some images: the calibrated result, its decisions, and the true classes as its columns."""
 
 
@@ -100,13 +101,16 @@ def _calibrated(
     looks = appearance(images.pixels) if images.features is None else None
     seen = Observations(cohort, raw.rule, targets, raw.probabilities, raw.familiarity, looks)
     seen = seen if foreseen else seen.of_held_classes()
-    match = Calibrations(AUTO.name, (calibrate(seen, error, per_class),)).match(cohort, raw.rule)
+    match = Calibrations(AUTO.name, (calibrate(seen, error, per_class),)).match(
+        cohort, AUTO.choose(cohort)
+    )
 
-    def judge(asked: Dataset) -> tuple[Combined, Decisions, Integers]:
+    def judge(asked: Dataset) -> tuple[results.Result, Decisions, Integers]:
         votes = ask(asked)
         result = match.apply(AUTO(votes), partial(appearance, asked.pixels))
-        assert result.decisions
-        return result, result.decisions, targets_in(votes, asked)
+        assert result.decisions is not None
+        assert result.candidates is not None
+        return result, Decisions(result.decisions, result.candidates), targets_in(votes, asked)
 
     return judge
 

@@ -107,7 +107,6 @@ class Cluster:
             "QUORUM": self.shape.quorum,
             "DEADLINE": self.shape.deadline,
             "ALLOW_VOTES": True,
-            "ALLOW_CALLBACKS": False,
         }
         for node in self.nodes:
             node.variables = {f"COINFER_{name}": str(value) for name, value in variables.items()}

@@ -1,65 +1,76 @@
 """The aggregator's Prometheus series. A client's own go when it does."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from typing import get_args
 
-from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client import Counter, Histogram
 
+from coinfer.core.spec import State
 from coinfer.federation.fanout import FAILURES
-from coinfer.federation.membership import Membership
-from coinfer.transport.metrics import SECONDS, Metrics
-from coinfer.transport.statuses import STATE_NAMES
+from coinfer.tasks.task import Task
+from coinfer.transport.metrics import SECONDS, Metrics, Samples
 
 
 class AggregatorMetrics(Metrics):
-    def __init__(self, quorum: int) -> None:
+    def __init__(self) -> None:
         super().__init__("aggregator")
-        name, registry = "coinfer_aggregator", self.registry
-        Gauge(f"{name}_quorum", "Answers that a query needs.", registry=registry).set(quorum)
-        self._members = Gauge(f"{name}_members", "Members.", ["state"], registry=registry)
+        self._tasks: dict[str, ClientSeries] = {}
         self._latency = Histogram(
-            f"{name}_client_seconds",
+            "coinfer_aggregator_client_seconds",
             "Latency of each client's valid answers.",
-            ["client"],
+            ["task", "client"],
             buckets=SECONDS,
-            registry=registry,
+            registry=self.registry,
         )
         self._failures = Counter(
-            f"{name}_client_failures",
+            "coinfer_aggregator_client_failures",
             "Each client's missing or dropped answers.",
-            ["client", "reason"],
-            registry=registry,
+            ["task", "client", "reason"],
+            registry=self.registry,
         )
+
+    def count_members(self, tasks: Iterable[Task]) -> None:
+        def members() -> Samples:
+            for task in tasks:
+                states = collections.Counter(client.status.state for client in task.membership)
+                yield from (((task.name, state), states[state]) for state in get_args(State))
+
+        def quorums() -> Samples:
+            return (((task.name,), task.policy.quorum) for task in tasks)
+
+        self.gauges("members", "Members.", ["task", "state"], members)
+        self.gauges("quorum", "Answers that a query needs.", ["task"], quorums)
+
+    def of_task(self, name: str) -> "ClientSeries":
+        return self._tasks.setdefault(name, ClientSeries(name, self._latency, self._failures))
+
+
+class ClientSeries:
+    """The series of one task's clients."""
+
+    def __init__(self, task: str, latency: Histogram, failures: Counter) -> None:
+        self._task, self._latency, self._failures = task, latency, failures
         self._latencies: dict[str, Histogram] = {}
         self._holders: collections.Counter[str] = collections.Counter()
 
-    def count_members(self, membership: Membership) -> None:
-        """At each scrape, and not at each change, which would cost a look at every client."""
-
-        def count(state: str) -> int:
-            return sum(client.status.state == state for client in membership)
-
-        for state in STATE_NAMES.values():
-            self._members.labels(state).set_function(partial(count, state))
-
     @contextmanager
-    def client_series(self, name: str) -> Iterator[None]:
+    def of_member(self, name: str) -> Iterator[None]:
         """A client that comes back may begin its block before the last one has ended."""
         self._holders[name] += 1
-        self._latencies[name] = self._latency.labels(name)
+        self._latencies[name] = self._latency.labels(self._task, name)
         for reason in FAILURES:
-            self._failures.labels(name, reason)
+            self._failures.labels(self._task, name, reason)
         try:
             yield
         finally:
             self._holders[name] -= 1
             if not self._holders[name]:
                 del self._holders[name], self._latencies[name]
-                self._latency.remove(name)
+                self._latency.remove(self._task, name)
                 for reason in FAILURES:
-                    self._failures.remove(name, reason)
+                    self._failures.remove(self._task, name, reason)
 
     def answered(self, name: str, seconds: float) -> None:
         if name in self._latencies:
@@ -67,4 +78,4 @@ class AggregatorMetrics(Metrics):
 
     def failed(self, name: str, reason: str) -> None:
         if name in self._latencies:
-            self._failures.labels(name, reason).inc()
+            self._failures.labels(self._task, name, reason).inc()

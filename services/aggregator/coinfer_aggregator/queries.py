@@ -1,138 +1,142 @@
-"""From a query's parts to the requests in it, and from the answers to a result for each part."""
+"""From a query to the requests in it, and from the clients' answers to a result for each."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import groupby
 
-from coinfer.core.arrays import Pixels
-from coinfer.core.decisions import Missing
+from coinfer.core.answers import Answer
+from coinfer.core.arrays import Tensors, bytes_in, check_inputs, images_in
+from coinfer.core.origins import UNKNOWN, Origin, Origins
+from coinfer.core.results import Result
 from coinfer.decisions.appearance import appearance
-from coinfer.errors import CoinferError, InvalidInput
-from coinfer.federation.fanout import Answers
+from coinfer.errors import CoinferError, InvalidInput, Unavailable
+from coinfer.federation.batching import BATCH_RESULTS
 from coinfer.federation.membership import ReadyClients
-from coinfer.strategies import Combined
-from coinfer.tasks.rule_store import RuleStore
-from coinfer.transport.channels import MAX_PARTS
-from coinfer.transport.decisions import fill_decisions, pack_missing
-from coinfer.transport.status import pack_failure
-from coinfer.transport.statuses import pack_client
-from coinfer.transport.tensors import pack, pack_answer
-from coinfer.v1.aggregator_pb2 import Part, QueryResponse, Result, Vote
+from coinfer.tasks.task import Answers, Task
+from coinfer.transport.queries import pack_result
+from coinfer.transport.tensors import unpack_tensors
+from coinfer.v1 import aggregator_pb2 as pb
 
 _COPIES = 3
 """Of what is sent back: the array, the message and its bytes."""
+_LONGEST_USER = 256
 
 
-def check_parts(parts: Sequence[Part], images: int) -> Sequence[Part]:
-    if len(parts) > MAX_PARTS or not all(part.start < part.stop <= images for part in parts):
-        raise InvalidInput(f"send at most {MAX_PARTS} parts, each with start < stop <= {images}")
-    return list(parts) or [Part(stop=images)]
+@dataclass(frozen=True)
+class Query:
+    task: Task
+    inputs: Tensors
+    requests: Sequence[pb.Request]
+    origins: Origins
+    """One run for each request."""
 
+    @classmethod
+    def checked(cls, task: Task, message: pb.QueryRequest, user: str = "") -> "Query":
+        """With `user`, all of it is asked in that name."""
+        inputs, encoder = unpack_tensors(message.inputs), task.membership.encoder
+        if inputs.keys() - {"pixels", "features"}:
+            raise InvalidInput("a query has pixels, features or both")
+        # Another replica may still offer the encoder that made them, so the gateway tries that.
+        if "features" in inputs and not (encoder and message.encoder == encoder.digest):
+            raise Unavailable("the task's encoder has changed; ask again")
+        check_inputs(inputs, encoder.width if encoder else 0)
+        requests = message.requests[: BATCH_RESULTS + 1]
+        if (
+            sum(len(request.rules) for request in requests) > BATCH_RESULTS
+            or sum(request.images for request in requests) != images_in(inputs)
+            or not all(request.images and request.rules for request in requests)
+        ):
+            raise InvalidInput(
+                f"the requests must cover the images, with 1 to {BATCH_RESULTS} rules in all"
+            )
+        origins = [
+            Origin(user or each.user[:_LONGEST_USER] or UNKNOWN, each.images, [each.request_id])
+            for each in requests
+        ]
+        return cls(task, inputs, requests, Origins(origins))
 
-def runs_of(parts: Sequence[Part]) -> list[range]:
-    """The users' requests. Parts that overlap belong to one."""
-    runs: list[range] = []
-    for start, stop in sorted((part.start, part.stop) for part in parts):
-        if runs and start < runs[-1].stop:
-            runs[-1] = range(runs[-1].start, max(stop, runs[-1].stop))
-        else:
-            runs.append(range(start, stop))
-    return runs
+    def bytes_needed(self) -> int:
+        """Memory for the inputs in two forms, the clients' answers and the results."""
+        ready = self.task.membership.ready()
+        result = 4 * len(ready.cohort.labels)
+        sent = sum(
+            each.images * (len(each.rules) * result + each.explain * ready.answer_bytes)
+            for each in self.requests
+        )
+        features = self.inputs["features"].nbytes if "features" in self.inputs else 0
+        answers = images_in(self.inputs) * ready.answer_bytes
+        return bytes_in(self.inputs) + features + answers + _COPIES * sent
 
+    def response(
+        self, ready: ReadyClients, runs: Sequence[Answers], local: bool
+    ) -> pb.QueryResponse:
+        """A rule that cannot be used, or a run that lacks its quorum, fails its own results alone.
 
-def bytes_needed(ready: ReadyClients, parts: Sequence[Part], images: int) -> int:
-    """For the clients' answers and the results."""
-    result = 4 * len(ready.cohort.labels)
-    sent = sum((p.stop - p.start) * (result + p.explain * ready.answer_bytes) for p in parts)
-    return images * ready.answer_bytes + _COPIES * sent
+        `local` says that the query had features alone, and so passed some ready clients over.
+        """
+        response = pb.QueryResponse(
+            labels=ready.cohort.labels,
+            clients=[status.name for status in ready.statuses],
+            model_ids=[model.model_id for model in ready.models],
+        )
+        for run, request, count, rows in self._groups(runs):
+            answers = run.answers
+            if rows != run.rows:
+                own = slice(rows.start - run.rows.start, rows.stop - run.rows.start)
+                answers = [answer and answer.of_images(own) for answer in answers]
+            results = (
+                [run.error] * len(request.rules)
+                if run.error
+                else self._results(request, ready, answers, rows, local)
+            )
+            answered = [row for row, answer in enumerate(answers) if answer]
+            response.groups.add(
+                requests=count, answered=answered, results=map(pack_result, results)
+            )
+        return response
 
+    def _groups(self, runs: Sequence[Answers]) -> Iterator[tuple[Answers, pb.Request, int, range]]:
+        """Neighbouring requests that one pass of their rules can serve: the first, and how many."""
+        rows = self.origins.rows()
 
-def combine_parts(
-    ready: ReadyClients,
-    runs: Sequence[Answers],
-    parts: Sequence[Part],
-    rules: RuleStore,
-    default_rule: str,
-    pixels: Pixels | None = None,
-    local: bool = False,
-) -> QueryResponse:
-    """A rule that cannot be used, or a run that lacks its quorum, fails its own parts alone.
+        def likeness(position: int) -> object:
+            request = self.requests[position]
+            if request.explain or len(runs) > 1:
+                return position
+            return request.rules[:], request.unfitted, request.uncalibrated
 
-    `local` says that the query had features alone, and so passed some ready clients over.
-    """
-    names = [status.name for status in ready.statuses]
-    answered = sorted({row for run in runs for row, each in enumerate(run.answers) if each})
-    response = QueryResponse(
-        labels=ready.cohort.labels, asked=len(names), answered=[names[row] for row in answered]
-    )
-    response.model_ids.extend(ready.models[row].model_id for row in answered)
-    results = [response.results.add() for _ in parts]
-    missing: dict[Missing, int] = {}
-    for run in runs:
-        declined = [names[row] for row in answered if not run.answers[row]]
-        for group in _like_neighbours(parts, run.rows):
-            first, last = parts[group[0]], parts[group[-1]]
-            rows = slice(first.start - run.rows.start, last.stop - run.rows.start)
-            whole = rows == slice(0, len(run.rows))
-            answers = run.answers if whole else [a and a.of_images(rows) for a in run.answers]
-            looks = None if pixels is None else partial(appearance, pixels[first.start : last.stop])
+        for _, alike in groupby(range(len(rows)), likeness):
+            first, *others = alike
+            images = range(rows[first].start, rows[first + len(others)].stop)
+            yield runs[first if len(runs) > 1 else 0], self.requests[first], 1 + len(others), images
+
+    def _results(
+        self,
+        request: pb.Request,
+        ready: ReadyClients,
+        answers: Sequence[Answer | None],
+        rows: range,
+        local: bool,
+    ) -> Iterator[Result | CoinferError]:
+        statistics = None
+        if "pixels" in self.inputs:
+            statistics = cache(partial(appearance, self.inputs["pixels"][rows.start : rows.stop]))
+        for position, rule in enumerate(request.rules):
             try:
-                if run.error:
-                    raise run.error
-                combined = rules.combine(
-                    first.rule or default_rule,
+                result = self.task.rules.combine(
+                    rule or self.task.policy.rule,
                     ready.cohort,
                     answers,
-                    explain=first.explain,
-                    unfitted=first.unfitted,
-                    calibrated=not first.uncalibrated,
-                    appearance=looks,
+                    explain=request.explain and not position,
+                    unfitted=request.unfitted,
+                    calibrated=not request.uncalibrated,
+                    appearance=statistics,
                     local=local,
                 )
             except CoinferError as error:
-                for position in group:
-                    results[position].failure.CopyFrom(pack_failure(error))
+                yield error
                 continue
-            for position in group:
-                own = slice(parts[position].start - first.start, parts[position].stop - first.start)
-                _fill(results[position], combined, own)
-                results[position].declined.extend(declined)
-                if combined.missing:
-                    results[position].missing = missing.setdefault(combined.missing, len(missing))
-            if first.uncalibrated and looks:
-                results[group[0]].appearance.CopyFrom(pack(looks()))
-            if combined.weights is not None:
-                heard = [(s, a) for s, a in zip(ready.statuses, answers, strict=True) if a]
-                results[group[0]].votes.extend(
-                    Vote(
-                        client=pack_client(status),
-                        answer=pack_answer(replace(answer, exits=None)),
-                        weight=pack(weight),
-                    )
-                    for (status, answer), weight in zip(heard, combined.weights, strict=True)
-                )
-    response.missing.extend(map(pack_missing, missing))
-    return response
-
-
-def _fill(result: Result, combined: Combined, rows: slice) -> None:
-    result.rule = combined.rule
-    result.probabilities.CopyFrom(pack(combined.probabilities[rows]))
-    result.familiarity.CopyFrom(pack(combined.familiarity[rows]))
-    if combined.calibration != "none":
-        decisions = combined.decisions and combined.decisions.of_images(rows)
-        fill_decisions(result, combined.calibration, decisions)
-
-
-def _like_neighbours(parts: Sequence[Part], rows: range) -> Iterator[list[int]]:
-    """The positions of parts within `rows` that one pass of a rule can serve."""
-    groups: dict[tuple[str, bool, int], list[int]] = {}
-    for position, part in enumerate(parts):
-        if part.start not in rows:
-            continue
-        alone = part.explain or part.uncalibrated
-        group = [] if alone else groups.pop((part.rule, part.unfitted, part.start), [])
-        group.append(position)
-        if alone or groups.setdefault((part.rule, part.unfitted, part.stop), group) is not group:
-            yield group
-    yield from groups.values()
+            if request.uncalibrated and statistics:
+                result = replace(result, appearance=statistics())
+            yield result

@@ -9,7 +9,7 @@ from coinfer.transport.auth import RequiredTokens
 from coinfer.transport.server import Server
 from coinfer.transport.tls.identity import require_role
 from coinfer_aggregator.metrics import AggregatorMetrics
-from coinfer_aggregator.servicer import SITE_METHODS, Aggregator
+from coinfer_aggregator.servicer import ARTIFACT_METHODS, SERVICE, SITE_METHODS, Aggregator
 from coinfer_aggregator.settings import AggregatorSettings
 
 log = logging.getLogger(__name__)
@@ -23,21 +23,20 @@ async def serve(settings: AggregatorSettings, stop: asyncio.Event) -> None:
     settings.refuse_unguarded(join_token=settings.join_token, service_token=settings.service_token)
     require_role(settings.tls, "service")
     settings, one_connection = _within_file_limit(settings)
-    metrics = AggregatorMetrics(settings.quorum)
+    metrics = AggregatorMetrics()
     joining = "--join-token", settings.join_token, settings.previous_join_token
     tokens: RequiredTokens = {
         **dict.fromkeys(SITE_METHODS, joining),
         "*": ("--service-token", settings.service_token),
     }
-    server = Server("coinfer.v1.Aggregator", settings, metrics, tokens, shared=["FetchEncoder"])
+    server = Server(SERVICE, settings, metrics, tokens, shared=ARTIFACT_METHODS)
     aggregator = Aggregator(settings, metrics, server.auth.caller, one_connection)
-    aggregator.add_to(server.grpc)
+    aggregator.add_to(server.grpc, server.auth)
     if settings.join_port is not None:
         files = settings.join_cert, settings.join_key
-        aggregator.add_to(server.add_public_port(settings.join_port, "--join-port", *files))
-    aggregator.rules.reload()
+        aggregator.add_to(*server.add_public_port(settings.join_port, "--join-port", *files))
     await server.start()
-    async with alongside(stop, _upkeep(aggregator, server, settings)):
+    async with alongside(stop, _upkeep(aggregator, server, settings), aggregator.tasks.follow()):
         await stop.wait()
         await aggregator.drain()
     await server.stop(2 * HEARTBEAT_SECONDS)
@@ -52,19 +51,16 @@ def _within_file_limit(settings: AggregatorSettings) -> tuple[AggregatorSettings
     log.warning(
         "the limit on open files leaves one connection for each of %d clients, so heartbeats may "
         "wait behind queries; raise `ulimit -n`, or lower --max-clients to %d",
-        *(most, spare // 2),
+        most,
+        spare // 2,
     )
     return settings.model_copy(update={"max_clients": most}), True
 
 
 async def _upkeep(aggregator: Aggregator, server: Server, settings: AggregatorSettings) -> None:
-    membership = aggregator.membership
     while True:
-        membership.remove_silent(settings.quorum, settings.patience)
-        aggregator.fanout.probe()
-        if aggregator.class_file:
-            aggregator.class_file.reload()
-        if aggregator.rules.reload():
-            membership.changes.announce()
-        await server.set_ready(len(membership.ready().clients) >= settings.quorum)
+        for task in aggregator.tasks:
+            task.membership.remove_silent(settings.quorum, settings.patience)
+            task.fanout.probe()
+        await server.set_ready(any(task.has_quorum for task in aggregator.tasks))
         await asyncio.sleep(_UPKEEP_SECONDS)

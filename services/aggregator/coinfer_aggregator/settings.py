@@ -3,40 +3,26 @@
 from pathlib import Path
 from typing import Self
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import Field, SecretStr, model_validator
 
 from coinfer.accounts.query_log import QueryLogSettings
 from coinfer.core.heartbeats import SILENCE_SECONDS
 from coinfer.datasets.catalog import DEFAULT_STATE
-from coinfer.errors import InvalidInput, unknown_name
-from coinfer.federation.fanout import FanoutPolicy
-from coinfer.federation.membership import MembershipLimits
-from coinfer.strategies import RULES
+from coinfer.errors import InvalidInput
+from coinfer.tasks.definitions import TaskOptions
+from coinfer.tasks.task import TaskPolicy
 from coinfer.transport.access import GrpcListener, JoinToken, ServiceToken
 
 
-class QueryPolicy(FanoutPolicy):
-    rule: str = Field("auto", description=f"For queries that name none: {', '.join(RULES)}.")
-
-    @field_validator("rule")
-    @classmethod
-    def _known_rule(cls, name: str) -> str:
-        if name not in RULES:
-            raise unknown_name("rule", name, RULES)
-        return name
-
-
 class AggregatorSettings(
-    GrpcListener, JoinToken, ServiceToken, QueryPolicy, MembershipLimits, QueryLogSettings
+    GrpcListener, JoinToken, ServiceToken, TaskPolicy, TaskOptions, QueryLogSettings
 ):
     port: int = Field(50051, ge=0, le=65535)
     """The port to listen on; 0 takes a free one."""
     state: Path = DEFAULT_STATE
     """The folder that keeps fitted rules and calibrations. Aggregators may share it."""
-    encoder: Path | None = None
-    """Offer this folder, from `coinfer encoder`, to gateways, clients and users."""
-    classes: Path | None = None
-    """A file of the network's classes: one a line, with its aliases after commas."""
+    tasks: Path | None = None
+    """A folder with a NAME.toml for each task, which may change. Without it there is one task."""
     previous_join_token: SecretStr | None = None
     """Also accepted, while clients change over to a new --join-token."""
     previous_join_token_file: Path | None = None
@@ -47,10 +33,6 @@ class AggregatorSettings(
     """A PEM chain that puts --join-port under ordinary TLS. Without it, a proxy must end TLS."""
     join_key: Path | None = None
     """The key of --join-cert, unless that file holds it."""
-    allow_callbacks: bool = True
-    """Admit clients that do not dial out, and call them at their own port."""
-    allow_advertised_hosts: bool = False
-    """Call such a client at the host that it names, and not only at the one that it joins from."""
     max_query_megabytes: float = Field(450, gt=0)
     """Memory for the queries in flight. Others wait, and one that needs more is refused."""
 
@@ -58,6 +40,15 @@ class AggregatorSettings(
     def patience(self) -> float:
         """For how long a stalled link is held: any query that it delays has ended by then."""
         return self.deadline + SILENCE_SECONDS
+
+    @model_validator(mode="after")
+    def _tasks_are_given_once(self) -> Self:
+        for name, field in TaskOptions.model_fields.items() if self.tasks else ():
+            if getattr(self, name) != field.default:
+                raise InvalidInput(
+                    f"with --tasks, `{name}` belongs in a task's file; drop --{name}"
+                )
+        return self
 
     @model_validator(mode="after")
     def _access_is_sound(self) -> Self:

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from coinfer.core.audits import Report
+from coinfer.core.tasks import TaskStatus
 from coinfer.datasets.catalog import DEFAULT_STATE
 from coinfer.models.manifest import read_manifest
-from coinfer.strategies.ridge.head import RidgeHead
 from coinfer_auditor.settings import AuditorSettings
 
 
@@ -18,13 +17,8 @@ class AuditJob:
     references: int
     folders: dict[str, Path]
     """The model folder of every ready client that consents, by the client's name."""
-    unconsenting: int
-    """How many other clients are ready."""
     aggregator: str
-    input_size: int
-    """0 if no ready client takes pixels."""
-    encoder: str
-    """The digest of the network's, if a ready client takes its features."""
+    task: TaskStatus
     scratch: Path
     settings: AuditorSettings
 
@@ -33,17 +27,18 @@ class AuditJob:
         from coinfer.audit.membership import MembershipAudit
         from coinfer.audit.oracles import NetworkOracle
         from coinfer.audit.targets import TargetModel, open_target
-        from coinfer_auditor.remote import RemoteNetwork
+        from coinfer_auditor.remote import RemoteTask
 
-        settings, remote = self.settings, RemoteNetwork(self.aggregator, self.settings)
+        settings, task = self.settings, self.task
+        remote = RemoteTask(self.aggregator, task, settings)
         manifests = {name: read_manifest(folder) for name, folder in self.folders.items()}
-        fetch = partial(remote.encoder, self.encoder, settings.reports_folder / ".encoders")
         network = NetworkOracle(
             remote.combined,
-            self.input_size,
+            task.input_size if task.feature_clients < len(task.models) else 0,
             list(manifests.values()),
-            *remote.describe(),
-            encoder=fetch if self.encoder else None,
+            calibrated=task.rule().calibration.state != "none",
+            class_list=remote.class_list(),
+            encoder=remote.encoder if task.feature_clients else None,
         )
         audit = MembershipAudit(settings, progress)
 
@@ -53,11 +48,12 @@ class AuditJob:
             return open_target(name, self.folders[name], data, settings.state or DEFAULT_STATE)
 
         if self.client is None:
-            if self.unconsenting:
-                audit.notes.append(f"The images of clients without consent: {self.unconsenting}.")
+            if unconsenting := len(task.models) - len(manifests):
+                audit.notes.append(f"The images of clients without consent: {unconsenting}.")
             return audit.of_network([target(name) for name in manifests], network)
         model = target(self.client)
-        # The operator can work out all that a ridge model's folder holds, so that is attacked.
-        is_ridge = model.manifest.head == RidgeHead.kind
-        oracle = None if is_ridge else remote.client(self.client, model.manifest)
+        # From a contribution and chosen queries, the operator can work out all that the model's
+        # folder holds, so that is attacked.
+        contributes = task.models[self.client].contribution
+        oracle = None if contributes else remote.client(self.client, model.manifest)
         return audit.of_model(model, oracle, network, self.references, self.scratch)

@@ -6,15 +6,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import grpc
 from pydantic import ValidationError
 
 from coinfer.core.audits import AttackResult, Audit, Report
 from coinfer.errors import CoinferError, Overloaded, Unavailable
-from coinfer.transport.channels import credentials, open_channel
-from coinfer.transport.status import from_rpc
+from coinfer.transport.aggregators import Aggregators
 from coinfer.v1.aggregator_pb2 import AuditOrder, AuditProgress, RelayRequest
-from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from coinfer_auditor.settings import AuditorSettings
 
 _POLL_SECONDS = 0.5
@@ -29,8 +26,7 @@ _MOST_ATTACKS = 32
 class SiteOrder:
     client: str
     model_id: str
-    aggregator: Callable[[], str]
-    """The address of one that can be reached now."""
+    aggregators: Aggregators
     settings: AuditorSettings
 
     async def run(self, audit: Audit, progress: Callable[[float, str], None]) -> Report:
@@ -44,7 +40,7 @@ class SiteOrder:
         started = heard = time.monotonic()
         while time.monotonic() - started < _LONGEST_SECONDS:
             try:
-                reply = await self._relay(order)
+                reply = await self._relay(audit.task, order)
             except Overloaded:
                 reply = AuditProgress(stage="waiting for the site's other audit")
             except CoinferError as error:
@@ -61,15 +57,11 @@ class SiteOrder:
             await asyncio.sleep(_POLL_SECONDS)
         raise Unavailable(f"{self.client!r} gave no report in a day; ask its owner")
 
-    async def _relay(self, order: AuditOrder) -> AuditProgress:
-        address, token = self.aggregator(), credentials(self.settings.service_token)
-        request = RelayRequest(name=self.client, audit=order)
-        async with open_channel(address, self.settings.tls) as channel:
-            try:
-                relay = AggregatorStub(channel).Relay
-                return (await relay(request, timeout=_PATIENCE_SECONDS, metadata=token)).audit
-            except grpc.aio.AioRpcError as error:
-                raise from_rpc(error, f"the aggregator at {address}") from error
+    async def _relay(self, task: str, order: AuditOrder) -> AuditProgress:
+        request = RelayRequest(task=task, client=self.client, audit=order)
+        link = self.aggregators.task(task).best().link
+        progress: AuditProgress = (await link.call("Relay", request, _PATIENCE_SECONDS)).audit
+        return progress
 
 
 def accept_report(content: str, client: str, model_id: str) -> Report:

@@ -4,6 +4,7 @@ import asyncio
 
 from coinfer.core.heartbeats import HEARTBEAT_SECONDS
 from coinfer.core.lifecycle import alongside
+from coinfer.transport.aggregators import Aggregators
 from coinfer.transport.metrics import Metrics
 from coinfer.transport.server import Server
 from coinfer.transport.tls.identity import require_role
@@ -15,7 +16,6 @@ from coinfer_auditor.schedule import Schedule
 from coinfer_auditor.servicer import Auditor
 from coinfer_auditor.settings import AuditorSettings
 from coinfer_auditor.store import AuditStore
-from coinfer_auditor.watcher import Watcher
 
 _UPKEEP_SECONDS = 0.5
 
@@ -24,21 +24,22 @@ async def serve(settings: AuditorSettings, stop: asyncio.Event) -> None:
     settings.refuse_unguarded(service_token=settings.service_token)
     require_role(settings.tls, "auditor")
     check_folders(settings)
-    store, watcher = AuditStore(settings.reports_folder, settings.keep_audits), Watcher(settings)
-    queue, metrics = AuditQueue(settings, watcher, store), Metrics("auditor")
-    metrics.registry.register(Gauges(store, watcher))
+    store = AuditStore(settings.reports_folder, settings.keep_audits)
+    aggregators = Aggregators(settings.aggregator, settings.tls, settings.service_token)
+    queue, metrics = AuditQueue(settings, aggregators, store), Metrics("auditor")
+    metrics.registry.register(Gauges(store, aggregators))
     guards = {"*": ("--service-token", settings.service_token)}
     server = Server("coinfer.v1.Auditor", settings, metrics, guards)
-    add_AuditorServicer_to_server(Auditor(queue, store, watcher, metrics), server.grpc)
+    add_AuditorServicer_to_server(Auditor(queue, store, aggregators, metrics), server.grpc)
     await server.start()
-    schedule = Schedule(settings, watcher, queue, store)
-    jobs = watcher.follow(), queue.work(), schedule.keep(), _upkeep(watcher, server)
+    schedule = Schedule(settings, aggregators, queue, store)
+    jobs = aggregators.follow(), queue.work(), schedule.keep(), _upkeep(aggregators, server)
     async with alongside(stop, *jobs):
         await stop.wait()
     await server.stop(HEARTBEAT_SECONDS)
 
 
-async def _upkeep(watcher: Watcher, server: Server) -> None:
+async def _upkeep(aggregators: Aggregators, server: Server) -> None:
     while True:
-        await server.set_ready(bool(watcher.networks))
+        await server.set_ready(bool(aggregators.links))
         await asyncio.sleep(_UPKEEP_SECONDS)

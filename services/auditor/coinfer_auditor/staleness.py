@@ -1,29 +1,40 @@
 """Whether an audit's verdicts still describe the network."""
 
+from collections.abc import Iterable, Sequence
+
 from coinfer.core.audits import Audit, Conditions
-from coinfer.federation.replicas import NetworkStatus
+from coinfer.core.task_names import DEFAULT_TASK
+from coinfer.core.tasks import RuleStatus, TaskStatus
 from coinfer.strategies import Cohort
 
 _UNRECORDED = "it does not record the defences and rules that it judged"
 
 
-def conditions_of(network: NetworkStatus) -> Conditions:
-    ready = [client for client in network.clients if client.state == "ready"]
-    rule = next((rule for rule in network.rules if rule.name == network.default_rule), None)
-    facts = (rule.name, rule.fit, rule.calibration.temperature) if rule else ()
-    return Conditions(
-        clients=Cohort(ready).identity, rule=" ".join(map(str, (network.revision, *facts)))
-    )
+def marked(audits: Iterable[Audit], tasks: Sequence[TaskStatus]) -> list[Audit]:
+    """The audits with what has changed since each, which is unknown while no task is heard.
+
+    Those from before the only task was given a name count as that task's.
+    """
+    judges = {task.name: Judge(task) for task in tasks}
+
+    def mark(audit: Audit) -> Audit:
+        if audit.task == DEFAULT_TASK and len(tasks) == 1:
+            audit = audit.model_copy(update={"task": tasks[0].name})
+        return (judges.get(audit.task) or Judge(TaskStatus())).marked(audit) if tasks else audit
+
+    return list(map(mark, audits))
 
 
 class Judge:
-    """Compares audits with one picture of the network."""
+    """Compares audits with one picture of a task."""
 
-    def __init__(self, network: NetworkStatus) -> None:
-        self.conditions = conditions_of(network)
-        self._ready = Cohort([client for client in network.clients if client.state == "ready"])
+    def __init__(self, task: TaskStatus) -> None:
+        self._ready = Cohort([client for client in task.clients if client.state == "ready"])
         # A client that is only suspended, as at its query cap, comes back as it was.
-        self._serving = Cohort([client for client in network.clients if client.model]).identity
+        self._serving = Cohort([client for client in task.clients if client.model]).identity
+        rule = task.rule() if task.rules else RuleStatus("")
+        facts = task.revision, rule.name, rule.fit, rule.calibration.temperature
+        self.conditions = Conditions(clients=self._ready.identity, rule=" ".join(map(str, facts)))
 
     def changes(self, client: str | None, then: Conditions | None) -> str:
         """What has changed in the answers of a client, or for None in the combined answer."""

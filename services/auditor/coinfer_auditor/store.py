@@ -20,7 +20,7 @@ def _read(path: Path) -> Audit:
         version = content.get("format_version") if isinstance(content, dict) else None
         check_version(f"the audit {path}", version, FORMAT_VERSION)
         audit = Audit.model_validate(content)
-        # The first release named the models in the report alone.
+        # Format 1 names the models in the report alone.
         return audit.model_copy(update={"models": audit.report.models}) if audit.report else audit
     except (OSError, ValueError, RecursionError) as error:
         raise BadFormat(f"the audit {path} is damaged; restore or remove it") from error
@@ -34,8 +34,8 @@ class AuditStore:
         self._keep = keep
         self.audits: dict[str, Audit] = {}
         """Oldest first, without their reports."""
-        self.latest: dict[str | None, Audit] = {}
-        """Each client's newest finished audit, with its report."""
+        self.latest: dict[tuple[str, str | None], Audit] = {}
+        """The newest finished audit of each task and client, with its report."""
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -52,7 +52,7 @@ class AuditStore:
         """Remember an audit's state without writing it, which is enough for its progress."""
         self.audits[audit.id] = audit.model_copy(update={"report": None})
         if audit.report:
-            self.latest[audit.client] = audit
+            self.latest[audit.task, audit.client] = audit
 
     def save(self, audit: Audit) -> None:
         try:

@@ -13,6 +13,7 @@ from coinfer.errors import InvalidInput, Unavailable
 from coinfer.learning.settings import Training
 from coinfer.models.encoder_folder import digest_of, is_digest
 from coinfer.models.manifest import read_manifest
+from coinfer.strategies import HEADS
 from coinfer_client.history import History
 from coinfer_client.settings import ClientSettings
 
@@ -68,7 +69,7 @@ class EncoderFollower:
         fix = "once the site has approved the new one, give its digest as --encoder"
         if self._settings.model:
             manifest = read_manifest(self._settings.model)
-            needs = manifest.head == "ridge"
+            needs = manifest.head is not None and HEADS[manifest.head].needs_encoder
             wanted, fix = manifest.encoder, "fit it again, with --data in place of --model"
         if needs and not offered:
             raise InvalidInput(

@@ -3,37 +3,37 @@
 import asyncio
 import contextlib
 import logging
+import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import grpc
 
 from coinfer.core.heartbeats import SILENCE_SECONDS
 from coinfer.core.lifecycle import race
-from coinfer.errors import CoinferError, Forbidden, InvalidInput, Unavailable
+from coinfer.core.spec import EncoderSpec
+from coinfer.core.task_names import DEFAULT_TASK
+from coinfer.core.tasks import Artifact
+from coinfer.errors import CoinferError, Forbidden, NotFound, Unavailable
 from coinfer.models.runtime import Model
-from coinfer.transport.channels import PIECE_BYTES, credentials, until_silent
+from coinfer.transport.aggregator_link import AggregatorLink
+from coinfer.transport.channels import credentials, until_silent
 from coinfer.transport.dialing import Dialer, Endpoint
 from coinfer.transport.discovery import keep_connected
-from coinfer.transport.encoders import fetch_offered
-from coinfer.transport.status import from_rpc
-from coinfer.transport.statuses import pack_model, unpack_encoder
-from coinfer.transport.tensors import pack
+from coinfer.transport.failures import from_rpc
+from coinfer.transport.messages import pack, unpack
+from coinfer.transport.protocol import TASK_HEADER, check_protocol
 from coinfer.transport.tls.identity import until_renewed
-from coinfer.v1.aggregator_pb2 import GiveMomentRequest, JoinRequest, JoinResponse
+from coinfer.v1.aggregator_pb2 import JoinRequest, JoinResponse
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from coinfer_client.encoders import EncoderFollower
 from coinfer_client.servicer import Predictor
-from coinfer_client.session import Session, warn_of_refused_model
+from coinfer_client.session import JoinCall, Session
 from coinfer_client.settings import ClientSettings
 from coinfer_client.state import ClientState
 from coinfer_client.work import Auditor, WorkStream
-
-if TYPE_CHECKING:
-    from coinfer.v1.aggregator_pb2_grpc import AggregatorAsyncStub
 
 log = logging.getLogger(__name__)
 
@@ -42,18 +42,18 @@ _NAME_PATIENCE = 2 * SILENCE_SECONDS
 _CONNECT_SECONDS = 2 * SILENCE_SECONDS
 _REFUSED_PAUSE = 4.0
 _NOTICE_SECONDS = 0.2
-"""Time for an aggregator to hear that the client is leaving, or has gone."""
+"""Time for an aggregator to hear that the client has gone."""
 
 
 @dataclass
 class _Record:
     """How it has gone with one aggregator since the client was last a member there."""
 
+    is_connecting: bool = False
     session: Session | None = None
     complaint: str = ""
     forbidden_since: float | None = None
     refuses: bool = False
-    refused_model: Model | None = None
 
 
 class Joiner:
@@ -63,53 +63,46 @@ class Joiner:
         predictor: Predictor,
         settings: ClientSettings,
         encoders: EncoderFollower,
+        auditor: Auditor | None,
     ) -> None:
-        self._encoders = encoders
-        self.auditor: Auditor | None = None
-        self._state = state
-        self._predictor = predictor
-        self._dials_out = settings.dial_out and not settings.advertise
-        # An aggregator that calls back would call the proxy.
-        self._dialer = Dialer(settings.aggregator, settings, use_proxy=self._dials_out)
+        self._state, self._predictor, self._settings = state, predictor, settings
+        self._encoders, self._auditor = encoders, auditor
+        self._dialer = Dialer(settings.aggregator, settings)
         self._metadata = credentials(settings.join_token)
-        self._tls = settings.tls
+        self._secret = secrets.token_urlsafe(32)
         self._records: dict[Endpoint, _Record] = {}
+        self._has_found_task = False
 
     @property
-    def sessions(self) -> list[Session]:
-        return [r.session for r in self._records.values() if r.session and r.session.is_member]
+    def memberships(self) -> int:
+        return sum(bool(r.session and r.session.is_member) for r in list(self._records.values()))
 
-    async def run(self, hello: JoinRequest) -> None:
+    async def run(self) -> None:
         """Until cancelled, or until every aggregator refuses this client."""
         while True:
-            await race(
-                keep_connected(self._find, partial(self._join, hello)), until_renewed(self._tls)
-            )
+            await race(keep_connected(self._find, self._join), until_renewed(self._settings.tls))
             log.info("joining again, with the renewed certificate")
             await asyncio.sleep(_NOTICE_SECONDS)
 
     async def leave(self, grace: float) -> None:
-        """An aggregator ends a work stream once no query needs it."""
+        """An aggregator ends its streams once no query needs them."""
         self._state.leave()
-        if any(not session.work for session in self.sessions):
-            await asyncio.sleep(_NOTICE_SECONDS)
         ends = time.monotonic() + grace
-        while any(session.work for session in self.sessions) and time.monotonic() < ends:
+        while self.memberships and time.monotonic() < ends:
             await asyncio.sleep(0.02)
 
     async def _find(self) -> set[Endpoint]:
         found = set() if self._state.is_leaving else await self._dialer.endpoints()
-        known = found | {endpoint for endpoint, record in self._records.items() if record.session}
+        known = found | {each for each, record in self._records.items() if record.is_connecting}
         self._records = {each: self._records.get(each) or _Record() for each in known}
         return found
 
-    async def _join(self, hello: JoinRequest, endpoint: Endpoint) -> None:
+    async def _join(self, endpoint: Endpoint) -> None:
         record, peer = self._records[endpoint], f"the aggregator at {endpoint}"
-        session = Session(endpoint, self._state, self._predictor, record.refused_model)
-        record.session, record.refused_model = session, None
         failure: CoinferError = Unavailable(f"{peer} has stopped")
+        record.is_connecting = True
         try:
-            await self._hold(endpoint, session, JoinRequest.FromString(hello.SerializeToString()))
+            await self._hold(endpoint, record)
         except grpc.aio.AioRpcError as error:
             failure = from_rpc(error, peer, explain=True)
         except TimeoutError:
@@ -117,18 +110,15 @@ class Joiner:
         except CoinferError as error:
             failure = error
         finally:
-            record.session = None
-        if session.is_member:
+            session, record.session, record.is_connecting = record.session, None, False
+        if isinstance(failure, NotFound) and self._has_found_task:
+            # The operator may put the task back, or give the only one a name.
+            failure = Unavailable(f"{peer} no longer holds the task {self._state.task!r}")
+            if self._state.task == DEFAULT_TASK:
+                self._state.task = self._settings.task or ""
+        if session and session.is_member and failure.status >= 429:
             record.complaint, record.forbidden_since = "", None
-        earlier = self._state.accepted.get(endpoint.target)
-        if (
-            isinstance(failure, InvalidInput)
-            and earlier
-            and session.unconfirmed not in (None, earlier)
-        ):
-            record.refused_model, record.refuses = session.unconfirmed, False
-            warn_of_refused_model(endpoint, str(failure))
-        elif not self._state.is_leaving:
+        if not self._state.is_leaving:
             await self._failed(record, peer, failure)
 
     async def _failed(self, record: _Record, peer: str, failure: CoinferError) -> None:
@@ -139,7 +129,7 @@ class Joiner:
             if not record.refuses:
                 return
         found_all = {each.target for each in self._records} == set(self._dialer.targets)
-        if found_all and all(r.refuses for r in self._records.values()) and not self.sessions:
+        if found_all and all(r.refuses for r in self._records.values()) and not self.memberships:
             raise failure
         if str(failure) != record.complaint:
             record.complaint = str(failure)
@@ -150,48 +140,57 @@ class Joiner:
         if record.refuses:
             await asyncio.sleep(_REFUSED_PAUSE)
 
-    async def _hold(self, endpoint: Endpoint, session: Session, hello: JoinRequest) -> None:
+    async def _hold(self, endpoint: Endpoint, record: _Record) -> None:
         async with contextlib.AsyncExitStack() as channels:
-            stub = AggregatorStub(await channels.enter_async_context(self._dialer.open(endpoint)))
-            call = stub.Join(metadata=self._metadata)
-            # The aggregator speaks first, as a write to a refused stream would hide the reason.
-            with self._dialer.attempt(endpoint):
-                async with until_silent(_CONNECT_SECONDS):
-                    greeting = await call.read()
-                if not isinstance(greeting, JoinResponse):
-                    return
-                if endpoint.proxy and not greeting.offers_work:
-                    raise Unavailable(f"the aggregator at {endpoint} is too old for a proxy")
-            offered = session.encoder = unpack_encoder(greeting.encoder)
+            channel = await channels.enter_async_context(self._dialer.open(endpoint))
+            task = (TASK_HEADER, self._state.task.encode())
+            call = AggregatorStub(channel).Join(metadata=(*self._metadata, task))
+            greeting = await self._greeting(endpoint, call)
+            offered = (
+                unpack(EncoderSpec, greeting.encoder) if greeting.HasField("encoder") else None
+            )
             self._encoders.check(offered)
-            if self._dials_out and greeting.offers_work:
-                if not greeting.one_connection:
-                    second = await channels.enter_async_context(self._dialer.open(endpoint))
-                    stub = AggregatorStub(second)
-                work = stub.Work(metadata=self._metadata)
-                session.work = WorkStream(work, self._predictor, self.auditor)
-                async with until_silent(_CONNECT_SECONDS):
-                    hello.ticket = await session.work.ticket()
-            elif self._dials_out:
-                log.info("the aggregator at %s is older, and calls this client back", endpoint)
-            introduce = partial(self._give_moment, stub, hello.predict_token)
+            if not greeting.one_connection:
+                channel = await channels.enter_async_context(self._dialer.open(endpoint))
+            stream = AggregatorStub(channel).Work(metadata=self._metadata)
+            work = WorkStream(stream, self._predictor, self._auditor)
+            async with until_silent(_CONNECT_SECONDS):
+                hello = JoinRequest(secret=self._secret, ticket=await work.ticket())
+            # On the work stream's connection, so that no heartbeat waits behind a contribution.
+            contribute = partial(
+                self._contribute, AggregatorLink(endpoint, channel, self._metadata)
+            )
+            record.session = Session(
+                endpoint, self._state, offered, work, lambda: self._predictor.capped_for
+            )
             await race(
-                session.run(call, hello, greeting.patience_seconds, introduce),
+                record.session.run(call, hello, greeting.patience_seconds, contribute),
                 self._encoders.follow(offered, partial(self._fetch_encoder, endpoint)),
             )
 
+    async def _greeting(self, endpoint: Endpoint, call: JoinCall) -> JoinResponse:
+        """The aggregator speaks first, as a write to a refused stream would hide the reason."""
+        peer = f"the aggregator at {endpoint}"
+        with self._dialer.attempt(endpoint):
+            async with until_silent(_CONNECT_SECONDS):
+                greeting = await call.read()
+        if not isinstance(greeting, JoinResponse):
+            raise Unavailable(f"{peer} has stopped")
+        check_protocol(greeting.protocol, peer, "this client")
+        # From now on it asks for this task, so that it never strays into another.
+        if self._state.task not in ("", greeting.task):
+            raise Unavailable(f"{peer} holds another task than the one that this client has joined")
+        self._state.task, self._has_found_task = greeting.task, True
+        return greeting
+
     async def _fetch_encoder(self, endpoint: Endpoint, store: Path, digest: str) -> None:
         async with self._dialer.open(endpoint) as channel:
-            await fetch_offered(channel, self._metadata, store, digest)
+            link = AggregatorLink(endpoint, channel, self._metadata)
+            await link.encoder(self._state.task, digest, store)
 
-    async def _give_moment(self, stub: "AggregatorAsyncStub", secret: str, model: Model) -> None:
-        """On the work stream's connection, so that no heartbeat waits behind it."""
-        assert model.moment is not None
-        content, info = pack(model.moment).data, pack_model(model.spec)
-        pieces = [GiveMomentRequest(name=self._state.name, predict_token=secret, model=info)]
-        for start in range(0, len(content), PIECE_BYTES):
-            pieces.append(GiveMomentRequest(content=content[start : start + PIECE_BYTES]))
-        try:
-            await stub.GiveMoment(iter(pieces), metadata=self._metadata)
-        except grpc.aio.AioRpcError as error:
-            raise from_rpc(error, "the aggregator", explain=True) from error
+    async def _contribute(self, link: AggregatorLink, model: Model) -> None:
+        assert model.head
+        client = pack(replace(self._state.status(model), model=model.spec))
+        artifact = Artifact("contribution", digest=model.spec.contribution)
+        content = model.head.contribution
+        await link.put(self._state.task, artifact, content, client=client, secret=self._secret)

@@ -4,15 +4,16 @@ import asyncio
 import logging
 import secrets
 import socket
+from collections.abc import Callable
 from pathlib import Path
 
-from prometheus_client import Gauge
 from pydantic import SecretStr
 
 from coinfer.accounts.query_log import QueryLog
 from coinfer.core.declarations import check_text
 from coinfer.core.lifecycle import alongside
 from coinfer.core.spec import ClientStatus
+from coinfer.core.task_names import DEFAULT_TASK, task_name
 from coinfer.datasets.catalog import open_source
 from coinfer.datasets.holdout import Selection
 from coinfer.datasets.options import split_spec
@@ -23,10 +24,9 @@ from coinfer.models.manifest import read_manifest
 from coinfer.models.runtime import Model
 from coinfer.privacy.defences import Defence
 from coinfer.transport.addresses import is_loopback, split_address
-from coinfer.transport.metrics import Metrics
+from coinfer.transport.metrics import Metrics, Samples
 from coinfer.transport.server import Server
 from coinfer.transport.tls.identity import read_bundle, require_role
-from coinfer.v1.aggregator_pb2 import JoinRequest
 from coinfer.v1.client_pb2_grpc import add_ClientServicer_to_server
 from coinfer_client.audits import SiteAuditor
 from coinfer_client.budget import Budget
@@ -56,15 +56,11 @@ async def serve(
     if training.needs_offered_encoder and not settings.model:
         defence.refuse_for_partial_scores()
     check_text("name", name)
-    if settings.allow_audits and (settings.advertise or not settings.dial_out):
-        raise InvalidInput(
-            "an audit is ordered down the stream of a client that dials out; "
-            "drop --allow-audits, or --advertise and --no-dial-out"
-        )
+    task = task_name(settings.task) if settings.task else ""
     status = ClientStatus(
         name, recipe=training.recipe, allows_audits=settings.allow_audits, defence=defence.flags()
     )
-    state = ClientState(status, trains=not settings.model)
+    state = ClientState(status, trains=not settings.model, task=task)
     reloader = ModelReloader(settings, training, selection)
     own_data = not (settings.model or selection.name)
     history = reloader.history if own_data else None
@@ -132,25 +128,22 @@ async def _run(
     encoders: EncoderFollower,
     stop: asyncio.Event,
 ) -> None:
-    # The join token is known to every client, so it cannot be what guards this one.
-    predict_token = secrets.token_urlsafe(32)
-    guard = SecretStr(predict_token) if settings.join_token else None
+    # Every client knows the join token, so it cannot guard this one's port, which is then closed.
+    guard = SecretStr(secrets.token_urlsafe(32)) if settings.join_token else None
     metrics = Metrics("client")
     budget = Budget(settings.max_queries, settings.query_period) if settings.max_queries else None
     server = Server("coinfer.v1.Client", settings, metrics, {"*": ("client's token", guard)})
     query_log = QueryLog(settings, state.name)
-    predictor = Predictor(state, metrics, defence, budget, query_log, server.auth.caller)
+    predictor = Predictor(state, metrics, defence, budget, query_log)
     add_ClientServicer_to_server(predictor, server.grpc)
-    joiner = Joiner(state, predictor, settings, encoders)
     auditor = SiteAuditor(state, settings, defence)
-    joiner.auditor = auditor.answer if settings.allow_audits else None
+    orders = auditor.answer if settings.allow_audits else None
+    joiner = Joiner(state, predictor, settings, encoders, orders)
     _add_gauges(metrics, state, joiner)
-    host, port = _advertised(settings.advertise)
-    own_port = await server.start()
-    hello = JoinRequest(host=host, port=port or own_port, predict_token=predict_token, streams=True)
+    await server.start()
 
     async def serve_model(model: Model) -> None:
-        if model.moment is not None:
+        if model.spec.score == "partial":
             defence.refuse_for_partial_scores()
         if settings.allow_audits and model.manifest.privacy:
             log.warning("--allow-audits lets reports leave, and --epsilon does not cover those")
@@ -161,7 +154,7 @@ async def _run(
         await encoders.settled()
         await reloader.run(state.report_progress, serve_model)
 
-    async with alongside(stop, joiner.run(hello), auditor.run()):
+    async with alongside(stop, joiner.run(), auditor.run()):
         try:
             async with alongside(stop, keep_model()):
                 await stop.wait()
@@ -171,15 +164,13 @@ async def _run(
             query_log.flush()
 
 
-def _advertised(address: str | None) -> tuple[str, int]:
-    return split_address(address) if address and ":" in address else (address or "", 0)
-
-
 def _add_gauges(metrics: Metrics, state: ClientState, joiner: Joiner) -> None:
-    for name, meaning, read in [
-        ("ready", "1 once it serves a model.", lambda: float(state.current is not None)),
-        ("training_ratio", "Share of its training that is done.", lambda: state.progress),
-        ("aggregators", "Aggregators that it has joined.", lambda: len(joiner.sessions)),
-    ]:
-        gauge = Gauge(f"coinfer_client_{name}", meaning, ["client"], registry=metrics.registry)
-        gauge.labels(state.name).set_function(read)
+    def gauge(name: str, meaning: str, read: Callable[[], float]) -> None:
+        def samples() -> Samples:
+            yield (state.task or DEFAULT_TASK, state.name), read()
+
+        metrics.gauges(name, meaning, ["task", "client"], samples)
+
+    gauge("ready", "1 once it serves a model.", lambda: state.current is not None)
+    gauge("training_ratio", "Share of its training that is done.", lambda: state.progress)
+    gauge("aggregators", "Aggregators that it has joined.", lambda: joiner.memberships)

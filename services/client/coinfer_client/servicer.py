@@ -2,20 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from coinfer.accounts.query_log import QueryLog
-from coinfer.core.answers import Answer
-from coinfer.core.arrays import ModelInput
-from coinfer.core.origins import AUDITOR
+from coinfer.core.arrays import Tensors, images_in
+from coinfer.core.task_names import DEFAULT_TASK
+from coinfer.errors import InvalidInput
 from coinfer.models.runtime import Model
-from coinfer.privacy.defences import Defence, defend
+from coinfer.privacy.defences import Defence
+from coinfer.transport.failures import unary
 from coinfer.transport.metrics import Metrics
-from coinfer.transport.origins import unpack_origins
-from coinfer.transport.status import Context, current_call, unary
-from coinfer.transport.tensors import pack_answer, unpack_input
-from coinfer.transport.tls.identity import Identity
+from coinfer.transport.predictions import inputs_of, unpack_origins
+from coinfer.transport.tensors import pack_tensor, pack_tensors
 from coinfer.v1.client_pb2 import PredictRequest, PredictResponse
 from coinfer.v1.client_pb2_grpc import ClientServicer
 from coinfer_client.budget import Budget
@@ -33,69 +31,63 @@ class Predictor(ClientServicer):
         defence: Defence,
         budget: Budget | None,
         query_log: QueryLog,
-        caller: Callable[[Context], Identity | None],
     ) -> None:
         self.metrics = metrics
         self._state = state
         self._defence = defence
         self._budget = budget
         self._query_log = query_log
-        self._caller = caller
         self._worker = ThreadPoolExecutor(1, "predict")
-        self._timed = "", _INLINE_SECONDS
-        """The model that answered last, and its seconds for an image."""
+        self._timed: tuple[object, float] = None, _INLINE_SECONDS
+        """The model that answered last with the name of its input, and its seconds for an image."""
 
     @property
     def capped_for(self) -> float:
         """The seconds until its query cap lets it answer again."""
         return self._budget.spent_for if self._budget else 0.0
 
-    async def answer(
-        self, request: PredictRequest, images_after: int = 0, by_auditor: bool = False
-    ) -> PredictResponse:
-        images = next(iter(request.features.shape or request.pixels.shape), 0)
-        origins = unpack_origins(request.origins, images).runs
-        if by_auditor:
-            origins = [origin._replace(user=AUDITOR) for origin in origins]
+    async def answer(self, request: PredictRequest, images_after: int = 0) -> tuple[Tensors, str]:
+        """The outputs, and the id of the model that gave them."""
+        inputs, task = inputs_of(request), self._state.task or DEFAULT_TASK
+        origins = unpack_origins(request.origins, images_in(inputs) if inputs else 0).runs
         try:
-            response = await self._answer(request, images_after)
+            model = self._state.model(request.model_id)
+            outputs = await self._answer(model, inputs, images_after)
         except BaseException as error:
-            self._query_log.note_failure(origins, error)
+            self._query_log.note_failure(task, origins, error)
             raise
-        self._query_log.note(origins, 200, response.model_id)
-        return response
+        self._query_log.note(task, origins, 200, model.model_id)
+        return outputs, model.model_id
 
-    async def _answer(self, request: PredictRequest, images_after: int) -> PredictResponse:
-        model = self._state.model(request.model_id)
-        inputs = unpack_input(request, model.width)
+    async def _answer(self, model: Model, inputs: Tensors, images_after: int) -> Tensors:
+        model.check(inputs)
+        images = images_in(inputs)
         if self._budget:
-            self._budget.spend(len(inputs), images_after)
+            self._budget.spend(images, images_after)
             if self._budget.spent_for:
                 self._state.changes.announce()
-        self.metrics.batch_images.observe(len(inputs))
-        model_id, seconds = self._timed
-        usual = inputs.ndim == 2 or not model.head
-        if usual and model_id == model.model_id and len(inputs) * seconds < _INLINE_SECONDS:
-            answer = self._run(model, inputs)
-        else:
-            loop = asyncio.get_running_loop()
-            answer = await loop.run_in_executor(self._worker, self._run, model, inputs)
-        return pack_answer(answer, model.model_id)
+        self.metrics.batch_images.observe(images)
+        timed, seconds = self._timed
+        if timed == (model.model_id, *inputs) and images * seconds < _INLINE_SECONDS:
+            return self._run(model, inputs)
+        return await asyncio.get_running_loop().run_in_executor(
+            self._worker, self._run, model, inputs
+        )
 
     @unary
     async def Predict(self, request: PredictRequest) -> PredictResponse:
-        """An auditor's certificate asks in no user's name."""
-        caller = self._caller(current_call.get())
-        return await self.answer(request, by_auditor=bool(caller and caller.role == "auditor"))
+        if any(tensor.name not in ("pixels", "features") for tensor in request.inputs):
+            raise InvalidInput("send `pixels` or `features`; other inputs are the aggregator's")
+        outputs, model_id = await self.answer(request)
+        return PredictResponse(
+            probabilities=pack_tensor(outputs.pop("probabilities")),
+            confidence=pack_tensor(outputs.pop("confidence")),
+            outputs=pack_tensors(outputs),
+            model_id=model_id,
+        )
 
-    async def PredictStream(
-        self, request_iterator: AsyncIterator[PredictRequest], context: Context
-    ) -> AsyncIterator[PredictResponse]:
-        async for request in request_iterator:
-            yield await self.Predict(request, context)
-
-    def _run(self, model: Model, inputs: ModelInput) -> Answer:
+    def _run(self, model: Model, inputs: Tensors) -> Tensors:
         started = time.thread_time()
-        answer = defend(model.respond(inputs), self._defence)
-        self._timed = model.model_id, (time.thread_time() - started) / len(inputs)
-        return answer
+        outputs = model.reply(inputs, self._defence)
+        self._timed = (model.model_id, *inputs), (time.thread_time() - started) / images_in(inputs)
+        return outputs

@@ -27,16 +27,14 @@ class Resources(Settings):
 class ClientSettings(GrpcListener, DialSettings, JoinToken, SiteRecordSettings, Resources):
     aggregator: Target = "127.0.0.1:50051"
     """HOST:PORT, or several with commas. The client joins every address that they resolve to."""
+    task: str | None = None
+    """The task that it serves. It may be left out where the aggregator has one."""
     data: str | None = None
     """`digits`, `cifar10`, a folder of class folders or Parquet files, or a sheet of labels."""
     model: Path | None = None
     """Serve this finished model folder, and train nothing."""
     name: str | None = None
     """The name in the network. By default the certificate's, the slot's or the host's."""
-    dial_out: bool = True
-    """Take queries over a connection that this client opens. Otherwise it is called at --port."""
-    advertise: str | None = None
-    """Be called at this HOST or HOST:PORT, in place of dialling out."""
     watch: float | None = Field(None, gt=0)
     """Look for changed images this often, in seconds, and train again. SIGHUP looks at once."""
     threads: int = Field(1, ge=1)

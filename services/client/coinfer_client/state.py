@@ -16,7 +16,9 @@ _OVERLAP_SECONDS = 60.0
 
 
 class ClientState:
-    def __init__(self, status: ClientStatus, trains: bool = False) -> None:
+    def __init__(self, status: ClientStatus, trains: bool = False, task: str = "") -> None:
+        self.task = task
+        """The task that it serves. One that names none learns it from an aggregator."""
         self.name = status.name
         self.changes = Changes()
         self.progress = 0.0
@@ -47,7 +49,7 @@ class ClientState:
         state: State = "leaving" if self.is_leaving else "ready" if model else "training"
         recipe = model.manifest.recipe if model else self._status.recipe
         # An owner may serve a model folder under several names, but a part of a sum counts once.
-        twin_key = _twin_key(model) if model and (self._trains or model.moment is not None) else ""
+        twin_key = _twin_key(model) if model and (self._trains or model.spec.contribution) else ""
         return replace(
             self._status, state=state, progress=self.progress, recipe=recipe, twin_key=twin_key
         )

@@ -1,4 +1,4 @@
-"""The client's end of a `Work` stream: tasks come down it, and each gets one reply."""
+"""The client's end of a `Work` stream: jobs come down it, and each gets one reply."""
 
 import asyncio
 import contextlib
@@ -11,8 +11,10 @@ import grpc
 
 from coinfer.core.lifecycle import race
 from coinfer.errors import CoinferError, Forbidden, Unavailable
-from coinfer.transport.status import CALLER_LEFT, pack_failure
-from coinfer.v1.aggregator_pb2 import AuditOrder, AuditProgress, Failure, WorkRequest, WorkResponse
+from coinfer.transport.failures import CALLER_LEFT, pack_failure
+from coinfer.transport.tensors import pack_tensors
+from coinfer.v1.aggregator_pb2 import AuditOrder, AuditProgress, WorkRequest, WorkResponse
+from coinfer.v1.common_pb2 import Failure
 from coinfer_client.servicer import Predictor
 
 log = logging.getLogger(__name__)
@@ -37,13 +39,13 @@ class WorkStream:
         self._call = call
         self._predictor = predictor
         self._auditor = auditor
-        self._tasks: dict[int, asyncio.Task[WorkRequest]] = {}
+        self._jobs: dict[int, asyncio.Task[WorkRequest]] = {}
         self._replies: asyncio.Queue[WorkRequest] = asyncio.Queue()
         self._replies.put_nowait(WorkRequest(window_bytes=_WINDOW_BYTES))
         self._writing = asyncio.Lock()
         """Concurrent writes would kill the stream."""
         self._quick_bytes = 0
-        """A task up to this size is done by the reader, as handing it on would add a fifth."""
+        """A job up to this size is done by the reader, as handing it on would add a fifth."""
 
     async def ticket(self) -> str:
         if not isinstance(first := await self._call.read(), WorkResponse):
@@ -55,8 +57,8 @@ class WorkStream:
         try:
             await race(self._read(), self._write(), self._keep_open())
         finally:
-            for task in self._tasks.values():
-                task.cancel()
+            for job in self._jobs.values():
+                job.cancel()
 
     def keep_alive(self) -> None:
         if self._replies.empty():
@@ -70,17 +72,17 @@ class WorkStream:
     async def _read(self) -> None:
         while isinstance(message := await self._call.read(), WorkResponse):
             self.on_message()
-            if message.cancel and message.id in self._tasks:
-                self._tasks[message.id].cancel()
+            if message.cancel and message.id in self._jobs:
+                self._jobs[message.id].cancel()
             elif message.id and not message.cancel:
                 route = "Audit" if message.HasField("audit") else "Predict"
                 size, started = message.ByteSize(), time.perf_counter()
                 finish = partial(self._finish, message.id, route, size, started)
-                if size <= self._quick_bytes and not (self._tasks or self._writing.locked()):
+                if size <= self._quick_bytes and not (self._jobs or self._writing.locked()):
                     await self._send(finish(await self._do(message)))
                 else:
-                    task = self._tasks[message.id] = asyncio.create_task(self._do(message))
-                    task.add_done_callback(partial(self._enqueue, finish))
+                    job = self._jobs[message.id] = asyncio.create_task(self._do(message))
+                    job.add_done_callback(partial(self._enqueue, finish))
 
     async def _write(self) -> None:
         while True:
@@ -92,13 +94,14 @@ class WorkStream:
             async with self._writing:
                 await self._call.write(reply)
 
-    async def _do(self, task: WorkResponse) -> WorkRequest:
+    async def _do(self, job: WorkResponse) -> WorkRequest:
         try:
-            if task.HasField("audit"):
+            if job.HasField("audit"):
                 if not self._auditor:
                     raise Forbidden("this client takes no audits; its site can pass --allow-audits")
-                return WorkRequest(audit=self._auditor(task.audit))
-            return WorkRequest(answer=await self._predictor.answer(task.predict, task.images_after))
+                return WorkRequest(audit=self._auditor(job.audit))
+            outputs, _ = await self._predictor.answer(job.predict, job.images_after)
+            return WorkRequest(outputs=pack_tensors(outputs))
         except CoinferError as error:
             return WorkRequest(failure=pack_failure(error))
         except Exception:
@@ -106,19 +109,19 @@ class WorkStream:
             return WorkRequest(failure=Failure(status=500, message="see the client's log"))
 
     def _enqueue(
-        self, finish: Callable[[WorkRequest], WorkRequest], task: asyncio.Task[WorkRequest]
+        self, finish: Callable[[WorkRequest], WorkRequest], job: asyncio.Task[WorkRequest]
     ) -> None:
-        cancelled = task.cancelled()
-        reply = WorkRequest(failure=Failure(status=CALLER_LEFT)) if cancelled else task.result()
+        cancelled = job.cancelled()
+        reply = WorkRequest(failure=Failure(status=CALLER_LEFT)) if cancelled else job.result()
         self._replies.put_nowait(finish(reply))
 
     def _finish(
         self, number: int, route: str, size: int, started: float, reply: WorkRequest
     ) -> WorkRequest:
-        self._tasks.pop(number, None)
+        self._jobs.pop(number, None)
         seconds = time.perf_counter() - started
         reply.id, reply.busy_seconds = number, seconds - seconds % _BUSY_STEP
         self._predictor.metrics.record(route, reply.failure.status or 200, seconds)
-        if reply.HasField("answer"):
+        if reply.outputs:
             self._quick_bytes = int(size * _QUICK_SECONDS / seconds)
         return reply

@@ -49,7 +49,7 @@ def test_a_file_from_a_windows_editor_is_read(tmp_path, encoding):
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("]", ""), ('"keys"', '"k"'), ("revoked", "revokd"), ('"user"', '"root"'), (": 1,", ": 9,")],
+    [("]", ""), ('"keys"', '"k"'), ("revoked", "revokd"), ('"user"', '"root"'), (": 2,", ": 9,")],
 )
 def test_a_damaged_file_is_refused_and_left_as_it_is(tmp_path, old, new):
     add_key(file := tmp_path / "keys.json", User("ann"))

@@ -14,7 +14,7 @@ from coinfer.accounts.query_log import QueryLog, SiteRecordSettings
 from coinfer.accounts.usage import count_usage
 from coinfer.core.origins import Origin, Origins
 from coinfer.errors import BadFormat, Overloaded
-from coinfer.transport.origins import origins_field, unpack_origins
+from coinfer.transport.predictions import predict_request, unpack_origins
 from coinfer.v1.client_pb2 import PredictRequest
 
 
@@ -52,7 +52,7 @@ def test_any_run_of_a_batch_reaches_a_client_with_its_own_users(requests, data):
     start = data.draw(st.integers(0, len(users) - 1))
     stop = data.draw(st.integers(start + 1, len(users)))
     origins = Origins([Origin(user, n, ["id"]) for user, n in requests]).of_images(start, stop)
-    packed = PredictRequest.FromString(origins_field(origins)).origins
+    packed = PredictRequest.FromString(b"".join(predict_request({}, "", origins))).origins
     arrived = [o.user for o in unpack_origins(packed, stop - start).runs for _ in range(o.images)]
     assert sorted(arrived) == sorted(users[start:stop])
     assert [o[:2] for o in unpack_origins(packed, 999).runs] == [("(unknown)", 999)]
@@ -64,8 +64,8 @@ def test_a_burst_takes_few_lines_and_is_counted_exactly(tmp_path, caplog):
     async def burst():
         record = QueryLog(SiteRecordSettings(record=file), "north")
         for number in range(100):
-            record.note([Origin("ann", 2, [str(number // 2)])], 200, "m")
-        with pytest.raises(Overloaded), record.failures([Origin("b\nob", 3, ["x"])]):
+            record.note("default", [Origin("ann", 2, [str(number // 2)])], 200, "m")
+        with pytest.raises(Overloaded), record.failures("default", [Origin("b\nob", 3, ["x"])]):
             raise Overloaded("capped")
         record.flush()
 

@@ -64,12 +64,12 @@ def test_coverage_holds_on_average_and_few_real_images_are_unknown(store, images
     coverage, unknown = [], []
     for seed in range(25):
         fitted(store, *draw(images, seed), error)
-        decisions = store.combine("average", COHORT, [answer]).decisions
-        coverage.append(decisions.candidates[np.arange(2000), targets].mean())
-        unknown.append(np.mean(decisions.codes == UNKNOWN))
-        sizes = decisions.candidates.sum(1)
-        assert (sizes[decisions.codes == SURE] == 1).all()
-        assert decisions.candidates[np.arange(2000), answer.probabilities.argmax(1)].all()
+        result = store.combine("average", COHORT, [answer])
+        coverage.append(result.candidates[np.arange(2000), targets].mean())
+        unknown.append(np.mean(result.decisions == UNKNOWN))
+        sizes = result.candidates.sum(1)
+        assert (sizes[result.decisions == SURE] == 1).all()
+        assert result.candidates[np.arange(2000), answer.probabilities.argmax(1)].all()
     assert -0.015 < np.mean(coverage) - (1 - error) < 0.025
     assert np.mean(unknown) < 0.04
 
@@ -81,7 +81,7 @@ def test_sure_is_right_as_often_as_promised(store, signal, error):
     for seed in range(15):
         fitted(store, *draw(400, seed, signal=signal, priors=(0.1, 0.1, 0.2, 0.6)), error)
         result = store.combine("average", COHORT, [answer])
-        is_sure = result.decisions.codes == SURE
+        is_sure = result.decisions == SURE
         sure += is_sure.sum()
         wrong += (result.probabilities.argmax(1) != targets)[is_sure].sum()
     assert 0 < wrong <= 1.2 * error * sure
@@ -90,7 +90,7 @@ def test_sure_is_right_as_often_as_promised(store, signal, error):
 def decisions_by_label(store, answer, cohort=COHORT):
     result = store.combine("average", cohort, [answer])
     labels = result.probabilities.argmax(1)
-    return {LABELS[n]: set(result.decisions.codes[labels == n].tolist()) for n in set(labels)}
+    return {LABELS[n]: set(result.decisions[labels == n].tolist()) for n in set(labels)}
 
 
 def test_a_class_with_no_calibration_image_is_never_sure_and_is_named(store):
@@ -137,7 +137,7 @@ def test_new_patients_are_known_though_each_calibrates_with_five_like_images(sto
     result = store.combine(
         "average", COHORT, [answer.of_images(new)], appearance=lambda: appearance(pixels[new])
     )
-    assert np.mean(result.decisions.codes == UNKNOWN) <= 0.06
+    assert np.mean(result.decisions == UNKNOWN) <= 0.06
 
 
 def test_too_few_groups_for_the_promise_are_named():
@@ -168,7 +168,7 @@ def test_whatever_changes_an_answer_ends_sure(store, change):
     fitted(store, targets, answer, revision=REVISION - (change == "a revision"))
     cohort = Cohort([CHANGES.get(change, SITE)])
     assert store.calibration("average", cohort).state == "stale"
-    assert SURE not in store.combine("average", cohort, [answer]).decisions.codes
+    assert SURE not in store.combine("average", cohort, [answer]).decisions
 
 
 @pytest.mark.parametrize("change", [*CHANGES, "a revision"])
@@ -190,7 +190,7 @@ def test_whoever_does_not_answer_is_named_with_the_classes_that_only_they_hold(s
     assert not store.missing(everyone)
     for rule in ("average", "blend"):
         assert store.combine(rule, everyone, [answer, *[None] * 7]).missing == gone
-    assert SURE not in store.combine("average", COHORT, [answer]).decisions.codes
+    assert SURE not in store.combine("average", COHORT, [answer]).decisions
     fitted(store, targets, answer)
     assert not store.missing(COHORT)
 
@@ -201,9 +201,7 @@ def test_a_rare_class_is_covered_only_by_a_cut_of_its_own(store):
 
     def coverage_of_the_rare(per_class):
         fitted(store, *draw(8000, 0, priors=priors), per_class=per_class)
-        return (
-            store.combine("average", COHORT, [answer]).decisions.candidates[targets == 0, 0].mean()
-        )
+        return store.combine("average", COHORT, [answer]).candidates[targets == 0, 0].mean()
 
     assert coverage_of_the_rare(False) < 0.7
     assert coverage_of_the_rare(True) > 0.91
@@ -212,11 +210,11 @@ def test_a_rare_class_is_covered_only_by_a_cut_of_its_own(store):
 def test_where_every_label_is_right_a_doubtful_image_is_still_unsure(store):
     fitted(store, *draw(200, 0, sharpness=0.1, signal=7))
     _, answer = draw(500, 1, sharpness=0.1, signal=7)
-    assert np.mean(store.combine("average", COHORT, [answer]).decisions.codes == UNSURE) < 0.02
+    assert np.mean(store.combine("average", COHORT, [answer]).decisions == UNSURE) < 0.02
     torn = Answer(np.array([[0.49, 0.51, 0, 0]], "f4"), np.ones(1, "f4"))
     result = store.combine("average", COHORT, [torn])
     assert result.probabilities.max() < 0.6
-    assert result.decisions.candidates.tolist() == [[True, True, False, False]]
+    assert result.candidates.tolist() == [[True, True, False, False]]
 
 
 def test_too_few_images_are_refused_with_the_number_needed(store):
@@ -238,8 +236,8 @@ def test_blank_and_noise_frames_are_unknown_however_sure_the_clients_are(store, 
     pixels = np.concatenate(frames).astype(np.uint8)
     sure = Answer(np.eye(4, dtype="f4")[np.zeros(len(pixels), int)], np.ones(len(pixels), "f4"))
     result = store.combine("average", COHORT, [sure], appearance=lambda: appearance(pixels))
-    assert (result.decisions.codes[:3] == UNKNOWN).all()
-    assert np.mean(result.decisions.codes[3:] == UNKNOWN) <= 0.05
+    assert (result.decisions[:3] == UNKNOWN).all()
+    assert np.mean(result.decisions[3:] == UNKNOWN) <= 0.05
 
 
 def test_a_calibration_serves_its_own_rule_and_says_when_it_is_stale(store):
@@ -252,7 +250,7 @@ def test_a_calibration_serves_its_own_rule_and_says_when_it_is_stale(store):
     both = Cohort([SITE, OTHER])
     joined = store.combine("auto", both, [answer, answer])
     assert joined.calibration == "stale"
-    assert joined.decisions
+    assert joined.decisions is not None
     assert store.calibration("auto", both).reason == "other is new"
     assert store.calibration("auto", Cohort([client("site", "ABCD", [9] * 4)])).state == "current"
     assert store.calibration("auto", Cohort([client("site", "xy", [9, 9])])).state == "none"

@@ -7,10 +7,12 @@ from collections import Counter
 import numpy as np
 
 from coinfer.core.answers import Answer
+from coinfer.core.arrays import images_in
+from coinfer.core.origins import Origin, Origins
 from coinfer.core.spec import ClientStatus, ModelSpec
-from coinfer.federation.fanout import Fanout, FanoutPolicy
 from coinfer.federation.links import Reply
-from coinfer.federation.membership import Membership, MembershipLimits
+from coinfer.tasks.definitions import Definition
+from coinfer.tasks.task import Task, TaskPolicy
 from tests.virtual_time import now, run
 
 
@@ -37,7 +39,8 @@ class FakeLink:
         self.shapes = []
         self.cancelled = 0
 
-    async def predict(self, inputs, model_id, images_after=0, origins=None):
+    async def predict(self, inputs, model_id, images_after, origins):
+        (inputs,) = inputs.values()
         self.shapes.append(inputs.shape)
         try:
             await asyncio.sleep(self.delay)
@@ -48,15 +51,16 @@ class FakeLink:
             raise self.error
         if self.budget:
             self.budget.spend(len(inputs), images_after)
-        return Reply(Answer(np.full((len(inputs), 2), 0.5), inputs[:, 0, 0, 0] / 255), self.busy)
+        return Reply(
+            Answer(np.full((len(inputs), 2), 0.5), inputs[:, 0, 0, 0] / 255).tensors, self.busy
+        )
 
 
 class Federation:
-    def __init__(self, *links, **options):
-        limits = {key: options.pop(key) for key in options.keys() & MembershipLimits.model_fields}
-        self.policy = FanoutPolicy(**options)
-        self.membership = Membership(MembershipLimits(**limits), now)
-        self.fanout = Fanout(self.membership, self.policy, self)
+    def __init__(self, *links, encoder=None, clock=now, **options):
+        self.policy = TaskPolicy(**options)
+        self.task = Task("test", Definition(encoder=encoder), None, self.policy, self, clock)
+        self.membership, self.fanout = self.task.membership, self.task.fanout
         self.failures = Counter()
         self.clients = [self.join(str(row), link) for row, link in enumerate(links)]
 
@@ -73,9 +77,12 @@ class Federation:
     def states(self):
         return [client.status.state for client in self.membership]
 
-    async def ask(self, pixels=None, runs=()):
-        pixels = images() if pixels is None else pixels
-        return await self.fanout.ask(self.membership.ready(), pixels, runs)
+    async def ask(self, pixels=None, runs=(), **query):
+        if pixels is not None or not query:
+            query["pixels"] = images() if pixels is None else pixels
+        origins = Origins([Origin("", len(run)) for run in runs] or [Origin("", images_in(query))])
+        ready = self.membership.ready().taking(query)
+        return await self.task.ask(ready, query, origins, self.membership.clock(), everyone=False)
 
     async def timed(self):
         """Who answered a query, as a string of 1 and 0, and the seconds that it took."""

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from coinfer.core.results import Respondents, Result, join_results
 from coinfer.errors import Overloaded, Unavailable
 from coinfer.federation.batching import BATCH_ANSWER_BYTES, BATCH_INPUT_BYTES, Batcher
-from coinfer.federation.requests import Outcome, Request, Respondents, join_outcomes
+from coinfer.federation.requests import Question
 from tests.virtual_time import now, run
 
 ONE = Respondents((("one", "1"),))
@@ -37,13 +38,14 @@ class Echo:
     def outcome(self, request, rule):
         if rule == "capped":
             return Overloaded("later", retry_after=7)
-        values = request.pixels[:, 0, 0, :1].astype(np.float32)
-        return Outcome(rule, ["only"], 1, ONE, values, values[:, 0])
+        values = request.inputs["pixels"][:, 0, 0, :1].astype(np.float32)
+        return Result(rule, ["only"], values, values[:, 0], asked=1, respondents=ONE)
 
 
 def request(images=1, size=2, value=0, **options):
     values = ((np.arange(images) + value) % 256).astype(np.uint8)
-    return Request(np.broadcast_to(values[:, None, None, None], (images, size, size, 3)), **options)
+    pixels = np.broadcast_to(values[:, None, None, None], (images, size, size, 3))
+    return Question({"pixels": pixels}, **options)
 
 
 def started(batcher, *requests):
@@ -101,7 +103,8 @@ def test_everyone_who_stays_gets_their_own_rows_whoever_leaves(plan):
         except TimeoutError:
             return
         assert [outcome.rule for outcome in outcomes] == [caller, "other"]
-        assert outcomes[1].probabilities.ravel().tolist() == asked.pixels[:, 0, 0, 0].tolist()
+        greys = asked.inputs["pixels"][:, 0, 0, 0]
+        assert outcomes[1].probabilities.ravel().tolist() == greys.tolist()
 
     async def scenario():
         batcher = Batcher(echo := Echo(), now)
@@ -125,7 +128,7 @@ def test_batches_are_sized_by_bytes(size, answer_bytes, most):
     run(scenario())
 
 
-def test_a_batch_keeps_to_the_parts_that_an_aggregator_takes():
+def test_a_batch_keeps_to_the_results_that_an_aggregator_takes():
     async def scenario():
         batcher = Batcher(echo := Echo(), now)
         await asyncio.gather(*started(batcher, *[request(rules=tuple("abcdefghij"))] * 150))
@@ -208,9 +211,9 @@ def test_each_batch_of_a_large_request_has_a_deadline_of_its_own():
 
 
 def test_runs_are_joined_by_label_when_a_client_came_between_them():
-    first = Outcome("r", ["b"], 1, ONE, np.array([[1.0]]), np.zeros(1))
+    first = Result("r", ["b"], np.array([[1.0]]), np.zeros(1), asked=1, respondents=ONE)
     both = Respondents((*ONE.clients, ("two", "2")))
     second = replace(first, labels=["a", "b"], asked=2, respondents=both)
-    joined = join_outcomes([first, replace(second, probabilities=np.array([[0.75, 0.25]]))])
+    joined = join_results([first, replace(second, probabilities=np.array([[0.75, 0.25]]))])
     assert (joined.labels, joined.probabilities.tolist()) == (["b", "a"], [[1, 0], [0.25, 0.75]])
     assert (joined.asked, joined.answered, joined.respondents.partly) == (2, 1, (("two", "2"),))

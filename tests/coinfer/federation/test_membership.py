@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from coinfer.core.tasks import TaskStatus
 from coinfer.errors import Forbidden, InvalidInput, Overloaded, Unavailable
-from coinfer.transport.watch import WatchReader, WatchWriter
-from coinfer.v1.aggregator_pb2 import Network
+from coinfer.transport.watch import pack_update, updated
 from tests.coinfer.federation.fakes import FakeLink, Federation, on_virtual_time, status
 
 
@@ -86,25 +86,27 @@ async def test_a_refused_model_changes_nothing_and_classes_leave_with_their_hold
 
 @on_virtual_time
 async def test_progress_keeps_the_cohort_and_reaches_a_watcher_without_the_models():
-    network, writer = three(), WatchWriter(deltas=True)
+    network = three()
     ready = network.membership.ready()
-    writer.message([client.status for client in network.membership], Network())
+    before = TaskStatus(clients=tuple(client.status for client in network.membership))
     network.membership.update(network.clients[1], replace(status("1"), progress=0.5, model=None))
-    delta = writer.message([client.status for client in network.membership], Network())
+    after = TaskStatus(clients=tuple(client.status for client in network.membership))
+    sent = pack_update(before, after).status.clients
     assert network.membership.ready() is ready
-    assert [(each.name, each.HasField("model")) for each in delta.network.clients] == [("1", False)]
+    assert [(each.name, each.HasField("model")) for each in sent] == [("1", False)]
 
 
 STEPS = st.tuples(st.sampled_from("xyz"), st.sampled_from(["go", "tick", "new", "restart", "send"]))
 
 
-@given(st.lists(STEPS, max_size=30), st.booleans())
-def test_a_watcher_always_ends_up_with_the_whole_list(steps, deltas):
-    clients, writer, reader = {}, WatchWriter(deltas), WatchReader()
+@given(st.lists(STEPS, max_size=30))
+def test_a_watcher_always_ends_up_with_the_whole_list(steps):
+    clients, sent, seen = {}, TaskStatus(), TaskStatus()
     for number, (name, step) in enumerate([*steps, ("", "send")]):
         if step == "send":
-            seen = reader.clients(writer.message(clients.values(), Network()))
-            assert seen == tuple(clients[each] for each in sorted(clients))
+            now = TaskStatus(clients=tuple(clients.values()))
+            seen, sent = updated(seen, pack_update(sent, now)), now
+            assert seen.clients == tuple(clients[each] for each in sorted(clients))
         elif step == "go":
             clients.pop(name, None)
         elif step == "tick" and name in clients:

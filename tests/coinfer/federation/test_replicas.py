@@ -1,10 +1,12 @@
 import asyncio
+from dataclasses import replace
 
 import pytest
 
 from coinfer.core.spec import ClientStatus, ModelSpec
+from coinfer.core.tasks import Artifact, TaskStatus
 from coinfer.errors import DeadlineExceeded, InvalidInput, NotFound, Unavailable
-from coinfer.federation.replicas import NetworkStatus, Replica, Replicas
+from coinfer.federation.replicas import Replica, Replicas
 from tests.virtual_time import now, run
 
 MODEL = ModelSpec(("a",), (1,))
@@ -15,7 +17,7 @@ class Aggregator:
         self.seconds, self.error = seconds, error
         self.waited, self.cancelled = [], 0
         ready = tuple(ClientStatus(str(n), "ready", model=MODEL) for n in range(clients))
-        self.replica = Replica(self, NetworkStatus(ready, deadline=2))
+        self.replica = Replica(self, TaskStatus(clients=ready, deadline=2))
 
 
 async def send(replica, waited=0):
@@ -32,7 +34,7 @@ async def send(replica, waited=0):
 
 
 def following(*aggregators):
-    replicas = Replicas(now, "start one")
+    replicas = Replicas(now)
     for aggregator in aggregators:
         replicas.heard(aggregator.replica)
     return replicas
@@ -138,5 +140,24 @@ def test_what_one_lacks_is_fetched_from_another():
     async def scenario():
         replicas = following(Aggregator(error=NotFound("none")), holder := Aggregator())
         assert await replicas.ask_any(send) is holder
+
+    run(scenario())
+
+
+@pytest.mark.parametrize(
+    ("own", "lacks"),
+    [((), True), (("old", 1), True), (("", 1), True), (("new", 1), False), (("new", 9), False)],
+)
+def test_one_that_lacks_what_another_has_installed_is_asked_last(own, lacks):
+    async def scenario():
+        late, holder = Aggregator(), Aggregator()
+        new = Artifact("calibration", "auto", "new", 5)
+        holder.replica.status = replace(holder.replica.status, installed=(new,))
+        installed = (Artifact("calibration", "auto", *own),) if own else ()
+        late.replica.status = replace(late.replica.status, installed=installed)
+        replicas = following(late, holder)
+        assert (late.replica.lacks, holder.replica.lacks) == ([(new, holder)] * lacks, [])
+        asked = {await replicas.query(send, now()) for _ in range(4)}
+        assert asked == ({holder} if lacks else {late, holder})
 
     run(scenario())

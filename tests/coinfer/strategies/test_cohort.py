@@ -8,7 +8,7 @@ import pytest
 from coinfer.core.answers import Answer
 from coinfer.strategies import RULES, Cohort, cohort
 from coinfer.strategies.voting import blend, robust
-from tests.cohorts import STATELESS, client
+from tests.cohorts import STATELESS, client, weights
 
 
 def network(clients, each, classes, images, seed=0):
@@ -37,8 +37,9 @@ def test_the_ways_for_large_cohorts_give_what_those_for_small_ones_do(rule, shap
     for iteration_cost in (0, 10**9):
         monkeypatch.setattr(blend, "_ITERATION_COST", iteration_cost)
         large = RULES[rule](Cohort(statuses).votes(answers), explain=True)
-        for field in ("probabilities", "familiarity", "weights"):
+        for field in ("probabilities", "familiarity"):
             np.testing.assert_allclose(getattr(large, field), getattr(small, field), atol=1e-5)
+        np.testing.assert_allclose(weights(large), weights(small), atol=1e-5)
 
 
 @pytest.mark.parametrize("rule", ["average", "blend", "robust"])

@@ -6,13 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from coinfer.core.arrays import unit_length
-from coinfer.core.spec import ModelSpec
 from coinfer.privacy.noise import deviation
 from coinfer.strategies.ridge import release as module
-from coinfer.strategies.ridge.gram import Moment
+from coinfer.strategies.ridge.gram import GramMatrix
 from coinfer.strategies.ridge.head import RidgeHead
 from coinfer.strategies.ridge.release import noisy_release
 from coinfer_lab.epsilon.canaries import audit_release, epsilon_from_guesses
+from tests.cohorts import ridge_model
 
 
 def site(images, width, labels=4, seed=0):
@@ -70,8 +70,8 @@ def test_an_aggregator_takes_every_honest_release(images, width, labels, epsilon
     features, targets = site(images, width, labels)
     held, entropy = np.bincount(targets) > 0, np.random.default_rng(images).bytes
     head = noisy_release(features, targets, held, epsilon, 1e-5, 1, entropy)
-    model = ModelSpec(tuple(map(str, range(len(held)))), tuple(head.counts), moment=head.spec)
-    assert len(Moment.checked(head.gram.astype("f4"), model, width).upper)
+    model = ridge_model(head.counts, noise=head.noise)
+    assert len(GramMatrix.checked(head.gram.astype("f4"), model).upper)
 
 
 def test_the_bound_from_guesses_is_the_papers():

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from coinfer.core.answers import Answer
 from coinfer.errors import Unavailable
 from coinfer.strategies import RULES, Cohort
-from tests.cohorts import STATELESS, client
+from tests.cohorts import STATELESS, client, weights
 
 
 def votes_of(*clients):
@@ -86,7 +86,7 @@ def test_every_rule_gives_a_distribution_whatever_the_order_or_the_batch(rule, s
     assert combined.rule != "auto"
     assert combined.probabilities.min() >= 0
     assert combined.probabilities.sum(1) == pytest.approx(np.ones(4), abs=1e-5)
-    assert combined.weights.sum(0) == pytest.approx(np.ones(4), abs=1e-5)
+    assert weights(combined).sum(0) == pytest.approx(np.ones(4), abs=1e-5)
     backwards = RULES[rule](Cohort(statuses[::-1]).votes(answers[::-1]))
     assert backwards.probabilities == pytest.approx(combined.probabilities, abs=1e-5)
     alone = RULES[rule](votes.of_images(slice(2, 3)))

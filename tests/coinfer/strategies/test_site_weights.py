@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from coinfer.core.arrays import no_pixels, unit_length
-from coinfer.core.spec import ClientStatus, ModelSpec, MomentSpec
+from coinfer.core.spec import ClientStatus, ModelSpec
 from coinfer.datasets.source import Dataset
 from coinfer.strategies import AUTO, Cohort
 from coinfer.strategies.ridge.site_weights import site_weights
 from coinfer_lab.epsilon.experiment import release
 from coinfer_lab.heads import head_votes
+from tests.cohorts import ridge_model
 
 WIDTH, LABELS = 48, tuple("abcd")
 CENTRES = np.random.default_rng(0).normal(size=(len(LABELS), WIDTH))
@@ -47,12 +48,8 @@ def test_a_class_that_only_a_noisy_site_holds_counts_beside_exact_sites():
 
 def test_exact_sites_count_fully_and_noisy_ones_by_their_images_over_their_noise():
     def weights(*sites):
-        models = [
-            ModelSpec(
-                ("a",), (n,), score="summand" if s else "evidence", moment=s and MomentSpec(*s)
-            )
-            for n, s in sites
-        ]
+        other = ModelSpec(("a",), (900,), score="evidence")
+        models = [ridge_model([n], None, *given) if given else other for n, given in sites]
         return site_weights(Cohort([ClientStatus("", model=model) for model in models])).tolist()
 
     assert weights((5, (0, 768)), (900, (0, 768)), (900, None)) == [1, 1, 0]
@@ -60,8 +57,3 @@ def test_exact_sites_count_fully_and_noisy_ones_by_their_images_over_their_noise
         (900, (1, 768)), (90, (1, 768)), (900, (9, 768)), (9, None)
     )
     assert 1 == large >= small > noisy > other == 0
-
-
-def test_summands_count_where_only_the_api_describes_their_clients():
-    model = ModelSpec(("a",), (5,), score="summand")
-    assert site_weights(Cohort([ClientStatus("", model=model)])).tolist() == [1]

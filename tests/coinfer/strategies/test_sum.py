@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,12 +5,13 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
 from coinfer.core.answers import Answer, fault
-from coinfer.core.spec import ClientStatus, ModelSpec, MomentSpec
+from coinfer.core.spec import ClientStatus, ModelSpec
 from coinfer.errors import InvalidInput, Unavailable
 from coinfer.strategies import AUTO, RULES, Cohort
 from coinfer.strategies.ridge import algebra as ridge
-from coinfer.strategies.ridge.algebra import PENALTY, SCALE
-from coinfer.strategies.ridge.gram import Moment, PooledMoment
+from coinfer.strategies.ridge.algebra import PENALTY
+from coinfer.strategies.ridge.gram import GramMatrix, PooledGram
+from tests.cohorts import ridge_model, weights
 
 WIDTH = 12
 
@@ -21,28 +20,21 @@ def unit(rows):
     return (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)
 
 
-def spec(counts, labels=None, noise=0.0):
-    labels = tuple(labels or map(str, range(len(counts))))
-    return ModelSpec(
-        labels, tuple(counts), score="summand", scale=SCALE, moment=MomentSpec(noise, WIDTH)
-    )
-
-
 def ask(sites, queries, others=(), late=()):
     """`sites` are pairs of features and label names; `others` pairs of a model and its answer."""
     models, given, sums = [], [], []
     for features, names in sites:
         labels, targets = np.unique(names, return_inverse=True)
         features = np.array(features, float)
-        models.append(spec(np.bincount(targets).tolist(), labels.tolist()))
-        given.append(Moment.checked(features.T @ features, models[-1], features.shape[1]))
+        models.append(ridge_model(np.bincount(targets).tolist(), labels.tolist()))
+        given.append(GramMatrix.checked(features.T @ features, models[-1]))
         sums.append(features.T @ np.eye(len(labels))[targets])
     models += [model for model, _ in others]
     cohort = Cohort([ClientStatus(str(row), model=model) for row, model in enumerate(models)])
-    pooled = PooledMoment(cohort, given + [None] * len(others))
-    whitened = pooled.whiten(np.array(queries, np.float32))
+    pooled = PooledGram(cohort, given + [None] * len(others))
+    query = pooled.transform({"features": np.array(queries, np.float32)})
     answers = [
-        None if row in late else pooled.complete(row, whitened.vectors @ own, whitened.familiarity)
+        None if row in late else pooled.answer(row, {"scores": query["whitened"] @ own}, query)
         for row, own in enumerate(sums)
     ]
     return cohort.votes(answers + [answer for _, answer in others])
@@ -73,7 +65,7 @@ def test_any_partition_gives_ridge_regression_on_the_pooled_images(images):
     pooled = Ridge(PENALTY, fit_intercept=False).fit(features.astype(float), one_hot)
     odds = np.exp(10 * pooled.predict(queries).reshape(7, -1))
     np.testing.assert_allclose(result.probabilities, odds / odds.sum(1, keepdims=True), atol=2e-4)
-    np.testing.assert_allclose(result.weights.sum(0), 1, atol=1e-5)
+    np.testing.assert_allclose(weights(result).sum(0), 1, atol=1e-5)
     for answer, model in zip(votes.answers, votes.cohort.models, strict=True):
         assert fault(answer, 7, len(model.labels)) is None
 
@@ -85,7 +77,7 @@ def test_a_class_of_a_late_site_is_scaled_up_by_the_images_missing():
 
 
 @pytest.mark.parametrize("rule", ["average", "confidence", "softmax", "entropy", "evidence"])
-def test_the_other_rules_work_on_summands(rule):
+def test_the_other_rules_work_on_partial_scores(rule):
     sites = [clusters(pair * 20, seed) for seed, pair in enumerate(["ab", "bc", "ca"])]
     result = RULES[rule](ask(sites, clusters("abc", 9)[0]))
     assert [result.labels[column] for column in result.probabilities.argmax(1)] == list("abc")
@@ -108,13 +100,13 @@ def mixed():
 def test_beside_another_kind_the_sum_decides_its_classes_and_the_other_adds_its_own():
     result = AUTO(mixed(), explain=True)
     assert result.probabilities.argmax(1).tolist() == [0, 1, 2]
-    assert result.weights.argmax(0).tolist() == [0, 0, 1]
+    assert weights(result).argmax(0).tolist() == [0, 0, 1]
     assert result.familiarity.min() > 0.5
 
 
 def test_robust_hears_only_the_clients_that_it_can_bound():
     result = RULES["robust"](mixed(), explain=True)
-    assert not result.weights[0].any()
+    assert not weights(result)[0].any()
     assert not result.probabilities[:, 0].any()
     with pytest.raises(Unavailable, match="cannot bound clients of the recipe ridge"):
         RULES["robust"](ask([clusters("ab")], clusters("a")[0]))
@@ -128,22 +120,21 @@ def test_robust_hears_only_the_clients_that_it_can_bound():
         ([[2, 0], [0, 1.1]], "larger than its 3 declared images"),
         ([[100, 0], [0, -98]], "negative eigenvalue"),
         ([[0, 50], [50, 0]], "negative eigenvalue"),
-        ([[1]], "shape"),
     ],
 )
-def test_an_impossible_moment_is_refused(matrix, cause):
+def test_an_impossible_gram_matrix_is_refused(matrix, cause):
     with pytest.raises(InvalidInput, match=cause):
-        Moment.checked(np.array(matrix, np.float32), spec([3]), 2)
+        GramMatrix.checked(np.array(matrix, np.float32), ridge_model([3]))
 
 
 def test_noise_is_allowed_for_only_if_it_is_declared():
     features, _ = clusters("ab" * 5)
     noise = np.triu(np.random.default_rng(0).normal(0, 2, (WIDTH, WIDTH)))
     noisy = features.T @ features + noise + np.triu(noise, 1).T
-    Moment.checked(noisy, spec([10], noise=2), WIDTH)
+    GramMatrix.checked(noisy, ridge_model([10], noise=2))
     assert np.linalg.eigvalsh(ridge.invert(noisy, ridge.noise_edge(2, WIDTH))).min() > 0
     with pytest.raises(InvalidInput):
-        Moment.checked(noisy, replace(spec([10]), moment=MomentSpec()), WIDTH)
+        GramMatrix.checked(noisy, ridge_model([10]))
 
 
 def test_a_site_with_one_scene_many_times_leaves_the_others_images_familiar():

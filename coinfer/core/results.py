@@ -1,0 +1,151 @@
+"""The network's answer about a batch of images, from the rule that makes it to the reply."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from coinfer.core.answers import Answer, concatenate
+from coinfer.core.arrays import Floats, Mask, Tensors, concatenated, rows_of
+from coinfer.core.decisions import (
+    DECISIONS,
+    NOTHING_MISSING,
+    UNCALIBRATED,
+    CalibrationState,
+    Codes,
+    Missing,
+    without_sure,
+)
+from coinfer.core.spec import ClientStatus
+
+_TENSORS = ("probabilities", "familiarity", "decisions", "candidates", "appearance")
+
+
+@dataclass(frozen=True, slots=True)
+class Vote:
+    client: ClientStatus
+    answer: Answer
+    """Over the client's own labels."""
+    weights: Floats
+    """[images]; its share in the result."""
+
+
+@dataclass(frozen=True)
+class Respondents:
+    """The clients that answered, each as (name, model id)."""
+
+    clients: tuple[tuple[str, str], ...] = ()
+    partly: tuple[tuple[str, str], ...] = ()
+    """Those that answered only some batches of a large request."""
+
+    @cached_property
+    def cohort_id(self) -> str:
+        """A digest that is the same for the same clients and models, at any gateway and time."""
+        lines = sorted(f"{name}\t{model_id}\n" for name, model_id in (*self.clients, *self.partly))
+        return hashlib.sha256("".join(lines).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    rule: str
+    """The rule that was really used, which `auto` never is."""
+    labels: Sequence[str]
+    probabilities: Floats
+    """[images, classes]"""
+    familiarity: Floats
+    """[images], in [0, 1]; low means that no client knows the image."""
+    decisions: Codes | None = None
+    """None without a calibration."""
+    candidates: Mask | None = None
+    """[images, classes], with decisions. The likeliest class is always one."""
+    appearance: Floats | None = None
+    """[images, statistics]; for fitting a calibration, if the request asked for none."""
+    votes: Sequence[Vote] = ()
+    """Only on request."""
+    calibration: CalibrationState = "none"
+    missing: Missing = NOTHING_MISSING
+    asked: int = 0
+    respondents: Respondents = Respondents()
+
+    @property
+    def answered(self) -> int:
+        return len(self.respondents.clients)
+
+    @property
+    def tensors(self) -> Tensors:
+        return {name: array for name in _TENSORS if (array := getattr(self, name)) is not None}
+
+    def of_images(self, rows: slice) -> "Result":
+        """A part of a result that has no votes."""
+        return replace(self, **rows_of(self.tensors, rows))  # type: ignore[arg-type]
+
+    def decision_names(self, rows: slice = slice(None)) -> list[str]:
+        if self.decisions is None:
+            return [DECISIONS[UNCALIBRATED]] * len(self.familiarity[rows])
+        return [DECISIONS[code] for code in self.decisions[rows].tolist()]
+
+    def candidate_names(self, rows: slice = slice(None)) -> list[list[str]]:
+        """Each image's candidates, the likeliest first. Without a calibration, the label alone."""
+        labels, probabilities = self.labels, self.probabilities[rows]
+        if self.candidates is None:
+            return [[labels[column]] for column in probabilities.argmax(1).tolist()]
+        images, columns = self.candidates[rows].nonzero()
+        order = (-probabilities[images, columns]).argsort(kind="stable")
+        names: list[list[str]] = [[] for _ in probabilities]
+        for image, column in zip(images[order].tolist(), columns[order].tolist(), strict=True):
+            names[image].append(labels[column])
+        return names
+
+
+def join_results(results: Sequence[Result]) -> Result:
+    """One result for consecutive runs of images, between which clients may have come and gone."""
+    labels = list(dict.fromkeys(label for result in results for label in result.labels))
+    tensors = concatenated([_laid_out(result, labels) for result in results])
+    states = {result.calibration for result in results}
+    state = states.pop() if len(states) == 1 else "stale"
+    if state != "current":
+        tensors["decisions"] = without_sure(tensors["decisions"])
+    heard = [set(result.respondents.clients) for result in results]
+    always = set.intersection(*heard)
+    return Result(
+        rule=results[0].rule,
+        labels=labels,
+        votes=_join_votes(results),
+        calibration=state,
+        missing=Missing.union([result.missing for result in results]),
+        asked=max(result.asked for result in results),
+        respondents=Respondents(tuple(sorted(always)), tuple(sorted(set.union(*heard) - always))),
+        **tensors,
+    )
+
+
+def _laid_out(result: Result, labels: Sequence[str]) -> Tensors:
+    """Its tensors with a column for each of `labels`, and with decisions even if it had none."""
+    positions = {label: column for column, label in enumerate(labels)}
+    columns, images = [positions[label] for label in result.labels], len(result.familiarity)
+    probabilities = np.zeros((images, len(labels)), np.float32)
+    probabilities[:, columns] = result.probabilities
+    candidates = np.zeros(probabilities.shape, bool)
+    candidates[:, columns] = False if result.candidates is None else result.candidates
+    candidates[np.arange(images), probabilities.argmax(1)] = True
+    wide: Tensors = {"probabilities": probabilities, "candidates": candidates}
+    return {"decisions": np.full(images, UNCALIBRATED, np.uint8)} | result.tensors | wide
+
+
+def _join_votes(results: Sequence[Result]) -> list[Vote]:
+    """The votes of the models that answered every image."""
+    runs: dict[object, list[Vote]] = {}
+    for result in results:
+        for vote in result.votes:
+            runs.setdefault((vote.client.name, vote.client.model), []).append(vote)
+    return [
+        Vote(
+            votes[0].client,
+            concatenate([vote.answer for vote in votes]),
+            np.concatenate([vote.weights for vote in votes]),
+        )
+        for votes in runs.values()
+        if len(votes) == len(results)
+    ]

@@ -1,0 +1,92 @@
+"""A task as an aggregator describes it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from coinfer.core.decisions import NOTHING_MISSING, CalibrationStatus, Missing
+from coinfer.core.labels import LabelSpace
+from coinfer.core.spec import ClientStatus, EncoderSpec, ModelSpec
+from coinfer.core.task_names import DEFAULT_TASK
+from coinfer.errors import unknown_name
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """Something that an aggregator holds for a task."""
+
+    kind: str
+    name: str = ""
+    """Which one of its kind: an encoder's file, or the rule that a calibration is for."""
+    digest: str = ""
+    """The SHA-256 of its content, or of the manifest that lists it. Empty once it is removed."""
+    time: int = 0
+    """When it was installed or removed, in nanoseconds. Among replicas the latest holds."""
+
+
+@dataclass(frozen=True)
+class RuleStatus:
+    name: str
+    available: bool = True
+    reason: str = ""
+    """Why it cannot be used now."""
+    calibration: CalibrationStatus = field(default_factory=CalibrationStatus)
+    fit: str = ""
+    """The digest of the fitted rule that does its work now; empty if that rule is stateless."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskStatus:
+    name: str = DEFAULT_TASK
+    kind: str = "single-label"
+    normal: str = ""
+    """The class that needs no attention, if one is named."""
+    clients: tuple[ClientStatus, ...] = ()
+    rules: tuple[RuleStatus, ...] = ()
+    default_rule: str = ""
+    quorum: int = 1
+    deadline: float = 10.0
+    encoder: EncoderSpec | None = None
+    class_list: str = ""
+    """The digest of the operator's list of classes, if there is one."""
+    installed: tuple[Artifact, ...] = ()
+    """The fitted rule and the calibrations, removed ones too."""
+    missing: Missing = NOTHING_MISSING
+    revision: int = 0
+    """Of the rules' code. It rises when the same answers would give another result."""
+
+    @cached_property
+    def models(self) -> dict[str, ModelSpec]:
+        """The models of the ready clients, by name."""
+        return {c.name: c.model for c in self.clients if c.state == "ready" and c.model}
+
+    @cached_property
+    def input_size(self) -> int:
+        return max((model.input_size for model in self.models.values()), default=32)
+
+    @cached_property
+    def feature_clients(self) -> int:
+        """How many ready clients are sent features, and no pixels."""
+        return sum(model.takes_features(self.encoder) for model in self.models.values())
+
+    @cached_property
+    def classes(self) -> int:
+        """An upper bound on the number of classes, as two spellings of one count twice."""
+        return len(set().union(*(model.labels for model in self.models.values())))
+
+    @cached_property
+    def scores(self) -> int:
+        """The classes of all ready clients, added up."""
+        return sum(len(model.labels) for model in self.models.values())
+
+    @cached_property
+    def label_space(self) -> LabelSpace:
+        """All members' classes, each spelt as in a prediction: by its first ready client."""
+        models = [*self.models.values(), *(c.model for c in self.clients if c.model)]
+        return LabelSpace(label for model in models for label in model.labels)
+
+    def rule(self, name: str = "") -> RuleStatus:
+        """The rule of this name, or the default one."""
+        for rule in self.rules:
+            if rule.name == (name or self.default_rule):
+                return rule
+        raise unknown_name("rule", name, (rule.name for rule in self.rules))

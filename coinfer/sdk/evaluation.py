@@ -1,0 +1,65 @@
+"""Scoring a live task on labelled images that no client trained on."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from coinfer.core.storage import write_file
+from coinfer.datasets.catalog import open_source
+from coinfer.datasets.sides import find_sides
+from coinfer.errors import Forbidden, InvalidInput
+from coinfer.evaluation.overlap import overlap_warnings
+from coinfer.evaluation.report import Report, make_report
+from coinfer.evaluation.unseen import Seen
+from coinfer.sdk.surveys import Progress, Surveyor, evenly_spread, local_encoder, ready_cohort
+from coinfer.sdk.transport import Transport
+
+log = logging.getLogger(__name__)
+
+
+def evaluate_task(
+    gateway: Transport,
+    data: str,
+    progress: Progress,
+    *,
+    rules: Sequence[str],
+    limit: int | None,
+    html: Path | None,
+    state: Path,
+    local: bool,
+) -> Report:
+    """With no `rules`, every rule is scored. `html` is a file for the report as a page."""
+    if html and (html.is_dir() or not html.parent.is_dir()):
+        raise InvalidInput(f"--html takes a file in a folder that exists, not {str(html)!r}")
+    source, encoder = open_source(data, state), local_encoder(gateway, local)
+    offered = gateway.json("GET", "/v1/rules")
+    fits = {each["name"]: each["fit"] for each in offered["rules"]}
+    usable = [each["name"] for each in offered["rules"] if each["available"]]
+    asked = [*rules] or [*usable, *fits]
+    if offered["default"] in (rules or usable):
+        asked = [offered["default"], *asked]
+    fit = max(fits.get(name, "") for name in (rules or asked[:1]))
+    seen = Seen(source, ready_cohort(gateway), state, fit)
+    split, indices = seen.unseen("test" if len(source.targets("test")) else "train")
+    for name in (name for name in fits if fits[name] and not rules and not fit):
+        sides = find_sides(fits[name], state)
+        if sides and not sides.trained_on.isdisjoint(seen.keys(split, indices)):
+            log.warning("left out the rule `%s`, which was fitted on these images", name)
+            asked = [other for other in asked if other != name]
+    surveyor = Surveyor(gateway, source, split, evenly_spread(indices, limit), progress, encoder)
+    try:
+        survey = surveyor.ask(asked, with_answers=True)
+    except Forbidden:
+        survey = surveyor.ask(asked)
+    report = make_report(survey, must_all_work=bool(rules))
+    if split == "test":
+        report["warnings"] += overlap_warnings(
+            source, np.array(survey.indices), lambda done: progress(done, "(looking for copies)")
+        )
+    if html:
+        from coinfer.evaluation.page import render
+
+        write_file(html, render(report, survey, source, split).encode())
+    return report

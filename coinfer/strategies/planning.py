@@ -1,0 +1,53 @@
+"""The plans of all the strategies in one cohort, as one."""
+
+from collections.abc import Mapping, Sequence
+
+from coinfer.core.answers import Answer
+from coinfer.core.arrays import Tensors
+from coinfer.core.spec import EncoderSpec
+from coinfer.strategies import STRATEGIES, Cohort
+from coinfer.strategies.relabelling import Relabelling
+
+
+class CohortPlan:
+    def __init__(
+        self,
+        cohort: Cohort,
+        contributions: Sequence[object],
+        encoder: EncoderSpec | None = None,
+        relabellings: Mapping[int, Relabelling] | None = None,
+    ) -> None:
+        """`contributions` has one, or None, for each client. `relabellings` go by its row."""
+        names = [model.strategy for model in cohort.models]
+        self._plans = {
+            name: STRATEGIES[name].plan(
+                cohort,
+                [
+                    given if own == name else None
+                    for own, given in zip(names, contributions, strict=True)
+                ],
+                encoder,
+            )
+            for name in set(names)
+        }
+        self._by_row = [self._plans[name] for name in names]
+        self._relabellings = relabellings or {}
+
+    def transform(self, query: Tensors) -> Tensors:
+        for plan in self._plans.values():
+            query = query | plan.transform(query)
+        return query
+
+    def inputs(self, query: Tensors) -> list[Tensors]:
+        """What each client is sent of a transformed query."""
+        return [plan.inputs(row, query) for row, plan in enumerate(self._by_row)]
+
+    def answers(self, replies: Sequence[Tensors | None], query: Tensors) -> list[Answer | None]:
+        """Each client's reply to a transformed query, as an answer in the task's classes."""
+
+        def answer(row: int, reply: Tensors) -> Answer:
+            if row in self._relabellings:
+                reply = self._relabellings[row](reply)
+            return self._by_row[row].answer(row, reply, query)
+
+        return [answer(row, reply) if reply else None for row, reply in enumerate(replies)]

@@ -1,0 +1,73 @@
+"""The interface of every way to answer together.
+
+A site fits a model, and may hand the aggregators a contribution. For each set of members, an
+aggregator makes a plan from those. The plan transforms a query, says what each member is sent, and
+reads each reply as an answer, which the rules then combine.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from coinfer.core.answers import Answer
+from coinfer.core.arrays import Tensors
+from coinfer.core.spec import EncoderSpec, ModelSpec
+from coinfer.strategies.cohort import Cohort
+from coinfer.strategies.head import Head
+from coinfer.strategies.rule import Rule
+
+
+class Plan(ABC):
+    """What a strategy has prepared for one cohort. It never changes, so threads may share it."""
+
+    @abstractmethod
+    def transform(self, query: Tensors) -> Tensors:
+        """New tensors that its members need, from a query's `pixels` and `features`."""
+
+    @abstractmethod
+    def inputs(self, row: int, query: Tensors) -> Tensors:
+        """What the member in this row of the cohort is sent, out of the transformed query."""
+
+    @abstractmethod
+    def answer(self, row: int, reply: Tensors, query: Tensors) -> Answer:
+        """That member's valid reply, as an answer that any rule can use."""
+
+
+class Strategy(ABC):
+    name: ClassVar[str]
+    head: ClassVar[type[Head]]
+    """What a site fits on an encoder's features."""
+    rules: ClassVar[Sequence[Rule]]
+    """The ways in which it combines answers."""
+    needs_encoder: ClassVar[bool] = False
+    """Whether its models can take part only in a task that offers their encoder."""
+
+    @abstractmethod
+    def check(self, model: ModelSpec, encoder: EncoderSpec | None) -> None:
+        """Refuse a model that cannot take part in a task with this encoder."""
+
+    def contribution_bytes(self, model: ModelSpec) -> int:
+        """The size of what the site of a checked model must hand over."""
+        return 0
+
+    def read_contribution(self, content: bytes | bytearray, model: ModelSpec) -> object:
+        """What an aggregator keeps of a contribution of that size, or else a refusal."""
+        return None
+
+    @abstractmethod
+    def plan(
+        self, cohort: Cohort, contributions: Sequence[Any], encoder: EncoderSpec | None
+    ) -> Plan:
+        """`contributions` has one for each client, and None for those of other strategies."""
+
+    @abstractmethod
+    def blank(self, model: ModelSpec, encoder: EncoderSpec | None) -> Tensors:
+        """A model's inputs for one image that is nobody's, to see whether it answers."""
+
+    @abstractmethod
+    def reply_bytes(self, model: ModelSpec) -> int:
+        """The memory that an aggregator needs for a model's answer about one image."""
+
+    @abstractmethod
+    def fault(self, reply: Tensors, images: int, model: ModelSpec) -> str | None:
+        """One word for what is wrong with a reply, or None."""

@@ -1,0 +1,153 @@
+"""One task at an aggregator: its members, its rules, and a query's way to their answers."""
+
+import asyncio
+import logging
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from pydantic import Field, field_validator
+
+from coinfer.core.answers import Answer
+from coinfer.core.arrays import Tensors, bytes_in, rows_of
+from coinfer.core.changes import Changes
+from coinfer.core.origins import Origins
+from coinfer.core.storage import digest_bytes, locked, publish_folder
+from coinfer.core.task_names import DEFAULT_TASK
+from coinfer.core.tasks import TaskStatus
+from coinfer.errors import CoinferError, unknown_name
+from coinfer.federation.fanout import Fanout, FanoutPolicy, Observer
+from coinfer.federation.membership import Membership, MembershipLimits, ReadyClients
+from coinfer.strategies import REVISION, RULES
+from coinfer.tasks.definitions import Definition
+from coinfer.tasks.rule_store import RuleStore
+
+log = logging.getLogger(__name__)
+
+_INLINE_BYTES = 2**16
+"""Less is worked on in less time than it takes to hand it to a thread."""
+_T = TypeVar("_T")
+
+
+class QueryPolicy(FanoutPolicy):
+    rule: str = Field("auto", description=f"For queries that name none: {', '.join(RULES)}.")
+
+    @field_validator("rule")
+    @classmethod
+    def _known_rule(cls, name: str) -> str:
+        if name not in RULES:
+            raise unknown_name("rule", name, RULES)
+        return name
+
+
+class TaskPolicy(QueryPolicy, MembershipLimits):
+    """What holds for every task of an aggregator."""
+
+
+class Answers(NamedTuple):
+    """What the clients said about a run of a query's images."""
+
+    rows: range
+    answers: list[Answer | None]
+    """One for each client that was asked."""
+    error: CoinferError | None
+    """Set if they are fewer than the quorum."""
+
+
+def folder_of(state: Path, name: str, is_only: bool = False) -> Path:
+    """A task's part of a state folder.
+
+    If a folder that has served without --tasks gets a single task, that starts with a copy of its
+    rules and calibrations.
+    """
+    if name == DEFAULT_TASK:
+        return state
+    if is_only and (state / "rules").is_dir():
+        with locked(state / "locks" / "tasks"):
+            if not (state / "tasks").exists():
+                with publish_folder(state / "tasks") as staged:
+                    shutil.copytree(state / "rules", staged / name / "rules")
+                log.info("the task %r takes over what is installed in %s", name, state)
+    return state / "tasks" / name
+
+
+class Task:
+    def __init__(
+        self,
+        name: str,
+        definition: Definition,
+        rules: RuleStore,
+        policy: TaskPolicy,
+        observer: Observer,
+        clock: Callable[[], float],
+        changes: Changes | None = None,
+    ) -> None:
+        self.name, self.rules, self.policy = name, rules, policy
+        encoder = definition.encoder.spec if definition.encoder else None
+        self.membership = Membership(policy, clock, encoder, changes)
+        self.fanout = Fanout(self.membership, policy, observer)
+        self.redefine(definition)
+
+    def keeps_members(self, new: Definition) -> bool:
+        """Whether it can take a definition as it runs. Otherwise its members must join anew."""
+        encoder = new.encoder.spec if new.encoder else None
+        return (new.kind, encoder) == (self.definition.kind, self.membership.encoder)
+
+    def redefine(self, definition: Definition) -> None:
+        self.definition, classes = definition, definition.classes
+        self.class_digest = digest_bytes(classes.content) if classes else ""
+        self.membership.fix_classes(classes)
+
+    def close(self, why: str) -> None:
+        for client in self.membership:
+            self.membership.remove(client, why)
+
+    @property
+    def has_quorum(self) -> bool:
+        return len(self.membership.ready().clients) >= self.policy.quorum
+
+    def status(self) -> TaskStatus:
+        cohort = self.membership.ready().cohort
+        return TaskStatus(
+            name=self.name,
+            kind=self.definition.kind,
+            normal=self.definition.normal,
+            clients=tuple(client.status for client in self.membership),
+            rules=self.rules.statuses(cohort),
+            default_rule=self.policy.rule,
+            quorum=self.policy.quorum,
+            deadline=self.policy.deadline,
+            encoder=self.membership.encoder,
+            class_list=self.class_digest,
+            installed=self.rules.installed,
+            missing=self.rules.missing(cohort),
+            revision=REVISION,
+        )
+
+    async def ask(
+        self, ready: ReadyClients, query: Tensors, origins: Origins, began: float, everyone: bool
+    ) -> list[Answers]:
+        """The answers about all images, or about each user's if a client answered only some.
+
+        `began` is when the deadline started. `everyone` waits for all clients until it ends.
+        """
+        self.fanout.require_quorum(ready, "features" in query)
+        plan = await ready.plan()
+        forms = await _sized(bytes_in(query), lambda: plan.transform(query))
+        waited = self.membership.clock() - began
+        runs = await self.fanout.ask(ready, plan.inputs(forms), origins, waited, everyone)
+
+        def read() -> list[Answers]:
+            own = (rows_of(forms, slice(run.rows.start, run.rows.stop)) for run in runs)
+            return [
+                Answers(run.rows, plan.answers(run.outputs, some), run.error)
+                for run, some in zip(runs, own, strict=True)
+            ]
+
+        return await _sized(runs[-1].rows.stop * ready.answer_bytes, read)
+
+
+async def _sized(size: int, work: Callable[[], _T]) -> _T:
+    """Work on `size` bytes, in a thread if that is worth it."""
+    return await asyncio.to_thread(work) if size > _INLINE_BYTES else work()

@@ -1,0 +1,75 @@
+"""The tasks that an aggregator holds, kept in step with the operator's files."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator, Mapping
+
+from coinfer.core.changes import Changes
+from coinfer.core.reloading import LOOK_SECONDS
+from coinfer.core.task_names import choose_task
+from coinfer.tasks.definitions import Definition, Definitions
+from coinfer.tasks.rule_store import RuleStore
+from coinfer.tasks.task import Task, folder_of
+from coinfer_aggregator.metrics import AggregatorMetrics
+from coinfer_aggregator.settings import AggregatorSettings
+
+log = logging.getLogger(__name__)
+
+
+class Tasks:
+    def __init__(self, settings: AggregatorSettings, metrics: AggregatorMetrics) -> None:
+        self.changes = Changes()
+        self._settings, self._metrics = settings, metrics
+        self._tasks: dict[str, Task] = {}
+        self._definitions = Definitions(settings.tasks, settings)
+        first = self._definitions.now()
+        for name in first:
+            folder_of(settings.state, name, is_only=len(first) == 1)
+        self._take_up(first)
+        metrics.count_members(self)
+
+    def __iter__(self) -> Iterator[Task]:
+        return iter(list(self._tasks.values()))
+
+    def named(self, name: str) -> Task:
+        """The task of this name, or for "" the only one."""
+        return self._tasks.get(name) or self._tasks[choose_task(name, self._tasks)]
+
+    async def follow(self) -> None:
+        if not self._tasks:
+            log.warning(
+                "there is no NAME.toml in %s, so there is no task yet", self._settings.tasks
+            )
+        told: list[Definition] = []
+        while True:
+            for task in self:
+                if task.definition not in told:
+                    log.info("holding the task %r%s", task.name, task.definition.in_words())
+            told = [task.definition for task in self]
+            await asyncio.sleep(LOOK_SECONDS / 2)
+            self._take_up(await asyncio.to_thread(self._definitions.now))
+            for task in self:
+                if await asyncio.to_thread(task.rules.reload):
+                    task.membership.changes.announce()
+
+    def _take_up(self, definitions: Mapping[str, Definition]) -> None:
+        for task in self:
+            new = definitions.get(task.name)
+            if new is None or not task.keeps_members(new):
+                why = "its task has a new encoder" if new else "its task was removed"
+                log.info("the members of the task %r are let go: %s", task.name, why)
+                self._tasks.pop(task.name).close(why)
+                self.changes.announce()
+            elif new is not task.definition:
+                task.redefine(new)
+        for name in definitions.keys() - self._tasks.keys():
+            self._tasks[name] = Task(
+                name,
+                definitions[name],
+                RuleStore(folder_of(self._settings.state, name)),
+                self._settings,
+                self._metrics.of_task(name),
+                time.monotonic,
+                self.changes,
+            )
