@@ -13,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+import zipfile
 from importlib import metadata
 from pathlib import Path
 
@@ -164,6 +165,15 @@ def test_a_role_is_small_and_has_no_torch(roles, name, capsys):
     assert "No module named 'torch'" in roles[name].python("import torch").stderr
 
 
+def test_the_wheel_has_the_pages_templates_and_not_the_lab(wheel, roles):
+    with zipfile.ZipFile(wheel) as archive:
+        files = archive.namelist()
+    templates = {str(file.relative_to(ROOT)) for file in (ROOT / "coinfer").rglob("*.html")}
+    assert set() < templates <= set(files)
+    assert not any(file.startswith("coinfer_lab") for file in files)
+    assert "experiment" not in roles["sdk"].output("--help")
+
+
 def test_the_gateway_serves_its_pages(live):
     assets = re.findall(r'(?:src|href)="([^":]+\.(?:js|css|svg))"', live.http.get("/").text)
     assert any(asset.endswith(".js") for asset in assets)
@@ -186,7 +196,8 @@ def test_a_site_works_without_torch(roles, live, photos, scratch):
     with site.active():
         ridge = live.client("--name", "east", "--data", photos, "--recipe", "ridge", "--epsilon", 8)
     live.wait_until_ready(3)
-    assert json.loads(site.output("evaluate", *asking, "--json"))
+    assert json.loads(site.output("evaluate", *asking, "--json", "--html", scratch / "report.html"))
+    assert "<svg" in (scratch / "report.html").read_text()
     site.output("calibrate", *asking, "--error", 0.2)
     (model,) = live.state.glob("models/[!.]*")
     assert json.loads(site.output("audit", "--model", model, "--data", photos, "--json"))

@@ -78,6 +78,7 @@ def test_each_task_has_its_own_clients_and_classes(two):
     assert (cold.task, cold.label, set(cold.probabilities)) == ("cold", "blue", {"green", "blue"})
 
 
+@pytest.mark.slow
 def test_a_question_that_names_no_task_or_a_wrong_one_is_told_the_names(two):
     with connect(two) as sdk:
         with pytest.raises(InvalidInput, match="cold, warm"):

@@ -14,9 +14,9 @@ from coinfer_client.state import ClientState
 from tests.virtual_time import now, run
 
 
-def tries(monkeypatch, *failures, has_joined=False):
+def tries(monkeypatch, *failures, has_joined=False, times=None):
     """The times at which each aggregator was tried in a minute. Each fails in its own way."""
-    addresses, times = [f"127.0.0.1:{n + 1}" for n in range(len(failures))], {}
+    addresses, times = [f"127.0.0.1:{n + 1}" for n in range(len(failures))], times or {}
 
     async def hold(self, endpoint, record):
         times.setdefault(endpoint.target, []).append(now())
@@ -54,3 +54,10 @@ def test_one_that_refuses_is_tried_less_often_while_another_may_come(monkeypatch
 def test_a_client_waits_for_the_task_that_it_has_served(monkeypatch):
     (times,) = tries(monkeypatch, NotFound("no such task"), has_joined=True)
     assert times[-1] > 55
+
+
+def test_a_task_whose_file_is_still_being_read_is_asked_for_again(monkeypatch):
+    asked = []
+    with pytest.raises(NotFound):
+        tries(monkeypatch, NotFound("no such task"), times={"127.0.0.1:1": asked})
+    assert 3 < asked[-1] < 10

@@ -21,9 +21,9 @@ def test_a_client_gets_its_own_size_and_is_passed_over_while_its_link_is_full(
         links = [server.add_distant(model) for model in (small, large)]
         server.wait_for_answers(png("red"), 2)
         noise = encode_png(np.random.default_rng(0).integers(0, 256, (512, 512, 3), np.uint8))
-        before = [server.bytes_to(link) for link in links]
+        before = [link.back.bytes for link in links]
         assert server.predict(noise).json()["answered"] == 2
-        sent = np.subtract([server.bytes_to(link) for link in links], before)
+        sent = np.subtract([link.back.bytes for link in links], before)
         assert sent == pytest.approx([3 * 32**2, 3 * 512**2], abs=2000)
 
         links[1].back.megabits = 3

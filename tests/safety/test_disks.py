@@ -89,7 +89,7 @@ def test_a_full_disk_keeps_the_installed_rule(disk):
     store.install(RULE.read_bytes())
     with full(disk), pytest.raises(Unavailable, match="No space"):
         store.install(RULE.read_bytes())
-    assert store.content() == RULE.read_bytes()
+    assert store.file("rule", "learned").path.read_bytes() == RULE.read_bytes()
 
 
 def test_a_kill_while_publishing_leaves_no_folder(tmp_path):

@@ -64,8 +64,9 @@ def command(
     if as_json:
         return print_json(done)
     shares = ", ".join(f"{share:.0%} are {name}" for name, share in done["decisions"].items())
+    clients = len(done["clients"])
     print(
-        f"Calibrated `{done['rule']}` for {len(done['clients'])} clients on {done['images']} "
+        f"Calibrated `{done['rule']}` for {clients} client{'s' * (clients != 1)} on {done['images']} "
         f"images, at an error of {100 * error:g}%{' in each class' * per_class}. "
         f"Of these images, {shares}."
     )

@@ -28,7 +28,7 @@ class AuditorSettings(AuditSettings, GrpcListener, ServiceToken):
     audit_every: float | None = Field(None, ge=1)
     """Audit each consenting client, and the network, once in this many seconds."""
     audit_on_change: bool = False
-    """Audit each consenting client, and the network, whenever a model is new."""
+    """Audit each consenting client, and the network, whenever its verdict is stale."""
 
     @property
     def reports_folder(self) -> Path:

@@ -37,8 +37,9 @@ from coinfer_client.work import Auditor, WorkStream
 
 log = logging.getLogger(__name__)
 
-_NAME_PATIENCE = 2 * SILENCE_SECONDS
-"""A dead predecessor can hold this client's name until its heartbeats are missed."""
+_PATIENCE = {Forbidden.status: 2 * SILENCE_SECONDS, NotFound.status: SILENCE_SECONDS}
+"""Refusals that may pass. A dead predecessor holds this client's name until its heartbeats are
+missed, and an aggregator takes a moment to read a new task's file."""
 _CONNECT_SECONDS = 2 * SILENCE_SECONDS
 _REFUSED_PAUSE = 4.0
 _NOTICE_SECONDS = 0.2
@@ -52,7 +53,7 @@ class _Record:
     is_connecting: bool = False
     session: Session | None = None
     complaint: str = ""
-    forbidden_since: float | None = None
+    refused_since: float | None = None
     refuses: bool = False
 
 
@@ -117,15 +118,15 @@ class Joiner:
             if self._state.task == DEFAULT_TASK:
                 self._state.task = self._settings.task or ""
         if session and session.is_member and failure.status >= 429:
-            record.complaint, record.forbidden_since = "", None
+            record.complaint, record.refused_since = "", None
         if not self._state.is_leaving:
             await self._failed(record, peer, failure)
 
     async def _failed(self, record: _Record, peer: str, failure: CoinferError) -> None:
         record.refuses = failure.status < 429
-        if isinstance(failure, Forbidden):
-            record.forbidden_since = record.forbidden_since or time.monotonic()
-            record.refuses = time.monotonic() - record.forbidden_since > _NAME_PATIENCE
+        if patience := _PATIENCE.get(failure.status):
+            record.refused_since = record.refused_since or time.monotonic()
+            record.refuses = time.monotonic() - record.refused_since > patience
             if not record.refuses:
                 return
         found_all = {each.target for each in self._records} == set(self._dialer.targets)

@@ -85,10 +85,11 @@ def test_a_struck_out_rule_shows_its_reason_and_nothing_else(desk, scans):
     expect(page.get_by_role("radio", name="auto")).to_be_checked()
     expect(page.locator("#answer")).to_have_text(before)
     expect(cards(page, ".badge")).to_have_text(GROUPS)
-    page.get_by_role("radio", name="entropy").press("ArrowRight")
+    page.get_by_role("radio", name="auto").press("ArrowLeft")
     expect(page.locator("#rule-note .notice")).to_contain_text("sum cannot be used")
-    page.keyboard.press("ArrowRight")
-    expect(page.locator("#answer")).to_contain_text("rule: evidence")
+    for _ in range(2):
+        page.keyboard.press("ArrowLeft")
+    expect(page.locator("#answer")).to_contain_text("rule: robust")
     expect(page.locator("#rule-note .notice")).to_have_count(0)
 
 
