@@ -66,8 +66,8 @@ def command(
     shares = ", ".join(f"{share:.0%} are {name}" for name, share in done["decisions"].items())
     clients = len(done["clients"])
     print(
-        f"Calibrated `{done['rule']}` for {clients} client{'s' * (clients != 1)} on {done['images']} "
-        f"images, at an error of {100 * error:g}%{' in each class' * per_class}. "
+        f"Calibrated `{done['rule']}` for {clients} client{'s' * (clients != 1)} on "
+        f"{done['images']} images, at an error of {100 * error:g}%{' in each class' * per_class}. "
         f"Of these images, {shares}."
     )
     print(*sure_lines(done), "Measure it on others with `coinfer evaluate`.", sep="\n")
