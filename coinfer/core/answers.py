@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import isnan
 
 from coinfer.core.arrays import Floats, Integers, Tensors, concatenated, rows_of
 
@@ -49,7 +50,7 @@ def concatenate(answers: Sequence[Answer]) -> Answer:
 
 
 def fault(answer: Answer, images: int, labels: int) -> str | None:
-    """One word for what is wrong with an answer, or None. NaN fails every comparison here."""
+    """One word for what is wrong with an answer, or None."""
     probabilities, confidence, evidence = answer.probabilities, answer.confidence, answer.evidence
     if probabilities.shape != (images, labels) or confidence.shape != (images,):
         return "shape"
@@ -57,8 +58,11 @@ def fault(answer: Answer, images: int, labels: int) -> str | None:
         return "shape"
     if answer.exits is not None and answer.exits.shape != (images,):
         return "shape"
-    sums = probabilities.sum(1)
-    if not (within(probabilities, 0, 2) and within(sums, 1 - _SUM_TOLERANCE, 1 + _SUM_TOLERANCE)):
+    if not within(probabilities, 0, 2):
+        return "probabilities"
+    few = probabilities.size <= _FEW_VALUES
+    sums = list(map(sum, probabilities.tolist())) if few else probabilities.sum(1).tolist()
+    if min(sums) < 1 - _SUM_TOLERANCE or max(sums) > 1 + _SUM_TOLERANCE:
         return "probabilities"
     if not within(confidence, 0, 1):
         return "confidence"
@@ -69,5 +73,8 @@ def fault(answer: Answer, images: int, labels: int) -> str | None:
 
 def within(values: Floats, low: float, high: float) -> bool:
     if values.size <= _FEW_VALUES:
-        return all(low <= value <= high for value in values.ravel().tolist())
+        few = values.ravel().tolist()
+        return (
+            low <= min(few, default=low) and max(few, default=low) <= high and not isnan(sum(few))
+        )
     return bool(low <= values.min() and values.max() <= high)

@@ -1,6 +1,7 @@
 """Names for the kinds of array that pass between modules."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from coinfer.errors import InvalidInput
 
 _LARGEST_FEATURE = 1e3
 """Far above what a strategy makes of a feature, and far below what could overflow an answer."""
+_NBYTES = attrgetter("nbytes")
 
 Pixels = NDArray[np.uint8]
 """RGB bytes: [size, size, 3], or [images, size, size, 3]."""
@@ -30,7 +32,7 @@ def images_in(tensors: Tensors) -> int:
 
 
 def bytes_in(tensors: Tensors) -> int:
-    return sum(array.nbytes for array in tensors.values())
+    return sum(map(_NBYTES, tensors.values()))
 
 
 def rows_of(tensors: Tensors, rows: slice | Integers) -> Tensors:

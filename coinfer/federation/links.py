@@ -43,7 +43,9 @@ async def ask(
     them, no process holds its event loop for long, and a cancelled query costs little more.
     """
     strategy, images = strategy_of(model), images_in(inputs)
-    step = max(1, _JOB_BYTES // max(bytes_in(inputs) // images, strategy.reply_bytes(model)))
+    step = 1
+    if images > 1:
+        step = max(1, _JOB_BYTES // max(bytes_in(inputs) // images, strategy.reply_bytes(model)))
 
     async def job(start: int) -> Reply:
         some, askers, stop = inputs, origins, min(start + step, images)

@@ -134,6 +134,8 @@ class Model:
         size = self.manifest.input_size
         step = max(1, _PIXELS_AT_ONCE // size**2) if self._graphs[0].takes_batches else 1
         run = self._single if len(self._graphs) == 1 else self._cascade
+        if len(pixels) <= step:
+            return run(resize(pixels, size))
         starts = range(0, len(pixels), step)
         return concatenate([run(resize(pixels[start : start + step], size)) for start in starts])
 

@@ -26,8 +26,12 @@ def pack_tensor(array: NDArray[Any], name: str = "") -> Tensor:
     return Tensor(data=wire_form(array).tobytes(), shape=array.shape, name=name)
 
 
-def pack_tensors(tensors: Tensors) -> list[Tensor]:
-    return [pack_tensor(array, name) for name, array in tensors.items()]
+def pack_tensors(tensors: Tensors) -> Any:
+    """For a message's constructor, which then makes each `Tensor` in place."""
+    return [
+        {"data": wire_form(array).tobytes(), "shape": array.shape, "name": name}
+        for name, array in tensors.items()
+    ]
 
 
 def unpack_tensor(tensor: Tensor) -> NDArray[Any]:
@@ -35,14 +39,14 @@ def unpack_tensor(tensor: Tensor) -> NDArray[Any]:
     kind = _TYPES.get(len(data) / (math.prod(shape) or math.inf))
     if not 0 < len(shape) <= _MAX_RANK or kind is None:
         raise InvalidInput(f"a tensor of {len(data)} bytes is empty or does not fit shape {shape}")
-    return np.frombuffer(data, kind).reshape(shape)
+    return np.ndarray(shape, kind, data)
 
 
 def unpack_tensors(packed: Iterable[Tensor]) -> Tensors:
     """The arrays as they came. Whoever reads them says whether they make sense."""
     tensors: Tensors = {}
     for tensor in packed:
-        if tensor.name in tensors or len(tensors) == _MOST_TENSORS:
+        if (name := tensor.name) in tensors or len(tensors) == _MOST_TENSORS:
             raise InvalidInput(f"send at most {_MOST_TENSORS} tensors, each with its own name")
-        tensors[tensor.name] = unpack_tensor(tensor)
+        tensors[name] = unpack_tensor(tensor)
     return tensors

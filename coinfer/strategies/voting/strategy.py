@@ -48,8 +48,9 @@ class Voting(Strategy):
     def fault(self, reply: Tensors, images: int, model: ModelSpec) -> str | None:
         if not _REQUIRED <= reply.keys() <= _ALLOWED:
             return "shape"
-        if any((array.dtype == np.uint8) != (name == "exits") for name, array in reply.items()):
-            return "shape"
+        for name, array in reply.items():
+            if (array.itemsize == 1) != (name == "exits"):
+                return "shape"
         return fault(Answer(**reply), images, len(model.labels))
 
 

@@ -37,7 +37,7 @@ Work = grpc.aio.StreamStreamCall[WorkRequest, WorkResponse]
 def _answer(kind: int, images: int, classes: int) -> list[Tensor]:
     evidence = np.random.default_rng(kind).uniform(-12, 0, (images, classes)).astype(np.float32)
     probabilities = np.exp(evidence) / np.exp(evidence).sum(1, keepdims=True)
-    return pack_tensors(Answer(probabilities, probabilities.max(1), evidence).tensors)
+    return list(pack_tensors(Answer(probabilities, probabilities.max(1), evidence).tensors))
 
 
 class Crowd:

@@ -49,19 +49,21 @@ class Predictor(ClientServicer):
     async def answer(self, request: PredictRequest, images_after: int = 0) -> tuple[Tensors, str]:
         """The outputs, and the id of the model that gave them."""
         inputs, task = inputs_of(request), self._state.task or DEFAULT_TASK
-        origins = unpack_origins(request.origins, images_in(inputs) if inputs else 0).runs
+        images = images_in(inputs) if inputs else 0
+        origins = unpack_origins(request.origins, images).runs
         try:
             model = self._state.model(request.model_id)
-            outputs = await self._answer(model, inputs, images_after)
+            outputs = await self._answer(model, inputs, images, images_after)
         except BaseException as error:
             self._query_log.note_failure(task, origins, error)
             raise
         self._query_log.note(task, origins, 200, model.model_id)
         return outputs, model.model_id
 
-    async def _answer(self, model: Model, inputs: Tensors, images_after: int) -> Tensors:
+    async def _answer(
+        self, model: Model, inputs: Tensors, images: int, images_after: int
+    ) -> Tensors:
         model.check(inputs)
-        images = images_in(inputs)
         if self._budget:
             self._budget.spend(images, images_after)
             if self._budget.spent_for:

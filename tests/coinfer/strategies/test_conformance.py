@@ -22,6 +22,7 @@ from coinfer.errors import InvalidInput, Unavailable
 from coinfer.federation.links import Reply
 from coinfer.strategies import AUTO, STRATEGIES
 from coinfer.transport.tensors import pack_tensors, unpack_tensors
+from coinfer.v1.aggregator_pb2 import WorkRequest
 from tests.cohorts import weights
 from tests.coinfer.federation.fakes import FakeLink, Federation, images
 
@@ -38,6 +39,10 @@ def drawn(labels, seed=0):
 QUERIES = drawn(LABELS * 2, 99)
 
 
+def carried(tensors):
+    return unpack_tensors(WorkRequest(outputs=pack_tensors(tensors)).outputs)
+
+
 class Site:
     """Replies as a client does, through the wire's form of tensors."""
 
@@ -51,9 +56,9 @@ class Site:
         self.sent, self.spoil = [], lambda reply: reply
 
     def reply(self, inputs):
-        ((name, vectors),) = unpack_tensors(pack_tensors(inputs)).items()
+        ((name, vectors),) = carried(inputs).items()
         reply = self.head.reply(name, vectors) or self.head.answer(vectors).tensors
-        return unpack_tensors(pack_tensors(self.spoil(reply)))
+        return carried(self.spoil(reply))
 
     async def predict(self, inputs, *details):
         self.sent += inputs
