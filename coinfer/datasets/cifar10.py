@@ -1,6 +1,7 @@
 """CIFAR-10 (Krizhevsky, Nair and Hinton), downloaded once and kept as Parquet."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from coinfer.core.arrays import Integers
 from coinfer.core.storage import locked, remove_partials
 from coinfer.datasets.parquet import ParquetFiles
 from coinfer.datasets.source import Source, Split
+from coinfer.datasets.table import Table
 
 
 class Cifar10(Source):
@@ -34,12 +36,9 @@ class Cifar10(Source):
                     download_cifar10(self._folder)
         return ParquetFiles(self._folder, list(self._folder.glob("*.parquet")))
 
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return self._files.labels
-
-    def targets(self, split: Split) -> Integers:
-        return self._files.targets(split)
+    @cached_property
+    def table(self) -> Table:
+        return replace(self._files.table, importers=["built-in"])
 
     def encoded(self, split: Split, indices: Integers) -> Iterator[tuple[str, bytes]]:
         return self._files.encoded(split, indices)

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from coinfer.core.arrays import Integers, Pixels
+from coinfer.core.arrays import Integers
 from coinfer.datasets.source import Source, Split
+from coinfer.datasets.table import Row, Table
 from coinfer.images.decoding import encode_png
 
 
@@ -19,20 +22,20 @@ class Digits(Source):
         return "digits-1"
 
     @cached_property
-    def _splits(self) -> dict[Split, tuple[Pixels, Integers]]:
+    def _digits(self) -> Any:
         from sklearn.datasets import load_digits
 
-        digits = load_digits()
-        pixels = np.round(digits.images * 255 / 16).astype(np.uint8)
-        test = np.arange(len(pixels)) % 5 == 0
-        return {
-            "train": (pixels[~test], digits.target[~test]),
-            "test": (pixels[test], digits.target[test]),
-        }
+        return load_digits()
 
-    def targets(self, split: Split) -> Integers:
-        return self._splits[split][1]
+    @cached_property
+    def table(self) -> Table:
+        rows = [
+            Row(Path(self.spec), (str(digit),), "train" if member % 5 else "test", member=member)
+            for member, digit in enumerate(self._digits.target)
+        ]
+        return Table(["built-in"], rows)
 
     def encoded(self, split: Split, indices: Integers) -> Iterator[tuple[str, bytes]]:
         for index in indices:
-            yield f"digits/{split}/{index}.png", encode_png(self._splits[split][0][index])
+            levels = self._digits.images[self.rows[split][index].member] * 255 / 16
+            yield f"digits/{split}/{index}.png", encode_png(levels.round().astype(np.uint8))

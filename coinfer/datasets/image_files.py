@@ -10,24 +10,20 @@ from pathlib import Path
 from coinfer.core.arrays import Integers
 from coinfer.core.labels import label_key
 from coinfer.datasets.options import NO_COLUMN
-from coinfer.datasets.source import SPLITS, Split, digest_files, rehash, with_decoder
-from coinfer.datasets.table import Table, TableSource
+from coinfer.datasets.source import SPLITS, Source, Split, digest_files, rehash, with_decoder
+from coinfer.datasets.table import Table
 from coinfer.errors import BadImage
 from coinfer.images.dicom import DicomImage
 from coinfer.images.files import SIGNATURE_BYTES, is_dicom, read_image_file
 
 
-class ImageFiles(TableSource):
+class ImageFiles(Source):
     """Sidecars and other files that are no images take no position, so they change no shard."""
 
     def __init__(self, spec: str, table: Table) -> None:
         self.spec = spec
-        self._table = table
+        self.table = table
         self._no_groups = self.options.group_column == NO_COLUMN
-
-    @property
-    def table(self) -> Table:
-        return self._table
 
     def files(self) -> list[Path]:
         return [*self.table.sheets, *(row.file for row in self.rows["train"])]

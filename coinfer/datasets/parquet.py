@@ -13,8 +13,15 @@ import numpy as np
 from coinfer.core.arrays import Integers
 from coinfer.core.storage import write_file
 from coinfer.datasets.importers.parquet import import_parquet, own_column, reading
-from coinfer.datasets.source import Split, digest_files, rehash, split_named_in, with_decoder
-from coinfer.datasets.table import Table, TableSource
+from coinfer.datasets.source import (
+    Source,
+    Split,
+    digest_files,
+    rehash,
+    split_named_in,
+    with_decoder,
+)
+from coinfer.datasets.table import Table
 from coinfer.images.files import DECODER_VERSION
 
 _ROWS_AT_ONCE = 256
@@ -22,7 +29,7 @@ _IMPORTER_VERSION = 2
 """Raise this when the same files give another table, as fingerprints are kept under it."""
 
 
-class ParquetFiles(TableSource):
+class ParquetFiles(Source):
     """Files whose name or folder says `test`, or else `val`, are the test split."""
 
     def __init__(

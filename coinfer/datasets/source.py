@@ -1,4 +1,4 @@
-"""What every kind of labelled data offers."""
+"""Labelled data of any kind: its table, divided into splits, and its images."""
 
 import hashlib
 import logging
@@ -15,6 +15,8 @@ import numpy as np
 from coinfer.core.arrays import Floats, Integers, ModelInput, Pixels
 from coinfer.core.declarations import check_text
 from coinfer.core.labels import label_key, tidy_label
+from coinfer.datasets.options import DataOptions, split_spec
+from coinfer.datasets.table import Row, Table, check_one_label
 from coinfer.errors import BadImage, InvalidInput, TooLarge
 from coinfer.images.decoding import FIRST_FRAME, depth_of, has_more_frames, open_image, to_pixels
 from coinfer.images.files import SIGNATURE_BYTES, decoder_version
@@ -90,9 +92,30 @@ class Source(ABC):
     mirror_safe = True
     """False where a mirrored image means something else, as with text."""
 
+    @cached_property
+    def table(self) -> Table:
+        """A source either sets this when it is opened, or works it out on first use."""
+        raise NotImplementedError
+
     @property
-    @abstractmethod
-    def labels(self) -> tuple[str, ...]: ...
+    def options(self) -> DataOptions:
+        return split_spec(self.spec)[1]
+
+    @cached_property
+    def _usable(self) -> list[Row]:
+        check_one_label(self.table, self.options)
+        return [row for row in self.table.rows if len(row.labels) == 1]
+
+    @cached_property
+    def rows(self) -> dict[Split, list[Row]]:
+        test = "test" if any(row.split == "test" for row in self._usable) else "validation"
+        kinds = zip(SPLITS, ("train", test), strict=True)
+        return {split: [r for r in self._usable if r.split == kind] for split, kind in kinds}
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        given = (row.labels[0] for split in SPLITS for row in self.rows[split])
+        return merge_labels([*self.table.classes, *given], self.spec)
 
     @abstractmethod
     def fingerprint(self) -> str:
@@ -108,27 +131,39 @@ class Source(ABC):
 
     def skipped(self, split: Split) -> list[Skipped]:
         """What was left out of a split before any image was decoded."""
-        return []
+        check_one_label(self.table, self.options)
+        found = [
+            (kind, Skipped(name, reason))
+            for (kind, reason), names in self.table.skipped.items()
+            for name in names
+        ]
+        found += [
+            (row.split, Skipped(row.place, "a row with several labels"))
+            for row in self.table.rows
+            if len(row.labels) > 1
+        ]
+        return [each for kind, each in found if (kind == "train") == (split == "train")]
 
     def notes(self) -> list[str]:
         """Doubts about the layout, one line each."""
-        return []
-
-    def importers(self) -> list[str]:
-        """The names of the importers that read the data."""
-        return ["built-in"]
-
-    def columns(self) -> dict[str, dict[str, str]]:
-        """For each sheet, the column that was read for each role."""
-        return {}
+        unused = len(self._usable) - sum(map(len, self.rows.values()))
+        note = f"{unused} validation images are not used, as there is a test split"
+        return self.table.notes + [note] * (unused > 0)
 
     def remarks(self, split: Split) -> list[str]:
         """The notes and what was skipped, in a few lines for a log."""
         return self.notes() + summarise(self.skipped(split))
 
-    @abstractmethod
     def targets(self, split: Split) -> Integers:
         """[images]; positions in `labels`. Empty if the source has no such split."""
+        return self._targets[split].copy()
+
+    @cached_property
+    def _targets(self) -> dict[Split, Integers]:
+        positions = {label_key(label): position for position, label in enumerate(self.labels)}
+        spellings = {row.labels[0] for rows in self.rows.values() for row in rows}
+        known = {label: positions[label_key(label)] for label in spellings}
+        return {s: np.array([known[r.labels[0]] for r in self.rows[s]], np.int64) for s in SPLITS}
 
     def groups(self, split: Split) -> Integers:
         """[images]; equal for the images of one group, such as a patient, in either split.
@@ -139,11 +174,12 @@ class Source(ABC):
 
     def group_names(self, split: Split) -> Sequence[str]:
         """Each image's group as the data spells it, or blank. It must never reach a log."""
-        return [""] * len(self.targets(split))
+        return [row.group for row in self.rows[split]]
 
     def sites(self, split: Split) -> Sequence[str] | None:
         """Each image's site, or blank. None if the data names no sites."""
-        return None
+        sites = [row.site for row in self.rows[split]]
+        return sites if any(sites) else None
 
     @cached_property
     def _group_numbers(self) -> dict[Split, Integers]:

@@ -1,38 +1,23 @@
 """`--unseen`: public images, in class folders or loose in one folder."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
-from coinfer.core.arrays import Integers
 from coinfer.datasets.catalog import open_source
-from coinfer.datasets.source import Source, Split, digest_files
+from coinfer.datasets.image_files import ImageFiles
+from coinfer.datasets.source import Source, digest_files
+from coinfer.datasets.table import Row, Table
 from coinfer.errors import InvalidInput
 from coinfer.images.files import is_image, visible_files
 
 
-class _Loose(Source):
+class _Loose(ImageFiles):
     """Images of no stated class. Their label is blank, which no client's can be."""
 
     labels = ("",)
 
-    def __init__(self, folder: Path, paths: list[Path]) -> None:
-        self.spec = str(folder)
-        self._paths = paths
-
-    def files(self) -> list[Path]:
-        return self._paths
-
     def fingerprint(self) -> str:
-        return digest_files(("", path) for path in self._paths)
-
-    def targets(self, split: Split) -> Integers:
-        return np.zeros(len(self._paths) if split == "train" else 0, np.int64)
-
-    def encoded(self, split: Split, indices: Integers) -> Iterator[tuple[str, bytes]]:
-        return ((str(self._paths[index]), self._paths[index].read_bytes()) for index in indices)
+        return digest_files(("", path) for path in self.files())
 
 
 def open_unseen(folder: Path, flag: str = "--unseen") -> Source:
@@ -49,4 +34,4 @@ def open_unseen(folder: Path, flag: str = "--unseen") -> Source:
             return open_source(str(folder))
     if not images:
         raise InvalidInput(f"{flag} {folder} holds no images; give a folder of public images")
-    return _Loose(folder, images)
+    return _Loose(str(folder), Table(rows=[Row(path, _Loose.labels) for path in images]))

@@ -10,6 +10,7 @@ import numpy as np
 from coinfer.core.arrays import Integers, Pixels
 from coinfer.datasets.catalog import DEFAULT_STATE, open_source
 from coinfer.datasets.source import Dataset, Source, Split
+from coinfer.datasets.table import Table
 from coinfer.errors import InvalidInput
 
 
@@ -22,7 +23,11 @@ class LabData(Source):
         self.mirror_safe = source.mirror_safe
         self._decoded: dict[tuple[Split, int], dict[int, Pixels | None]] = {}
 
-    @property
+    @cached_property
+    def table(self) -> Table:
+        return self._source.table
+
+    @cached_property
     def labels(self) -> tuple[str, ...]:
         return self._source.labels
 
@@ -47,14 +52,8 @@ class LabData(Source):
             digest.update(content)
         return digest.hexdigest()
 
-    def targets(self, split: Split) -> Integers:
-        return self._source.targets(split)
-
     def group_names(self, split: Split) -> Sequence[str]:
         return self._source.group_names(split)
-
-    def sites(self, split: Split) -> Sequence[str] | None:
-        return self._source.sites(split)
 
     def encoded(self, split: Split, indices: Integers) -> Iterator[tuple[str, bytes]]:
         return self._source.encoded(split, indices)

@@ -70,13 +70,13 @@ def _write_sheet(source: Source, path: Path) -> None:
 def _report(inspection: Inspection) -> dict[str, Any]:
     counts = {split: inspection.counts(split) for split in SPLITS}
     return {
-        "importers": inspection.source.importers(),
+        "importers": inspection.source.table.importers,
         "classes": counts["train"],
         "test_classes": counts["test"],
         "splits": {split: sum(counts[split].values()) for split in SPLITS},
         "groups": {split: len(inspection.groups(split)) for split in SPLITS},
         "sites": inspection.sites(),
-        "columns": inspection.source.columns(),
+        "columns": inspection.source.table.columns,
         "depths": {depth: len(names) for depth, names in inspection.depths.items()},
         "skipped": [skipped._asdict() for skipped in inspection.skipped],
         "copies": {

@@ -38,7 +38,7 @@ def test_label_studio_names_a_file_by_its_upload_and_never_by_its_task(tmp_path,
     ]
     make(tmp_path, "scans/1.png,scans/2.png,scans/Left eye (2).png", l_csv="\n".join(rows))
     assert read(tmp_path) == "1.png=dark 2.png=light Left eye (2).png=dark"
-    assert open_source(str(tmp_path)).importers() == ["Label Studio"]
+    assert open_source(str(tmp_path)).table.importers == ["Label Studio"]
 
 
 def test_label_studios_own_media_folder_keeps_its_hashes(tmp_path):
