@@ -16,16 +16,15 @@ from coinfer.audit.targets import Unauditable
 from coinfer.core.audits import Report
 from coinfer.core.child import run_in_child
 from coinfer.core.lifecycle import race
-from coinfer.core.storage import try_lock
 from coinfer.errors import CoinferError, InvalidInput, Overloaded
 from coinfer.privacy.defences import Defence
 from coinfer.v1.aggregator_pb2 import AuditOrder, AuditProgress
 from coinfer_client.settings import ClientSettings
 from coinfer_client.state import ClientState
+from coinfer_client.store import wait_for_lock
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.5
 _ABANDONED_SECONDS = 60.0
 """Longer than the auditor waits for a site whose link is down."""
 
@@ -89,9 +88,7 @@ class SiteAuditor:
         with contextlib.ExitStack() as held:
             if not self._settings.model:
                 # Clients of one state folder share a machine's memory.
-                while not (turn := try_lock(self._settings.state / "locks" / "audit")):
-                    await asyncio.sleep(_POLL_SECONDS)
-                held.enter_context(turn)
+                held.enter_context(await wait_for_lock(self._settings.state, ["audit"]))
             scratch = Path(held.enter_context(tempfile.TemporaryDirectory()))
             return await run_in_child(
                 replace(job, scratch=scratch).run,

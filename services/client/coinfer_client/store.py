@@ -49,6 +49,15 @@ def listing_of(paths: Iterable[Path]) -> str:
     return hashlib.sha256(ascii(stamps).encode()).hexdigest()
 
 
+async def wait_for_lock(state: Path, names: list[str]) -> IO[str]:
+    """The first of these locks that is free, held until its file is closed."""
+    while True:
+        for name in names:
+            if file := try_lock(state / "locks" / name):
+                return file
+        await asyncio.sleep(_POLL_SECONDS)
+
+
 @dataclass(frozen=True)
 class ModelVersion:
     """A model's folder, and the state of the data that it is for."""
@@ -170,10 +179,11 @@ class ModelStore:
                     return
 
     async def _get(self, progress: Progress) -> ModelVersion:
+        state = self.resources.state
         version = await asyncio.to_thread(lambda: self._look(self.open()))
         if version.folder.exists():
             return version
-        with await self._wait_for([version.folder.name]):
+        with await wait_for_lock(state, [version.folder.name]):
             if not version.folder.exists():
                 await asyncio.to_thread(self._finish_release, version.folder)
             remove_partials(version.folder)
@@ -181,7 +191,7 @@ class ModelStore:
                 return version
             progress(0)
             trainers = self.resources.trainers or default_trainers()
-            with await self._wait_for([f"trainer-{turn}" for turn in range(trainers)]):
+            with await wait_for_lock(state, [f"trainer-{turn}" for turn in range(trainers)]):
                 log.info("training %s on %r", self.training.recipe, self.data)
                 threads = max(1, cores() // min(trainers, self.selection.clients))
                 return await run_in_child(
@@ -194,14 +204,6 @@ class ModelStore:
                     nice=5,
                 )
 
-    async def _wait_for(self, locks: list[str]) -> IO[str]:
-        """The first of these locks that is free, held until its file is closed."""
-        while True:
-            for name in locks:
-                if file := try_lock(self.resources.state / "locks" / name):
-                    return file
-            await asyncio.sleep(_POLL_SECONDS)
-
     def _train(self, progress: Progress) -> ModelVersion:
         """Train, in the child. It looks at the data again, which may have changed meanwhile."""
         training, state, device = self.training, self.resources.state, self.resources.device
@@ -210,7 +212,7 @@ class ModelStore:
         inspect = self.selection.clients == 1 and not is_quick_update
         with ExitStack() as held:
             if RECIPES[training.recipe].torch and (turns := gpu_turns(device, training.size)):
-                held.enter_context(asyncio.run(self._wait_for(turns)))
+                held.enter_context(asyncio.run(wait_for_lock(state, turns)))
             for _ in range(_READINGS):
                 with suppress(FileNotFoundError):
                     version = self._look(source := self.open())
