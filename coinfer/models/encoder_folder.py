@@ -4,7 +4,6 @@ The digest is the SHA-256 of `encoder.json`, which has the SHA-256 of every othe
 runs nothing, so an aggregator needs no ONNX Runtime to offer an encoder.
 """
 
-import hashlib
 import json
 import os
 import re
@@ -19,7 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from coinfer.core.arrays import Floats
 from coinfer.core.spec import MAX_INPUT_SIZE, EncoderSpec
-from coinfer.core.storage import check_version, locked
+from coinfer.core.storage import check_version, digest_bytes, digest_file, locked
 from coinfer.errors import BadFormat, InvalidInput, NotFound
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
@@ -130,9 +129,7 @@ def parse_digest(text: str) -> str:
 
 
 def _describe(path: Path) -> EncoderFile:
-    with path.open("rb") as file:
-        checksum = hashlib.file_digest(file, "sha256").hexdigest()
-    return EncoderFile(sha256=checksum, size=path.stat().st_size)
+    return EncoderFile(sha256=digest_file(path), size=path.stat().st_size)
 
 
 def _damaged(folder: Path, cause: str) -> BadFormat:
@@ -164,7 +161,7 @@ def read_encoder(folder: Path) -> EncoderFolder:
         raise _damaged(folder, f"{first['loc'][0]!r}: {first['msg']}") from error
     except (ValueError, RecursionError) as error:
         raise _damaged(folder, f"{MANIFEST} is not JSON") from error
-    return EncoderFolder(folder, hashlib.sha256(content).hexdigest(), manifest)
+    return EncoderFolder(folder, digest_bytes(content), manifest)
 
 
 def user_store() -> Path:
@@ -190,7 +187,7 @@ def fetch_encoder(store: Path, digest: str, download: Download, gpu: bool = Fals
 
 def _fetch_file(folder: Path, name: str, checksum: str, most: int, download: Download) -> None:
     target, partial = folder / name, folder / f".{name}.partial"
-    if target.is_file() and _describe(target).sha256 == checksum:
+    if target.is_file() and digest_file(target) == checksum:
         return
     try:
         with partial.open("wb") as file:
@@ -198,7 +195,7 @@ def _fetch_file(folder: Path, name: str, checksum: str, most: int, download: Dow
                 file.write(piece)
                 if file.tell() > most:
                     break
-        if _describe(partial).sha256 != checksum:
+        if digest_file(partial) != checksum:
             raise BadFormat(
                 f"the {name} that the network sent does not match the encoder's digest "
                 f"{folder.name[:12]}; tell its operator"

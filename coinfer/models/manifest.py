@@ -18,7 +18,7 @@ from pydantic import (
 
 from coinfer.core.labels import label_key
 from coinfer.core.spec import MAX_INPUT_SIZE, Guarantee, Scale
-from coinfer.core.storage import check_version
+from coinfer.core.storage import check_version, digest_file
 from coinfer.errors import BadFormat, InvalidInput
 
 FORMAT_VERSION = 2
@@ -89,14 +89,9 @@ class Manifest(BaseModel):
         return hashlib.sha256(identity.encode()).hexdigest()[:16]
 
 
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def seal(folder: Path, manifest: Manifest) -> Manifest:
     """Write the manifest into a folder that holds everything else, with their checksums."""
-    checksums = {p.name: _checksum(p) for p in sorted(folder.iterdir()) if p.name != MANIFEST}
+    checksums = {p.name: digest_file(p) for p in sorted(folder.iterdir()) if p.name != MANIFEST}
     manifest = manifest.model_copy(update={"checksums": checksums})
     (folder / MANIFEST).write_text(manifest.model_dump_json(), encoding="utf-8")
     return manifest
@@ -130,7 +125,7 @@ def verify_files(folder: Path, manifest: Manifest) -> None:
     for name in sorted({*manifest.graphs, *manifest.checksums}):
         if not (folder / name).is_file():
             raise damaged(folder, f"{name} is missing")
-        if _checksum(folder / name) != manifest.checksums.get(name):
+        if digest_file(folder / name) != manifest.checksums.get(name):
             raise damaged(folder, f"{name} does not match its checksum")
 
 
