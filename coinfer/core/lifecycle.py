@@ -15,12 +15,12 @@ SUPERVISED = "COINFER_SUPERVISED"
 """Set by a launcher that holds a service's standard input open for as long as it lives."""
 
 
-def configure_logging(level: str = "info") -> None:
+def configure_logging() -> None:
     logging.basicConfig(
         format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", level="WARNING"
     )
     for part in ("", "_client", "_aggregator", "_auditor", "_gateway", "_lab", "_cli"):
-        logging.getLogger(f"coinfer{part}").setLevel(level.upper())
+        logging.getLogger(f"coinfer{part}").setLevel(logging.INFO)
 
 
 def run_service(serve: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:

@@ -169,8 +169,8 @@ def input_layout(images: onnx.ValueInfoProto, input_size: int | None) -> Layout:
     return Layout(size, channels or 3, channels_first)
 
 
-def _constant(graph: onnx.GraphProto, name: str, values: object, dtype: str = "float32") -> str:
-    graph.initializer.append(numpy_helper.from_array(np.array(values, dtype), name))
+def _constant(graph: onnx.GraphProto, name: str, values: object) -> str:
+    graph.initializer.append(numpy_helper.from_array(np.array(values, np.float32), name))
     return name
 
 

@@ -46,11 +46,6 @@ def usual(role: Role, names: Sequence[str]) -> list[str]:
     return []
 
 
-def chosen(role: Role, options: DataOptions) -> str | None:
-    name: str | None = getattr(options, f"{role}_column")
-    return name
-
-
 def find_column(
     role: Role,
     names: Sequence[str],
@@ -60,7 +55,7 @@ def find_column(
     content: Callable[[str], Hashable] = str,
 ) -> str | None:
     """The column that the options name, or the one candidate. Two of equal `content` are one."""
-    if wanted := chosen(role, options):
+    if wanted := getattr(options, f"{role}_column"):
         same = [name for name in names if name == wanted]
         candidates = same or [name for name in names if column_key(name) == column_key(wanted)]
         if not candidates and wanted != NO_COLUMN:
