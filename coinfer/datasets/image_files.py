@@ -13,8 +13,8 @@ from coinfer.datasets.options import NO_COLUMN
 from coinfer.datasets.source import SPLITS, Source, Split, digest_files, rehash, with_decoder
 from coinfer.datasets.table import Table
 from coinfer.errors import BadImage
-from coinfer.images.dicom import DicomImage
 from coinfer.images.files import SIGNATURE_BYTES, is_dicom, read_image_file
+from coinfer.images.isolated import IsolatedImage
 
 
 class ImageFiles(Source):
@@ -78,5 +78,5 @@ def _start(path: Path) -> bytes:
 def _patient(path: Path) -> str:
     if is_dicom(_start(path)):
         with suppress(OSError, BadImage), path.open("rb") as file:
-            return DicomImage(file).patient
+            return IsolatedImage(file, "DICOM").patient
     return ""

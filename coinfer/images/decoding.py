@@ -16,8 +16,8 @@ from PIL.PngImagePlugin import PngInfo
 from coinfer.core.arrays import Pixels
 from coinfer.core.packages import missing_package
 from coinfer.errors import BadImage, TooLarge
-from coinfer.images.dicom import DicomImage
 from coinfer.images.files import SIGNATURE_BYTES, is_deep_png, is_dicom, is_tiff
+from coinfer.images.isolated import IsolatedImage
 from coinfer.images.lazy import ORIENTATION, LazyImage
 from coinfer.images.png import DeepPng
 from coinfer.images.tiff import open_tiff
@@ -61,7 +61,7 @@ def identify(file: BinaryIO) -> Image.Image:
     start = file.read(SIGNATURE_BYTES)
     file.seek(0)
     if is_dicom(start):
-        return DicomImage(file)
+        return IsolatedImage(file, "DICOM")
     if is_tiff(start):
         return open_tiff(file)
     try:

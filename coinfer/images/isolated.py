@@ -17,23 +17,46 @@ from typing import Any, BinaryIO
 from PIL import Image
 
 from coinfer.errors import BadImage
-from coinfer.images.lazy import LazyImage
+from coinfer.images.lazy import ORIENTATION, LazyImage
 
 _SECONDS = 60
+_DICOM_HEADER_BYTES = 2**20
+"""Enough for the tags of nearly any file."""
 
 
 class IsolatedImage(LazyImage):
+    """A DICOM file's first frame as a viewer shows it, or a TIFF file's first full-size plane."""
+
     format: str
 
-    def __init__(self, file: BinaryIO, header: dict[str, Any]) -> None:
+    def __init__(self, file: BinaryIO, kind: str) -> None:
+        header = _header(file, kind)
         super().__init__(header["width"], header["height"])
-        self._file = file
+        self._file, self.format = file, kind
         self.n_frames, self.channels = header["frames"], header["channels"]
+        self.patient: str = header.get("patient", "")
+        """The patient's id. Where that is blank, the study stands for the patient."""
+        if "orientation" in header:
+            self.getexif()[ORIENTATION] = header["orientation"]
+        if header.get("profile"):
+            self.info["icc_profile"] = bytes.fromhex(header["profile"])
 
     def read(self) -> tuple[Image.Image, str]:
         self._file.seek(0)
-        reply, pixels = ask(self.format, "pixels", self._file.read())
+        reply, pixels = _ask(self.format, "pixels", self._file.read())
         return Image.frombytes(reply["mode"], self.size, pixels), reply["depth"]
+
+
+def _header(file: BinaryIO, kind: str) -> dict[str, Any]:
+    file.seek(0)
+    if kind == "DICOM":
+        try:
+            return _ask(kind, "header", file.read(_DICOM_HEADER_BYTES))[0]
+        except BadImage:
+            if not file.read(1):
+                raise
+            file.seek(0)
+    return _ask(kind, "header", file.read())[0]
 
 
 class _Worker:
@@ -76,7 +99,7 @@ def _take_worker() -> _Worker:
     return _Worker()
 
 
-def ask(kind: str, part: str, data: bytes) -> tuple[dict[str, Any], bytes]:
+def _ask(kind: str, part: str, data: bytes) -> tuple[dict[str, Any], bytes]:
     """The `header` or the `pixels` of a file of this kind, `DICOM` or `TIFF`."""
     worker = _take_worker()
     try:

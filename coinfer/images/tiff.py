@@ -7,27 +7,12 @@ from typing import BinaryIO
 from PIL import Image
 from PIL.TiffImagePlugin import TiffImageFile
 
-from coinfer.images.isolated import IsolatedImage, ask
-from coinfer.images.lazy import ORIENTATION
+from coinfer.images.isolated import IsolatedImage
 
 _SUBFILE_TYPE, _BITS, _COMPRESSION, _PHOTOMETRIC, _DESCRIPTION = 254, 258, 259, 262, 270
 _SAMPLES, _PLANAR, _EXTRA_SAMPLES, _SAMPLE_FORMAT, _DNG_VERSION = 277, 284, 338, 339, 50706
 _GREY, _JPEG = (0, 1), (6, 7)
 _SEVERAL_CHANNELS = re.compile(r"""(SizeC=["']|\nchannels=)(?!1\b)|"axes": *"\w*[CS]""")
-
-
-class TiffImage(IsolatedImage):
-    """The first plane of the first full-size picture, with all of its channels."""
-
-    format = "TIFF"
-
-    def __init__(self, file: BinaryIO) -> None:
-        file.seek(0)
-        header, _ = ask("TIFF", "header", file.read())
-        super().__init__(file, header)
-        self.getexif()[ORIENTATION] = header["orientation"]
-        if header["profile"]:
-            self.info["icc_profile"] = bytes.fromhex(header["profile"])
 
 
 def open_tiff(file: BinaryIO) -> Image.Image:
@@ -40,7 +25,7 @@ def open_tiff(file: BinaryIO) -> Image.Image:
             if isinstance(xmp := image.info.get("xmp"), str):
                 image.info["xmp"] = xmp.encode()
             return image
-    return TiffImage(file)
+    return IsolatedImage(file, "TIFF")
 
 
 def _is_plain(image: TiffImageFile) -> bool:
