@@ -21,6 +21,8 @@ _PADDED = re.compile(r"\d{6}0{6,}")
 _LIST = re.compile(r"""(?:\{\s*["']\w+["']\s*:\s*)?\[(.*)\]\s*\}?|\{(.*,.*)\}|\((["'].*)\)""")
 _SURE_SEPARATORS = r"\s*(?:[|;\t，；、]|,(?=\S))\s*"
 _BESIDE_DECIMALS = r"\s*(?:[|;\t，；、]|(?!(?<=\d),\d),(?=\S))\s*"
+_LONGEST_SCALE = 6
+"""Grades from 0 to 5."""
 _HALF_STEP = re.compile(r"\d+,(5|25|75)")
 _GLEASON = re.compile(r"\d ?\+ ?\d")
 _ANY_PLUS = r"\s*\+\s*(?=\w)"
@@ -124,12 +126,13 @@ def split_cells(cells: Iterable[str], options: DataOptions) -> dict[str, tuple[s
 def _has_decimal_commas(cells: set[str]) -> bool:
     """Whether every comma between digits makes a half step, and lists are less likely.
 
-    Where all their parts are classes too, they must fill most of the scale.
+    Where all their parts are classes too, they must be several, and fill most of a long scale.
     """
     numbers = {number for cell in cells for number in re.findall(r"\d+(?:,\d+)*", cell)}
     steps = {number for number in numbers if "," in number}
     are_pairs = all(numbers.issuperset(step.split(",")) for step in steps)
-    is_sparse = 2 * len(steps) <= len(numbers - steps)
+    whole = numbers - steps
+    is_sparse = len(steps) == 1 or (len(whole) > _LONGEST_SCALE and 2 * len(steps) <= len(whole))
     return all(map(_HALF_STEP.fullmatch, steps)) and not (are_pairs and is_sparse)
 
 

@@ -19,7 +19,7 @@ from coinfer.images.files import has_image_suffix, is_image, read_image_file, su
 _NORMAL = ("good", "normal", "ok")
 _ONLY_MASKS = re.compile(r"gt|ground[ _-]?truths?")
 _SAYS_MASKS = re.compile(r"(.+[ _-])?masks?([ _-].+)?")
-_NEGATED = re.compile(r"(no[nt]?|un|with(out)?)[ _-]?mask.*")
+_NEGATED = re.compile(r"(no[nt]?|un|with(out)?)[ _-]?(mask|label).*")
 _MARK = r"masks?|gt|seg|segmentations?|labels?"
 _MARK_AFTER = re.compile(rf"(?P<image>.+?)(?P<mark>([ _.-]({_MARK}))+)([ _-]?\d+)?")
 _MARK_BEFORE = re.compile(rf"(?P<mark>{_MARK})[ _.-]?(?P<image>.+)")
@@ -54,22 +54,40 @@ def _holds_masks(folder: Path) -> bool:
     names = [label_key(other.name) for other in others]
     if names_masks(name) and any(map(is_container, names)):
         return True
-    is_about_masks = bool(names) and all("mask" in other for other in [name, *names])
-    if is_about_masks or any(map(_NEGATED.fullmatch, [name, *names])):
+    negations = filter(None, map(_NEGATED.fullmatch, [name, *names]))
+    if any(negation[3] in name for negation in negations):
+        return False
+    is_in_a_class = any(has_image_suffix(path.name) for path in folder.parent.iterdir())
+    if names and not is_in_a_class and all("mask" in other for other in [name, *names]):
         return False
     sample = list(islice(filter(is_image, walk(folder)), _SAMPLED))
-
-    def is_named_after_images() -> bool:
-        stems = {path.stem for other in others for path in walk(other)}
-        return all(path.stem.removesuffix("_mask") in stems for path in sample)
-
     if not (names_masks(name) or name.endswith(("mask", "masks"))):
-        return _mostly(_looks_like_mask, sample) and is_named_after_images()
+        return _mostly(_looks_like_mask, sample) and bool(_images_of(sample, folder))
     if not (_ONLY_MASKS.fullmatch(name) or set(names) & set(_NORMAL)):
         return _mostly(_looks_like_mask, sample)
-    # Soft masks have many tones.
-    is_soft = "label" not in name and _mostly(_is_lossless_grey, sample)
-    return _mostly(_is_flat, sample) or (is_soft and is_named_after_images())
+    if _mostly(_is_flat, sample):
+        return True
+    # Soft masks have many tones. So have grey photos, which are numbered afresh in each folder.
+    if "label" in name or not _mostly(_is_lossless_grey, sample):
+        return False
+    images = _images_of(sample, folder)
+    are_alike = _mostly(_is_lossless_grey, images) and _stems(images) == _stems(sample)
+    return bool(images) and (not are_alike or _mostly(_is_mostly_black, sample))
+
+
+def _images_of(masks: list[Path], folder: Path) -> list[Path]:
+    """The image outside `folder` that each mask is named after, or nothing if one has none."""
+    others = {path.stem: path for path in walk(folder.parent) if folder not in path.parents}
+    images = []
+    for stem in _stems(masks):
+        marked = filter(None, (_MARK_AFTER.fullmatch(stem), _MARK_BEFORE.fullmatch(stem)))
+        names = [*(found["image"] for found in marked), stem]
+        images += [others[name] for name in names if name in others][:1]
+    return images if len(images) == len(masks) else []
+
+
+def _stems(paths: list[Path]) -> list[str]:
+    return [path.stem for path in paths]
 
 
 def _masks_beside_images(folder: Path) -> set[Path]:
@@ -112,6 +130,11 @@ def _is_flat(path: Path) -> bool:
 
 def _looks_like_mask(path: Path) -> bool:
     return _is_flat(path) and _tones(path).most_common(1)[0][0] in (_BLACK, _WHITE)
+
+
+def _is_mostly_black(path: Path) -> bool:
+    tones = _tones(path)
+    return 2 * tones[_BLACK] > tones.total()
 
 
 def _is_lossless_grey(path: Path) -> bool:

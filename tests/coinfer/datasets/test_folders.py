@@ -224,3 +224,22 @@ def test_the_fingerprint_follows_content_and_labels_alone(tmp_path):
     assert first != (second := fingerprint())
     (tmp_path / "fox/2.png").write_bytes(png("red"))
     assert fingerprint() != second
+
+
+@pytest.mark.parametrize(
+    ("photos", "masks"),
+    [
+        ("good/1.png solder_mask/1.png scratch/1.png", ""),
+        ("AB/1.png GT/1.png", ""),
+        ("crack/1.png dent/2.png", "crack/left_mask/1.png crack/right_mask/1.png"),
+        ("good/1.png bad/2.png", "mask_images/2_gt.png mask_bad/mask_2.png"),
+    ],
+)
+def test_grey_photos_are_told_from_their_masks(tmp_path, photos, masks):
+    random = np.random.default_rng(0)
+    for name in [*photos.split(), *masks.split()]:
+        pixels = random.integers(0, 256, (16, 16), np.uint8)
+        (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
+        mask = np.pad(pixels[:8, :8] | 255, 4)
+        Image.fromarray(mask if name in masks.split() else pixels).save(tmp_path / name)
+    assert set(open_source(str(tmp_path)).files()) == {tmp_path / name for name in photos.split()}

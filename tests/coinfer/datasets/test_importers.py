@@ -150,6 +150,7 @@ def test_numbered_classes_in_one_cell_are_no_grade(a, mark, b):
 
 
 def test_half_steps_are_told_from_lists_by_the_rest_of_their_column():
+    assert split_cells([*"012345", "2,5", "3,5"], DataOptions())["2,5"] == ("2,5",)
     assert split_cells([*map(str, range(28)), "0,25", "7,25"], DataOptions())["7,25"] == ("7", "25")
     assert split_cells(["1,5", "2,5", "1,2"], DataOptions())["2,5"] == ("2", "5")
     assert split_cells(["1,5", "2,5", "1,5;blur"], DataOptions())["1,5;blur"] == ("1,5", "blur")
