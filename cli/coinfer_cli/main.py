@@ -77,7 +77,7 @@ def build(arguments: Sequence[str]) -> Any:
     for name in chosen:
         command = command.commands[name]  # type: ignore[attr-defined]
     for parameter in command.params if chosen else ():
-        if parameter.opts[0].startswith("-"):
+        if parameter.opts[0].startswith("-") and not parameter.envvar:
             parameter.envvar = variable_of(max(parameter.opts, key=len))
     return root
 

@@ -97,5 +97,5 @@ def _entry(line: dict[str, Any]) -> _Entry:
         clients = [client["name"] for client in line.get("clients", ())]
         images, ids = len(line.get("images", ())), [line["request_id"]]
     day, names = date.fromisoformat(line["time"][:10]), list(map(str, clients))
-    user, task = str(line["user"]), str(line.get("task", DEFAULT_TASK))
+    user, task = str(line["user"]), str(line.get("task", DEFAULT_TASK) or "(none)")
     return _Entry(day, user, task, names, int(images), line["status"] == 200, frozenset(ids))

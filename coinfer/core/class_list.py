@@ -52,7 +52,7 @@ def read_class_list(path: Path) -> ClassList:
             _json_rows(read_text(path)) if is_json else _rows(read_list(path, name_first=True))
         )
     except OSError as error:
-        cause = f"{error.strerror}; check --classes"
+        cause = f"{error.strerror}; check its path"
     except (ValueError, RecursionError) as error:
         cause = f"{error}; mend that"
     except InvalidInput as error:

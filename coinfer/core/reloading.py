@@ -57,7 +57,8 @@ class Reloading(Generic[_Value]):
             self._value, self.error, self._next_retry = self._load(), "", math.inf
         except (CoinferError, OSError) as error:
             if str(error) != self.error:
-                log.error("%s; until then, what was read before stays in use", error)
+                kept = "; until then, what was read before stays in use" * (self._value is not None)
+                log.error("%s%s", error, kept)
             self.error, self._next_retry = str(error), now + _RETRY_SECONDS
 
     def _stamps(self) -> list[_Stamp]:
@@ -67,6 +68,6 @@ class Reloading(Generic[_Value]):
 def _stamp(path: Path) -> _Stamp:
     try:
         status = path.stat()
-    except OSError:
+    except (OSError, ValueError):
         return 0, 0, 0
     return status.st_ctime_ns, status.st_ino, status.st_size

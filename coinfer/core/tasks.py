@@ -37,6 +37,8 @@ class RuleStatus:
 @dataclass(frozen=True, kw_only=True)
 class TaskStatus:
     name: str = DEFAULT_TASK
+    was_default: bool = False
+    """It has taken the place of the task `default`, so what was that one's is its own."""
     kind: str = "single-label"
     normal: str = ""
     """The class that needs no attention, if one is named."""

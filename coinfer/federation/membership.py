@@ -102,14 +102,15 @@ class ReadyClients:
 
     def taking(self, query: Tensors) -> "ReadyClients":
         """Those that can answer a query which has pixels, features or both."""
-        return self if len(query) > 1 else self._by_form["features" in query]
+        return self if len(query) > 1 else self._by_form["features" in query] or self
 
     @cached_property
-    def _by_form(self) -> list["ReadyClients"]:
+    def _by_form(self) -> list["ReadyClients | None"]:
+        """None stands for itself, as a cycle would keep a leaver's contribution in memory."""
         forms = [model.takes_features(self._encoder) for model in self.models]
         pairs = list(zip(self.clients, forms, strict=True))
         parts = ([client for client, form in pairs if form == wanted] for wanted in (False, True))
-        return [self if p == self.clients else ReadyClients(p, self._encoder) for p in parts]
+        return [None if p == self.clients else ReadyClients(p, self._encoder) for p in parts]
 
     async def plan(self) -> CohortPlan:
         """The plan for exactly these clients, so that one which has left has no part in it."""

@@ -88,5 +88,7 @@ def _about_copies(firsts: Integers, targets: Integers) -> tuple[str, ...]:
     if repeats := count - len(np.unique(firsts)):
         warnings.append(f"{repeats} of its {count} images are copies of others, and count once")
     if torn := len(np.unique(firsts[targets != targets[firsts]])):
-        warnings.append(f"it has {torn} pictures under two labels; `coinfer check` names them")
+        warnings.append(
+            f"{torn} of its pictures stand under two labels; `coinfer check` names them"
+        )
     return tuple(warnings)

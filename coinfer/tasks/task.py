@@ -1,10 +1,7 @@
 """One task at an aggregator: its members, its rules, and a query's way to their answers."""
 
 import asyncio
-import logging
-import shutil
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from pydantic import Field, field_validator
@@ -13,8 +10,7 @@ from coinfer.core.answers import Answer
 from coinfer.core.arrays import Tensors, bytes_in, rows_of
 from coinfer.core.changes import Changes
 from coinfer.core.origins import Origins
-from coinfer.core.storage import digest_bytes, locked, publish_folder
-from coinfer.core.task_names import DEFAULT_TASK
+from coinfer.core.storage import digest_bytes
 from coinfer.core.tasks import TaskStatus
 from coinfer.errors import CoinferError, unknown_name
 from coinfer.federation.fanout import Fanout, FanoutPolicy, Observer
@@ -22,8 +18,6 @@ from coinfer.federation.membership import Membership, MembershipLimits, ReadyCli
 from coinfer.strategies import REVISION, RULES
 from coinfer.tasks.definitions import Definition
 from coinfer.tasks.rule_store import RuleStore
-
-log = logging.getLogger(__name__)
 
 _INLINE_BYTES = 2**16
 """Less is worked on in less time than it takes to hand it to a thread."""
@@ -55,23 +49,6 @@ class Answers(NamedTuple):
     """Set if they are fewer than the quorum."""
 
 
-def folder_of(state: Path, name: str, is_only: bool = False) -> Path:
-    """A task's part of a state folder.
-
-    If a folder that has served without --tasks gets a single task, that starts with a copy of its
-    rules and calibrations.
-    """
-    if name == DEFAULT_TASK:
-        return state
-    if is_only and (state / "rules").is_dir():
-        with locked(state / "locks" / "tasks"):
-            if not (state / "tasks").exists():
-                with publish_folder(state / "tasks") as staged:
-                    shutil.copytree(state / "rules", staged / name / "rules")
-                log.info("the task %r takes over what is installed in %s", name, state)
-    return state / "tasks" / name
-
-
 class Task:
     def __init__(
         self,
@@ -84,6 +61,7 @@ class Task:
         changes: Changes | None = None,
     ) -> None:
         self.name, self.rules, self.policy = name, rules, policy
+        self.was_default = False
         encoder = definition.encoder.spec if definition.encoder else None
         self.membership = Membership(policy, clock, encoder, changes)
         self.fanout = Fanout(self.membership, policy, observer)
@@ -111,6 +89,7 @@ class Task:
         cohort = self.membership.ready().cohort
         return TaskStatus(
             name=self.name,
+            was_default=self.was_default,
             kind=self.definition.kind,
             normal=self.definition.normal,
             clients=tuple(client.status for client in self.membership),

@@ -372,6 +372,7 @@ class TaskStatus(_message.Message):
     INSTALLED_FIELD_NUMBER: _builtins.int
     MISSING_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    WAS_DEFAULT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     kind: _builtins.str
     normal: _builtins.str
@@ -380,6 +381,7 @@ class TaskStatus(_message.Message):
     deadline: _builtins.float
     class_list: _builtins.str
     revision: _builtins.int
+    was_default: _builtins.bool
     @_builtins.property
     def clients(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClientStatus]: ...
     @_builtins.property
@@ -406,10 +408,11 @@ class TaskStatus(_message.Message):
         installed: _abc.Iterable[Global___Artifact] | None = ...,
         missing: Global___Missing | None = ...,
         revision: _builtins.int = ...,
+        was_default: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "missing", b"missing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_list", b"class_list", "clients", b"clients", "deadline", b"deadline", "default_rule", b"default_rule", "encoder", b"encoder", "installed", b"installed", "kind", b"kind", "missing", b"missing", "name", b"name", "normal", b"normal", "quorum", b"quorum", "revision", b"revision", "rules", b"rules"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_list", b"class_list", "clients", b"clients", "deadline", b"deadline", "default_rule", b"default_rule", "encoder", b"encoder", "installed", b"installed", "kind", b"kind", "missing", b"missing", "name", b"name", "normal", b"normal", "quorum", b"quorum", "revision", b"revision", "rules", b"rules", "was_default", b"was_default"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

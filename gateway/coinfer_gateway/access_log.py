@@ -66,9 +66,8 @@ def line_of(
         "route": _KEY.sub("…", scope["path"][:200]),
         "status": status,
         "seconds": round(context.seconds(), 4),
+        "task": context.task or None,
     }
-    if context.task:
-        line["task"] = context.task
     if _PLAIN_ID.fullmatch(given := context.headers.get(b"x-request-id", b"")):
         line["caller_request_id"] = given.decode()
     if error and status in _EXPLAINED:

@@ -13,7 +13,7 @@ from coinfer.accounts.quotas import Quotas, QuotaSpent
 from coinfer.core.arrays import Pixels, Tensors
 from coinfer.core.lifecycle import cores
 from coinfer.core.results import Result
-from coinfer.core.task_names import choose_task
+from coinfer.core.task_names import DEFAULT_TASK, choose_task
 from coinfer.core.tasks import TaskStatus
 from coinfer.errors import Forbidden
 from coinfer.federation.batching import Batcher
@@ -77,6 +77,9 @@ class Gateway:
                 "ask the operator for more"
             )
         tasks = self.tasks(context)
+        # While replicas are restarted one by one, some still know the task as `default`.
+        if not name and DEFAULT_TASK in tasks and len(tasks) == 2:
+            name = next((own for own, task in tasks.items() if task.status.was_default), "")
         context.task = choose_task(name, tasks)
         return tasks[context.task]
 

@@ -196,3 +196,23 @@ def test_a_network_that_gives_its_task_a_name_keeps_its_clients_and_its_calibrat
     network.aggregator("--tasks", network.folder / "tasks")
     wait_for_tasks(network, skin=1)
     assert network.predict(png("blue")).json()["predictions"][0]["decision"] == "sure"
+
+
+@pytest.mark.slow
+def test_a_site_never_strays_into_another_task_and_outlasts_a_slip_in_its_own(network):
+    (tasks := network.folder / "tasks").mkdir()
+    (tasks / "default.toml").touch()
+    colour_encoder(network.folder / "encoder")
+    network.aggregator("--tasks", tasks), network.gateway()
+    unnamed = network.serve(colour_model(network.folder / "model", ["green", "blue"]))
+    wait_for_tasks(network, default=1)
+    (tasks / "warm.toml").write_text('encoder = "../encoder"')
+    site = ridge_site(network, "warm", ["red", "yellow"])
+    wait_for_tasks(network, default=1, warm=1)
+    (tasks / "default.toml").unlink()
+    (tasks / "warm.toml").write_text("")
+    unnamed.wait_for_log("no longer holds the task 'default'")
+    site.wait_for_log("offers none")
+    (tasks / "warm.toml").write_text('encoder = "../encoder"')
+    wait_for_tasks(network, warm=1)
+    assert [client["recipe"] for client in network.clients().values()] == ["ridge"]

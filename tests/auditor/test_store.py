@@ -13,7 +13,7 @@ from coinfer.core.tasks import RuleStatus, TaskStatus
 from coinfer.errors import NotFound
 from coinfer_auditor import schedule
 from coinfer_auditor.settings import AuditorSettings
-from coinfer_auditor.staleness import Judge
+from coinfer_auditor.staleness import Judge, marked
 from coinfer_auditor.store import AuditStore
 
 
@@ -113,3 +113,12 @@ def test_whatever_changes_an_answer_makes_its_verdict_stale(now, own, combined):
     of_client, of_network = (Judge(now).marked(finished(1, client)) for client in ("a", None))
     assert (bool(of_client.stale), bool(of_client.network_stale)) == (own, combined)
     assert bool(of_network.stale) == combined
+
+
+def test_audits_of_the_default_task_go_to_its_heir_and_to_no_other_task():
+    skin, hands = (replace(network(), name=name) for name in ("skin", "hands"))
+    heir, audits = replace(skin, was_default=True), [finished(1, "a")]
+    assert [marked(audits, tasks)[0].task for tasks in ([hands], [hands, heir])] == [
+        "default",
+        "skin",
+    ]

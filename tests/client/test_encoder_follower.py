@@ -56,8 +56,9 @@ async def test_a_site_runs_a_second_encoder_only_once_it_has_approved_it(tmp_pat
     assert site.fetched == ["a"]
     await (approved := Site(tmp_path, encoder=NEW.digest)).join(NEW)
     assert approved.fitted == ["b"]
-    with pytest.raises(InvalidInput, match="keeps to bbbb"):
-        await approved.join(OLD)
+    for offered, cause in [(OLD, "keeps to bbbb"), (None, "offers none")]:
+        with pytest.raises(Unavailable, match=cause):
+            await approved.join(offered)
 
 
 @on_virtual_time

@@ -23,7 +23,7 @@ from coinfer.models.runtime import Model
 from coinfer.privacy import ledger
 from coinfer.strategies import Cohort
 from coinfer.strategies.voting import learned
-from coinfer.tasks import artifacts
+from coinfer.tasks import artifacts, folders
 from coinfer_auditor.store import AuditStore
 from coinfer_client.history import History
 from coinfer_lab import cells
@@ -49,6 +49,7 @@ def samples(kind):
         ("ledger", ledger),
         ("sides", sides),
         ("keys", keys),
+        ("heir", folders),
         ("installed", artifacts),
         ("record", journal),
         ("calibration", calibration),
@@ -168,3 +169,9 @@ def test_the_note_beside_an_artifact_gives_the_time_of_its_install(sample, tmp_p
     shutil.copy(sample, tmp_path / "file.installed")
     file = artifacts.ArtifactFile(tmp_path / "file", "rule", lambda content, _: content)
     assert file.installed.artifact.time == 1798700000000000000
+
+
+@samples("heir")
+def test_the_task_that_took_the_place_of_the_default_one_stays_its_heir(sample, tmp_path):
+    shutil.copy(sample, tmp_path / "heir.json")
+    assert folders.heir_of_default(tmp_path, ["hands"]) == "skin"

@@ -7,6 +7,7 @@ from typer import Argument, Option
 from coinfer.audit.settings import AuditSettings
 from coinfer.core.audits import Audit, Findings, Report
 from coinfer.core.storage import write_file
+from coinfer.core.task_names import DEFAULT_TASK
 from coinfer.core.text import printable
 from coinfer.datasets.catalog import DEFAULT_STATE
 from coinfer.errors import InvalidInput
@@ -90,7 +91,7 @@ def _print_history(audits: list[Audit], as_json: bool) -> None:
     rows = [
         (
             a.id,
-            a.client or "(network)",
+            (a.client or "(network)") + f" in {a.task}" * (a.task != DEFAULT_TASK),
             a.state,
             f"{a.verdict} (stale)" if a.stale else a.verdict or a.error or a.stage,
             _figure(a.auc),

@@ -21,8 +21,10 @@ _ROLES = "`user` asks; `analyst` also sees votes and audits; `admin` also instal
 _File = Annotated[Path, typer.Option(help="The file of keys, which gateways take as --keys.")]
 _Name = Annotated[str, typer.Argument(help="The user's name, as the records will show it.")]
 _Quota = Annotated[int | None, typer.Option(min=1, help="Images an hour.")]
+# COINFER_TASK names the task to ask, and must not change anyone's rights.
 _Tasks = Annotated[
-    list[str] | None, typer.Option(help="Confine the key to this task. May be repeated.")
+    list[str] | None,
+    typer.Option(envvar="COINFER_KEY_TASKS", help="Confine the key to this task. May be repeated."),
 ]
 
 

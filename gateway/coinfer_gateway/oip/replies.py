@@ -1,4 +1,4 @@
-"""An result as output tensors, each in the JSON or in binary after it, as the caller asked."""
+"""A result as output tensors, each in the JSON or in binary after it, as the caller asked."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

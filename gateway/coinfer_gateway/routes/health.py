@@ -1,5 +1,7 @@
 """Probes and metrics. None of them needs the API key."""
 
+import unicodedata
+
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.responses import PlainTextResponse
@@ -26,12 +28,13 @@ async def readyz(request: Request, task: TaskName = "") -> dict[str, str | int]:
         gateway.access_log.check()
     tasks = gateway.tasks(context_of(request))
     # This route needs no key, so it lists no names.
-    statuses = [each.status for name, each in tasks.items() if task in ("", name)]
+    wanted = unicodedata.normalize("NFC", task)
+    statuses = [each.status for name, each in tasks.items() if wanted in ("", name)]
     best = max(statuses, key=lambda status: len(status.models), default=TaskStatus())
     if (ready := len(best.models)) < best.quorum:
         raise Unavailable(
             f"{ready} clients are ready, and the quorum is {best.quorum}; "
-            "wait for training, or start a client"
+            "wait for training, or start a client" + ", and check the task's name" * bool(task)
         )
     return {"status": "ready", "clients": ready}
 

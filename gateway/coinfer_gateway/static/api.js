@@ -6,8 +6,9 @@ const PATIENCE_SECONDS = 12;
 /** The task that every call names. It may be left out while there is one. */
 export let task = new URLSearchParams(location.search).get("task") ?? "";
 export const nameTask = (name) => (task = name);
-/** Where the tab keeps the task that its page was about while the address named none. */
+/** Where the tab keeps the first task that it was about, which an address may leave out. */
 export const FIRST_TASK = "coinfer-first-task";
+if (task && !sessionStorage.getItem(FIRST_TASK)) sessionStorage.setItem(FIRST_TASK, task);
 const inTask = (path) =>
   task ? `${path}${path.includes("?") ? "&" : "?"}${new URLSearchParams({ task })}` : path;
 

@@ -20,7 +20,7 @@ let wasUnlocked = false;
 function startAfresh() {
   $("#main").hidden = true;
   state.images = [];
-  if (wasUnlocked) history.replaceState(null, "", location.pathname + location.search);
+  if (wasUnlocked) history.replaceState(null, "", location.pathname);
   location.reload();
   return new Promise(() => {});
 }

@@ -144,6 +144,8 @@ class Admission:
             why = str(error)
             raise
         finally:
+            # No cycle may keep the client, and with it its contribution, in memory.
+            link.on_message = lambda: None
             membership.remove(client, why)
 
     async def _heartbeats(

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 
 from coinfer.core.changes import Changes
 from coinfer.core.reloading import LOOK_SECONDS
-from coinfer.core.task_names import choose_task
+from coinfer.core.task_names import DEFAULT_TASK, choose_task
 from coinfer.tasks.definitions import Definition, Definitions
+from coinfer.tasks.folders import folder_of, heir_of_default
 from coinfer.tasks.rule_store import RuleStore
-from coinfer.tasks.task import Task, folder_of
+from coinfer.tasks.task import Task
 from coinfer_aggregator.metrics import AggregatorMetrics
 from coinfer_aggregator.settings import AggregatorSettings
 
@@ -23,10 +24,8 @@ class Tasks:
         self._settings, self._metrics = settings, metrics
         self._tasks: dict[str, Task] = {}
         self._definitions = Definitions(settings.tasks, settings)
-        first = self._definitions.now()
-        for name in first:
-            folder_of(settings.state, name, is_only=len(first) == 1)
-        self._take_up(first)
+        self._heir: str | None = None
+        self._take_up(self._definitions.now())
         metrics.count_members(self)
 
     def __iter__(self) -> Iterator[Task]:
@@ -34,6 +33,8 @@ class Tasks:
 
     def named(self, name: str) -> Task:
         """The task of this name, or for "" the only one."""
+        if name == DEFAULT_TASK and name not in self._tasks:
+            name = self._heir or name
         return self._tasks.get(name) or self._tasks[choose_task(name, self._tasks)]
 
     async def follow(self) -> None:
@@ -54,6 +55,8 @@ class Tasks:
                     task.membership.changes.announce()
 
     def _take_up(self, definitions: Mapping[str, Definition]) -> None:
+        if self._settings.tasks and self._heir is None and definitions:
+            self._heir = heir_of_default(self._settings.state, definitions)
         for task in self:
             new = definitions.get(task.name)
             if new is None or not task.keeps_members(new):
@@ -73,3 +76,5 @@ class Tasks:
                 time.monotonic,
                 self.changes,
             )
+        for task in self:
+            task.was_default = task.name == self._heir and DEFAULT_TASK not in self._tasks

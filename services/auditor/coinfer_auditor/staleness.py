@@ -13,13 +13,14 @@ _UNRECORDED = "it does not record the defences and rules that it judged"
 def marked(audits: Iterable[Audit], tasks: Sequence[TaskStatus]) -> list[Audit]:
     """The audits with what has changed since each, which is unknown while no task is heard.
 
-    Those from before the only task was given a name count as that task's.
+    Those of `default` count as the audits of the task that has taken its place.
     """
+    heir = next((task.name for task in tasks if task.was_default), "")
     judges = {task.name: Judge(task) for task in tasks}
 
     def mark(audit: Audit) -> Audit:
-        if audit.task == DEFAULT_TASK and len(tasks) == 1:
-            audit = audit.model_copy(update={"task": tasks[0].name})
+        if audit.task == DEFAULT_TASK and heir:
+            audit = audit.model_copy(update={"task": heir})
         return (judges.get(audit.task) or Judge(TaskStatus())).marked(audit) if tasks else audit
 
     return list(map(mark, audits))

@@ -42,7 +42,7 @@ class EncoderFollower:
         self._pinned = digest_of(training.encoder) if training.encoder and self._fits else ""
         self._offers: Counter[str] = Counter()
         """How many aggregators offer each digest now, in the order of first sight."""
-        self._chosen = ""
+        self._chosen, self._was_member = "", False
         self._history = history if self._fits else None
         self._approved = self._history.encoders() if self._history else []
         self._answered, self._settled = asyncio.Event(), asyncio.Event()
@@ -71,16 +71,17 @@ class EncoderFollower:
             manifest = read_manifest(self._settings.model)
             needs = manifest.head is not None and HEADS[manifest.head].needs_encoder
             wanted, fix = manifest.encoder, "fit it again, with --data in place of --model"
+        # A site that has been a member waits, since the operator may go back to what was before.
+        refusal = Unavailable if self._was_member else InvalidInput
         if needs and not offered:
-            raise InvalidInput(
+            raise refusal(
                 "this client needs the network's encoder, and the aggregator offers none; "
                 "its operator makes one with `coinfer encoder` and gives it as --encoder"
             )
         if needs and offered and not wanted and not self._may_run(offered):
-            # A site that serves waits, since the operator may go back to the earlier one.
-            raise (Unavailable if self._chosen else InvalidInput)(self._unapproved(offered))
+            raise refusal(self._unapproved(offered))
         if needs and wanted and offered and offered.digest != wanted:
-            raise InvalidInput(
+            raise refusal(
                 f"the network's encoder is {offered.name!r}, {offered.digest[:64]!r}, and this "
                 f"client keeps to {wanted[:12]}; {fix}"
             )
@@ -97,6 +98,7 @@ class EncoderFollower:
 
     async def follow(self, offered: EncoderSpec | None, fetch: Fetch) -> None:
         """Runs for as long as the client is a member at the aggregator that offers this."""
+        self._was_member = True
         self._answered.set()
         if self._fits and offered and self._wants(offered):
             if self._may_run(offered):

@@ -72,7 +72,7 @@ class Joiner:
         self._metadata = credentials(settings.join_token)
         self._secret = secrets.token_urlsafe(32)
         self._records: dict[Endpoint, _Record] = {}
-        self._has_found_task = False
+        self._asks_for, self._has_found_task = state.task, False
 
     @property
     def memberships(self) -> int:
@@ -100,7 +100,7 @@ class Joiner:
 
     async def _join(self, endpoint: Endpoint) -> None:
         record, peer = self._records[endpoint], f"the aggregator at {endpoint}"
-        failure: CoinferError = Unavailable(f"{peer} has stopped")
+        failure: CoinferError = Unavailable(f"{peer} has stopped, or has let this client go")
         record.is_connecting = True
         try:
             await self._hold(endpoint, record)
@@ -113,10 +113,8 @@ class Joiner:
         finally:
             session, record.session, record.is_connecting = record.session, None, False
         if isinstance(failure, NotFound) and self._has_found_task:
-            # The operator may put the task back, or give the only one a name.
+            # The operator may put the task back.
             failure = Unavailable(f"{peer} no longer holds the task {self._state.task!r}")
-            if self._state.task == DEFAULT_TASK:
-                self._state.task = self._settings.task or ""
         if session and session.is_member and failure.status >= 429:
             record.complaint, record.refused_since = "", None
         if not self._state.is_leaving:
@@ -144,7 +142,7 @@ class Joiner:
     async def _hold(self, endpoint: Endpoint, record: _Record) -> None:
         async with contextlib.AsyncExitStack() as channels:
             channel = await channels.enter_async_context(self._dialer.open(endpoint))
-            task = (TASK_HEADER, self._state.task.encode())
+            task = (TASK_HEADER, self._asks_for.encode())
             call = AggregatorStub(channel).Join(metadata=(*self._metadata, task))
             greeting = await self._greeting(endpoint, call)
             offered = (
@@ -178,20 +176,22 @@ class Joiner:
         if not isinstance(greeting, JoinResponse):
             raise Unavailable(f"{peer} has stopped")
         check_protocol(greeting.protocol, peer, "this client")
-        # From now on it asks for this task, so that it never strays into another.
-        if self._state.task not in ("", greeting.task):
+        # From now on it asks for this task, so that it never strays into another. An aggregator
+        # at which a named task has taken the place of `default` answers for that.
+        if self._asks_for not in ("", DEFAULT_TASK, greeting.task):
             raise Unavailable(f"{peer} holds another task than the one that this client has joined")
+        self._asks_for = self._asks_for or greeting.task
         self._state.task, self._has_found_task = greeting.task, True
         return greeting
 
     async def _fetch_encoder(self, endpoint: Endpoint, store: Path, digest: str) -> None:
         async with self._dialer.open(endpoint) as channel:
             link = AggregatorLink(endpoint, channel, self._metadata)
-            await link.encoder(self._state.task, digest, store)
+            await link.encoder(self._asks_for, digest, store)
 
     async def _contribute(self, link: AggregatorLink, model: Model) -> None:
         assert model.head
         client = pack(replace(self._state.status(model), model=model.spec))
         artifact = Artifact("contribution", digest=model.spec.contribution)
         content = model.head.contribution
-        await link.put(self._state.task, artifact, content, client=client, secret=self._secret)
+        await link.put(self._asks_for, artifact, content, client=client, secret=self._secret)

@@ -7,6 +7,7 @@ import pytest
 from coinfer.accounts.keys import add_key, change_key, digest, read_users, revoke_key
 from coinfer.accounts.users import User
 from coinfer.errors import BadFormat, InvalidInput, NotFound
+from tests.network import run
 
 
 def test_a_key_is_added_changed_and_revoked_and_never_stored(tmp_path):
@@ -57,3 +58,12 @@ def test_a_damaged_file_is_refused_and_left_as_it_is(tmp_path, old, new):
     with pytest.raises(BadFormat):
         add_key(file, User("bob"))
     assert file.read_text() == damaged
+
+
+def test_the_task_that_a_shell_asks_about_changes_no_key(tmp_path):
+    add_key(file := tmp_path / "keys.json", User("ann", tasks=("skin",)))
+    assert (
+        run("keys", "change", "ann", "--quota", 5, "--keys", file, COINFER_TASK="blood").returncode
+        == 0
+    )
+    assert [*read_users(file).values()] == [User("ann", quota=5, tasks=("skin",))]

@@ -132,10 +132,13 @@ def test_a_contribution_has_its_stated_size_and_is_gone_with_its_site(strategy):
     leaver = network.clients.pop()
     assert len(leaver.link.head.contribution) == strategy.contribution_bytes(leaver.link.model)
     kept = weakref.ref(leaver.contribution or leaver)
-    network.membership.remove(leaver, "it left")
-    del leaver
-    gc.collect()
-    assert kept() is None
+    gc.disable()
+    try:
+        network.membership.remove(leaver, "it left")
+        del leaver
+        assert kept() is None
+    finally:
+        gc.enable()
 
 
 def test_a_model_is_heard_only_with_its_contribution_and_the_encoder_that_it_needs(strategy):

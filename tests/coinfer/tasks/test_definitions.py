@@ -3,7 +3,7 @@ import pytest
 from coinfer.core.task_names import choose_task
 from coinfer.errors import InvalidInput, NotFound
 from coinfer.tasks.definitions import Definitions, TaskOptions
-from coinfer.tasks.task import folder_of
+from coinfer.tasks.folders import folder_of, heir_of_default
 from tests.encoders import colour_encoder
 
 SKIN = 'encoder = "../encoder"\nclasses = "classes.csv"\nnormal = "NÆVUS"\n'
@@ -37,6 +37,7 @@ def test_a_task_is_its_file_as_any_editor_saves_it(tasks, encoding, newline):
         ("a", 'nromal = "nv"', "normal"),
         ("a", 'kind = "riddle"', "single-label"),
         ("a", 'classes = "absent.csv"', "absent.csv"),
+        ("a", 'classes = "a\\u0000"', "null"),
         ("a", 'encoder = "."', "encoder"),
         ("a", 'classes = "classes.csv"\nnormal = "good"', "not in the list"),
         ("a", "#" * 200_000, "over 100 kB"),
@@ -59,11 +60,13 @@ def test_a_name_may_be_left_out_only_where_there_is_one_task():
         choose_task("../skin", ["skin"])
 
 
-def test_only_a_sole_task_takes_over_a_state_folder_and_only_once(tmp_path):
-    (tmp_path / "rules").mkdir()
+@pytest.mark.parametrize(("first", "heir"), [(["skin"], "skin"), (["skin", "hands"], "")])
+def test_only_the_sole_task_of_the_first_start_takes_over_a_state_folder(tmp_path, first, heir):
+    for folder in ("rules", "tasks"):
+        (tmp_path / folder).mkdir()
     (tmp_path / "rules" / "kept").touch()
-    assert folder_of(tmp_path, "default") == tmp_path
-    assert not folder_of(tmp_path, "one of two").exists()
-    assert (folder_of(tmp_path, "skin", is_only=True) / "rules" / "kept").exists()
-    assert not folder_of(tmp_path, "later", is_only=True).exists()
-    assert (tmp_path / "rules" / "kept").exists()
+    assert heir_of_default(tmp_path, first) == heir_of_default(tmp_path, ["hands"]) == heir
+    holders = [
+        n for n in ("default", "skin", "hands") if (folder_of(tmp_path, n) / "rules/kept").exists()
+    ]
+    assert holders == ["default", *filter(None, [heir])]
