@@ -11,6 +11,7 @@ COMMANDS = {
     "up": (f"{_HERE}.up", "Run a whole network on this machine."),
     "predict": (f"{_HERE}.predict", "Ask the network about images."),
     "tasks": (f"{_HERE}.clients:tasks", "List the questions that the network answers."),
+    "admit": (f"{_HERE}.clients:admit", "Overrule a client's screening."),
     "clients": (f"{_HERE}.clients", "List the members of a task."),
     "evaluate": (f"{_HERE}.evaluate", "Score the network on labelled images."),
     "calibrate": (f"{_HERE}.calibrate", "Make answers say when they can be trusted."),

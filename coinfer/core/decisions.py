@@ -14,6 +14,14 @@ CalibrationState = Literal["none", "current", "stale"]
 Codes = NDArray[np.uint8]
 """[images]; positions in DECISIONS."""
 
+CLEARED, FLAGGED, UNCLEARED = range(3)
+"""An image's flag. An uncleared one is flagged only as no current calibration can clear it, and so
+may keep the normal class as its label."""
+
+
+def without_cleared(flags: Codes) -> Codes:
+    return np.where(flags == CLEARED, np.uint8(UNCLEARED), flags)
+
 
 def without_sure(codes: Codes) -> Codes:
     return np.where(codes == SURE, np.uint8(UNSURE), codes)
@@ -55,3 +63,10 @@ class CalibrationStatus:
     temperature: float = 1.0
     never_sure: dict[str, str] = field(default_factory=dict)
     """The reason, for each class that is never `sure`."""
+    levels: dict[str, float] = field(default_factory=dict)
+    """The share of each class's images whose candidates hold it, on average."""
+    miss: float = 0.0
+    """The share of abnormal images that may go unflagged, as the operator asked."""
+    balanced: bool = False
+    kept: dict[str, str] = field(default_factory=dict)
+    """By the id of each set of images: `answers`, and `features` or `pixels` if those are kept."""

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 # No key's name has brackets.
 ANONYMOUS, SHARED_KEY, AUDITOR, PROBE = "(anonymous)", "(api-key)", "(auditor)", "(probe)"
+CALIBRATION = "(calibration)"
+"""An aggregator, which asks about the images that it keeps."""
 UNKNOWN = "(unknown)"
 """The caller did not say, as one that calls a client's own port may not."""
 

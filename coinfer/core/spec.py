@@ -10,7 +10,7 @@ _DISTANCES = "distances:"
 Score = Literal["probabilities", "evidence", "partial"]
 """A partial score is a site's part of one model of all sites' images, and depends on who is in."""
 Unit = Literal["image", "group"]
-State = Literal["training", "ready", "leaving", "suspended"]
+State = Literal["training", "ready", "leaving", "screening", "suspended"]
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class ClientStatus:
     model: ModelSpec | None = None
     """None until its first model is ready."""
     reason: str = ""
-    """Why it is suspended."""
+    """Why it is suspended, or what its screening waits for."""
     allows_audits: bool = False
     """It audits itself when the auditor asks."""
     defence: str = ""

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from coinfer.core.decisions import NOTHING_MISSING, Missing
 from coinfer.decisions.calibration import Calibration
+from coinfer.decisions.matching import is_about
 from coinfer.strategies.cohort import Cohort
 
 
@@ -18,10 +19,9 @@ class RollCall:
 
     def __call__(self, cohort: Cohort) -> Missing:
         for calibration in self._calibrations:
-            columns = cohort.label_space.positions(calibration.cuts)
-            # A state folder may have served other data, and nobody waits for those clients.
-            if cohort and (columns < 0).all():
+            if cohort and not is_about(calibration, cohort):
                 continue
+            columns = cohort.label_space.positions(calibration.cuts)
             if not (clients := sorted(calibration.clients.keys() - cohort.identity.keys())):
                 break
             pairs = zip(calibration.cuts, columns.tolist(), strict=True)

@@ -7,9 +7,9 @@ classes more than in others.
 import math
 
 import numpy as np
-from scipy.stats import binom
 
 from coinfer.core.arrays import Floats, Integers, Mask
+from coinfer.decisions.numerics import binomial_tails
 
 _SIGNIFICANCE = 0.1
 _JEFFREYS, _LAPLACE = 0.5, 1.0
@@ -26,7 +26,8 @@ def sure_bars(
     error.
     """
     answers, misses = np.bincount(labels), np.bincount(labels, wrong)
-    beyond_chance = binom.sf(misses - 1, answers, error) < _SIGNIFICANCE
+    chances = [binomial_tails(n, error)[int(k)] for n, k in zip(answers, misses, strict=True)]
+    beyond_chance = np.array(chances) < _SIGNIFICANCE
     worst_first = np.lexsort([error * answers - misses, ~beyond_chance])
     sure, bars = np.ones(len(labels), bool), {}
     for label in worst_first[answers[worst_first] > 0].tolist():

@@ -1,6 +1,7 @@
 """How good a classifier's answers are, as a clinic or a factory counts. No aggregator loads this.
 
-Every interval is one of 95%, and takes the images to be independent.
+Every interval is one of 95%. The images of one group, such as a patient, are not independent, so
+`groups: [images]` widens it by as much as they turn out alike.
 """
 
 import math
@@ -8,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
-from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
 from coinfer.core.arrays import Floats, Integers, Mask
 
 _BINS = 15
+_Z = float(ndtri(0.975))
 
 
 class Estimate(NamedTuple):
@@ -23,15 +24,32 @@ class Estimate(NamedTuple):
     interval: tuple[float, float] | None = None
 
 
-def wilson_interval(hits: int, total: int) -> tuple[float, float]:
-    low, high = binomtest(int(hits), int(total)).proportion_ci(method="wilson")
-    return float(low), float(high)
+def wilson_interval(hits: float, total: float) -> tuple[float, float]:
+    centre, square = hits + _Z**2 / 2, hits * (total - hits) / total + _Z**2 / 4
+    low, high = ((centre + side * _Z * math.sqrt(square)) / (total + _Z**2) for side in (-1, 1))
+    return round(max(low, 0), 12), round(min(high, 1), 12)
 
 
-def share(is_hit: Mask) -> Estimate:
+def _design_effect(deviations: Floats, groups: Integers) -> float:
+    """The variance of a sum over groups, against that over independent images; at least 1.
+
+    Where no image deviates, a group's images are taken to be one.
+    """
+    own = np.unique(groups, return_inverse=True)[1]
+    if not deviations.any():
+        return float(len(own) / (own.max() + 1))
+    if not own.any():
+        return float(len(own))
+    between = np.square(np.bincount(own, deviations)).sum() * (own.max() + 1) / own.max()
+    return max(1.0, float(between / np.square(deviations).sum()) * (len(own) - 1) / len(own))
+
+
+def share(is_hit: Mask, groups: Integers) -> Estimate:
     if not len(is_hit):
         return Estimate()
-    return Estimate(float(is_hit.mean()), wilson_interval(is_hit.sum(), len(is_hit)))
+    value = float(is_hit.mean())
+    images = len(is_hit) / _design_effect(is_hit - value, groups)
+    return Estimate(value, wilson_interval(value * images, images))
 
 
 def _placements(scores: Floats, among: Floats) -> Floats:
@@ -46,14 +64,19 @@ def auc_interval(positives: Floats, others: Floats, spread: float = 1.0) -> tupl
     sides = _placements(positives, others), _placements(others, positives)
     # One contrary image is added to each side, or a perfect split of five would look certain.
     variance = sum((side.var() + 0.25 / len(side)) / len(side) for side in sides)
-    centre, half = float(sides[0].mean()), float(ndtri(0.975)) * spread * math.sqrt(variance)
+    centre, half = float(sides[0].mean()), _Z * spread * math.sqrt(variance)
     return round(max(0.0, centre - half), 4), round(min(1.0, centre + half), 4)
 
 
-def auc(is_positive: Mask, scores: Floats) -> Estimate:
+def auc(is_positive: Mask, scores: Floats, groups: Integers) -> Estimate:
     if is_positive.all() or not is_positive.any():
         return Estimate()
-    interval = auc_interval(scores[is_positive], scores[~is_positive])
+    deviations = np.empty(len(scores))
+    for own, sign in [(is_positive, 1), (~is_positive, -1)]:
+        placements = _placements(scores[own], scores[~own])
+        deviations[own] = sign * (placements - placements.mean()) / own.sum()
+    spread = math.sqrt(_design_effect(deviations, groups))
+    interval = auc_interval(scores[is_positive], scores[~is_positive], spread)
     return Estimate(float(roc_auc_score(is_positive, scores)), interval)
 
 

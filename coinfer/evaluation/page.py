@@ -11,21 +11,23 @@ from coinfer.core.pages import BLUE, GREY, ORANGE, plot_svg, render_page
 from coinfer.datasets.source import Source, Split
 from coinfer.evaluation import tables
 from coinfer.evaluation.metrics import Reliability, referral_curve, wilson_interval
-from coinfer.evaluation.report import Report, hits
+from coinfer.evaluation.report import Report, likeliest_hits
 from coinfer.evaluation.survey import Survey
 from coinfer.images.decoding import open_image, upright_rgb
 
 _PICTURES, _PICTURE_SIDE = 24, 224
 
 
-def render(report: Report, survey: Survey, source: Source, split: Split) -> str:
+def render(report: Report, survey: Survey, source: Source, split: Split, pictures: bool) -> str:
     plots = {}
     if result := survey.result():
         probability, sure = result.probabilities.max(1), np.array(result.decision_names()) == "sure"
-        right = hits(survey.guesses[report["rule"]], survey.truths)
+        right = likeliest_hits(result, survey.truths)
         plots["reliability"] = plot_svg(partial(_draw_reliability, probability, right))
         plots["referral"] = plot_svg(partial(_draw_referral, probability, right, sure))
-    worst = np.sort([image["index"] for image in report["wrong"][:_PICTURES]]).astype(int)
+    worst = np.sort([image["index"] for image in report["wrong"][: _PICTURES * pictures]]).astype(
+        int
+    )
     files = zip(worst.tolist(), source.encoded(split, worst), strict=True)
     return render_page(
         "evaluation/page.html",

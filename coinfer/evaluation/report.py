@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from coinfer.core.arrays import Integers, Mask
-from coinfer.core.decisions import DECISIONS
+from coinfer.core.decisions import CLEARED, DECISIONS
 from coinfer.core.labels import LabelSpace, label_key, listed, lookalikes
 from coinfer.core.results import Result
 from coinfer.errors import Unavailable
@@ -27,8 +27,13 @@ def hits(guesses: Sequence[str], truths: Sequence[str]) -> Mask:
     )
 
 
-def make_report(survey: Survey, must_all_work: bool = False) -> Report:
-    """The report on the survey's first rule that worked, with the `accuracy` of every rule."""
+def make_report(
+    survey: Survey, groups: Integers, sites: Sequence[str] = (), must_all_work: bool = False
+) -> Report:
+    """The report on the survey's first rule that worked, with the `accuracy` of every rule.
+
+    `groups` and any `sites` have one for each image.
+    """
     guesses = {rule: labels for rule, labels in survey.guesses.items() if rule not in survey.errors}
     if survey.errors and (must_all_work or not guesses):
         raise Unavailable(next(iter(survey.errors.values())))
@@ -38,7 +43,7 @@ def make_report(survey: Survey, must_all_work: bool = False) -> Report:
     right, result, examples = targets == guessed, survey.result(), survey.examples()
     matrix = np.zeros((len(space.labels), len(space.labels)), int)
     np.add.at(matrix, (targets, guessed), 1)
-    per_class = _per_class(space, targets, guessed, result)
+    per_class = _per_class(space, targets, guessed, result, groups)
     classes = {
         label: {"images": rates["images"], "accuracy": rates["sensitivity"]}
         for label, rates in per_class.items()
@@ -49,12 +54,14 @@ def make_report(survey: Survey, must_all_work: bool = False) -> Report:
         "accuracy": {name: float(hits(g, truths).mean()) for name, g in guesses.items()},
         "unavailable": survey.errors,
         "rule": rule,
-        "accuracy_interval": metrics.share(right).interval,
+        "accuracy_interval": metrics.share(right, groups).interval,
         "balanced_accuracy": float(np.mean([each["accuracy"] for each in classes.values()])),
         "classes": classes,
         "per_class": per_class,
         "confusion": {"classes": space.labels, "matrix": matrix.tolist()},
-        **(_trust(result, truths, right) if result else {}),
+        **(_trust(result, truths, right, groups) if result else {}),
+        **_flag(result, truths, groups, slice(None)),
+        "sites": _by_site(sites, result, truths, targets, right, groups),
         "clients": _by_client(examples, rule) if examples else {},
         "wrong": _wrong(survey, guesses[rule], right, result),
         "skipped": survey.skipped,
@@ -72,23 +79,30 @@ def _fields(**estimates: metrics.Estimate) -> dict[str, Any]:
 
 
 def _per_class(
-    space: LabelSpace, targets: Integers, guessed: Integers, result: Result | None
+    space: LabelSpace, targets: Integers, guessed: Integers, result: Result | None, groups: Integers
 ) -> dict[str, dict[str, Any]]:
-    """The rates of each class against all the others. Both arrays are [images]."""
+    """The rates of each class against all the others. The arrays are [images]."""
     rates = {}
     for position, label in enumerate(space.labels):
         own, taken = targets == position, guessed == position
         rates[label] = {"images": int(own.sum())} | _fields(
-            sensitivity=metrics.share(taken[own]),
-            specificity=metrics.share(~taken[~own]),
-            precision=metrics.share(own[taken]),
+            sensitivity=metrics.share(taken[own], groups[own]),
+            specificity=metrics.share(~taken[~own], groups[~own]),
+            precision=metrics.share(own[taken], groups[taken]),
         )
     if result:
+        is_sure = np.array(result.decision_names()) == "sure"
         covered = _covers(result, [space.labels[target] for target in targets])
         for position, column in enumerate(LabelSpace(result.labels).positions(space.labels)):
             own, scores = targets == position, result.probabilities[:, column] * (column >= 0)
-            auc, coverage = metrics.auc(own, scores), metrics.share(covered[own])
+            auc, coverage = (
+                metrics.auc(own, scores, groups),
+                metrics.share(covered[own], groups[own]),
+            )
             rates[space.labels[position]] |= _fields(auc=auc, coverage=coverage)
+            rates[space.labels[position]]["sure_wrong"] = int(
+                np.sum(own & is_sure & (guessed != position))
+            )
     return rates
 
 
@@ -98,17 +112,69 @@ def _covers(result: Result, truths: Sequence[str]) -> Mask:
     return np.array([label_key(truth) in map(label_key, names) for truth, names in pairs])
 
 
-def _trust(result: Result, truths: Sequence[str], right: Mask) -> Report:
-    reliability = metrics.Reliability.of(result.probabilities.max(1), right)
-    decisions = np.array(result.decision_names())
+def likeliest_hits(result: Result, truths: Sequence[str]) -> Mask:
+    """[images]; whether the likeliest class is right, whatever label a flag gives."""
+    return hits([result.labels[column] for column in result.probabilities.argmax(1)], truths)
+
+
+def _flag(
+    result: Result | None, truths: Sequence[str], groups: Integers, rows: Mask | slice
+) -> Report:
+    """How many abnormal images of `rows` were missed, and how many normal ones cleared."""
+    if not result or result.flags is None:
+        return {}
+    is_normal = LabelSpace([result.normal]).positions(truths)[rows] == 0
+    is_cleared, groups = result.flags[rows] == CLEARED, groups[rows]
+    return {
+        "normal": result.normal,
+        "abnormal_images": int(np.sum(~is_normal)),
+        "normal_images": int(is_normal.sum()),
+        **_fields(
+            missed=metrics.share(is_cleared[~is_normal], groups[~is_normal]),
+            cleared=metrics.share(is_cleared[is_normal], groups[is_normal]),
+        ),
+    }
+
+
+def _by_site(
+    sites: Sequence[str],
+    result: Result | None,
+    truths: Sequence[str],
+    targets: Integers,
+    right: Mask,
+    groups: Integers,
+) -> dict[str, Report]:
+    is_sure = np.array(result.decision_names() if result else [""] * len(truths)) == "sure"
+    reports = {}
+    for site in sorted(set(filter(None, sites))):
+        own = np.array(sites) == site
+        recalls = [right[own & (targets == label)].mean() for label in np.unique(targets[own])]
+        reports[site] = {
+            "images": int(own.sum()),
+            "balanced_accuracy": float(np.mean(recalls)),
+            "sure_wrong": int(np.sum(own & is_sure & ~right)),
+            **_fields(
+                accuracy=metrics.share(right[own], groups[own]),
+                sure=metrics.share(is_sure[own], groups[own]),
+            ),
+            **_flag(result, truths, groups, own),
+        }
+    return reports
+
+
+def _trust(result: Result, truths: Sequence[str], right: Mask, groups: Integers) -> Report:
+    likeliest = likeliest_hits(result, truths)
+    reliability = metrics.Reliability.of(result.probabilities.max(1), likeliest)
+    is_sure = (decisions := np.array(result.decision_names())) == "sure"
     return {
         "calibration": result.calibration,
+        "likeliest_accuracy": float(likeliest.mean()),
         "calibration_error": reliability.error,
         "calibration_error_by_chance": reliability.chance_error,
-        **_fields(coverage=metrics.share(_covers(result, truths))),
+        **_fields(coverage=metrics.share(_covers(result, truths), groups)),
         "mean_candidates": float(np.mean(list(map(len, result.candidate_names())))),
         "decisions": {name: float(np.mean(decisions == name)) for name in DECISIONS},
-        **_fields(sure_accuracy=metrics.share(right[decisions == "sure"])),
+        **_fields(sure_accuracy=metrics.share(right[is_sure], groups[is_sure])),
     }
 
 
@@ -117,11 +183,12 @@ def _wrong(
 ) -> list[dict[str, Any]]:
     """The wrong images, worst first: those that were `sure`, and then the likeliest."""
     wrong: list[dict[str, Any]] = []
+    probabilities = result.label_probabilities() if result else np.empty(0)
     for row in np.flatnonzero(~right).tolist():
         image = {"file": survey.names[row], "index": survey.indices[row]}
         wrong.append(image | {"truth": survey.truths[row], "label": guesses[row]})
         if result:
-            wrong[-1]["probability"] = float(result.probabilities[row].max())
+            wrong[-1]["probability"] = float(probabilities[row])
             wrong[-1]["decision"] = result.decision_names(slice(row, row + 1))[0]
     return sorted(wrong, key=lambda w: (w.get("decision") != "sure", -w.get("probability", 0)))
 
@@ -130,8 +197,10 @@ def _warnings(survey: Survey, guesses: Sequence[str], result: Result | None) -> 
     warnings, tested = [], LabelSpace(survey.truths)
     if survey.incomplete:
         warnings.append(f"not every client answered on {survey.incomplete} images; see --deadline")
+    elif len(survey.cohorts) > 1:
+        warnings.append("the clients or their models changed meanwhile; run this again")
     if result and result.calibration == "stale":
-        warnings.append("the calibration is stale; run `coinfer calibrate` again")
+        warnings.append("the calibration is stale; run this again, or `coinfer calibrate`")
     strays = Counter(g for g, c in zip(guesses, tested.positions(guesses), strict=True) if c < 0)
     if strays:
         names = [label for label, _ in strays.most_common()]

@@ -7,7 +7,7 @@ import numpy as np
 
 from coinfer.core.answers import Answer, concatenate
 from coinfer.core.arrays import Tensors, concatenated
-from coinfer.core.decisions import DECISIONS
+from coinfer.core.decisions import CLEARED, DECISIONS, FLAGGED, UNCLEARED
 from coinfer.core.labels import LabelSpace
 from coinfer.core.results import Result
 from coinfer.core.spec import ClientStatus, ModelSpec, Scale
@@ -32,11 +32,14 @@ class Survey:
     skipped: int = 0
     bases: set[str] = field(default_factory=set)
     """The rules that did the first rule's work."""
+    cohorts: set[str] = field(default_factory=set)
+    """The ids of the sets of clients that answered."""
     _details: list[dict[str, Any]] = field(default_factory=list)
 
     def add(self, reply: dict[str, Any], images: int) -> None:
         """Take a reply of `/v1/compare` about the next images."""
         self.incomplete += images * (reply["answered"] < reply["asked"])
+        self.cohorts.add(reply["cohort_id"])
         if details := reply.get("details"):
             self.bases.add(next(iter(reply["rules"].values()))["rule"])
             self._details.append(details | {"probabilities": np.float32(details["probabilities"])})
@@ -62,9 +65,15 @@ class Survey:
         return Result(
             rule=min(self.bases),
             labels=space.labels,
+            normal=parts[-1]["normal"],
             calibration=states.pop() if len(states) == 1 else "stale",
             **tensors,
         )
+
+    def receipts(self) -> list[str] | None:
+        """For what an aggregator holds of every image, if it does."""
+        receipts = [receipt for part in self._details for receipt in part["receipts"] or ()]
+        return receipts if len(receipts) == len(self.truths) else None
 
     def examples(self) -> Examples | None:
         """The answers of the clients that answered every image."""
@@ -80,16 +89,19 @@ def _tensors(details: dict[str, Any], space: LabelSpace) -> Tensors:
     probabilities = np.zeros((len(details["decisions"]), len(space.labels) + 1), np.float32)
     probabilities[:, space.positions(details["classes"])] = details["probabilities"]
     candidates = np.zeros(probabilities.shape, bool)
-    for row, names in enumerate(details["candidates"]):
-        candidates[row, space.positions(names)] = True
-    return {
+    for row, own in enumerate(details["candidates"]):
+        candidates[row, space.positions(own)] = True
+    tensors: Tensors = {
         "probabilities": probabilities[:, :-1],
         "candidates": candidates[:, :-1],
         "decisions": np.array(list(map(DECISIONS.index, details["decisions"])), np.uint8),
-        **{
-            name: np.array(details[name]) for name in ("familiarity", "appearance") if details[name]
-        },
     }
+    if details["flagged"]:
+        is_normal = [names[0] == details["normal"] for names in details["candidates"]]
+        flags = np.where(details["flagged"], np.where(is_normal, UNCLEARED, FLAGGED), CLEARED)
+        tensors["flags"] = flags.astype(np.uint8)
+    names = "familiarity", "appearance", "misfit"
+    return tensors | {name: np.array(details[name]) for name in names if details[name]}
 
 
 def status_of(client: dict[str, Any]) -> ClientStatus:

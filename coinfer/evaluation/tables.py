@@ -1,11 +1,12 @@
 """A report in words and tables, for the terminal and the page."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from coinfer.evaluation.report import Report
 
-_MOST_ROWS = 20
+_MOST_ROWS, _MOST_NAMED = 20, 10
 _RATES = ("sensitivity", "specificity", "precision", "auc", "coverage")
 
 
@@ -22,12 +23,55 @@ def _figure(values: dict[str, Any], name: str, interval: bool = True) -> str:
     return f"{value}{unit} ({low}–{high})" if interval else f"{value}{unit}"
 
 
+def headline(report: Report) -> list[str]:
+    """What a clinic asks first: what was missed, what was cleared, and what was wrongly `sure`."""
+    lines = []
+    if "normal" in report:
+        for name, side, what in [
+            ("missed", "abnormal", "abnormal"),
+            ("cleared", "normal", report["normal"]),
+        ]:
+            if images := report[f"{side}_images"]:
+                count = f"{round(report[name] * images)} of {images} {what} images"
+                lines.append(f"{name.title()}: {count}, {_figure(report, name)}.")
+    if sure := round(report.get("decisions", {}).get("sure", 0) * report["images"]):
+        wrong = Counter({name: rates["sure_wrong"] for name, rates in report["per_class"].items()})
+        worst = ", ".join(f"{name} {images}" for name, images in (+wrong).most_common(_MOST_NAMED))
+        lines.append(f"Wrong and sure: {wrong.total()} of {sure} sure answers.")
+        lines[-1] += f" By true class: {worst}{', …' * (len(+wrong) > _MOST_NAMED)}." * bool(worst)
+    return lines
+
+
+def models_line(report: Report) -> str:
+    models = ", ".join(f"{name} ({model_id})" for name, model_id in report["models"].items())
+    return f"Models of the task {report['task']}: {models}."
+
+
+def site_table(report: Report) -> Table:
+    rates = ("missed", "cleared") * ("normal" in report) + ("accuracy",)
+    return Table(
+        ["site", "images", *rates, "balanced", "sure", "wrong and sure"],
+        [
+            (
+                *(name, site["images"], *(_figure(site, rate) for rate in rates)),
+                *(f"{site['balanced_accuracy']:.1%}", f"{site['sure']:.1%}", site["sure_wrong"]),
+            )
+            for name, site in report["sites"].items()
+        ],
+    )
+
+
 def summary(report: Report) -> list[str]:
     rule = report["rule"]
     accuracy = _figure(report | {"accuracy": report["accuracy"][rule]}, "accuracy")
     lines = [f"By {rule}: accuracy {accuracy}, balanced {report['balanced_accuracy']:.1%}."]
     if "calibration" not in report:
         return lines
+    if "normal" in report:
+        lines[-1] += (
+            " A flagged image's label is never the normal class; by the likeliest class, the "
+            f"accuracy is {report['likeliest_accuracy']:.1%}."
+        )
     lines.append(
         f"Calibration error {report['calibration_error']:.3f}; on so many images, chance alone "
         f"gives about {report['calibration_error_by_chance']:.3f}."
@@ -59,9 +103,19 @@ def class_table(report: Report, whole: bool) -> Table:
     calibrated = report.get("decisions", {}).get("uncalibrated", 1) < 1
     rates = _RATES if calibrated else _RATES[:-1]
     return Table(
-        ["class", "images", *(rate.replace("auc", "AUC") for rate in rates)],
         [
-            (c, classes[c]["images"], *(_figure(classes[c], rate, whole) for rate in rates))
+            "class",
+            "images",
+            *(rate.replace("auc", "AUC") for rate in rates),
+            *["wrong and sure"] * calibrated,
+        ],
+        [
+            (
+                c,
+                classes[c]["images"],
+                *(_figure(classes[c], rate, whole) for rate in rates),
+                *[classes[c].get("sure_wrong")] * calibrated,
+            )
             for c in shown
         ],
     )

@@ -37,6 +37,8 @@ _RESERVE_SHARE, _LONGEST_RESERVE = 0.1, 0.25
 """The end of a deadline is kept for combining the answers and sending the reply."""
 _LAG_SHARE, _LEAST_LAG = 0.1, 1.0
 """A client is slow if it lags the others by this much of the deadline, its model's time apart."""
+_ASIDE_IMAGES = 256, 16
+"""In one job: of vectors, and of pixels."""
 _T = TypeVar("_T")
 
 
@@ -85,7 +87,7 @@ class Fanout:
         self._membership = membership
         self._policy = policy
         self._observer = observer
-        self._clock = membership.clock
+        self.clock = membership.clock
 
     def time_left(self, waited: float) -> float:
         deadline = self._policy.deadline
@@ -141,14 +143,21 @@ class Fanout:
         model, name = client.declared.model, client.status.name
         if not model or model_id != model.model_id:
             raise Unavailable(f"{name!r} does not serve that model now; ask again")
-        call = _tracked(client, links.ask(client.link, model, inputs, origins))
+        return await _outputs(client, links.ask(client.link, model, inputs, origins))
+
+    async def ask_aside(
+        self, client: ClientProxy, model: ModelSpec, inputs: Tensors, origins: Origins
+    ) -> Tensors:
+        """One client's reply about many images, in jobs so small that users' queries pass between.
+
+        It has a deadline for each job's worth, and a failure is not held against it.
+        """
+        most = _ASIDE_IMAGES["pixels" in inputs]
         try:
-            await asyncio.wait([call])
-        finally:
-            call.cancel()
-        if call.cancelled():
-            raise Unavailable(f"{name!r} has left; see the aggregator's log")
-        return call.result().outputs
+            async with asyncio.timeout(self._policy.deadline * (2 + images_in(inputs) / most)):
+                return await _outputs(client, links.ask(client.link, model, inputs, origins, most))
+        except TimeoutError:
+            raise DeadlineExceeded("it took too long") from None
 
     def probe(self) -> None:
         """Send a blank image to each client that is due one, so that no user waits for a trial."""
@@ -219,7 +228,7 @@ class Fanout:
         self, client: ClientProxy, model: ModelSpec, inputs: Tensors, origins: Origins
     ) -> _Call:
         """Whatever goes wrong in here is this client's failure, and nobody else's."""
-        call, started = _Call(), self._clock()
+        call, started = _Call(), self.clock()
         try:
             try:
                 call.outputs, call.busy_seconds = await links.ask(
@@ -236,7 +245,7 @@ class Fanout:
             call.failure, call.trouble = "error", repr(str(error)[:300])
             if not isinstance(error, CoinferError):
                 log.exception("the call to %r failed", client.status.name)
-        call.seconds = self._clock() - started
+        call.seconds = self.clock() - started
         return call
 
     def _judge(self, ready: ReadyClients, calls: list[_Call], late: bool, waited: float) -> None:
@@ -316,7 +325,7 @@ class Fanout:
         self, count: str, missing: int, refusals: Sequence[CoinferError]
     ) -> CoinferError | None:
         """The error for a quorum that query caps stand in the way of, with the true wait."""
-        now = self._clock()
+        now = self.clock()
         waits = [
             c.capped_until - now for c in self._membership if c.status.reason and c.capped_until
         ]
@@ -340,6 +349,17 @@ def _tracked(client: ClientProxy, work: Coroutine[Any, Any, _T]) -> asyncio.Task
     client.calls.add(call)
     call.add_done_callback(client.calls.discard)
     return call
+
+
+async def _outputs(client: ClientProxy, asking: Coroutine[Any, Any, links.Reply]) -> Tensors:
+    call = _tracked(client, asking)
+    try:
+        await asyncio.wait([call])
+    finally:
+        call.cancel()
+    if call.cancelled():
+        raise Unavailable(f"{client.status.name!r} has left; see the aggregator's log")
+    return call.result().outputs
 
 
 async def _run_by_run(

@@ -35,7 +35,11 @@ class BadReply(InvalidInput):
 
 
 async def ask(
-    link: Link, model: ModelSpec, inputs: Tensors, origins: Origins = NO_ORIGINS
+    link: Link,
+    model: ModelSpec,
+    inputs: Tensors,
+    origins: Origins = NO_ORIGINS,
+    most_images: int = 2**31,
 ) -> Reply:
     """A valid reply, or a `CoinferError`.
 
@@ -46,6 +50,7 @@ async def ask(
     step = 1
     if images > 1:
         step = max(1, _JOB_BYTES // max(bytes_in(inputs) // images, strategy.reply_bytes(model)))
+        step = min(step, most_images)
 
     async def job(start: int) -> Reply:
         some, askers, stop = inputs, origins, min(start + step, images)

@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 _CAPPED = "its query cap is spent"
 _LEFT_OUT = "none of its classes is in the network's class list"
 _TWIN = "it serves the same model as {!r}, and their images count once; stop one of the two"
+_SWAP_SECONDS = 45.0
+"""A client answers with a replaced model for a little longer than this."""
 _MOST_COMPARED = 4000
 """Among more classes, looking for other spellings would hold up the heartbeats."""
 
@@ -73,6 +75,10 @@ class ClientProxy:
     """Set while an earlier member serves the same model."""
     shown_model: ModelSpec | None = None
     """The declared model, relabelled and with the class warnings."""
+    unscreened: ClientStatus | None = None
+    """Its status as it would be, while its screening holds it back."""
+    earlier: "ClientProxy | None" = None
+    """Itself with the model before, which answers while the new one is screened."""
     calls: set[asyncio.Task[Any]] = field(default_factory=set)
     gone: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -82,7 +88,7 @@ class ReadyClients:
 
     def __init__(self, clients: list[ClientProxy], encoder: EncoderSpec | None = None) -> None:
         self.clients = clients
-        self._encoder = encoder
+        self.encoder = encoder
         self._contributions = [client.contribution for client in clients]
         self._plan: asyncio.Future[CohortPlan] | None = None
         self.statuses = [client.status for client in clients]
@@ -107,16 +113,16 @@ class ReadyClients:
     @cached_property
     def _by_form(self) -> list["ReadyClients | None"]:
         """None stands for itself, as a cycle would keep a leaver's contribution in memory."""
-        forms = [model.takes_features(self._encoder) for model in self.models]
+        forms = [model.takes_features(self.encoder) for model in self.models]
         pairs = list(zip(self.clients, forms, strict=True))
         parts = ([client for client, form in pairs if form == wanted] for wanted in (False, True))
-        return [None if p == self.clients else ReadyClients(p, self._encoder) for p in parts]
+        return [None if p == self.clients else ReadyClients(p, self.encoder) for p in parts]
 
     async def plan(self) -> CohortPlan:
         """The plan for exactly these clients, so that one which has left has no part in it."""
         if not self._plan:
             loop = asyncio.get_running_loop()
-            arguments = self.cohort, self._contributions, self._encoder, self._relabellings
+            arguments = self.cohort, self._contributions, self.encoder, self._relabellings
             if any(self._contributions):
                 self._plan = loop.run_in_executor(None, CohortPlan, *arguments)
             else:
@@ -141,6 +147,8 @@ class Membership:
         self.class_list: ClassList | None = None
         self.changes = Changes(changes)
         self.clock = clock
+        self.screened: Callable[[ClientStatus], ClientStatus] = lambda status: status
+        """May hold a ready client back."""
         self._limits = limits
         self._clients: dict[str, ClientProxy] = {}
         self._holders: Counter[str] = Counter()
@@ -167,7 +175,7 @@ class Membership:
     def ready(self) -> ReadyClients:
         """The same object until a client, or the model of one, comes or goes."""
         if self._ready is None:
-            ready = [client for client in self if client.status.state == "ready"]
+            ready = [client.earlier or client for client in self if client.status.state == "ready"]
             self._ready = ReadyClients(sorted(ready, key=lambda c: c.status.name), self.encoder)
         return self._ready
 
@@ -192,7 +200,7 @@ class Membership:
         if client.gone.is_set():
             return
         before = client.declared
-        if status.state == "suspended":
+        if status.state in ("screening", "suspended"):
             raise InvalidInput("a client's state must be training, ready or leaving")
         if status.state == "ready" and not (status.model or before.model):
             raise InvalidInput("a ready client must describe its model")
@@ -205,6 +213,8 @@ class Membership:
         if status.model:
             contribution = self._contribution_of(client, status.model)
             self._hold_classes(client, self._checked_classes(client, status.model))
+            is_swap = client.status.state == "ready" and not client.earlier
+            client.earlier = replace(client) if is_swap else None
             client.contribution = contribution
             self._relabel(client, status.model)
             if before.model and before.model.model_id != status.model.model_id:
@@ -241,8 +251,13 @@ class Membership:
         self.class_list = classes
         for client in self:
             if client.declared.model:
+                client.earlier = None
                 self._relabel(client, client.declared.model)
-                self.refresh(client)
+        self.refresh_all()
+
+    def refresh_all(self) -> None:
+        for client in self:
+            self.refresh(client)
         self.changes.announce()
 
     def _relabel(self, client: ClientProxy, model: ModelSpec) -> None:
@@ -272,11 +287,11 @@ class Membership:
         client.heard_at = self.clock()
         was_capped = bool(client.capped_until)
         client.capped_until = client.heard_at + capped_seconds if 0 < capped_seconds < 1e9 else 0.0
-        if was_capped != bool(client.capped_until):
+        if was_capped != bool(client.capped_until) or client.earlier:
             self.refresh(client)
 
     def refresh(self, client: ClientProxy) -> None:
-        """Bring its status in line with what it declared, its breaker and its cap."""
+        """Bring its status in line with what it declared, its breaker, cap and screening."""
         before = client.status
         status = replace(client.declared, model=client.shown_model, twin_key="")
         if client.twin_warning:
@@ -286,6 +301,15 @@ class Membership:
         if status.state == "ready" and (client.capped_until or client.breaker.is_open):
             reason = _CAPPED if client.capped_until else client.trouble
             status = replace(status, state="suspended", reason=reason)
+        client.unscreened, earlier, client.earlier = None, client.earlier, None
+        if status.state == "ready" and (held := self.screened(status)) is not status:
+            client.unscreened, status = status, held
+        if (
+            status.state == "screening"
+            and earlier
+            and self.clock() - earlier.heard_at < _SWAP_SECONDS
+        ):
+            client.earlier, status = earlier, earlier.status
         answers_changed = status.model is not before.model or status.defence != before.defence
         if status.state != before.state or answers_changed:
             self._ready = None
@@ -316,7 +340,7 @@ class Membership:
         each has the usual time to be heard.
         """
         now = self.clock()
-        ready = self.ready().clients
+        ready = [client for client in self if client.status.state == "ready"]
         heard = sum(now - client.heard_at < SILENCE_SECONDS / 2 for client in ready)
         self.is_cut_off = heard < len(ready) and (heard < quorum or 2 * heard < len(ready))
         if self.is_cut_off:

@@ -71,9 +71,15 @@ class Replicas(Generic[_Link]):
         return self.all[0] if len(self.all) == 1 else max(self.all, key=self._rank)
 
     async def query(
-        self, send: Callable[[Replica[_Link], float], Awaitable[_Reply]], since: float
+        self,
+        send: Callable[[Replica[_Link], float], Awaitable[_Reply]],
+        since: float,
+        pinned: bool = False,
     ) -> _Reply:
-        """`send(replica, seconds waited)` to one, and the next if it fails or seems frozen."""
+        """`send(replica, seconds waited)` to one, and the next if it fails or seems frozen.
+
+        What is `pinned` goes to the same one from every gateway, and to no other.
+        """
 
         def in_time(replica: Replica[_Link]) -> Awaitable[_Reply]:
             waited = self._clock() - since
@@ -81,6 +87,10 @@ class Replicas(Generic[_Link]):
                 raise DeadlineExceeded("the deadline passed in the queue; try again later")
             return send(replica, waited)
 
+        if pinned and self.all:
+            rank = self._rank(self.best())[:2]
+            peers = (each for each in self.all if self._rank(each)[:2] == rank)
+            return await in_time(min(peers, key=lambda each: str(each.link)))
         if len(self.all) < 2:
             return await self._first(in_time, Unavailable, [])
         return await self._hedged(in_time, since)

@@ -19,6 +19,8 @@ class Question:
     explain: bool = False
     """The first rule's result carries the votes."""
     calibrated: bool = True
+    keep: tuple[str, ...] = ()
+    """What an aggregator is to hold of it, for a calibration. All such go to one replica."""
     unfitted: bool = False
     """In the place of a fitted rule, use what `auto` would if none were installed."""
     encoder: str = ""
@@ -35,7 +37,11 @@ class Question:
     @property
     def form(self) -> object:
         """Requests of equal form can share a batch."""
-        return self.encoder, [(name, array.shape[1:]) for name, array in self.inputs.items()]
+        return (
+            self.encoder,
+            self.keep,
+            [(name, array.shape[1:]) for name, array in self.inputs.items()],
+        )
 
     def of_images(self, rows: slice) -> "Question":
         return replace(self, inputs=rows_of(self.inputs, rows))

@@ -13,7 +13,14 @@ from coinfer.errors import Forbidden, InvalidInput
 from coinfer.evaluation.overlap import overlap_warnings
 from coinfer.evaluation.report import Report, make_report
 from coinfer.evaluation.unseen import Seen
-from coinfer.sdk.surveys import Progress, Surveyor, evenly_spread, local_encoder, ready_cohort
+from coinfer.sdk.surveys import (
+    Progress,
+    Surveyor,
+    evenly_spread,
+    local_encoder,
+    own_task,
+    ready_cohort,
+)
 from coinfer.sdk.transport import Transport
 
 log = logging.getLogger(__name__)
@@ -27,12 +34,15 @@ def evaluate_task(
     rules: Sequence[str],
     limit: int | None,
     html: Path | None,
+    pictures: bool,
     state: Path,
     local: bool,
 ) -> Report:
     """With no `rules`, every rule is scored. `html` is a file for the report as a page."""
     if html and (html.is_dir() or not html.parent.is_dir()):
         raise InvalidInput(f"--html takes a file in a folder that exists, not {str(html)!r}")
+    if pictures and not html:
+        raise InvalidInput("--pictures are for the page; give --html too")
     source, encoder = open_source(data, state), local_encoder(gateway, local)
     offered = gateway.json("GET", "/v1/rules")
     fits = {each["name"]: each["fit"] for each in offered["rules"]}
@@ -49,11 +59,16 @@ def evaluate_task(
             log.warning("left out the rule `%s`, which was fitted on these images", name)
             asked = [other for other in asked if other != name]
     surveyor = Surveyor(gateway, source, split, evenly_spread(indices, limit), progress, encoder)
+    cohort = ready_cohort(gateway, local)
     try:
         survey = surveyor.ask(asked, with_answers=True)
     except Forbidden:
         survey = surveyor.ask(asked)
-    report = make_report(survey, must_all_work=bool(rules))
+    sites = source.sites(split)
+    sites = [sites[index] for index in survey.indices] if sites else []
+    report = make_report(survey, source.groups(split)[survey.indices], sites, bool(rules))
+    models = zip(cohort.identity, cohort.models, strict=True)
+    report |= {"task": own_task(gateway)["name"], "models": {n: m.model_id for n, m in models}}
     if split == "test":
         report["warnings"] += overlap_warnings(
             source, np.array(survey.indices), lambda done: progress(done, "(looking for copies)")
@@ -61,5 +76,5 @@ def evaluate_task(
     if html:
         from coinfer.evaluation.page import render
 
-        write_file(html, render(report, survey, source, split).encode())
+        write_file(html, render(report, survey, source, split, pictures).encode())
     return report

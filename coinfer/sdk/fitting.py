@@ -9,12 +9,12 @@ from coinfer.core.arrays import Floats, Integers
 from coinfer.core.results import Result
 from coinfer.datasets.catalog import open_source
 from coinfer.datasets.sides import find_sides
-from coinfer.decisions.calibration import Calibrations
-from coinfer.decisions.conformal import Observations, held_positions
+from coinfer.decisions.calibration import Aims, Calibrations
+from coinfer.decisions.observations import Observations
 from coinfer.errors import InvalidInput, NotFound, Unavailable
 from coinfer.evaluation.unseen import Seen, note_fit
-from coinfer.sdk.calibration import ROUTE, calibrated_for, summarise, sure_lines
-from coinfer.sdk.surveys import Progress, Surveyor, ready_cohort, rules_revision
+from coinfer.sdk.calibration import ROUTE, calibrated_for, sure_lines
+from coinfer.sdk.surveys import Progress, Surveyor, own_task, ready_cohort, rules_revision
 from coinfer.sdk.transport import Transport
 from coinfer.strategies import AUTO, Cohort
 from coinfer.strategies.pooling import gives_partial_scores
@@ -87,7 +87,7 @@ def _carry_calibration(
 ) -> None:
     """`auto` now stands for another rule, which its calibration says nothing about."""
 
-    if not result:
+    if not result or groups is None:
         return log.warning(
             "answers have no decision until `coinfer calibrate`, or a fit with --data"
         )
@@ -95,22 +95,15 @@ def _carry_calibration(
     # No fit saw an image whose class the network lacks.
     probabilities = rule(votes).probabilities
     probabilities[votes.cohort.label_space.positions(truths) >= 0] = unseen
-    targets = held_positions(votes.cohort, truths)
-    seen = Observations(
-        votes.cohort,
-        rule.name,
-        targets,
-        probabilities,
-        result.familiarity,
-        result.appearance,
-        groups,
-    )
+    result = replace(result, rule=rule.name, probabilities=probabilities, misfit=None)
+    seen = Observations(votes.cohort, result, truths, groups)
+    aims = Aims.model_validate(before | {"normal": own_task(gateway)["normal"] or ""})
     try:
-        calibration = calibrated_for(gateway, seen, before["error"], before["per_class"])
+        calibration, summary = calibrated_for(gateway, seen, aims)
     except InvalidInput as error:
         return log.warning("answers have no decision until `coinfer calibrate`: %s", error)
     content = Calibrations(AUTO.name, (calibration,)).to_bytes()
     gateway.request("PUT", ROUTE, content=content)
     log.info("calibrated `auto` again, on the answers of the cross-validation")
-    for line in sure_lines(summarise(calibration, seen)):
+    for line in sure_lines(summary):
         log.info("%s", line)

@@ -33,7 +33,7 @@ class Prediction(_Result):
     label: str
     probability: float
     probabilities: dict[str, float]
-    """The most likely first."""
+    """The label first, and then the most likely."""
     familiarity: float
     """From 0 to 1. A low score means that no client knows anything like this image."""
     rule: str
@@ -60,6 +60,8 @@ class Prediction(_Result):
     missing_classes: list[str] = field(default_factory=list)
     """The classes that none of the rest holds. Their images get wrong labels."""
     task: str = ""
+    flagged: bool | None = None
+    """Whether a person should look. None unless the task has a normal class and a calibration."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Client(_Result):
 
     name: str
     state: str
-    """training, ready, leaving or suspended."""
+    """training, screening, ready, leaving or suspended."""
     progress: float
     recipe: str
     labels: list[str]

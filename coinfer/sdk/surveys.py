@@ -46,6 +46,13 @@ def rules_revision(gateway: Transport) -> int:
     return int(gateway.json("GET", "/v1/rules")["revision"])
 
 
+def own_task(gateway: Transport) -> dict[str, Any]:
+    """The task that is asked, as `GET /v1/tasks` describes it."""
+    name = gateway.json("GET", "/v1/clients")["task"]
+    tasks: list[dict[str, Any]] = gateway.json("GET", "/v1/tasks")["tasks"]
+    return next(task for task in tasks if task["name"] == name)
+
+
 def class_names(gateway: Transport, labels: Sequence[str]) -> list[str]:
     """Each label as the task spells it, an alias too. One that it lacks stays as it is."""
     classes = gateway.json("GET", "/v1/classes")["classes"]
@@ -81,13 +88,18 @@ class Surveyor:
         self._take(survey, self._send(batches, self.indices, survey))
         return self._finished(survey)
 
-    def ask_everyone(self, cohort: Cohort, rule: str, with_answers: bool = False) -> Survey:
+    def ask_everyone(
+        self, cohort: Cohort, rule: str, with_answers: bool = False, keep: Sequence[str] = ()
+    ) -> Survey:
         """Uncalibrated results, of only those images that every client of the cohort answered.
 
         The images go in random rounds, so that what is done when a client stops answering, as at
-        its query cap, is a fair sample.
+        its query cap, is a fair sample. `keep` is what an aggregator is to hold of them.
         """
-        survey, batches = Survey(), self._batches([rule], with_answers, calibrated=False)
+        survey, batches = (
+            Survey(),
+            self._batches([rule], with_answers, calibrated=False, keep=list(keep)),
+        )
         ids = [model.model_id for model in cohort.models]
         everyone = Respondents(tuple(zip(cohort.identity, ids, strict=True))).cohort_id
 
@@ -115,11 +127,11 @@ class Surveyor:
             log.warning("%s; the rest are left out", trouble)
         return self._finished(survey)
 
-    def _batches(self, rules: Sequence[str], with_answers: bool, calibrated: bool) -> Batches:
+    def _batches(self, rules: Sequence[str], with_answers: bool, **more: object) -> Batches:
         for remark in self.source.remarks(self.split):
             log.warning("%s", remark)
         parameters = {"rule": list(dict.fromkeys(rules)), "answers": with_answers}
-        parameters |= {"details": True, "calibrated": calibrated}
+        parameters |= {"details": True} | more
         return Batches(self.gateway, "/v1/compare", parameters, self.encoder)
 
     def _send(self, batches: Batches, indices: Integers, survey: Survey) -> Iterator[Item]:

@@ -7,6 +7,7 @@ from coinfer.core.arrays import Tensors
 from coinfer.core.spec import EncoderSpec
 from coinfer.strategies import STRATEGIES, Cohort
 from coinfer.strategies.relabelling import Relabelling
+from coinfer.strategies.strategy import Blinded
 
 
 class CohortPlan:
@@ -33,14 +34,29 @@ class CohortPlan:
         self._by_row = [self._plans[name] for name in names]
         self._relabellings = relabellings or {}
 
-    def transform(self, query: Tensors) -> Tensors:
-        for plan in self._plans.values():
+    def transform(self, query: Tensors, rows: Sequence[int] | None = None) -> Tensors:
+        """For all clients, or for those in `rows`."""
+        plans = self._plans.values() if rows is None else {self._by_row[row] for row in rows}
+        for plan in plans:
             query = query | plan.transform(query)
         return query
 
     def inputs(self, query: Tensors) -> list[Tensors]:
         """What each client is sent of a transformed query."""
         return [plan.inputs(row, query) for row, plan in enumerate(self._by_row)]
+
+    def blinded(self, query: Tensors, rows: Sequence[int]) -> dict[int, Blinded]:
+        """For each of `rows`: what to send it of a transformed query that it may get again."""
+        made: dict[object, Blinded] = {}
+
+        def blinded(row: int) -> Blinded:
+            plan = self._by_row[row]
+            inputs = plan.inputs(row, query)
+            if (key := (plan, *map(id, inputs.values()))) not in made:
+                made[key] = plan.blinded(inputs)
+            return made[key]
+
+        return {row: blinded(row) for row in rows}
 
     def answers(self, replies: Sequence[Tensors | None], query: Tensors) -> list[Answer | None]:
         """Each client's reply to a transformed query, as an answer in the task's classes."""

@@ -24,6 +24,8 @@ class Scored(NamedTuple):
     """[images, classes]"""
     weights: Callable[[], Floats]
     """Computes [images, clients], in which each row sums to 1."""
+    misfit: Floats | None = None
+    """[images]; how far the raw scores are from those of a clear case, which a softmax hides."""
 
     @classmethod
     def softmax(cls, cohort: Cohort, scores: Floats, shares: Floats) -> "Scored":
@@ -72,16 +74,21 @@ class Rule(ABC):
         probabilities = np.empty((votes.images, len(votes.labels)), np.float32)
         familiar = np.empty(votes.images, np.float32)
         weights = np.empty((len(votes.cohort) if explain else 0, votes.images), np.float32)
-        rows = slice(0, 0)
+        rows, misfits = slice(0, 0), []
         for chunk in votes.chunks():
             rows = slice(rows.stop, rows.stop + chunk.images)
-            probabilities[rows], weigh = rule.score(chunk)
+            probabilities[rows], weigh, misfit = rule.score(chunk)
+            if misfit is not None:
+                misfits.append(misfit)
             familiar[rows] = rule.familiarity(chunk)
             if explain:
                 weights[:, rows] = weigh().T
         shares = zip(votes.cohort.clients, votes.answers, weights, strict=False)
         explained = [Vote(*share) for share in shares]
-        return Result(rule.name, votes.labels, probabilities, familiar, votes=explained)
+        misfit = np.concatenate(misfits) if misfits else None
+        return Result(
+            rule.name, votes.labels, probabilities, familiar, misfit=misfit, votes=explained
+        )
 
 
 class Auto(Rule):

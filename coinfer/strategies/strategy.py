@@ -6,7 +6,7 @@ reads each reply as an answer, which the rules then combine.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from coinfer.core.answers import Answer
@@ -15,6 +15,9 @@ from coinfer.core.spec import EncoderSpec, ModelSpec
 from coinfer.strategies.cohort import Cohort
 from coinfer.strategies.head import Head
 from coinfer.strategies.rule import Rule
+
+Blinded = tuple[Tensors, Callable[[Tensors], Tensors]]
+"""Other inputs to send, and what makes the reply to the real ones out of the reply to those."""
 
 
 class Plan(ABC):
@@ -31,6 +34,10 @@ class Plan(ABC):
     @abstractmethod
     def answer(self, row: int, reply: Tensors, query: Tensors) -> Answer:
         """That member's valid reply, as an answer that any rule can use."""
+
+    def blinded(self, inputs: Tensors) -> Blinded:
+        """For `inputs` from a query that a member is also sent under other plans."""
+        return inputs, lambda reply: reply
 
 
 class Strategy(ABC):

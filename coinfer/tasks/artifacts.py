@@ -34,6 +34,8 @@ KINDS = {
     "classes": Access(fetch=("gateway", "auditor", "service")),
     "rule": Access(fetch=("gateway", "service"), put=("gateway", "service")),
     "calibration": Access(fetch=("service",), put=("gateway", "service")),
+    "calibration set": Access(fetch=("service",), put=("gateway", "service")),
+    "admissions": Access(fetch=("service",), put=("gateway", "service")),
     # Each site gives its own to each replica, where it stays in memory until the site leaves.
     "contribution": Access(put=("client", "service")),
 }
@@ -66,8 +68,10 @@ class ArtifactFile(Generic[_Value]):
     A note beside it says when it was installed or removed, so that replicas can tell whose holds.
     """
 
-    def __init__(self, path: Path, kind: str, parse: Callable[[bytes, str], _Value]) -> None:
-        self.path, self.parse = path, parse
+    def __init__(
+        self, path: Path, kind: str, parse: Callable[[bytes, str], _Value], mode: int | None = None
+    ) -> None:
+        self.path, self.parse, self._mode = path, parse, mode
         self._note = path.with_name(f"{path.name}.installed")
         self._nothing = Artifact(kind, path.parent.name)
         self._followed = Reloading([path, self._note], self._load)
@@ -86,7 +90,10 @@ class ArtifactFile(Generic[_Value]):
         when = when or max(time.time_ns(), self.installed.artifact.time + 1)
         note = _Note(digest=digest_bytes(content) if content else "", time=when)
         try:
-            write_file(self.path, content) if content else self.path.unlink(missing_ok=True)
+            if content:
+                write_file(self.path, content, self._mode)
+            else:
+                self.path.unlink(missing_ok=True)
             write_file(self._note, note.model_dump_json().encode())
         except OSError as error:
             raise Unavailable(

@@ -1,20 +1,20 @@
-"""The rules that a task offers: the table's, and the fitted one and calibrations that it stores."""
+"""What a task stores: its fitted rule, its calibrations with their sets, and admitted sites."""
 
+import shutil
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from coinfer.core.answers import Answer
-from coinfer.core.decisions import CalibrationStatus, Missing
-from coinfer.core.labels import listed
-from coinfer.core.results import Result
-from coinfer.core.tasks import Artifact, RuleStatus
-from coinfer.decisions.calibration import UNCALIBRATED, Appearance, Calibration, Calibrations, Match
+from coinfer.core.decisions import Missing
+from coinfer.core.tasks import Artifact
+from coinfer.decisions.admissions import Admissions
+from coinfer.decisions.calibration import Calibration, Calibrations
+from coinfer.decisions.calibration_set import CalibrationSet
 from coinfer.decisions.missing import RollCall
+from coinfer.decisions.refits import Refits
 from coinfer.errors import unknown_name
-from coinfer.strategies import AUTO, RULES, Cohort, Rule, rule_table
+from coinfer.strategies import AUTO, RULES, Cohort, rule_table
 from coinfer.strategies.rule import Unfitted
 from coinfer.strategies.voting import learned
 from coinfer.strategies.voting.learned import Learned
@@ -35,7 +35,15 @@ class RuleStore:
             )
             for name in RULES
         }
-        self._files: list[ArtifactFile[Any]] = [self._fitted, *self._calibrations.values()]
+        self._admissions = ArtifactFile(
+            state / "rules" / "screening" / "admitted.json", "admissions", Admissions.from_bytes
+        )
+        self._sets_folder = state / "rules" / "sets"
+        self._sets: dict[str, ArtifactFile[CalibrationSet]] = {}
+        self.refits: dict[str, Refits] = {}
+        """For each calibration whose set is here, by the id of its images."""
+        self.version = 0
+        """It rises whenever a query could get another calibration."""
         self._lock = threading.RLock()
         self._take_up()
 
@@ -50,6 +58,34 @@ class RuleStore:
         fitted, every = self._fitted.installed, self._every_calibration()
         self.rules = rule_table(fitted.value or Unfitted(Learned, fitted.damage))
         self._roll_calls = {local: RollCall(every, local) for local in (False, True)}
+        self.admitted = (self._admissions.installed.value or Admissions()).models
+        self._take_up_sets({each.labelled.id: each for each in every if each.labelled})
+        self.version += 1
+
+    def _take_up_sets(self, calibrations: dict[str, Calibration]) -> None:
+        """A set lives for as long as its calibration does."""
+        for key in self._sets.keys() - calibrations.keys():
+            shutil.rmtree(self._sets_folder / key, ignore_errors=True)
+        self._sets = {key: self._sets.get(key) or self._set_file(key) for key in calibrations}
+        refits, self.unclaimed = {}, []
+        for key, calibration in calibrations.items():
+            assert calibration.labelled
+            kept, before = self._sets[key].installed.value, self.refits.get(key)
+            if not kept:
+                self.unclaimed.append(calibration.labelled)
+            elif kept.images == len(calibration.labelled.truths):
+                refits[key] = (
+                    before if before and before.kept is kept else Refits(calibration, kept)
+                )
+        self.refits = refits
+
+    def _set_file(self, key: str) -> ArtifactFile[CalibrationSet]:
+        path = self._sets_folder / key / "set.safetensors"
+        return ArtifactFile(path, "calibration set", CalibrationSet.from_bytes, mode=0o600)
+
+    @property
+    def _files(self) -> list[ArtifactFile[Any]]:
+        return [self._fitted, self._admissions, *self._calibrations.values(), *self._sets.values()]
 
     def _every_calibration(self) -> list[Calibration]:
         values = (file.installed.value for file in self._calibrations.values())
@@ -62,10 +98,14 @@ class RuleStore:
         )
 
     def file(self, kind: str, name: str) -> ArtifactFile[Any]:
-        files: dict[str, ArtifactFile[Any]] = {Learned.name: self._fitted}
-        if name not in (files := files if kind == "rule" else self._calibrations):
-            raise unknown_name("rule", name, files)
+        own = (file for file in self._files if file.installed.artifact.kind == kind)
+        if name not in (files := {file.installed.artifact.name: file for file in own}):
+            raise unknown_name(kind.replace("calibration", "rule"), name, files)
         return files[name]
+
+    def wants(self, artifact: Artifact) -> bool:
+        """A set is of no use before its calibration has come, or after that has gone."""
+        return artifact.kind != "calibration set" or artifact.name in self._sets
 
     def copy(self, artifact: Artifact, content: bytes) -> bool:
         """Take over what a replica has installed or removed, unless this one's is newer."""
@@ -120,58 +160,37 @@ class RuleStore:
                 file.write(Calibrations(rule, rest).to_bytes() if rest else None)
                 self.reload()
 
-    def statuses(self, cohort: Cohort) -> tuple[RuleStatus, ...]:
-        def status(name: str, rule: Rule) -> RuleStatus:
-            reason = rule.why_unusable(cohort) if cohort else "no client is ready"
-            fit = rule.choose(cohort).digest if cohort else ""
-            return RuleStatus(name, not reason, reason, self.calibration(name, cohort), fit)
+    def admit(self, name: str, key: str | None) -> None:
+        """Have one model of a site heard whatever its screening says, or for None no longer."""
+        with self._lock:
+            self.reload()
+            models = {n: k for n, k in (self.admitted | {name: key or ""}).items() if k}
+            self._admissions.write(Admissions(models=models).to_bytes())
+            self.reload()
 
-        return tuple(status(name, rule) for name, rule in self.rules.items())
+    def keep(self, key: str, kept: CalibrationSet) -> None:
+        with self._lock:
+            self.reload()
+            if key in self._sets:
+                self._sets[key].write(kept.to_bytes())
+                self.reload()
 
-    def calibration(self, rule: str, cohort: Cohort) -> CalibrationStatus:
-        if damage := self._calibrations[rule].installed.damage:
-            return CalibrationStatus(reason=damage)
-        if not cohort:
-            return CalibrationStatus()
-        match = self._match(rule, cohort, self.rules[rule].choose(cohort))
-        if missing := self.missing(cohort):
-            match = match.stale(f"a later calibration had {listed(missing.clients)} too")
-        return match.status
+    def calibrations(self, rule: str) -> Calibrations | None:
+        return self._calibrations[rule].installed.value
+
+    def refits_of(self, calibration: Calibration) -> Refits | None:
+        return self.refits.get(calibration.labelled.id) if calibration.labelled else None
+
+    def refits_for(self, rule: str) -> list[Refits]:
+        """Those of the operator's calibration of all clients come first."""
+        every = (self.calibrations(rule) or Calibrations(rule)).every
+        ordered = sorted(every, key=lambda each: (each.automatic, each.local))
+        return list(filter(None, map(self.refits_of, ordered)))
+
+    def kept(self, rule: str) -> dict[str, str]:
+        """What is kept of the images of each of a rule's calibrations."""
+        every = self.refits_for(rule)
+        return {each.labelled.id: " ".join(["answers", *each.kept.inputs]) for each in every}
 
     def missing(self, cohort: Cohort, local: bool = False) -> Missing:
         return cohort.derived(self._roll_calls[local])
-
-    def _match(self, rule: str, cohort: Cohort, basis: Rule) -> Match:
-        calibrations = self._calibrations[rule].installed.value
-        return calibrations.match(cohort, basis) if calibrations else UNCALIBRATED
-
-    def combine(
-        self,
-        rule: str,
-        cohort: Cohort,
-        answers: Sequence[Answer | None],
-        *,
-        explain: bool = False,
-        unfitted: bool = False,
-        calibrated: bool = True,
-        appearance: Appearance | None = None,
-        local: bool = False,
-    ) -> Result:
-        """A rule's result from one answer, or None, for each client of the cohort.
-
-        `unfitted` puts `auto` among the stateless rules in the place of any fitted one. `local`
-        says that the query had features alone, and so passed some ready clients over.
-        """
-        if rule not in self.rules:
-            raise unknown_name("rule", rule, self.rules)
-        votes = cohort.votes(answers)
-        chosen = self.rules[rule].choose(votes.cohort)
-        if unfitted and chosen.fitted:
-            chosen = AUTO.choose(votes.cohort)
-        result = chosen(votes, explain)
-        match = self._match(rule, cohort, chosen) if calibrated else UNCALIBRATED
-        if missing := self.missing(votes.cohort, local):
-            result = replace(result, missing=missing)
-        if missing or len(votes.cohort) < len(cohort):
-            match = match.stale("a client did not answer")
-        return match.apply(result, appearance)

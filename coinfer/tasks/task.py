@@ -1,7 +1,8 @@
 """One task at an aggregator: its members, its rules, and a query's way to their answers."""
 
 import asyncio
-from collections.abc import Callable
+import logging
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
 from pydantic import Field, field_validator
@@ -16,11 +17,18 @@ from coinfer.errors import CoinferError, unknown_name
 from coinfer.federation.fanout import Fanout, FanoutPolicy, Observer
 from coinfer.federation.membership import Membership, MembershipLimits, ReadyClients
 from coinfer.strategies import REVISION, RULES
+from coinfer.tasks.asking import Asker
+from coinfer.tasks.combiner import Combiner
 from coinfer.tasks.definitions import Definition
+from coinfer.tasks.following import Follower
 from coinfer.tasks.rule_store import RuleStore
+from coinfer.tasks.screener import Screener
+
+log = logging.getLogger(__name__)
 
 _INLINE_BYTES = 2**16
 """Less is worked on in less time than it takes to hand it to a thread."""
+_STEP_SECONDS, _FAILED_SECONDS = 0.2, 10.0
 _T = TypeVar("_T")
 
 
@@ -65,7 +73,26 @@ class Task:
         encoder = definition.encoder.spec if definition.encoder else None
         self.membership = Membership(policy, clock, encoder, changes)
         self.fanout = Fanout(self.membership, policy, observer)
+        asker = Asker(self.fanout)
+        self.follower = Follower(rules, self.membership, asker)
+        screener = Screener(rules, self.membership, asker, policy.rule)
+        self.membership.screened = screener.screened
+        self.steps = self.follower.claim, screener.step, self.follower.ask, self.follower.fit
         self.redefine(definition)
+
+    async def upkeep(self) -> None:
+        """Until cancelled: keep the calibrations current, and screen new sites."""
+
+        async def repeat(step: Callable[[], Awaitable[None]]) -> None:
+            while True:
+                await asyncio.sleep(_STEP_SECONDS)
+                try:
+                    await step()
+                except Exception:
+                    log.exception("the upkeep of the task %r failed", self.name)
+                    await asyncio.sleep(_FAILED_SECONDS)
+
+        await asyncio.gather(*map(repeat, self.steps))
 
     def keeps_members(self, new: Definition) -> bool:
         """Whether it can take a definition as it runs. Otherwise its members must join anew."""
@@ -75,6 +102,7 @@ class Task:
     def redefine(self, definition: Definition) -> None:
         self.definition, classes = definition, definition.classes
         self.class_digest = digest_bytes(classes.content) if classes else ""
+        self.combiner = Combiner(self.rules, definition)
         self.membership.fix_classes(classes)
 
     def close(self, why: str) -> None:
@@ -93,7 +121,7 @@ class Task:
             kind=self.definition.kind,
             normal=self.definition.normal,
             clients=tuple(client.status for client in self.membership),
-            rules=self.rules.statuses(cohort),
+            rules=self.combiner.statuses(cohort),
             default_rule=self.policy.rule,
             quorum=self.policy.quorum,
             deadline=self.policy.deadline,

@@ -35,6 +35,9 @@ class AggregatorLink:
         self._stub = AggregatorStub(channel)
         self._metadata = metadata
 
+    def __str__(self) -> str:
+        return self.address
+
     async def call(
         self,
         method: str,

@@ -26,6 +26,7 @@ def pack_query(task: str, batch: Sequence[Question]) -> pb.QueryRequest:
             explain=request.explain,
             unfitted=request.unfitted,
             uncalibrated=not request.calibrated,
+            keep=request.keep,
             user=request.user,
             request_id=request.request_id,
         )
@@ -47,6 +48,7 @@ def pack_result(result: Result | CoinferError) -> pb.Result:
         votes=votes,
         calibration=result.calibration,
         missing=pack(result.missing or None),
+        normal=result.normal,
     )
 
 
@@ -84,6 +86,7 @@ def _result(
         votes=[_vote(vote) for vote in result.votes],
         calibration=result.calibration,  # type: ignore[arg-type]
         missing=Missing(tuple(result.missing.clients), tuple(result.missing.classes)),
+        normal=result.normal,
         asked=asked,
         respondents=respondents,
         **unpack_tensors(result.outputs),

@@ -316,6 +316,7 @@ class Request(_message.Message):
     UNCALIBRATED_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    KEEP_FIELD_NUMBER: _builtins.int
     images: _builtins.int
     explain: _builtins.bool
     """The first rule's result also has each client's own answer and weight."""
@@ -329,6 +330,12 @@ class Request(_message.Message):
     def rules(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """An empty name means the aggregator's default."""
 
+    @_builtins.property
+    def keep(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With uncalibrated: what to hold for a calibration that is about to be installed, among `answers`,
+        `features` and `pixels`. Each result then has `receipts`.
+        """
+
     def __init__(
         self,
         *,
@@ -339,10 +346,11 @@ class Request(_message.Message):
         uncalibrated: _builtins.bool = ...,
         user: _builtins.str = ...,
         request_id: _builtins.str = ...,
+        keep: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["explain", b"explain", "images", b"images", "request_id", b"request_id", "rules", b"rules", "uncalibrated", b"uncalibrated", "unfitted", b"unfitted", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["explain", b"explain", "images", b"images", "keep", b"keep", "request_id", b"request_id", "rules", b"rules", "uncalibrated", b"uncalibrated", "unfitted", b"unfitted", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -429,8 +437,10 @@ class Result(_message.Message):
     VOTES_FIELD_NUMBER: _builtins.int
     CALIBRATION_FIELD_NUMBER: _builtins.int
     MISSING_FIELD_NUMBER: _builtins.int
+    NORMAL_FIELD_NUMBER: _builtins.int
     rule: _builtins.str
     calibration: _builtins.str
+    normal: _builtins.str
     @_builtins.property
     def failure(self) -> _common_pb2.Failure:
         """If set, this rule alone failed and no other field is."""
@@ -450,10 +460,11 @@ class Result(_message.Message):
         votes: _abc.Iterable[Global___Vote] | None = ...,
         calibration: _builtins.str = ...,
         missing: _status_pb2.Missing | None = ...,
+        normal: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "missing", b"missing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "failure", b"failure", "missing", b"missing", "outputs", b"outputs", "rule", b"rule", "votes", b"votes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "failure", b"failure", "missing", b"missing", "normal", b"normal", "outputs", b"outputs", "rule", b"rule", "votes", b"votes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

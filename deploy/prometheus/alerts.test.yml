@@ -184,3 +184,26 @@ tests:
               summary: No ready client holds some classes, so such images get wrong labels. See `coinfer clients`.
       - {alertname: ClientMissing, eval_time: 6m}
       - {alertname: ClassMissing, eval_time: 6m}
+
+  - name: unknown images fire once their share has risen, and only with enough images
+    interval: 1m
+    input_series:
+      - {series: 'coinfer_gateway_decisions_total{decision="sure"}', values: 0+20x120}
+      - {series: 'coinfer_gateway_decisions_total{decision="unknown"}', values: 0+1x60 70+10x59}
+      - {series: 'coinfer_gateway_decisions_total{decision="unknown", task="few"}', values: 0+0.1x120}
+      - {series: 'coinfer_aggregator_members{state="suspended"}', values: 0x60 1x60}
+    alert_rule_test:
+      - {alertname: UnknownRising, eval_time: 60m}
+      - {alertname: ClientSuspended, eval_time: 70m}
+      - alertname: UnknownRising
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Over 15% of the last hour's images were unknown. Check the cameras and what is sent.
+      - alertname: ClientSuspended
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A client is suspended, perhaps by its screening. See `coinfer clients`.

@@ -86,7 +86,24 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: The calibration is stale, so no answer is sure. Run coinfer calibrate again.
+          summary: The calibration is stale, so no answer is sure. See GET /v1/calibration.
+
+      - alert: UnknownRising
+        # A calibration calls under 5% of real images unknown.
+        expr: >-
+          sum by (task) (increase(coinfer_gateway_decisions_total{decision="unknown"}[1h]))
+          / (sum by (task) (increase(coinfer_gateway_decisions_total[1h])) >= 50) > 0.15
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 15% of the last hour's images were unknown. Check the cameras and what is sent.
+
+      - alert: ClientSuspended
+        expr: max by (task) (coinfer_aggregator_members{state="suspended"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A client is suspended, perhaps by its screening. See `coinfer clients`.
 
       - alert: ClientMissing
         expr: max by (task, client) (coinfer_gateway_missing_clients) > 0

@@ -93,10 +93,13 @@ def _add_answers(line: dict[str, Any], result: Result, compared: dict[str, Resul
 
 
 def _answers(result: Result) -> list[dict[str, Any]]:
-    answers = []
-    for row, decision in zip(result.probabilities, result.decision_names(), strict=True):
-        label, probability = result.labels[column := row.argmax()], row[column]
-        answers.append({"label": label, "probability": probability, "decision": decision})
+    rows = result.label_names(), result.label_probabilities(), result.decision_names()
+    answers = [
+        {"label": label, "probability": probability, "decision": decision}
+        for label, probability, decision in zip(*rows, strict=True)
+    ]
+    for answer, flagged in zip(answers, result.flagged() or (), strict=False):
+        answer["flagged"] = flagged
     if result.decisions is not None:
         for answer, candidates in zip(answers, result.candidate_names(), strict=True):
             answer["candidates"] = candidates

@@ -168,7 +168,7 @@ class Gateway:
             seconds = replica.status.deadline - waited + _REPLY_MARGIN
             return unpack_results(await replica.link.call("Query", query, seconds), batch)
 
-        return await self.aggregators.task(name).query(send, since)
+        return await self.aggregators.task(name).query(send, since, pinned=bool(batch[0].keep))
 
     def _answer_bytes(self, name: str, request: Question) -> int:
         """At the aggregator: two floats for each class of each client, and each rule's result."""

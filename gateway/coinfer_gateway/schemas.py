@@ -29,7 +29,7 @@ class Prediction(_Schema):
     label: str
     probability: float
     probabilities: dict[str, float]
-    """The most likely first."""
+    """The label first, and then the most likely."""
     familiarity: float
     """From 0 to 1. A low score means that no client knows anything like this image."""
     candidates: list[str]
@@ -37,6 +37,9 @@ class Prediction(_Schema):
     decision: Literal["sure", "unsure", "unknown", "uncalibrated"]
     """`unknown` for an image like nothing that the network knows; else `sure` for one candidate,
     if the calibration is current and can vouch for that class."""
+    flagged: bool | None = None
+    """Where the task has a normal class and a calibration: a person should look. The label is then
+    the likeliest other class, unless it is flagged only because the calibration is stale."""
     votes: list[Vote] | None = None
 
 
@@ -76,8 +79,14 @@ class Details(_Schema):
     candidates: list[list[str]]
     decisions: list[str]
     calibration: CalibrationState
+    flagged: list[bool] | None
+    normal: str
     appearance: list[list[float]] | None
     """With `calibrated=false`: statistics of the pixels that clients were sent."""
+    misfit: list[float] | None
+    """With `calibrated=false`: how far the rule's raw scores are from those of a clear case."""
+    receipts: list[str] | None
+    """With `keep`: by these a calibration claims what is held."""
 
 
 class Comparison(_WithMissing):
@@ -91,6 +100,7 @@ class Comparison(_WithMissing):
 
 
 class Clients(_WithMissing):
+    task: str
     clients: list[Client]
     quorum: int
 
@@ -130,11 +140,18 @@ class Calibration(_WithMissing):
     """The share of candidate sets that may miss the true class."""
     images: int
     per_class: bool
-    """The error holds for each class."""
+    """Every class had enough images for the error."""
     temperature: float
     """The logarithms of the rule's probabilities are divided by this."""
     never_sure: dict[str, str]
     """The reason, for each class that is never `sure`."""
+    levels: dict[str, float]
+    """The share of each class's images whose candidates hold it, on average."""
+    miss: float
+    """The share of abnormal images that may go unflagged."""
+    balanced: bool
+    kept: dict[str, str]
+    """By the id of each set of images: `answers`, and `features` or `pixels` if those are kept."""
 
 
 class NetworkClass(_Schema):

@@ -9,6 +9,7 @@ COMMANDS = {
     "experiment leaks": ("coinfer_lab.leaks.command", "Leakage by recipe and size of site."),
     "experiment epsilon": ("coinfer_lab.epsilon.command", "What noise costs the recipe ridge."),
     "experiment calibration": ("coinfer_lab.calibration.command", "Decisions on test images."),
+    "experiment screening": ("coinfer_lab.screening.command", "Which sites are held back."),
     "experiment liars": ("coinfer_lab.liars.command", "Accuracy when some clients lie."),
     "experiment chaos": ("coinfer_lab.chaos.command", "Kill, freeze and cut off services."),
     "experiment soak": ("coinfer_lab.chaos.soak_command", "Look for leaks under long churn."),

@@ -1,6 +1,7 @@
 """Networks of heads on one encoder's features, and the baselines on the same features."""
 
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from coinfer.strategies.planning import CohortPlan
 from coinfer.strategies.ridge.algebra import SCALE
 from coinfer.strategies.ridge.head import RidgeHead
 
+_CONTRIBUTIONS: WeakKeyDictionary[Head, object] = WeakKeyDictionary()
+"""Checking one takes longer than all else that a network of heads needs."""
 _STRENGTHS = (1e1, 1e2, 1e3, 1e4)
 """Of logistic regression's C. Features of length 1 want far more than the usual 1."""
 
@@ -43,7 +46,9 @@ def head_votes(heads: Sequence[Head], queries: Dataset) -> Votes:
             width=width,
         )
         clients.append(ClientStatus(str(number), model=(model := head.describe(model))))
-        contributions.append(strategy.read_contribution(head.contribution, model))
+        if head not in _CONTRIBUTIONS:
+            _CONTRIBUTIONS[head] = strategy.read_contribution(head.contribution, model)
+        contributions.append(_CONTRIBUTIONS[head])
     plan = CohortPlan(cohort := Cohort(clients), contributions, encoder)
     query = plan.transform(query)
     replies = [
@@ -60,16 +65,23 @@ def validation_split(images: Dataset) -> tuple[Dataset, Dataset]:
     return images.take(order[len(order) // 5 :]), images.take(order[: len(order) // 5])
 
 
-def pooled_logistic(train: Dataset, test: Dataset) -> Integers:
+def pooled_logistic(train: Dataset, test: Dataset, balanced: bool = False) -> Integers:
     """Its guesses, [test images]. The penalty is chosen on training images."""
     from sklearn.linear_model import LogisticRegression
 
     def guesses(strength: float, known: Dataset, asked: Dataset) -> Integers:
         mean = features_of(known).mean(0)
-        model = LogisticRegression(C=strength, max_iter=1000)
+        model = LogisticRegression(
+            C=strength, max_iter=1000, class_weight="balanced" if balanced else None
+        )
         model.fit(features_of(known) - mean, known.targets)
         return np.asarray(model.predict(features_of(asked) - mean))
 
     fit, judge = validation_split(train)
-    best = max(_STRENGTHS, key=lambda c: np.mean(guesses(c, fit, judge) == judge.targets))
+    weights = 1 / np.bincount(judge.targets)[judge.targets] if balanced else None
+    strengths = (0.1, 1.0, *_STRENGTHS) if balanced else _STRENGTHS
+    best = max(
+        strengths,
+        key=lambda c: np.average(guesses(c, fit, judge) == judge.targets, weights=weights),
+    )
     return guesses(best, train, test)

@@ -104,7 +104,7 @@ def test_a_confined_key_reaches_no_other_task_by_any_route(two):
             if {"task", "model"} & {each["name"] for each in described.get("parameters", ())}:
                 body = b"{}" if "audits" in path else png("red")
                 kind = {"content-type": "application/json"} if "audits" in path else {}
-                url = path.format(**names) + "?task=warm"
+                url = path.format(**names) + "?task=warm&client=north"
                 reply = two.http.request(method, url, content=body, headers=headers | kind)
                 tried[method, path] = reply.status_code
     assert len(tried) > 12

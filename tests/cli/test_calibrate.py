@@ -40,6 +40,7 @@ def calibrated(tmp_path_factory):
         data = shade_folder(network.folder / "data", NAMES)
         result = run("calibrate", "--url", network.url, "--data", data, "--error", 0.02, "--json")
         assert json.loads(result.stdout)["aggregators"] == 2, result.stderr
+        assert json.loads(result.stdout)["kept"] == ["answers"]
         yield network
 
 
@@ -96,12 +97,17 @@ def test_too_few_images_leave_the_calibration_as_it_is(calibrated):
     assert "--error must be" in refusal(run("calibrate", *flags[:-1], 5))
 
 
-def test_no_answer_is_sure_while_a_client_is_away_and_every_output_names_it(calibrated):
+def test_a_leave_is_followed_at_every_replica_and_every_output_names_it(calibrated):
     calibrated.services[-2].kill()
-    wait_for(lambda: state(calibrated)["reason"] == "a is missing")
+    for aggregator in calibrated.services[:2]:
+        aggregator.wait_for_log("fitted the calibration again, for 1 clients")
+    wait_for(
+        lambda: state(calibrated)["missing_clients"] and state(calibrated)["state"] == "current"
+    )
+    assert len({calibrated.predict(png("green"), png("red")).text for _ in range(4)}) == 1
     missing = {"missing_clients": ["a"], "missing_classes": ["red"]}
-    reply = calibrated.predict(png("green")).json()
-    assert (reply["calibration"], reply["predictions"][0]["decision"]) == ("stale", "unsure")
+    reply = calibrated.predict(png("green"), png("red")).json()
+    assert [each["decision"] == "sure" for each in reply["predictions"]] == [True, False]
     for shown in (reply, state(calibrated), calibrated.http.get("/v1/clients").json()):
         assert shown.items() >= missing.items()
     with coinfer.connect(calibrated.url) as connection:
@@ -110,12 +116,13 @@ def test_no_answer_is_sure_while_a_client_is_away_and_every_output_names_it(cali
         missing
     )
     metrics = series(f"{calibrated.url}/metrics")
-    assert metrics["coinfer_gateway_calibration_stale",] == 1
+    assert metrics["coinfer_gateway_calibration_stale",] == 0
     assert metrics["coinfer_gateway_missing_clients", "a"] == 1
     assert metrics["coinfer_gateway_missing_classes", "red"] == 1
     assert run("calibrate", "--url", calibrated.url, "--remove").returncode == 0
     reply = calibrated.predict(png("red")).json()
     assert (reply["calibration"], reply["missing_clients"]) == ("none", [])
+    assert not list(calibrated.folder.rglob("set.safetensors"))
 
 
 @pytest.mark.slow

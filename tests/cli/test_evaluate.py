@@ -43,7 +43,7 @@ def test_the_table_and_the_page_show_the_mistakes_and_keep_names_as_text(colours
     (data / "blue").rename(data / "<script>$x_$")
     result = run(
         *("evaluate", "--url", colours.url, "--data", data, "--rule", "evidence"),
-        *("--details", "--html", page),
+        *("--details", "--html", page, "--pictures"),
     )
     assert "accuracy 33.3% (12.1–64.6)" in result.stdout
     assert "greens/0-2.png" in result.stdout

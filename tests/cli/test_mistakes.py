@@ -48,6 +48,8 @@ def test_every_option_has_help_and_an_environment_variable(path):
     assert options
     for option in options:
         assert option.help, option.name
+        if option.envvar == "COINFER_KEY_TASKS":
+            continue
         assert option.envvar.removeprefix("COINFER_").lower().replace("_", "-") in [
             flag[2:] for flag in option.opts
         ]

@@ -28,6 +28,6 @@ def test_noisy_ridge_sites_add_up_at_home_as_at_the_aggregator():
     assert sent[1]["noise"] == 30
 
     survey = Survey(truths=["a"] * 5)
-    survey.add({"asked": 2, "answered": 2, "rules": {}, "answers": sent}, 5)
+    survey.add({"asked": 2, "answered": 2, "rules": {}, "cohort_id": "", "answers": sent}, 5)
     expected = AUTO(cohort.votes(answers)).probabilities
     assert AUTO(survey.examples().votes).probabilities == pytest.approx(expected)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,12 @@ from coinfer.accounts import journal, keys
 from coinfer.accounts.usage import count_usage
 from coinfer.accounts.users import User
 from coinfer.core import audits
+from coinfer.core.results import Result
 from coinfer.datasets import sides
 from coinfer.datasets.holdout import OwnData
-from coinfer.decisions import calibration
+from coinfer.decisions import admissions, calibration, calibration_set
 from coinfer.decisions.appearance import appearance
+from coinfer.decisions.decider import Decider
 from coinfer.errors import BadFormat
 from coinfer.models import encoder_folder, manifest
 from coinfer.models.encoder import Encoder
@@ -49,6 +52,8 @@ def samples(kind):
         ("ledger", ledger),
         ("sides", sides),
         ("keys", keys),
+        ("set", calibration_set),
+        ("admissions", admissions),
         ("heir", folders),
         ("installed", artifacts),
         ("record", journal),
@@ -157,10 +162,9 @@ def test_a_calibration_decides_as_it_did(sample):
     raw = np.array([[0.99, 0.01], [0.5, 0.5], [0.99, 0.01], [0.99, 0.01]], np.float32)
     pixels = np.full((4, 32, 32, 3), 100, np.uint8)
     pixels[3, ::2] = 255
-    probabilities = calibration.tempered(raw, stored.temperature)
-    decide = calibration.Decider(stored, Cohort([client("a", ["green", "red"], [9, 9])]))
-    decisions = decide(probabilities, np.array([0.9, 0.9, 0.01, 0.9]), appearance(pixels))
-    assert decisions.codes.tolist() == [1, 2, 3, 3]
+    result = Result("average", ["green", "red"], raw, np.array([0.9, 0.9, 0.01, 0.9]))
+    decide = Decider(stored, Cohort([client("a", ["green", "red"], [9, 9])]))
+    assert decide(replace(result, appearance=appearance(pixels))).decisions.tolist() == [1, 2, 3, 3]
 
 
 @samples("installed")
@@ -175,3 +179,20 @@ def test_the_note_beside_an_artifact_gives_the_time_of_its_install(sample, tmp_p
 def test_the_task_that_took_the_place_of_the_default_one_stays_its_heir(sample, tmp_path):
     shutil.copy(sample, tmp_path / "heir.json")
     assert folders.heir_of_default(tmp_path, ["hands"]) == "skin"
+
+
+@samples("set")
+def test_a_calibration_set_still_knows_its_client_and_that_ones_answers(sample):
+    kept, site = (
+        calibration_set.CalibrationSet.from_bytes(sample.read_bytes()),
+        client("a", "xy", [9, 9]),
+    )
+    assert (kept.members, list(kept.inputs)) == ({calibration_set.model_key(site)}, ["features"])
+    (key,) = calibration_set.answer_keys(Cohort([site]))
+    assert kept.answer(key).probabilities.tolist() == [[0.25, 0.75]]
+
+
+@samples("admissions")
+def test_an_admitted_site_stays_admitted(sample):
+    key = calibration_set.model_key(client("a", "xy", [9, 9]))
+    assert admissions.Admissions.from_bytes(sample.read_bytes()).models == {"a": key}

@@ -14,7 +14,7 @@ from tests.docs.pages import MANUAL, Shell, blocks, name_of, read, shell_lines
 
 TUTORIALS = {"docs/consortium.md", "docs/factory.md"}
 PRINTED = {
-    "README.md": ["red"],
+    "README.md": ["None red uncalibrated"],
     "docs/api.md": [r"\[b'red'\]"],
     "docs/sdk.md": [
         r"red 0\.\d+ uncalibrated",
@@ -43,7 +43,7 @@ def curl_commands(text):
 def page_for_colours(colours, tmp_path, monkeypatch):
     """Reads a page with the network's address in it, in a folder with the files that it names."""
     monkeypatch.chdir(tmp_path)
-    for name in ("cat.jpg", "cat.png", ".coinfer/samples/digits-1/07-7.png"):
+    for name in ("cat.jpg", "part.jpg", "cat.png", ".coinfer/samples/digits-1/07-7.png"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(png("red"))
     (tmp_path / "dog.jpg").write_bytes(png("blue"))

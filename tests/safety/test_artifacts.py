@@ -19,7 +19,7 @@ from tests.safety.peers import channel, outcome
         (
             SERVICE,
             "fetch-encoder fetch-classes fetch-rule fetch-calibration "
-            "put-rule put-calibration put-contribution",
+            "put-rule put-calibration put-contribution fetch-set put-set",
         ),
     ],
 )
@@ -27,14 +27,21 @@ def test_access_goes_by_kind_and_nobody_fetches_a_contribution(guarded, token, a
     outcomes = {}
     with channel(guarded.address) as link:
         stub = AggregatorStub(link)
-        for kind in ("encoder", "classes", "rule", "calibration", "contribution"):
+        for kind in (
+            "encoder",
+            "classes",
+            "rule",
+            "calibration",
+            "calibration set",
+            "contribution",
+        ):
             artifact = {"kind": kind, "name": "learned", "digest": "0" * 64}
             fetch, put = (
                 FetchArtifactRequest(artifact=artifact),
                 PutArtifactRequest(artifact=artifact),
             )
-            outcomes[f"fetch-{kind}"] = outcome(stub.FetchArtifact, fetch, token)
-            outcomes[f"put-{kind}"] = outcome(stub.PutArtifact, iter([put]), token)
+            outcomes[f"fetch-{kind.split()[-1]}"] = outcome(stub.FetchArtifact, fetch, token)
+            outcomes[f"put-{kind.split()[-1]}"] = outcome(stub.PutArtifact, iter([put]), token)
     refusals = "UNAUTHENTICATED", "PERMISSION_DENIED"
     assert {call for call, code in outcomes.items() if code not in refusals} == {*allowed.split()}
     assert "OK" not in outcomes.values()

@@ -111,8 +111,8 @@ def test_only_a_services_certificate_may_ask(secured, holder, status):
 @pytest.mark.parametrize(
     ("role", "refused"),
     [
-        ("gateway", "Relay Predict"),
-        ("auditor", "Predict ListAudits votes fetch-rule put-rule put-calibration"),
+        ("gateway", "Relay Predict fetch-set"),
+        ("auditor", "Predict ListAudits votes fetch-set fetch-rule put-rule put-calibration"),
     ],
 )
 def test_the_gateway_and_the_auditor_may_do_only_their_own_work(secured, role, refused):
@@ -127,6 +127,8 @@ def test_the_gateway_and_the_auditor_may_do_only_their_own_work(secured, role, r
         statuses["votes"] = outcome(stub.Query, query(explain=True))
         fetch = pb.FetchArtifactRequest(artifact={"kind": "rule", "name": "learned"})
         statuses["fetch-rule"] = outcome(stub.FetchArtifact, fetch)
+        fetch.artifact.kind = "calibration set"
+        statuses["fetch-set"] = outcome(stub.FetchArtifact, fetch)
         for kind in ("rule", "calibration"):
             put = pb.PutArtifactRequest(artifact={"kind": kind, "digest": "0" * 64})
             statuses[f"put-{kind}"] = outcome(stub.PutArtifact, iter([put]))

@@ -8,7 +8,9 @@ from coinfer.datasets.source import Split
 from coinfer.errors import InvalidInput
 from coinfer.sdk.connection import Connection
 from coinfer_cli.remote import JsonFlag, LocalFlag, Remote
-from coinfer_cli.terminal import print_json, progress
+from coinfer_cli.terminal import print_json, print_table, progress
+
+_CLASSES_SHOWN = 20
 
 
 def command(
@@ -17,10 +19,23 @@ def command(
         str | None, typer.Option(help="Labelled images that no client trained on.")
     ] = None,
     error: Annotated[
-        float, typer.Option(help="The share of candidate sets that may miss the true class.")
+        float, typer.Option(help="The share of a class's images whose candidates may lack it.")
+    ] = 0.05,
+    miss: Annotated[
+        float, typer.Option(help="The share of abnormal images that may go unflagged.")
     ] = 0.05,
     per_class: Annotated[
-        bool, typer.Option("--per-class", help="Keep to --error in each class, a rare one too.")
+        bool, typer.Option("--per-class", help="Refuse if a class has too few images for --error.")
+    ] = False,
+    balanced: Annotated[
+        bool, typer.Option("--balanced", help="Answer as if all classes were equally common.")
+    ] = False,
+    keep: Annotated[
+        bool,
+        typer.Option(
+            "--keep",
+            help="Keep pixels too, or what --local sends. Later joiners are sent them.",
+        ),
     ] = False,
     rule: Annotated[str, typer.Option(help="By default the aggregator's.")] = "",
     split: Annotated[
@@ -38,7 +53,7 @@ def command(
     """Calibrate the live network, so that every prediction has candidates and a decision.
 
     It takes the images of --data that the models in --state held out; else its test split; else all
-    of it. The result is installed on every aggregator.
+    of it. The aggregators keep the images' features, and fit it again when sites come and go.
     """
     if remove == (data is not None):
         raise InvalidInput("give either --data, with labelled images, or --remove")
@@ -48,13 +63,16 @@ def command(
         reply = {"rule": rule} | gateway.json("DELETE", route, params={"rule": rule})
         return print_json(reply) if as_json else print(f"`{rule}` is uncalibrated.")
 
-    from coinfer.sdk.calibration import sure_lines
+    from coinfer.sdk.calibration import kept_line, sure_lines
 
     with progress("calibrating") as update:
         done = Connection(remote.transport()).calibrate(
             data,
             error=error,
+            miss=miss,
             per_class=per_class,
+            balanced=balanced,
+            keep=keep,
             rule=rule,
             split=split,
             state=state,
@@ -67,7 +85,18 @@ def command(
     clients = len(done["clients"])
     print(
         f"Calibrated `{done['rule']}` for {clients} client{'s' * (clients != 1)} on "
-        f"{done['images']} images, at an error of {100 * error:g}%{' in each class' * per_class}. "
+        f"{done['images']} images, at an error of {100 * error:g}%. "
         f"Of these images, {shares}."
     )
-    print(*sure_lines(done), "Measure it on others with `coinfer evaluate`.", sep="\n")
+    print(*sure_lines(done), "", sep="\n")
+    levels = sorted(done["levels"].items(), key=lambda pair: pair[1])
+    print_table(
+        ["class", "images", "covered"],
+        [
+            (name, done["class_images"][name], f"{level:.1%}")
+            for name, level in levels[:_CLASSES_SHOWN]
+        ],
+    )
+    if len(levels) > _CLASSES_SHOWN:
+        print(f"Of {len(levels)} classes, those with the least coverage are shown.")
+    print(f"\n{kept_line(done['kept'])}\nMeasure it on other images with `coinfer evaluate`.")

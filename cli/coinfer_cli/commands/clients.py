@@ -1,4 +1,6 @@
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from coinfer.core.text import printable
 from coinfer_cli.remote import JsonFlag, Remote
@@ -31,6 +33,16 @@ def tasks(remote: Remote, as_json: JsonFlag = False) -> None:
         return print_json(reply)
     rows = ([t["name"], t["kind"], t["normal"] or "", t["clients"]] for t in reply["tasks"])
     print_table(["task", "kind", "normal class", "ready clients"], rows)
+
+
+def admit(
+    remote: Remote,
+    name: Annotated[str, typer.Argument(help="The client, as `coinfer clients` names it.")],
+    undo: Annotated[bool, typer.Option("--undo", help="Leave it to its screening again.")] = False,
+) -> None:
+    """Have a client's present model heard, although its screening holds it back."""
+    remote.transport().json("DELETE" if undo else "PUT", "/v1/admissions", params={"client": name})
+    print(printable(f"{name} is {'left to its screening' if undo else 'admitted'}."))
 
 
 def _row(client: dict[str, Any]) -> list[object]:

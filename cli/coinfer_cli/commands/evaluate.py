@@ -30,9 +30,10 @@ def command(
         bool,
         typer.Option("--details", help="Add intervals, the confusion matrix and the wrong images."),
     ] = False,
-    html: Annotated[
-        Path | None, typer.Option(help="Also write one page, with plots and the worst mistakes.")
-    ] = None,
+    html: Annotated[Path | None, typer.Option(help="Also write one page, with plots.")] = None,
+    pictures: Annotated[
+        bool, typer.Option("--pictures", help="Show the worst mistakes' images on that page.")
+    ] = False,
     state: Annotated[
         Path, typer.Option(help="The clients' folder, which tells what they trained on.")
     ] = DEFAULT_STATE,
@@ -45,8 +46,9 @@ def command(
 ) -> None:
     """Score the network on the test split of --data, or else on its images that no client saw.
 
-    Shows accuracy by rule, and for the default rule each class's rates, the calibration and the
-    decisions. Where the operator allows votes, it also shows each client alone and what it adds.
+    Shows what the flag missed and cleared, the wrong `sure` answers, each site's and each class's
+    rates, and the accuracy by rule. Where the operator allows votes, it also shows each client
+    alone and what it adds.
 
     With --local --model it tells a site what it would gain by joining, on its held-out images.
     """
@@ -70,6 +72,7 @@ def command(
             rules=rule or (),
             limit=limit,
             html=html,
+            pictures=pictures,
             state=state,
             local=local,
             progress=update,
@@ -92,10 +95,13 @@ def _show(report: dict[str, Any], details: bool) -> None:
 
     skipped = f", {report['skipped']} skipped" if report["skipped"] else ""
     print(f"{report['images']} images{skipped}\n")
-    table(tables.rule_table(report))
-    print(*tables.summary(report), sep="\n", end="\n\n")
+    for lines in filter(None, [tables.headline(report), tables.summary(report)]):
+        print(*map(printable, lines), sep="\n", end="\n\n")
+    table(tables.site_table(report))
     table(classes := tables.class_table(report, details))
+    table(tables.rule_table(report))
     table(tables.client_table(report))
+    print(printable(tables.models_line(report)), end="\n\n")
     if details:
         table(tables.confusion_table(report))
         table(tables.wrong_table(report))

@@ -14,8 +14,9 @@ from coinfer_cli.remote import JsonFlag, LocalFlag, Remote
 from coinfer_cli.terminal import missing_lines, print_json, print_table, progress, to_csv
 
 _Results = list[tuple[Path, Prediction]]
+_FLAGS = {True: "flagged", False: "clear", None: ""}
 _STALE = (
-    "the calibration is stale, so no answer is `sure`; unless a client is only away or late, "
+    "the calibration is stale, so no answer is `sure` or cleared; if it stays so, "
     "run `coinfer calibrate` again"
 )
 
@@ -82,7 +83,7 @@ def _reply(results: _Results, errors: list[tuple[Path, CoinferError]]) -> dict[s
     rows = [{"file": str(path), **asdict(prediction)} for path, prediction in results]
     worst = min(rows, key=lambda row: row["answered"], default={})
     return {
-        "predictions": [{k: v for k, v in row.items() if v != []} for row in rows],
+        "predictions": [{k: v for k, v in row.items() if v not in ([], None)} for row in rows],
         **{
             k: worst.get(k)
             for k in ("task", "rule", "asked", "answered", "calibration", "cohort_id")
@@ -90,6 +91,10 @@ def _reply(results: _Results, errors: list[tuple[Path, CoinferError]]) -> dict[s
         **_missing(results),
         "errors": [{"file": str(path), "error": str(error)} for path, error in errors],
     }
+
+
+def _has_flags(results: _Results) -> bool:
+    return any(prediction.flagged is not None for _, prediction in results)
 
 
 def _print_table(results: _Results) -> None:
@@ -101,9 +106,11 @@ def _print_table(results: _Results) -> None:
         candidates, answered = ", ".join(p.candidates[:5]) + more, f"{p.answered} of {p.asked}"
         return p.label, f"{p.probability:.1%}", p.decision, candidates, others(p), answered
 
+    flags = _has_flags(results)
+    headers = ["label", "probability", "decision", "candidates", "next", "answered"]
     print_table(
-        ["file", "label", "probability", "decision", "candidates", "next", "answered"],
-        [(path, *row(p)) for path, p in results],
+        ["file", *["flag"] * flags, *headers],
+        [(path, *[_FLAGS[p.flagged]] * flags, *row(p)) for path, p in results],
     )
     votes = [
         (path, vote.name, vote.label, f"{vote.confidence:.3g}", f"{vote.weight:.1%}")
@@ -118,8 +125,10 @@ def _print_table(results: _Results) -> None:
 def _print_csv(results: _Results) -> None:
     columns = ["label", "probability", "familiarity", "rule", "asked", "answered"]
     columns += ["decision", "calibration"]
+    flags = _has_flags(results)
     rows = [
         [str(path), *(getattr(p, column) for column in columns), "; ".join(p.candidates)]
+        + [str(p.flagged is not False).lower()] * flags
         for path, p in results
     ]
-    sys.stdout.buffer.write(to_csv([["file", *columns, "candidates"], *rows]))
+    sys.stdout.buffer.write(to_csv([["file", *columns, "candidates", *["flagged"] * flags], *rows]))

@@ -8,29 +8,53 @@ from pathlib import Path
 
 from coinfer.core.lifecycle import configure_logging
 from coinfer.datasets.catalog import open_source
-from coinfer.decisions.calibration import Calibrations
+from coinfer.decisions.calibration import Aims, Calibration, Calibrations
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
+from coinfer.evaluation.survey import status_of
 from coinfer.evaluation.unseen import calibration_half
-from coinfer.sdk.surveys import Surveyor, evenly_spread, ready_cohort
+from coinfer.sdk.surveys import Surveyor, evenly_spread, own_task, ready_cohort
 from coinfer.sdk.transport import Transport
-from coinfer.strategies import AUTO
+from coinfer.strategies import AUTO, REVISION, Cohort
+from coinfer.tasks.combiner import Combiner
+from coinfer.tasks.definitions import Definition
+from coinfer.tasks.recorder import MOST_BYTES
 from coinfer.tasks.rule_store import RuleStore
 from coinfer_cli.remote import Remote
 
 _ERROR = 0.05
 _MOST_IMAGES = 2000
 """More would only delay the start."""
-_LOADING_SECONDS = 30
+_LOADING_SECONDS, _RELEASE_SECONDS, _SCREENING_SECONDS = 30, 3, 600
 
 
 def _state_of(gateway: Transport) -> str:
     return str(gateway.json("GET", "/v1/calibration", params={"rule": AUTO.name})["state"])
 
 
-def _wait_for(gateway: Transport, reached: Callable[[str], bool]) -> None:
-    end = time.monotonic() + _LOADING_SECONDS
-    while not reached(_state_of(gateway)) and time.monotonic() < end:
+def _states(gateway: Transport) -> list[str]:
+    return [member["state"] for member in gateway.json("GET", "/v1/clients")["clients"]]
+
+
+def _wait_for(reached: Callable[[], bool], seconds: float = _LOADING_SECONDS) -> None:
+    end = time.monotonic() + seconds
+    while not reached() and time.monotonic() < end:
         time.sleep(0.1)
+
+
+def _drop_outdated(gateway: Transport, store: RuleStore, normal: str) -> None:
+    """An automatic calibration of an earlier run would screen this run's clients as newcomers."""
+    members = gateway.json("GET", "/v1/clients")["clients"]
+    everyone = Cohort([status_of(member) for member in members if member["model_id"]]).identity
+
+    def is_outdated(each: Calibration) -> bool:
+        is_same = (each.clients, each.normal, each.revision) == (everyone, normal, REVISION)
+        return each.automatic and not (is_same and store.refits_of(each))
+
+    version = store.version
+    store.remove_calibration(AUTO.name, is_outdated)
+    if store.version != version:
+        _wait_for(lambda: set(_states(gateway)) == {"ready"}, _RELEASE_SECONDS)
+    _wait_for(lambda: "screening" not in _states(gateway), _SCREENING_SECONDS)
 
 
 def calibrate_itself(
@@ -45,34 +69,36 @@ def calibrate_itself(
     Writing there needs no permission of the gateway's, which an operator may well withhold.
     """
     gateway, store = remote.transport(by_proxy=False), RuleStore(rules)
-    cohort = ready_cohort(gateway)
-    if store.calibration(AUTO.name, cohort).state != "current":
-        # An automatic one for other clients also keeps the operator's from being current.
-        store.remove_calibration(AUTO.name, lambda each: each.automatic)
-    if store.calibration(AUTO.name, cohort).state == "current":
-        _wait_for(gateway, "current".__eq__)
+    normal = own_task(gateway)["normal"] or ""
+    _drop_outdated(gateway, store, normal)
+    cohort, combiner = ready_cohort(gateway), Combiner(store, Definition(normal=normal))
+    if combiner.calibration(AUTO.name, cohort).state == "current":
+        _wait_for(lambda: _state_of(gateway) == "current")
         return "The calibration from an earlier run is current."
-    source = open_source(data, state)
-    indices = evenly_spread(calibration_half(source, cohort, state), _MOST_IMAGES)
+    source, size = open_source(data, state), max(model.input_size for model in cohort.models)
+    most = min(_MOST_IMAGES, MOST_BYTES // 2 // (3 * size**2))
+    indices = evenly_spread(calibration_half(source, cohort, state), most)
     try:
         if not len(indices):
             raise InvalidInput("the clients hold out no image")
         if store.rules[AUTO.name].choose(cohort).fitted:
             raise InvalidInput("the rule `learned` may be fitted on the held-out images")
-        from coinfer.sdk.calibration import observe, summarise, sure_lines
+        from coinfer.sdk.calibration import EVERYTHING, kept_for, kept_line, observe, sure_lines
 
         surveyor = Surveyor(gateway, source, "train", indices, lambda done, note: progress(done))
-        calibration, seen = observe(surveyor, cohort, AUTO.name, _ERROR)
+        calibration, summary = observe(surveyor, cohort, AUTO.name, Aims(error=_ERROR), EVERYTHING)
     except InvalidInput as error:
-        left = store.calibration(AUTO.name, cohort).state
-        _wait_for(gateway, left.__eq__)
+        if combiner.calibration(AUTO.name, cohort).state == "none":
+            _wait_for(lambda: _state_of(gateway) == "none")
         cause = str(error).partition(";")[0]
         return f"Not calibrated: {cause}. Give labelled images to `coinfer calibrate`."
     automatic = calibration.model_copy(update={"automatic": True})
     store.install_calibration(Calibrations(AUTO.name, (automatic,)).to_bytes())
-    _wait_for(gateway, "current".__eq__)
+    _wait_for(lambda: _state_of(gateway) == "current")
     done = f"Calibrated on {calibration.images} held-out images, at an error of {_ERROR:.0%}."
-    return "\n".join([done, *sure_lines(summarise(calibration, seen))])
+    return "\n".join(
+        [done, *sure_lines(summary), kept_line(kept_for(gateway, AUTO.name, automatic))]
+    )
 
 
 def _once_all_are_ready(url: str, clients: int, data: str, state: Path, rules: Path) -> str:
@@ -82,9 +108,7 @@ def _once_all_are_ready(url: str, clients: int, data: str, state: Path, rules: P
     gateway = remote.transport(by_proxy=False)
     while True:
         try:
-            members = gateway.json("GET", "/v1/clients")["clients"]
-            states = [member["state"] for member in members]
-            if states.count("ready") >= clients and "training" not in states:
+            if len(states := _states(gateway)) >= clients and "training" not in states:
                 return calibrate_itself(remote, data, state, rules, lambda done: None)
         except Unavailable:
             pass

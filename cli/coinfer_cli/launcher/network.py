@@ -106,7 +106,8 @@ class Launch:
                     (c for c in clients if c["model_id"] and not any(c["counts"])), None
                 ):
                     raise InvalidInput(f"--classes has no class of {left_out['name']}; add some")
-                ready = sum(client["state"] == "ready" for client in clients)
+                # An earlier calibration may hold some back, and calibrating sees to that.
+                ready = sum(client["state"] != "training" for client in clients)
                 if ready == len(self._names):
                     return
                 done = sum(client["progress"] for client in clients) / len(self._names)

@@ -20,7 +20,7 @@ from coinfer.strategies.ridge.algebra import (
     penalty_for,
 )
 from coinfer.strategies.ridge.site_weights import site_weights, sure_counts, weighed_counts
-from coinfer.strategies.strategy import Plan
+from coinfer.strategies.strategy import Blinded, Plan
 
 _ROUNDING = 1e-5
 _NOISE_MARGIN = 8.0
@@ -103,6 +103,21 @@ class PooledGram(Plan):
 
     def inputs(self, row: int, query: Tensors) -> Tensors:
         return {"whitened": query["whitened"]}
+
+    def blinded(self, inputs: Tensors) -> Blinded:
+        """A random basis of the vectors' span, as replies are linear.
+
+        From the same images under two whitenings, a site could solve for the others' Gram matrices.
+        """
+        vectors = inputs["whitened"].astype(np.float64)
+        rank = min(vectors.shape)
+        span = np.linalg.qr(vectors.T).Q if rank < vectors.shape[1] else np.eye(rank)
+        turn, signs = np.linalg.qr(np.random.default_rng().normal(size=(rank, rank)))
+        basis = span @ (turn * np.sign(signs.diagonal()))
+        coordinates = vectors @ basis
+        return {"whitened": basis.T.astype("f4")}, lambda reply: {
+            "scores": coordinates @ reply["scores"]
+        }
 
     def answer(self, row: int, reply: Tensors, query: Tensors) -> Answer:
         """A site's partial score for a class is divided by its share of the class's images.

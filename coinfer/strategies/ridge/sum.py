@@ -36,10 +36,11 @@ class Sum(Rule):
         cohort, pool = votes.cohort, votes.cohort.derived(_pool)
         sums = cohort.by_class(pool.shares * _estimates(votes)) + pool.unheld
         if gives_partial_scores(cohort).all():
-            return Scored.softmax(cohort, SHARPNESS * sums, pool.shares)
+            scored = Scored.softmax(cohort, SHARPNESS * sums, pool.shares)
+            return Scored(scored.probabilities, scored.weights, _misfit(sums))
         others = np.flatnonzero(~gives_partial_scores(cohort)).tolist()
         answers = [answer_of(sums, pool.unheld == 0), *(votes.answers[row] for row in others)]
-        probabilities, weigh = Blend().score(cohort.derived(_merged).votes(answers))
+        probabilities, weigh, _ = Blend().score(cohort.derived(_merged).votes(answers))
 
         def weights() -> Floats:
             merged = weigh()
@@ -57,6 +58,13 @@ class Sum(Rule):
         if not votes.cohort.derived(_others_add_classes):
             return known
         return np.maximum(known, familiarity(votes.of_clients(others)))
+
+
+def _misfit(sums: Floats) -> Floats:
+    """The distance from a 1 at the label and 0 elsewhere, which is what the regression aims at."""
+    squares = np.square(np.where(np.isfinite(sums), sums, 0)).sum(1)
+    distances: Floats = np.sqrt((squares - 2 * sums.max(1) + 1).clip(0), dtype=np.float32)
+    return distances
 
 
 def _pool(cohort: Cohort) -> Pool:

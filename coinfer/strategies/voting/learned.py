@@ -88,7 +88,7 @@ class Learned(Rule):
         inputs[:, places] = votes.probabilities
         activations = np.maximum(inputs @ self.hidden[:-1] + self.hidden[-1], 0)
         logits = activations @ self.output[:-1] + self.output[-1]
-        probabilities, _ = Scored.softmax(cohort, logits, cohort.counts)
+        probabilities = Scored.softmax(cohort, logits, cohort.counts).probabilities
 
         def weights() -> Floats:
             """How far each client's answer, against its usual one, raised the label's logit."""

@@ -45,7 +45,7 @@ class Robust(Rule):
         heard = ~gives_partial_scores(votes.cohort)
         if heard.all():
             return self._bounded(votes)
-        probabilities, weigh = self._bounded(votes.of_clients(np.flatnonzero(heard)))
+        probabilities, weigh, _ = self._bounded(votes.of_clients(np.flatnonzero(heard)))
 
         def weights() -> Floats:
             shares = np.zeros((votes.images, len(heard)))

@@ -67,7 +67,7 @@ class _Forms(Plan):
 
     def transform(self, query: Tensors) -> Tensors:
         forms: Tensors = {}
-        for size in self._distinct:
+        for size in self._distinct if "pixels" in query else ():
             pixels = query["pixels"]
             if size * size < pixels.shape[1] * pixels.shape[2]:
                 from coinfer.images.decoding import resize

@@ -27,14 +27,16 @@ def _candidates(result: Result) -> NDArray[np.object_]:
 
 
 OUTPUTS: dict[str, tuple[str, list[int], Callable[[Result], NDArray[Any]]]] = {
-    "label": ("BYTES", [-1], lambda o: _classes(o)[o.probabilities.argmax(1)]),
-    "probability": ("FP32", [-1], lambda o: o.probabilities.max(1)),
+    "label": ("BYTES", [-1], lambda o: np.array(o.label_names(), object)),
+    "probability": ("FP32", [-1], Result.label_probabilities),
     "probabilities": ("FP32", [-1, -1], lambda o: o.probabilities),
     # The columns of `probabilities`, in every reply, as they change when clients come and go.
     "classes": ("BYTES", [-1], _classes),
     "familiarity": ("FP32", [-1], lambda o: o.familiarity),
     "candidates": ("BYTES", [-1], _candidates),
     "decision": ("BYTES", [-1], lambda o: np.array(o.decision_names(), object)),
+    # Where nothing is known, a person should look.
+    "flagged": ("BOOL", [-1], lambda o: np.array(o.flagged() or [True] * len(o.familiarity))),
 }
 
 
@@ -48,13 +50,14 @@ def wanted_outputs(inference: Inference) -> list[Output]:
             and output.name != "probabilities"
         ):
             raise InvalidInput("ask for `classification` on the output `probabilities`")
-    return inference.outputs or [Output(name=name) for name in OUTPUTS]
+    return inference.outputs or []
 
 
 def reply(model: str, inference: Inference, outputs: list[Output], result: Result) -> Response:
     tensors: list[dict[str, Any]] = []
     blobs: list[bytes] = []
-    for output in outputs:
+    usual = (name for name in OUTPUTS if name != "flagged" or result.flags is not None)
+    for output in outputs or [Output(name=name) for name in usual]:
         datatype, shape, chunks = _tensor(output, result)
         tensor: dict[str, Any] = {"name": output.name, "datatype": datatype, "shape": shape}
         chosen = output.parameters.binary_data if output.parameters else None
@@ -99,9 +102,9 @@ def _ranked(result: Result, rows: slice, count: int) -> NDArray[np.object_]:
     ranks = [
         [
             f"{row[i]:f}:{i}:{result.labels[i]}"
-            for i in (-row).argsort(kind="stable")[:count].tolist()
+            for i in (-ranked).argsort(kind="stable")[:count].tolist()
         ]
-        for row in result.probabilities[rows]
+        for row, ranked in zip(result.probabilities[rows], result.ranked(rows), strict=True)
     ]
     return np.array(ranks, object)
 
@@ -109,5 +112,7 @@ def _ranked(result: Result, rows: slice, count: int) -> NDArray[np.object_]:
 def _binary(datatype: str, values: NDArray[Any]) -> bytes:
     if datatype == "FP32":
         return values.astype("<f4").tobytes()
+    if datatype == "BOOL":
+        return values.tobytes()
     texts = [text.encode() for text in values.ravel()]
     return b"".join(len(text).to_bytes(4, "little") + text for text in texts)

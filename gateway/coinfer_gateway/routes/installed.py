@@ -1,4 +1,4 @@
-"""What an operator installs in a task: each rule's calibration, and the fitted rule."""
+"""What an operator installs in a task: calibrations, the fitted rule and admissions."""
 
 from dataclasses import asdict
 from typing import Annotated
@@ -15,8 +15,10 @@ from coinfer_gateway.replication import install
 router = APIRouter(tags=["network"])
 
 _CALIBRATION, _RULE = "/v1/calibration", "/v1/rules/learned"
+_ADMISSION = "/v1/admissions"
 _BYTES = "application/octet-stream"
 _FILE = {"content": {_BYTES: {"schema": schemas.BINARY}}}
+_ClientName = Annotated[str, Query(max_length=200)]
 _RuleName = Annotated[str, Query(description="By default the aggregator's.")]
 
 
@@ -69,3 +71,19 @@ async def fetch_rule(request: Request, task: TaskName = "") -> Response:
     except NotFound:
         raise NotFound("the rule 'learned' is not fitted; run `coinfer fit --data`") from None
     return Response(content, media_type=_BYTES)
+
+
+@router.put(_ADMISSION)
+async def admit(request: Request, client: _ClientName, task: TaskName = "") -> dict[str, int]:
+    """Have a client's present model heard, whatever its screening says."""
+    (context := context_of(request)).require("rules")
+    return await install(task_of(request, task), "admissions", client, b"admitted", context)
+
+
+@router.delete(_ADMISSION)
+async def end_admission(
+    request: Request, client: _ClientName, task: TaskName = ""
+) -> dict[str, int]:
+    """Leave a client to its screening again."""
+    (context := context_of(request)).require("rules")
+    return await install(task_of(request, task), "admissions", client, None, context)

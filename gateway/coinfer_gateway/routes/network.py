@@ -47,7 +47,9 @@ async def clients(request: Request, task: TaskName = "") -> schemas.Clients:
     """Every member, with its state and its classes."""
     status = task_of(request, task).status
     shown = [describe(client, status.label_space, status.encoder) for client in status.clients]
-    return schemas.Clients(clients=shown, quorum=status.quorum, **status.missing.to_json())
+    return schemas.Clients(
+        task=status.name, clients=shown, quorum=status.quorum, **status.missing.to_json()
+    )
 
 
 @router.get("/v1/classes")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
@@ -28,6 +28,10 @@ _Options = TypeVar("_Options", bound=BaseModel)
 _Encoder = Annotated[
     str,
     Query(description="The digest at /v1/encoder: each file then holds an image's features."),
+]
+_Keep = Annotated[
+    list[Literal["answers", "features", "pixels"]] | None,
+    Query(description="With `calibrated=false`, for an admin: what to hold for a calibration."),
 ]
 
 
@@ -135,6 +139,7 @@ async def compare(
     answers: Annotated[bool, Query(description="Add each client's whole answer.")] = False,
     details: Annotated[bool, Query(description="Add the first rule's whole result.")] = False,
     calibrated: Annotated[bool, Query(description="False applies no calibration.")] = True,
+    keep: _Keep = None,
     encoder: _Encoder = "",
 ) -> Response:
     """The label that each rule gives each image, from one round of answers."""
@@ -149,6 +154,9 @@ async def compare(
     asking = Question(
         {}, ("average", *rules), explain=given.answers, calibrated=calibrated, encoder=encoder
     )
+    # `coinfer up` calibrates without the gateway's --allow-rules, and holding changes no answer.
+    if keep and not calibrated and context.user and context.user.may("rules"):
+        asking.keep = tuple(sorted(set(keep)))
     lead, results = await gateway.ask(context, status.name, uploads, asking)
     reply: dict[str, Any] = {
         "task": context.task,
@@ -171,7 +179,9 @@ def _predictions(
     result: Result, rows: slice, top_k: int | None, space: LabelSpace
 ) -> list[dict[str, Any]]:
     labels, probabilities = result.labels, result.probabilities[rows]
-    orders = (-probabilities).argsort(1, kind="stable")[:, : min(top_k or len(labels), len(labels))]
+    orders = (-result.ranked(rows)).argsort(1, kind="stable")[
+        :, : min(top_k or len(labels), len(labels))
+    ]
     predictions: list[dict[str, Any]] = [
         {
             "label": labels[order[0]],
@@ -190,6 +200,8 @@ def _predictions(
             strict=True,
         )
     ]
+    for prediction, flagged in zip(predictions, result.flagged(rows) or (), strict=False):
+        prediction["flagged"] = flagged
     for vote in result.votes:
         for prediction, own in zip(predictions, _votes(vote, rows, space), strict=True):
             prediction.setdefault("votes", []).append(own)
@@ -209,11 +221,7 @@ def _votes(vote: Vote, rows: slice, space: LabelSpace) -> Iterator[dict[str, Any
 def _winners(result: Result | CoinferError) -> dict[str, Any]:
     if isinstance(result, CoinferError):
         return {"error": str(result)}
-    labels, probabilities = result.labels, result.probabilities
-    chunks = (
-        [labels[column] for column in probabilities[rows].argmax(1)]
-        for rows in row_chunks(*probabilities.shape)
-    )
+    chunks = map(result.label_names, row_chunks(*result.probabilities.shape))
     return {"rule": result.rule, "labels": chunks}
 
 
@@ -225,7 +233,11 @@ def _details(result: Result) -> dict[str, Any]:
         "candidates": map(result.candidate_names, row_chunks(*result.probabilities.shape)),
         "decisions": result.decision_names(),
         "calibration": result.calibration,
+        "flagged": result.flagged(),
+        "normal": result.normal,
         "appearance": result.appearance,
+        "misfit": result.misfit,
+        "receipts": None if result.receipts is None else [bytes(r).hex() for r in result.receipts],
     }
 
 

@@ -23,7 +23,7 @@ import { candidatesOf } from "./labels.js";
 import { missingNotice } from "./missing.js";
 import { onRender, state } from "./state.js";
 import { causeIn } from "./upload.js";
-import { GROUPS, isPending, ruleOf, shownQuery } from "./worklist.js";
+import { GROUPS, groupOf, isPending, ruleOf, shownQuery } from "./worklist.js";
 
 const NAMES_SHOWN = 30;
 const DECISIONS = {
@@ -31,6 +31,10 @@ const DECISIONS = {
   unsure: ["Unsure", "A person should look at this image."],
   unknown: ["Unknown", "This image is like nothing that the network has learnt from."],
   uncalibrated: ["Best guess", "This rule is not calibrated, so it may be confidently wrong."],
+};
+const FLAGS = {
+  flagged: ["Flagged", "This image may not be normal, so a person should look at it."],
+  clear: ["Clear", "This image needs no attention."],
 };
 
 function list(labels, between) {
@@ -91,11 +95,11 @@ function odds(prediction) {
 
 function whyNotSure({ reply, prediction, rule }) {
   if (reply.calibration === "stale")
-    return notice("warn", "The network has changed since its calibration, so no answer is sure.");
+    return notice("warn", "The calibration is stale, so no answer is sure or clear.");
   const { decision, candidates, label } = prediction;
   if (decision !== "unsure" || candidates.length > 1) return null;
   const reason = new Map(Object.entries(state.gateway.calibrations[rule]?.never_sure ?? {}));
-  if (!reason.has(label)) return notice("", "It is not likely enough to be sure of this class.");
+  if (!reason.has(label)) return notice("", "It is not typical enough of this class to be sure.");
   return notice("warn", named(label), " is never sure: ", named(reason.get(label)), ".");
 }
 
@@ -104,10 +108,13 @@ function answer(query) {
   const { truth } = state.selected;
   const { decision, familiarity } = prediction;
   const [word, meaning] = DECISIONS[decision];
+  const ofLabel = decision === "unsure" ? "The class is in doubt." : meaning;
+  const flag = FLAGS[groupOf(prediction)];
   const expected = Math.max(reply.asked, reply.answered + reply.missing_clients.length);
   const took = `${Math.round(reply.milliseconds)} ms`;
   return [
-    h("p", { class: "decision" }, badge(GROUPS[decision], word), " ", meaning),
+    flag && h("p", { class: "flag" }, badge(GROUPS[groupOf(prediction)], flag[0]), " ", flag[1]),
+    h("p", { class: "decision" }, badge(GROUPS[decision], word), " ", flag ? ofLabel : meaning),
     verdict(prediction),
     truth && truthOf(truth, prediction),
     whyNotSure(query),

@@ -4,7 +4,7 @@
 import { isOutdated } from "./outdated.js";
 import { onRender, render, renderSoon, ruleNamed, state } from "./state.js";
 import { upload } from "./upload.js";
-import { isPending, shownQuery } from "./worklist.js";
+import { groupOf, isPending, shownQuery } from "./worklist.js";
 
 const AT_ONCE = 3;
 const CLASSES_ASKED = 5;
@@ -57,7 +57,7 @@ async function outcomeOf({ rule, file }, signal) {
     const [prediction] = reply.predictions;
     reply.arrived = performance.now();
     reply.milliseconds = reply.arrived - started;
-    const { decision: group, probability } = prediction;
+    const [group, probability] = [groupOf(prediction), prediction.probability];
     return { status: "answered", reply, prediction, group, probability };
   } catch (error) {
     if (error.status !== 429) return { status: "failed", error, group: "failed" };

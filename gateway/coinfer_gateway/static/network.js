@@ -21,10 +21,18 @@ import { missingNotice } from "./missing.js";
 import { isReady, state } from "./state.js";
 import { showTile } from "./tiles.js";
 
-const TONES = { ready: "good", training: "warn", leaving: "warn", suspended: "bad", gone: "bad" };
+const TONES = {
+  ready: "good",
+  training: "warn",
+  screening: "warn",
+  leaving: "warn",
+  suspended: "bad",
+  gone: "bad",
+};
 const EVENTS = {
   ready: "is ready",
   training: "is training",
+  screening: "is being screened",
   leaving: "is leaving",
   suspended: "was suspended",
   gone: "is gone",

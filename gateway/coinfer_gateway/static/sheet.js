@@ -14,6 +14,7 @@ const COLUMNS = [
   "decision",
   "rule",
   "request",
+  "flagged",
 ];
 const FORMULA = /^\s*[=+\-@＝＋－＠]/;
 
@@ -44,6 +45,8 @@ function cell(value = "") {
   return `"${FORMULA.test(value) ? "'" : ""}${value.replaceAll('"', '""')}"`;
 }
 
+const hasFlags = () => state.images.some(({ prediction }) => prediction?.flagged !== undefined);
+
 function row(image) {
   const { label: predicted, probability, decision } = image.prediction ?? {};
   const looked = image.label === null ? "no" : "yes";
@@ -56,6 +59,7 @@ function row(image) {
     decision,
     image.reply ? ruleOf(image) : "",
     image.reply?.id,
+    { true: "yes", false: "no" }[image.prediction?.flagged],
   ];
 }
 
@@ -82,7 +86,9 @@ $("#download").addEventListener("click", () => {
   settleDraft(state.selected);
   render();
   if (gaps().length && !confirm([...gaps(), "Download the sheet as it is?"].join(" "))) return;
-  const lines = [COLUMNS, ...listed().map(row)].map((cells) => `${cells.map(cell).join(",")}\r\n`);
+  const width = COLUMNS.length - (hasFlags() ? 0 : 1);
+  const line = (cells) => `${cells.slice(0, width).map(cell).join(",")}\r\n`;
+  const lines = [COLUMNS, ...listed().map(row)].map(line);
   // Excel needs the byte order mark to read accents.
   save(new Blob(["\ufeff", ...lines], { type: "text/csv" }), "labels.csv");
   saved = corrections();

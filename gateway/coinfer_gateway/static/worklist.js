@@ -4,16 +4,23 @@ import { keep } from "./kept.js";
 import { acts, settleDraft } from "./labels.js";
 import { render, state } from "./state.js";
 
-/** In the grid's order. */
+/** In the grid's order. Where there is a flag, it makes the groups. */
 export const GROUPS = {
+  flagged: "bad",
   unsure: "warn",
   unknown: "odd",
   failed: "bad",
   uncalibrated: "",
   sure: "good",
+  clear: "good",
   waiting: "",
 };
 const RANKS = Object.keys(GROUPS);
+
+export function groupOf({ decision, flagged }) {
+  if (flagged === undefined) return decision;
+  return flagged ? "flagged" : "clear";
+}
 
 let numbered = 0;
 

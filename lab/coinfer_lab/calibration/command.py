@@ -17,6 +17,9 @@ def command(
     sets: Annotated[list[str], Option("--data", help="Data with a test split; repeat for more.")],
     recipes: Annotated[str, Option(help="Which to measure.")] = ",".join(RECIPES),
     error: Annotated[float, Option(help="As for `coinfer calibrate`.")] = 0.05,
+    normal: Annotated[
+        list[str] | None, Option(help="A set's normal class; repeat for more.")
+    ] = None,
     encoder: Annotated[Path | None, Option(help="An encoder folder, not the default.")] = None,
     shards: Annotated[int, Option(help="K, for data that names no sites.", min=1)] = 2,
     clients: Annotated[int, Option(help="How many share such data.", min=2, max=1000)] = 12,
@@ -35,5 +38,5 @@ def command(
     chosen = parse_methods(recipes, RECIPES)
     from coinfer_lab.calibration.experiment import run, tables
 
-    summary = run(sets, chosen, error, encoder, shards, clients, state, out, workers)
+    summary = run(sets, chosen, error, normal or (), encoder, shards, clients, state, out, workers)
     print(json.dumps(summary) if as_json else tables(summary))

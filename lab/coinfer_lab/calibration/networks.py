@@ -1,16 +1,20 @@
 """Networks of one recipe without the wire, as far as a calibration sees them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
-from coinfer.core.arrays import Pixels
+from coinfer.core.arrays import Integers, Mask, Pixels
 from coinfer.datasets.source import Dataset
 from coinfer.images.decoding import resize
+from coinfer.learning.settings import Training
 from coinfer.models.encoder import Encoder
+from coinfer.simulation.partitions import DEFAULT_SHARDS, Partition
 from coinfer.strategies import Votes
 from coinfer.strategies.head import Head
+from coinfer_lab.data import open_data
 from coinfer_lab.heads import fit_heads, head_votes
 from coinfer_lab.real.methods import Encoded
 from coinfer_lab.simulation import Simulation
@@ -23,6 +27,10 @@ class Network:
     ask: Ask
     without: Callable[[int], Ask | None]
     """The same with nobody who has trained on one class, if there can be such a network."""
+    away: Callable[[int], Ask | None]
+    """The same with every holder of one class gone, unless that leaves nobody."""
+    groups: Integers
+    """Of the held-out images."""
     held_out: Dataset
     test: Dataset
     frames: Dataset
@@ -54,19 +62,48 @@ def of_models(simulation: Simulation) -> Network:
 
     indices = np.concatenate([manifest.held_out for manifest in manifests])
     held_out = simulation.source.load("train", simulation.training.size, indices)
-    return Network(ask, without, held_out, test, _unlabelled(test, simulation.training.size))
+    groups = simulation.source.groups("train")[held_out.indices]
+    frames = _unlabelled(test, simulation.training.size)
+    return Network(ask, without, without, groups, held_out, test, frames)
 
 
 def of_heads(kind: type[Head], encoded: Encoded) -> Network:
     (train, test), shards = encoded.load(), encoded.network.shards()
 
-    def without(label: int) -> Ask:
-        kept = (np.isin(train.indices, shard.train) & (train.targets != label) for shard in shards)
+    sites = [np.isin(train.indices, shard.train) for shard in shards]
+
+    def network_of(kept: Iterable[Mask]) -> Ask:
         heads = fit_heads(kind, [train.take(np.flatnonzero(own)) for own in kept if own.any()])
         return lambda images: head_votes(heads, replace(images, labels=train.labels))
+
+    def without(label: int) -> Ask:
+        return network_of(own & (train.targets != label) for own in sites)
+
+    def away(label: int) -> Ask | None:
+        rest = [own for own in sites if label not in train.targets[own]]
+        return network_of(rest) if rest else None
 
     is_held_out = np.isin(train.indices, np.concatenate([shard.held_out for shard in shards]))
     encoder = Encoder(encoded.encoder.path, 1)
     frames = _unlabelled(test, encoder.size)
     frames = replace(frames, features=encoder.encode(frames.pixels))
-    return Network(without(-1), without, train.take(np.flatnonzero(is_held_out)), test, frames)
+    held_out = train.take(np.flatnonzero(is_held_out))
+    groups = encoded.network.source.groups("train")[held_out.indices]
+    return Network(without(-1), without, away, groups, held_out, test, frames)
+
+
+def simulations_of(
+    sets: Sequence[str], shards: int, clients: int, state: Path
+) -> dict[str, Simulation]:
+    """By name. Data with a column `site` is divided by that, and `digits` as in the demo."""
+    simulations = {}
+    for data in sets:
+        source = open_data(data, state)
+        partition = Partition(
+            clients=clients, shards=DEFAULT_SHARDS if data == "digits" else shards
+        )
+        if source.sites("train"):
+            partition = Partition(partition="site").fitted_to(source)
+        simulations[Path(source.spec).name] = Simulation(data, Training(), partition, state)
+        simulations[Path(source.spec).name].scoring_key()
+    return simulations

@@ -9,7 +9,7 @@ from typer import Option
 from coinfer.datasets.catalog import DEFAULT_STATE
 from coinfer_lab.shards.plan import parse_methods
 
-METHODS = ("alone", "turns", "backbone", "ridge", "fedavg", "pooled")
+METHODS = ("alone", "turns", "backbone", "ridge", "fedavg", "pooled", "pooled-balanced")
 _ON_REQUEST = ("no-turns",)
 
 

@@ -24,6 +24,7 @@ _TITLES = {
     "ridge": "`ridge`",
     "fedavg": "FedAvg of a linear head",
     "pooled": "Pooled logistic regression",
+    "pooled-balanced": "The same, balanced",
 }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -69,7 +70,7 @@ def _alone(encoded: Encoded, progress: Progress) -> Result:
     heads = fit_heads(RidgeHead, encoded.sites(train))
     each = [_scores(head.answer(features_of(test)).probabilities.argmax(1), test) for head in heads]
     mean = float(np.mean([site["accuracy"] for site in each]))
-    return max(each, key=lambda site: site["accuracy"]) | {"mean_accuracy": mean}
+    return max(each, key=lambda site: site["accuracy"]) | {"mean_accuracy": mean, "sites": each}
 
 
 def _federated(kind: type[Head], encoded: Encoded) -> Result:
@@ -134,16 +135,17 @@ def _fedavg(encoded: Encoded, progress: Progress) -> Result:
     return _scores(guesses, test) | traffic | {"rate": rate, "local_steps": steps}
 
 
-def _pooled(encoded: Encoded, progress: Progress) -> Result:
+def _pooled(encoded: Encoded, progress: Progress, balanced: bool = False) -> Result:
     train, test = encoded.load()
     traffic = {"training_bytes": features_of(train).nbytes}
-    return _scores(pooled_logistic(train, test), test) | traffic
+    return _scores(pooled_logistic(train, test, balanced), test) | traffic
 
 
-ON_FEATURES = {
+ON_FEATURES: dict[str, Callable[[Encoded, Progress], Result]] = {
     "alone": _alone,
     "backbone": _backbone,
     "ridge": _ridge,
     "fedavg": _fedavg,
     "pooled": _pooled,
+    "pooled-balanced": partial(_pooled, balanced=True),
 }

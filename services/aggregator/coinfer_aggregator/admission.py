@@ -154,6 +154,8 @@ class Admission:
         refusal, told = "", set[str]()
         while True:
             warnings = [*client.class_warnings, client.twin_warning]
+            if client.unscreened:
+                warnings.append(client.status.reason)
             news = [warning for warning in warnings if warning and warning not in told]
             told = set(warnings)
             try:

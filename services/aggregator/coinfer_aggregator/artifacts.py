@@ -9,6 +9,7 @@ from typing import BinaryIO
 from coinfer.core.spec import ClientStatus
 from coinfer.core.storage import digest_bytes
 from coinfer.core.tasks import Artifact
+from coinfer.decisions.calibration_set import model_key
 from coinfer.errors import CoinferError, Forbidden, InvalidInput, NotFound, Unavailable
 from coinfer.strategies import strategy_of
 from coinfer.tasks.artifacts import require_access
@@ -85,6 +86,8 @@ class Artifacts:
             raise
 
     async def _catch_up(self, task: Task, artifact: Artifact, replica: str) -> None:
+        if not task.rules.wants(artifact):
+            return
         # Without a scheme, gRPC would read a host named `unix` as a socket file.
         address, own = join_address(*split_address(replica)), self._settings
         async with open_channel(f"dns:///{address}", own.tls) as channel:
@@ -141,6 +144,16 @@ def _install(task: Task, artifact: Artifact, content: bytes) -> str:
     if artifact.kind == "rule":
         task.rules.install(content)
         return "installed the rule `learned`"
+    if artifact.kind == "admissions":
+        if not artifact.digest:
+            task.rules.admit(artifact.name, None)
+            return f"left {artifact.name!r} to its screening"
+        if not (declared := task.membership[artifact.name].declared).model:
+            raise InvalidInput(f"{artifact.name!r} has no model yet; admit it once it has")
+        task.rules.admit(artifact.name, model_key(declared))
+        return f"admitted the model {declared.model.model_id} of {artifact.name!r}"
+    if artifact.kind != "calibration":
+        raise InvalidInput(f"a {artifact.kind} comes from a replica alone")
     if artifact.digest:
         return f"installed a calibration of {task.rules.install_calibration(content).rule!r}"
     task.rules.remove_calibration(artifact.name)

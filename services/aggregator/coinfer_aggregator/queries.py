@@ -10,6 +10,7 @@ from coinfer.core.arrays import Tensors, bytes_in, check_inputs, images_in
 from coinfer.core.origins import UNKNOWN, Origin, Origins
 from coinfer.core.results import Result
 from coinfer.decisions.appearance import appearance
+from coinfer.decisions.calibration_set import CalibrationSet
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
 from coinfer.federation.batching import BATCH_RESULTS
 from coinfer.federation.membership import ReadyClients
@@ -104,7 +105,7 @@ class Query:
             request = self.requests[position]
             if request.explain or len(runs) > 1:
                 return position
-            return request.rules[:], request.unfitted, request.uncalibrated
+            return request.rules[:], request.unfitted, request.uncalibrated, request.keep[:]
 
         for _, alike in groupby(range(len(rows)), likeness):
             first, *others = alike
@@ -122,9 +123,13 @@ class Query:
         statistics = None
         if "pixels" in self.inputs:
             statistics = cache(partial(appearance, self.inputs["pixels"][rows.start : rows.stop]))
+        for_fitting: Tensors = {}
+        if request.uncalibrated:
+            for_fitting = {"appearance": statistics()} if statistics else {}
+            for_fitting |= self._receipts(request.keep, ready, answers, rows, for_fitting)
         for position, rule in enumerate(request.rules):
             try:
-                result = self.task.rules.combine(
+                result = self.task.combiner.combine(
                     rule or self.task.policy.rule,
                     ready.cohort,
                     answers,
@@ -137,6 +142,22 @@ class Query:
             except CoinferError as error:
                 yield error
                 continue
-            if request.uncalibrated and statistics:
-                result = replace(result, appearance=statistics())
-            yield result
+            yield replace(result, **for_fitting) if for_fitting else result  # type: ignore[arg-type]
+
+    def _receipts(
+        self,
+        keep: Sequence[str],
+        ready: ReadyClients,
+        answers: Sequence[Answer | None],
+        rows: range,
+        statistics: Tensors,
+    ) -> Tensors:
+        if not keep or len(whole := [answer for answer in answers if answer]) < len(answers):
+            return {}
+        inputs = {
+            name: x[rows.start : rows.stop] for name, x in self.inputs.items() if name in keep
+        }
+        encoder = ready.encoder.digest if ready.encoder else ""
+        part = CalibrationSet.of(ready.cohort, whole, inputs | statistics, encoder)
+        receipts = self.task.follower.recorder.hold(part)
+        return {} if receipts is None else {"receipts": receipts}

@@ -166,7 +166,7 @@ class Aggregator:
         caller = self._caller(context := current_call.get())
         if not caller or caller.role != "auditor":
             return ""
-        if any(each.explain for each in request.requests):
+        if any(each.explain or each.keep for each in request.requests):
             error = Forbidden("an auditor's certificate reads no votes; ask through the gateway")
             log_refusal(context, repr(caller.name), error)
             raise error

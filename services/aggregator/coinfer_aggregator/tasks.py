@@ -23,6 +23,7 @@ class Tasks:
         self.changes = Changes()
         self._settings, self._metrics = settings, metrics
         self._tasks: dict[str, Task] = {}
+        self._upkeep: dict[str, asyncio.Task[None]] = {}
         self._definitions = Definitions(settings.tasks, settings)
         self._heir: str | None = None
         self._take_up(self._definitions.now())
@@ -45,6 +46,8 @@ class Tasks:
         told: list[Definition] = []
         while True:
             for task in self:
+                if task.name not in self._upkeep:
+                    self._upkeep[task.name] = asyncio.create_task(task.upkeep())
                 if task.definition not in told:
                     log.info("holding the task %r%s", task.name, task.definition.in_words())
             told = [task.definition for task in self]
@@ -63,6 +66,7 @@ class Tasks:
                 why = "its task has a new encoder" if new else "its task was removed"
                 log.info("the members of the task %r are let go: %s", task.name, why)
                 self._tasks.pop(task.name).close(why)
+                self._upkeep.pop(task.name).cancel()
                 self.changes.announce()
             elif new is not task.definition:
                 task.redefine(new)

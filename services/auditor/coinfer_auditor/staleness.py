@@ -34,7 +34,8 @@ class Judge:
         # A client that is only suspended, as at its query cap, comes back as it was.
         self._serving = Cohort([client for client in task.clients if client.model]).identity
         rule = task.rule() if task.rules else RuleStatus("")
-        facts = task.revision, rule.name, rule.fit, rule.calibration.temperature
+        facts: tuple[object, ...] = task.revision, rule.name, rule.fit, rule.calibration.temperature
+        facts += ("balanced",) * rule.calibration.balanced
         self.conditions = Conditions(clients=self._ready.identity, rule=" ".join(map(str, facts)))
 
     def changes(self, client: str | None, then: Conditions | None) -> str:

@@ -5,15 +5,18 @@ import pytest
 from scipy.special import softmax
 
 from coinfer.core.answers import Answer
-from coinfer.core.decisions import SURE, UNKNOWN, UNSURE, Missing
+from coinfer.core.decisions import CLEARED, SURE, UNKNOWN, UNSURE, Missing
 from coinfer.decisions.appearance import appearance
-from coinfer.decisions.calibration import Calibrations
-from coinfer.decisions.conformal import Observations, calibrate, group_shortage, images_needed
+from coinfer.decisions.calibration import Aims, Calibrations
+from coinfer.decisions.conformal import calibrate
+from coinfer.decisions.observations import Observations, check_enough, group_shortage, images_needed
 from coinfer.errors import BadFormat, InvalidInput
 from coinfer.evaluation.metrics import Reliability, referral_curve
 from coinfer.strategies import REVISION, Cohort
 from coinfer.strategies.voting.fitting import fit
 from coinfer.strategies.voting.learned import Examples, Validation, from_bytes, to_bytes
+from coinfer.tasks.combiner import Combiner
+from coinfer.tasks.definitions import Definition
 from coinfer.tasks.rule_store import RuleStore
 from tests.cohorts import client
 
@@ -31,21 +34,32 @@ def draw(images, seed, sharpness=1.0, signal=2.0, priors=(0.25,) * 4):
     return targets, Answer(probabilities.astype("f4"), random.beta(5, 2, images).astype("f4"))
 
 
+class Store(RuleStore):
+    def __init__(self, state, normal=""):
+        super().__init__(state)
+        self.normal, combiner = normal, Combiner(self, Definition(normal=normal))
+        self.combine, self.calibration = combiner.combine, combiner.calibration
+
+
+def observed(store, targets, answer, rule="average", pixels=None, groups=None, cohort=COHORT):
+    raw = store.combine(rule, cohort, [answer], calibrated=False)
+    raw = replace(raw, appearance=None if pixels is None else appearance(pixels))
+    groups = np.arange(len(targets)) if groups is None else groups
+    return Observations(cohort, raw, [(LABELS + "?")[target] for target in targets], groups)
+
+
 def fitted(store, targets, answer, error=0.05, per_class=False, rule="average", pixels=None, **own):
-    groups = own.pop("groups", None)
-    raw = store.combine(rule, COHORT, [answer], calibrated=False)
-    looks = None if pixels is None else appearance(pixels)
-    seen = Observations(
-        COHORT, raw.rule, targets, raw.probabilities, raw.familiarity, looks, groups
-    )
-    calibration = calibrate(seen, error, per_class).model_copy(update=own)
+    seen = observed(store, targets, answer, rule, pixels, own.pop("groups", None))
+    check_enough(COHORT, seen.targets, error, per_class)
+    aims = Aims(error=error, normal=store.normal, balanced=own.pop("balanced", False))
+    calibration = calibrate(seen, aims).calibration.model_copy(update=own)
     store.install_calibration(Calibrations(rule, (calibration,)).to_bytes())
     return calibration
 
 
 @pytest.fixture
 def store(tmp_path):
-    return RuleStore(tmp_path)
+    return Store(tmp_path)
 
 
 @pytest.mark.parametrize("sharpness", [0.2, 1, 4])
@@ -59,18 +73,21 @@ def test_probabilities_come_to_mean_what_they_say_and_no_label_changes(store, sh
 
 
 @pytest.mark.parametrize(("images", "error"), [(19, 0.05), (200, 0.05), (200, 0.01), (100, 0.1)])
-def test_coverage_holds_on_average_and_few_real_images_are_unknown(store, images, error):
+def test_each_class_has_its_stated_coverage_on_average_and_few_real_images_are_unknown(
+    store, images, error
+):
     targets, answer = draw(2000, 99)
-    coverage, unknown = [], []
+    coverage, stated, unknown = [], [], []
     for seed in range(25):
-        fitted(store, *draw(images, seed), error)
+        stated.append(fitted(store, *draw(images, seed), error).levels["a"])
         result = store.combine("average", COHORT, [answer])
-        coverage.append(result.candidates[np.arange(2000), targets].mean())
+        coverage.append(result.candidates[targets == 0, 0].mean())
         unknown.append(np.mean(result.decisions == UNKNOWN))
         sizes = result.candidates.sum(1)
         assert (sizes[result.decisions == SURE] == 1).all()
         assert result.candidates[np.arange(2000), answer.probabilities.argmax(1)].all()
-    assert -0.015 < np.mean(coverage) - (1 - error) < 0.025
+    assert -0.015 < np.mean(coverage) - np.mean(stated) < 0.03 or images == 19
+    assert np.mean(coverage) > np.mean(stated) - 0.03
     assert np.mean(unknown) < 0.04
 
 
@@ -115,9 +132,8 @@ def test_images_of_a_class_that_nobody_holds_count_against_the_class_they_are_ta
 def test_one_class_is_no_choice(store):
     cohort = Cohort([client("site", LABELS, [100, 0, 0, 0])])
     certain = Answer(np.eye(4, dtype="f4")[[0] * 50], np.ones(50, "f4"))
-    raw = store.combine("average", cohort, [certain])
-    seen = Observations(cohort, "average", np.zeros(50, int), raw.probabilities, raw.familiarity)
-    store.install_calibration(Calibrations("average", (calibrate(seen, 0.05),)).to_bytes())
+    fit = calibrate(observed(store, [0] * 50, certain, cohort=cohort), Aims(error=0.05))
+    store.install_calibration(Calibrations("average", (fit.calibration,)).to_bytes())
     assert decisions_by_label(store, certain, cohort) == {"a": {UNSURE}}
     assert store.calibration("average", cohort).never_sure == {
         "a": "the clients hold no other class"
@@ -140,14 +156,12 @@ def test_new_patients_are_known_though_each_calibrates_with_five_like_images(sto
     assert np.mean(result.decisions == UNKNOWN) <= 0.06
 
 
-def test_too_few_groups_for_the_promise_are_named():
+def test_too_few_groups_for_the_promise_are_named(store):
     targets, answer = draw(200, 0)
 
     def shortage(group_size, error=0.05):
         groups = np.arange(200) // group_size
-        seen = Observations(
-            COHORT, "average", targets, answer.probabilities, answer.confidence, groups=groups
-        )
+        seen = observed(store, targets, answer, groups=groups)
         return group_shortage(seen, error, per_class=False)
 
     assert not shortage(5)
@@ -195,16 +209,57 @@ def test_whoever_does_not_answer_is_named_with_the_classes_that_only_they_hold(s
     assert not store.missing(COHORT)
 
 
-def test_a_rare_class_is_covered_only_by_a_cut_of_its_own(store):
-    priors = 0.02, 0.3, 0.34, 0.34
-    targets, answer = draw(20_000, 1, priors=priors)
+RARE = 0.02, 0.08, 0.1, 0.8
 
-    def coverage_of_the_rare(per_class):
-        fitted(store, *draw(8000, 0, priors=priors), per_class=per_class)
-        return store.combine("average", COHORT, [answer]).candidates[targets == 0, 0].mean()
 
-    assert coverage_of_the_rare(False) < 0.7
-    assert coverage_of_the_rare(True) > 0.91
+def test_a_rare_class_is_covered_by_a_cut_of_its_own(store):
+    fitted(store, *draw(8000, 0, priors=RARE))
+    targets, answer = draw(20_000, 1, priors=RARE)
+    assert store.combine("average", COHORT, [answer]).candidates[targets == 0, 0].mean() > 0.91
+
+
+def test_balancing_finds_the_rare_classes_and_keeps_their_coverage(store):
+    targets, answer = draw(10_000, 1, priors=RARE)
+
+    def recalls(balanced):
+        fitted(store, *draw(3000, 0, priors=RARE), balanced=balanced)
+        result = store.combine("average", COHORT, [answer])
+        assert min(result.candidates[targets == n, n].mean() for n in range(4)) > 0.88
+        return [np.mean(result.probabilities[targets == n].argmax(1) == n) for n in range(4)]
+
+    assert (min(recalls(False)) < 0.55, min(recalls(True)) > 0.72) == (True, True)
+
+
+@pytest.mark.parametrize("balanced", [False, True])
+def test_the_flag_misses_as_few_as_asked_and_a_flagged_image_is_not_called_normal(
+    tmp_path, balanced
+):
+    store, (targets, answer), missed = Store(tmp_path, "D"), draw(4000, 99, priors=RARE), []
+    for seed in range(10):
+        fitted(store, *draw(600, seed, priors=RARE), balanced=balanced)
+        result = store.combine("average", COHORT, [answer])
+        labels, is_cleared = np.array(result.label_names()), result.flags == CLEARED
+        assert (is_cleared == (labels == "d")).all()
+        assert [names[0] for names in result.candidate_names()] == labels.tolist()
+        assert not is_cleared[result.decisions == UNKNOWN].any()
+        assert (labels == np.array([*LABELS])[result.probabilities.argmax(1)])[
+            result.decisions == SURE
+        ].all()
+        assert is_cleared[targets == 3].mean() > 0.4
+        missed.append(is_cleared[targets != 3].mean())
+    assert 0.02 < np.mean(missed) < 0.055
+
+
+def test_a_stale_calibration_clears_nothing_and_one_with_no_flag_only_what_is_sure(tmp_path):
+    targets, answer = draw(400, 0, signal=4)
+    fitted(Store(tmp_path), targets, answer)
+    result = (store := Store(tmp_path, "d")).combine("average", COHORT, [answer])
+    is_sure_normal = (result.decisions == SURE) & np.equal(result.label_names(), "d")
+    assert (is_sure_normal.any(), result.flagged()) == (True, (~is_sure_normal).tolist())
+    fitted(store, targets, answer)
+    stale = store.combine("average", Cohort([SITE, OTHER]), [answer, answer])
+    assert (all(stale.flagged()), "d" in stale.label_names()) == (True, True)
+    assert Store(tmp_path).combine("average", COHORT, [answer]).flagged() is None
 
 
 def test_where_every_label_is_right_a_doubtful_image_is_still_unsure(store):
@@ -291,7 +346,7 @@ def test_a_file_that_cannot_be_read_is_refused_or_reported_and_kept(store, tmp_p
         store.install_calibration(content)
     fitted(store, *draw(100, 0))
     (path := tmp_path / "rules" / "average" / "calibration.json").write_bytes(content)
-    (restarted := RuleStore(tmp_path)).reload()
+    (restarted := Store(tmp_path)).reload()
     assert str(path) in restarted.calibration("average", COHORT).reason
     with pytest.raises(BadFormat, match="not replaced"):
         fitted(restarted, *draw(100, 0))

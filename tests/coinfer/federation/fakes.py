@@ -2,7 +2,9 @@
 
 import asyncio
 import functools
+import os
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 
@@ -12,8 +14,11 @@ from coinfer.core.origins import Origin, Origins
 from coinfer.core.spec import ClientStatus, ModelSpec
 from coinfer.federation.links import Reply
 from coinfer.tasks.definitions import Definition
+from coinfer.tasks.rule_store import RuleStore
 from coinfer.tasks.task import Task, TaskPolicy
 from tests.virtual_time import now, run
+
+NO_STORE = RuleStore(Path(os.devnull))
 
 
 def on_virtual_time(test):
@@ -57,9 +62,11 @@ class FakeLink:
 
 
 class Federation:
-    def __init__(self, *links, encoder=None, clock=now, **options):
+    def __init__(self, *links, encoder=None, clock=now, store=None, **options):
         self.policy = TaskPolicy(**options)
-        self.task = Task("test", Definition(encoder=encoder), None, self.policy, self, clock)
+        self.task = Task(
+            "test", Definition(encoder=encoder), store or NO_STORE, self.policy, self, clock
+        )
         self.membership, self.fanout = self.task.membership, self.task.fanout
         self.failures = Counter()
         self.clients = [self.join(str(row), link) for row, link in enumerate(links)]

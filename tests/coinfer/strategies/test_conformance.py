@@ -3,11 +3,8 @@
 import asyncio
 import gc
 import re
-import time
 import weakref
-from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,78 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from coinfer.core.answers import fault
-from coinfer.core.arrays import unit_length
 from coinfer.core.class_list import ClassList
-from coinfer.core.spec import ClientStatus, EncoderSpec, ModelSpec
 from coinfer.errors import InvalidInput, Unavailable
-from coinfer.federation.links import Reply
 from coinfer.strategies import AUTO, STRATEGIES
-from coinfer.transport.tensors import pack_tensors, unpack_tensors
-from coinfer.v1.aggregator_pb2 import WorkRequest
 from tests.cohorts import weights
-from tests.coinfer.federation.fakes import FakeLink, Federation, images
-
-ENCODER = EncoderSpec("a" * 64, "made up", 32, 8)
-LABELS = "abc"
-
-
-def drawn(labels, seed=0):
-    centres = np.eye(ENCODER.width)[[LABELS.index(label) for label in labels]]
-    noise = np.random.default_rng(seed).normal(0, 0.1, centres.shape)
-    return unit_length(centres + noise).astype(np.float32)
-
-
-QUERIES = drawn(LABELS * 2, 99)
-
-
-def carried(tensors):
-    return unpack_tensors(WorkRequest(outputs=pack_tensors(tensors)).outputs)
-
-
-class Site:
-    """Replies as a client does, through the wire's form of tensors."""
-
-    def __init__(self, strategy, held, seed=0):
-        labels = sorted(set(held))
-        targets = np.array([labels.index(label) for label in held])
-        self.head = strategy.head.fit(drawn(held, seed), targets, len(labels))
-        model = ModelSpec(tuple(labels), tuple(np.bincount(targets).tolist()), str(seed))
-        model = replace(model, encoder=ENCODER.digest, width=ENCODER.width, score="evidence")
-        self.model = self.head.describe(replace(model, strategy=strategy.name))
-        self.sent, self.spoil = [], lambda reply: reply
-
-    def reply(self, inputs):
-        ((name, vectors),) = carried(inputs).items()
-        reply = self.head.reply(name, vectors) or self.head.answer(vectors).tensors
-        return carried(self.spoil(reply))
-
-    async def predict(self, inputs, *details):
-        self.sent += inputs
-        return Reply(self.reply(inputs))
-
-
-class Sites(Federation):
-    def __init__(self, strategy, *holdings):
-        super().__init__(encoder=SimpleNamespace(spec=ENCODER), clock=time.monotonic)
-        self.strategy = strategy
-        self.clients = [self.add(held, seed) for seed, held in enumerate(holdings)]
-
-    def add(self, held, seed, gives=True, **changes):
-        site, name = Site(self.strategy, held, seed), str(seed)
-        model = replace(site.model, **changes)
-        client = self.membership.admit(ClientStatus(name, recipe="any"), site, name, "there")
-        if model.contribution and gives:
-            client.given = model, self.strategy.read_contribution(site.head.contribution, model)
-        self.membership.update(client, ClientStatus(name, "ready", 1, "any", model))
-        return client
-
-    def votes(self, **query):
-        query = query or {"features": QUERIES}
-        (asked,) = asyncio.run(self.ask(**query))
-        return self.membership.ready().taking(query).cohort.votes(asked.answers)
-
-    def result(self, **query):
-        return AUTO(self.votes(**query), explain=True)
+from tests.coinfer.federation.fakes import FakeLink, images
+from tests.coinfer.strategies.sites import ENCODER, LABELS, QUERIES, Site, Sites, drawn
 
 
 @pytest.fixture(params=STRATEGIES.values(), ids=list(STRATEGIES), scope="module")
@@ -208,3 +139,16 @@ def test_what_carries_a_query_does_not_name_ridge(folder):
     words = re.compile(r"\b(ridge|gram|summand|whiten)", re.IGNORECASE)
     assert texts
     assert [file.name for file, text in texts.items() if words.search(text)] == []
+
+
+@pytest.mark.parametrize("images", [3, 40])
+def test_a_blinded_query_gives_the_same_replies_and_shows_no_whitening(strategy, images):
+    network = Sites(strategy, "ab" * 20, "bc" * 20)
+    plan, site = asyncio.run(network.membership.ready().plan()), network.clients[0].link
+    query = plan.transform({"features": drawn(("abc" * 20)[:images])})
+    sent, restore = plan.blinded(query, [0])[0]
+    for name, expected in site.reply(plan.inputs(query)[0]).items():
+        np.testing.assert_allclose(restore(site.reply(sent))[name], expected, atol=1e-4)
+    if site.model.contribution:
+        (vectors,) = sent.values()
+        np.testing.assert_allclose(vectors @ vectors.T, np.eye(min(images, 8)), atol=1e-5)

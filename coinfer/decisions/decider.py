@@ -1,0 +1,172 @@
+"""Applying a calibration to a rule's result: probabilities, candidates, decisions and flags."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from coinfer.core.arrays import Floats, Integers, Mask
+from coinfer.core.decisions import (
+    CLEARED,
+    FLAGGED,
+    SURE,
+    UNCLEARED,
+    UNKNOWN,
+    UNSURE,
+    CalibrationStatus,
+    Codes,
+    without_cleared,
+    without_sure,
+)
+from coinfer.core.labels import label_key
+from coinfer.core.results import Result
+from coinfer.decisions.absence import AbsenceTest
+from coinfer.decisions.calibration import Calibration
+from coinfer.strategies.cohort import Cohort
+
+Appearance = Callable[[], Floats]
+"""Computes the statistics of a query's pixels, if a calibration needs them."""
+_NO_CHOICE = "the clients hold no other class"
+
+
+def tempered(probabilities: Floats, temperature: float) -> Floats:
+    """softmax(log p / temperature), by rows. A zero stays zero."""
+    odds: Floats = probabilities / probabilities.max(1, keepdims=True)
+    odds **= 1 / temperature
+    odds /= odds.sum(1, keepdims=True)
+    return odds
+
+
+def _candidates(probabilities: Floats, cuts: Floats) -> Mask:
+    """The conformal set and the label. Adding a class can only raise the coverage."""
+    candidates: Mask = probabilities >= cuts
+    if len(empty := np.flatnonzero(~candidates.any(1))):
+        # No class is likely enough, and a label that stood alone would read as `sure`.
+        best = (-probabilities[empty]).argsort(1, kind="stable")[:, :2]
+        candidates[empty[:, None], best] = True
+    candidates[np.arange(len(candidates)), probabilities.argmax(1)] = True
+    return candidates
+
+
+class Decider:
+    """A calibration, laid out on the classes of a cohort. `normal` is the task's now."""
+
+    def __init__(
+        self,
+        calibration: Calibration,
+        cohort: Cohort,
+        normal: str = "",
+        absence: AbsenceTest | None = None,
+    ) -> None:
+        def by_class(values: dict[str, float], default: float) -> Floats:
+            columns = cohort.label_space.positions(values)
+            array = np.full(len(cohort.labels), default, np.float32)
+            array[columns[columns >= 0]] = np.array(list(values.values()))[columns >= 0]
+            return array
+
+        self.calibration = calibration
+        self.never_sure = calibration.never_sure
+        if cohort.held.sum() == 1:
+            self.never_sure = self.never_sure | {cohort.labels[cohort.held.argmax()]: _NO_CHOICE}
+        # A class that nobody holds has a probability of zero, and is never a candidate.
+        tiny = np.finfo(np.float32).tiny
+        self._cuts = np.maximum(by_class(calibration.cuts, calibration.cut), tiny)
+        self._bars = by_class(calibration.bars | dict.fromkeys(self.never_sure, np.inf), 0)
+        self._absence = absence
+        self._balance = calibration.balancing and calibration.balancing.laid_out(cohort)
+        self._normal_column = int(cohort.label_space.positions([normal])[0]) if normal else -1
+        self._normal = cohort.labels[self._normal_column] if self._normal_column >= 0 else normal
+        is_same = label_key(normal) == label_key(calibration.normal)
+        self._flag_cut = calibration.flag_cut if is_same else None
+
+    def __call__(self, result: Result) -> Result:
+        plain = tempered(result.probabilities, self.calibration.temperature)
+        return self.decide(plain, self._balance(plain) if self._balance else plain, result)
+
+    def decide(self, plain: Floats, probabilities: Floats, result: Result) -> Result:
+        """The uncalibrated `result` with its calibrated `probabilities`, and what follows.
+
+        `plain` are those before any balancing, which tell normal images from others better.
+        """
+        calibration, labels = self.calibration, probabilities.argmax(1)
+        candidates = _candidates(probabilities, self._cuts)
+        is_unknown = result.familiarity < calibration.least_familiarity
+        if calibration.appearance and result.appearance is not None:
+            distances = calibration.appearance.distances(result.appearance)
+            is_unknown |= distances > calibration.farthest_appearance
+        flags = self._flags(plain, labels, is_unknown)
+        decided = replace(
+            result,
+            probabilities=probabilities,
+            candidates=candidates,
+            flags=flags,
+            normal=self._normal,
+            misfit=None,
+            appearance=None,
+        )
+        if flags is not None:
+            candidates[np.arange(len(labels)), decided.ranked().argmax(1)] = True
+        is_sure = candidates.sum(1) == 1
+        is_sure &= probabilities[np.arange(len(labels)), labels] >= self._bars[labels]
+        if calibration.most_misfit is not None and result.misfit is not None:
+            is_sure &= result.misfit <= calibration.most_misfit
+        if self._absence:
+            is_sure &= self._absence.passed(probabilities, result)
+        codes = np.where(is_unknown, UNKNOWN, np.where(is_sure, SURE, UNSURE)).astype(np.uint8)
+        if flags is not None and self._flag_cut is None:
+            # With no cut of its own, the flag clears only what is `sure` to be normal.
+            flags[(codes == SURE) & (labels == self._normal_column)] = CLEARED
+        return replace(decided, decisions=codes)
+
+    def _flags(self, plain: Floats, labels: Integers, is_unknown: Mask) -> Codes | None:
+        if not self._normal:
+            return None
+        if self._flag_cut is None or self._normal_column < 0:
+            return np.where(is_unknown, FLAGGED, UNCLEARED).astype(np.uint8)
+        is_flagged = is_unknown | (labels != self._normal_column)
+        is_flagged |= 1 - plain[:, self._normal_column] >= self._flag_cut
+        return np.where(is_flagged, FLAGGED, CLEARED).astype(np.uint8)
+
+    def status(self, stale: str = "") -> CalibrationStatus:
+        """`stale` is the reason, if it is."""
+        same = {"error", "miss", "images", "per_class", "balanced", "temperature", "levels"}
+        return CalibrationStatus(
+            state="stale" if stale else "current",
+            reason=stale,
+            never_sure=self.never_sure,
+            **self.calibration.model_dump(include=same),
+        )
+
+
+@dataclass(frozen=True)
+class Match:
+    """What a rule's calibrations mean for one cohort."""
+
+    status: CalibrationStatus
+    decider: Decider | None = None
+
+    def stale(self, reason: str) -> "Match":
+        """Itself, unless it was current."""
+        if self.status.state != "current":
+            return self
+        return Match(replace(self.status, state="stale", reason=reason), self.decider)
+
+    def apply(self, result: Result, appearance: Appearance | None, normal: str = "") -> Result:
+        """A stale calibration still gives candidates and `unknown`. It is never `sure`, and clears
+        no image."""
+        if (state := self.status.state) == "none":
+            return result if result.misfit is None else replace(result, misfit=None)
+        if not self.decider:
+            flags = np.full(len(result.familiarity), UNCLEARED, np.uint8) if normal else None
+            return replace(result, calibration=state, flags=flags, misfit=None)
+        needs_pixels = self.decider.calibration.appearance
+        statistics = appearance() if appearance and needs_pixels else None
+        result = self.decider(replace(result, calibration=state, appearance=statistics))
+        if state == "current":
+            return result
+        assert result.decisions is not None
+        flags = None if result.flags is None else without_cleared(result.flags)
+        return replace(result, decisions=without_sure(result.decisions), flags=flags)
+
+
+UNCALIBRATED = Match(CalibrationStatus())

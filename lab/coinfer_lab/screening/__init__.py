@@ -1,0 +1,1 @@
+"""Which sites the screening holds back, of honest ones and of harmful ones."""

@@ -1,0 +1,171 @@
+"""A calibration that follows the members, and their screening, under every strategy."""
+
+import asyncio
+
+import numpy as np
+import pytest
+
+from coinfer.core.decisions import SURE
+from coinfer.decisions.calibration import Aims, Calibrations, LabelledImages
+from coinfer.decisions.calibration_set import CalibrationSet, model_key
+from coinfer.decisions.conformal import calibrate
+from coinfer.decisions.observations import Observations
+from coinfer.errors import Overloaded
+from coinfer.strategies import AUTO, STRATEGIES
+from coinfer.tasks.rule_store import RuleStore
+from tests.coinfer.strategies.sites import ENCODER, Site, Sites, drawn
+
+TRUTHS, ASKED = "abcd" * 40, "abcde" * 100
+HOLDINGS = "ab" * 40, "bc" * 40, "ca" * 40, "da" * 40
+
+
+class Followed(Sites):
+    """Its clock stands still, except while it settles."""
+
+    def __init__(self, strategy, state, keep=True):
+        self.now = 0
+        super().__init__(strategy, *HOLDINGS, store=RuleStore(state), clock=lambda: self.now)
+        features, groups = drawn(TRUTHS, 7), np.arange(len(TRUTHS))
+        votes = self.votes(features=features)
+        fit = calibrate(Observations(votes.cohort, AUTO(votes), TRUTHS, groups), Aims(error=0.05))
+        inputs = {"features": features} if keep else {}
+        part = CalibrationSet.of(votes.cohort, votes.answers, inputs, ENCODER.digest)
+        receipts = [bytes(row).hex() for row in self.task.follower.recorder.hold(part)]
+        labelled = LabelledImages(receipts=receipts, truths=[*TRUTHS], groups=groups.tolist())
+        calibration = fit.calibration.model_copy(update={"labelled": labelled})
+        self.task.rules.install_calibration(Calibrations("auto", (calibration,)).to_bytes())
+        self.settle()
+
+    def settle(self, seconds=3):
+        async def steps():
+            for _ in range(4):
+                self.now += seconds / 4
+                self.task.status()
+                for step in self.task.steps:
+                    await step()
+
+        asyncio.run(steps())
+        return self.task.status().rule("auto").calibration
+
+    def sure(self, late=()):
+        """The share of each class's images that is `sure`."""
+        votes = self.votes(features=drawn(ASKED, 8))
+        answers = [None if row in late else answer for row, answer in enumerate(votes.answers)]
+        result = self.task.combiner.combine("auto", votes.cohort, answers)
+        return dict(zip("abcde", (result.decisions == SURE).reshape(-1, 5).mean(0), strict=True))
+
+    @property
+    def images_asked(self):
+        return sum(client.link.images for client in self.clients)
+
+
+@pytest.fixture(params=STRATEGIES)
+def network(request, tmp_path):
+    return Followed(STRATEGIES[request.param], tmp_path)
+
+
+def test_after_a_leave_nothing_is_sure_until_it_is_fitted_again(network):
+    assert min(network.sure()[label] for label in "abcd") > 0.6
+    network.membership.remove(network.clients[3], "it left")
+    assert not any(network.sure().values())
+    assert network.settle().state == "current"
+    sure = network.sure()
+    assert (sure["d"] <= 0.05, min(sure[label] for label in "abc") > 0.5) == (True, True)
+    assert network.task.status().missing.classes == ("d",)
+
+
+def test_a_late_client_has_nobody_asked(network):
+    assert not any(network.sure(late=[3]).values())
+    before = network.images_asked
+    network.settle()
+    assert network.images_asked == before
+    sure = network.sure(late=[3])
+    assert (sure["d"] <= 0.05, sure["b"] > 0.5) == (True, True)
+
+
+def test_without_inputs_only_stored_answers_are_followed(tmp_path):
+    for name, strategy in STRATEGIES.items():
+        network = Followed(strategy, tmp_path / name, keep=False)
+        network.membership.remove(network.clients[1], "it left")
+        assert network.settle().state == ("stale" if name == "ridge" else "current")
+        assert network.add("bc" * 40, 9).status.state == "ready"
+        assert "--keep" in network.settle().reason
+
+
+def test_a_newcomer_is_heard_once_screened_and_its_new_class_is_never_sure(network):
+    newcomer = network.add("eb" * 40, 9)
+    assert (newcomer.status.state, network.sure()["a"] > 0.5) == ("screening", True)
+    status = network.settle()
+    assert (newcomer.status.state, status.state, [*status.never_sure]) == (
+        "ready",
+        "current",
+        ["e"],
+    )
+    assert network.result(features=drawn("e")).label_names() == ["e"]
+    assert network.sure()["e"] == 0
+
+
+def test_swapped_labels_are_held_back_and_named_until_the_operator_admits_them(network):
+    site = network.add("ab" * 400, 9, truly="ba" * 400)
+    assert network.settle().state == "current"
+    assert (site.status.state, site.status.reason.count("'a'"), "'b'" in site.status.reason) == (
+        "suspended",
+        1,
+        True,
+    )
+    network.task.rules.admit("9", model_key(site.status))
+    network.settle()
+    assert site.status.state == "ready"
+    network.declare(site, Site(network.strategy, "ab" * 400, 9, "ba" * 400), model_id="next")
+    network.settle()
+    assert site.status.state == "suspended"
+
+
+def test_a_site_that_takes_a_known_class_for_a_new_one_is_held_back(network):
+    site = network.add("ef" * 4000, 9, truly="bc" * 4000)
+    network.settle()
+    assert "for its own 'e', 'f'" in site.status.reason
+
+
+def test_the_earlier_model_answers_while_a_new_one_is_screened(network):
+    site = network.clients[3]
+    network.declare(site, site.link, model_id="next")
+    assert (site.status.model.model_id, network.sure()["d"] > 0.5) == ("3", True)
+    assert (network.settle().state, site.status.model.model_id) == ("current", "next")
+
+
+def test_a_flapping_site_costs_the_others_bounded_work(network):
+    def flap(times, changing):
+        before = network.images_asked
+        for number in range(times):
+            site = network.add("ab" * 40, 9, model_id=str(number * changing))
+            network.settle(0.1)
+            network.membership.remove(site, "it left")
+            network.settle(0.1)
+        return (network.images_asked - before) / ENCODER.width / len(HOLDINGS)
+
+    assert flap(10, changing=False) <= 1
+    assert flap(30, changing=True) <= 5
+    assert network.settle().state == "current"
+
+
+def test_a_query_cap_holds_a_newcomer_back_and_nobody_else_is_asked(network):
+    before, site = network.images_asked, network.add("ab" * 40, 9)
+    site.link.error = Overloaded("capped")
+    assert (network.settle().state, network.images_asked) == ("current", before)
+    assert (site.status.state, "query cap" in site.status.reason) == ("suspended", True)
+    assert site.link.images <= len(TRUTHS)
+    site.link.error = None
+    network.settle(60)
+    assert site.status.state == "ready"
+
+
+def test_the_inputs_outlast_a_restart_and_go_with_their_calibration(network, tmp_path):
+    (file,) = tmp_path.rglob("set.safetensors")
+    assert (file.stat().st_mode & 0o77, list(RuleStore(tmp_path).kept("auto").values())) == (
+        0,
+        ["answers features"],
+    )
+    network.task.rules.remove_calibration("auto")
+    assert not file.parent.exists()
+    assert network.add("ab" * 400, 9, truly="ba" * 400).status.state == "ready"
