@@ -15,7 +15,7 @@ Codes = NDArray[np.uint8]
 """[images]; positions in DECISIONS."""
 
 CLEARED, FLAGGED, UNCLEARED = range(3)
-"""An image's flag. An uncleared one is flagged only as no current calibration can clear it, and so
+"""An image's flag. An uncleared one is flagged only as no current cut can clear it, and so
 may keep the normal class as its label."""
 
 
@@ -67,6 +67,8 @@ class CalibrationStatus:
     """The share of each class's images whose candidates hold it, on average."""
     miss: float = 0.0
     """The share of abnormal images that may go unflagged, as the operator asked."""
+    flag_level: float = 0.0
+    """The share that the flag finds, on average. 0 if it has no cut, and so clears nothing."""
     balanced: bool = False
     kept: dict[str, str] = field(default_factory=dict)
     """By the id of each set of images: `answers`, and `features` or `pixels` if those are kept."""

@@ -140,7 +140,7 @@ class Result:
 def join_results(results: Sequence[Result]) -> Result:
     """One result for consecutive runs of images, between which clients may have come and gone."""
     labels = list(dict.fromkeys(label for result in results for label in result.labels))
-    normal = next((result.normal for result in results if result.flags is not None), None)
+    normal = max((result.normal for result in results if result.flags is not None), default=None)
     tensors = concatenated([_laid_out(result, labels, normal is not None) for result in results])
     states = {result.calibration for result in results}
     state = states.pop() if len(states) == 1 else "stale"

@@ -1,4 +1,4 @@
-"""Telling the images of a class whose holders are away, so that few of them are `sure`.
+"""Telling the images of a class whose holders are away, so that few are `sure` or cleared.
 
 The rest give such an image the label of some other class, often firmly. But they go wrong in ways
 of their own, which a logistic regression on their result learns from the calibration's images.
@@ -51,14 +51,15 @@ class AbsenceTest:
         probabilities: Floats,
         result: Result,
         absent: Sequence[Mask],
-        sure: Mask,
+        acted_on: Mask,
         groups: Integers,
     ) -> tuple[Self, Mask]:
         """The test, and the images that pass it when they are not learnt from.
 
-        `absent` marks each absent class's images, and `sure` those that would be without it.
+        `absent` marks each absent class's images, and `acted_on` those that would be `sure` or
+        cleared without it.
         """
-        is_absent, targets = np.any(absent, 0), np.argmax([np.zeros_like(sure), *absent], 0)
+        is_absent, targets = np.any(absent, 0), np.argmax([np.zeros_like(acted_on), *absent], 0)
         leaning = probabilities[is_absent].sum(0)
         columns = np.argsort(-leaning)[: min(np.count_nonzero(leaning), _MOST_CLASSES)]
         signs = _signs(probabilities, result, columns)
@@ -75,7 +76,7 @@ class AbsenceTest:
         for column, own in enumerate(absent):
             rank = max(math.floor(_AIM * (own.sum() + 1)), 1)
             limits[column] = min(
-                0, np.sort(np.where(sure, scores[:, column], np.inf)[own])[rank - 1]
+                0, np.sort(np.where(acted_on, scores[:, column], np.inf)[own])[rank - 1]
             )
         return cls(columns, slopes(np.arange(len(signs))), limits), np.all(scores < limits, 1)
 

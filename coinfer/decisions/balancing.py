@@ -14,8 +14,9 @@ from coinfer.core.arrays import Floats, Integers
 from coinfer.decisions.numerics import softmax, softmax_regression
 from coinfer.strategies.cohort import Cohort
 
-_MOST_INPUTS = 50
+_MOST_INPUTS = 20
 """With more classes, each gets a shift alone."""
+_SCALINGS = 30
 _PENALTY = 100.0
 _FLOOR = 1e-12
 
@@ -24,6 +25,15 @@ def centred_logs(probabilities: Floats) -> Floats:
     logs: Floats = np.log(np.maximum(probabilities, _FLOOR, dtype=np.float64))
     logs -= logs.mean(1, keepdims=True)
     return logs
+
+
+def _shifts(odds: Floats, weights: Floats) -> Floats:
+    """[classes]; by iterative scaling, until each class gets an equal share of the weight."""
+    factors = np.ones(odds.shape[1])
+    for _ in range(_SCALINGS):
+        factors = 1 / ((weights / (odds @ factors)) @ odds)
+        factors /= factors.mean()
+    return np.log(factors)
 
 
 class Balancing(BaseModel):
@@ -45,10 +55,13 @@ class Balancing(BaseModel):
     def fit(cls, cohort: Cohort, probabilities: Floats, targets: Integers) -> Self:
         columns, own, counts = np.unique(targets, return_inverse=True, return_counts=True)
         logs, weights = centred_logs(probabilities[:, columns]), counts.mean() / counts[own]
-        inputs = logs if len(columns) <= _MOST_INPUTS else logs[:, :0]
+        if len(columns) <= _MOST_INPUTS:
+            coefficients = softmax_regression(logs, logs, own, weights, _PENALTY)
+        else:
+            coefficients = _shifts(softmax(logs), weights)[None]
         return cls(
             classes=tuple(cohort.labels[column] for column in columns),
-            coefficients=softmax_regression(inputs, logs, own, weights, _PENALTY).tolist(),
+            coefficients=coefficients.tolist(),
         )
 
     def laid_out(self, cohort: Cohort) -> Callable[[Floats], Floats]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coinfer.core.arrays import Floats, Integers, Mask
-from coinfer.core.decisions import SURE, UNSURE
+from coinfer.core.decisions import CLEARED, SURE, UNSURE
 from coinfer.core.labels import LabelSpace
 from coinfer.core.results import Result
 from coinfer.decisions.absence import MOST_SURE, AbsenceTest
@@ -62,9 +62,11 @@ def calibrate(seen: Observations, aims: Aims, absent: Sequence[str] = ()) -> Fit
         temperature=temperature,
         balancing=balancing,
         **_class_cuts(seen, probabilities, aims.error),
-        **_flag_cut(seen, plain, aims),
         **unknown_limits(raw.familiarity[rows], appearance, groups),
     )
+    result = Decider(calibration, cohort).decide(plain, probabilities, raw)
+    is_unknown = np.array(result.decision_names()) == "unknown"
+    calibration = calibration.model_copy(update=_flag_cut(seen, plain, is_unknown, aims))
     result = Decider(calibration, cohort, aims.normal).decide(plain, probabilities, raw)
     assert result.decisions is not None
     sure, right = result.decisions == SURE, probabilities.argmax(1) == seen.targets
@@ -78,8 +80,10 @@ def calibrate(seen: Observations, aims: Aims, absent: Sequence[str] = ()) -> Fit
         images = [positions == position for position in range(len(absent))]
         if veto := _too_few(absent, images):
             sure[:] = False
+            calibration = calibration.model_copy(update={"flag_cut": None, "flag_level": None})
         else:
-            absence, passed = AbsenceTest.fit(probabilities, raw, images, sure, seen.groups)
+            acted_on = sure if result.flags is None else sure | (result.flags == CLEARED)
+            absence, passed = AbsenceTest.fit(probabilities, raw, images, acted_on, seen.groups)
             sure &= passed
     calibration = calibration.model_copy(update=_bars(seen, probabilities, sure, aims.error, veto))
     result = Decider(calibration, cohort, aims.normal).decide(plain, probabilities, raw)
@@ -153,13 +157,16 @@ def _class_cuts(seen: Observations, probabilities: Floats, error: float) -> dict
     return {"cut": common, "cuts": cuts, "levels": levels}
 
 
-def _flag_cut(seen: Observations, probabilities: Floats, aims: Aims) -> dict[str, float]:
+def _flag_cut(
+    seen: Observations, probabilities: Floats, is_unknown: Mask, aims: Aims
+) -> dict[str, float]:
     if not aims.normal or (column := seen.cohort.label_space.positions([aims.normal])[0]) < 0:
         return {}
     is_abnormal = LabelSpace([aims.normal]).positions(seen.truths) < 0
     if not is_abnormal.any():
         return {}
-    cut, level = _cut((1 - probabilities[is_abnormal, column]).clip(0), aims.miss)
+    scores = np.where(is_unknown, 1, 1 - probabilities[:, column]).clip(0)
+    cut, level = _cut(scores[is_abnormal], aims.miss)
     # An image that is more likely abnormal than not is always flagged.
     return {"flag_cut": min(cut, 0.5), "flag_level": level}
 

@@ -69,8 +69,9 @@ class Decider:
         if cohort.held.sum() == 1:
             self.never_sure = self.never_sure | {cohort.labels[cohort.held.argmax()]: _NO_CHOICE}
         # A class that nobody holds has a probability of zero, and is never a candidate.
-        tiny = np.finfo(np.float32).tiny
-        self._cuts = np.maximum(by_class(calibration.cuts, calibration.cut), tiny)
+        tiny = float(np.finfo(np.float32).tiny)
+        least = np.where(cohort.held, by_class(dict.fromkeys(calibration.levels, 0), tiny), tiny)
+        self._cuts = np.maximum(by_class(calibration.cuts, calibration.cut), least)
         self._bars = by_class(calibration.bars | dict.fromkeys(self.never_sure, np.inf), 0)
         self._absence = absence
         self._balance = calibration.balancing and calibration.balancing.laid_out(cohort)
@@ -94,7 +95,10 @@ class Decider:
         if calibration.appearance and result.appearance is not None:
             distances = calibration.appearance.distances(result.appearance)
             is_unknown |= distances > calibration.farthest_appearance
-        flags = self._flags(plain, labels, is_unknown)
+        may_be_absent = np.zeros(len(labels), bool)
+        if self._absence:
+            may_be_absent = ~self._absence.passed(probabilities, result)
+        flags = self._flags(plain, labels, is_unknown | may_be_absent)
         decided = replace(
             result,
             probabilities=probabilities,
@@ -106,24 +110,19 @@ class Decider:
         )
         if flags is not None:
             candidates[np.arange(len(labels)), decided.ranked().argmax(1)] = True
-        is_sure = candidates.sum(1) == 1
+        is_sure = (candidates.sum(1) == 1) & ~may_be_absent
         is_sure &= probabilities[np.arange(len(labels)), labels] >= self._bars[labels]
         if calibration.most_misfit is not None and result.misfit is not None:
             is_sure &= result.misfit <= calibration.most_misfit
-        if self._absence:
-            is_sure &= self._absence.passed(probabilities, result)
         codes = np.where(is_unknown, UNKNOWN, np.where(is_sure, SURE, UNSURE)).astype(np.uint8)
-        if flags is not None and self._flag_cut is None:
-            # With no cut of its own, the flag clears only what is `sure` to be normal.
-            flags[(codes == SURE) & (labels == self._normal_column)] = CLEARED
         return replace(decided, decisions=codes)
 
-    def _flags(self, plain: Floats, labels: Integers, is_unknown: Mask) -> Codes | None:
+    def _flags(self, plain: Floats, labels: Integers, is_strange: Mask) -> Codes | None:
         if not self._normal:
             return None
         if self._flag_cut is None or self._normal_column < 0:
-            return np.where(is_unknown, FLAGGED, UNCLEARED).astype(np.uint8)
-        is_flagged = is_unknown | (labels != self._normal_column)
+            return np.where(is_strange, FLAGGED, UNCLEARED).astype(np.uint8)
+        is_flagged = is_strange | (labels != self._normal_column)
         is_flagged |= 1 - plain[:, self._normal_column] >= self._flag_cut
         return np.where(is_flagged, FLAGGED, CLEARED).astype(np.uint8)
 
@@ -134,6 +133,7 @@ class Decider:
             state="stale" if stale else "current",
             reason=stale,
             never_sure=self.never_sure,
+            flag_level=0 if self._flag_cut is None else self.calibration.flag_level or 0,
             **self.calibration.model_dump(include=same),
         )
 
@@ -158,7 +158,7 @@ class Match:
             return result if result.misfit is None else replace(result, misfit=None)
         if not self.decider:
             flags = np.full(len(result.familiarity), UNCLEARED, np.uint8) if normal else None
-            return replace(result, calibration=state, flags=flags, misfit=None)
+            return replace(result, calibration=state, flags=flags, normal=normal, misfit=None)
         needs_pixels = self.decider.calibration.appearance
         statistics = appearance() if appearance and needs_pixels else None
         result = self.decider(replace(result, calibration=state, appearance=statistics))

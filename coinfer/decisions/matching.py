@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from coinfer.core.class_list import ClassList
 from coinfer.core.labels import label_key
 from coinfer.decisions.calibration import Calibration, Calibrations
 from coinfer.decisions.decider import UNCALIBRATED, Decider, Match
@@ -12,18 +13,25 @@ Refit = Callable[[Calibration, Match], Match]
 """A calibration that was fitted again for these clients, or else the stored one's match."""
 
 
-def is_about(calibration: Calibration, cohort: Cohort) -> bool:
+def classes_of(calibration: Calibration, listed: ClassList | None) -> list[str]:
+    """The classes that were held when it was made, as the task's list now names them."""
+    names = map(listed.name_of, calibration.cuts) if listed else calibration.cuts
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def is_about(calibration: Calibration, cohort: Cohort, listed: ClassList | None) -> bool:
     """False if they have no class in common, as when a state folder has served other data."""
-    return bool((cohort.label_space.positions(calibration.cuts) >= 0).any())
+    return bool((cohort.label_space.positions(classes_of(calibration, listed)) >= 0).any())
 
 
 def best_match(
     calibrations: Calibrations,
     cohort: Cohort,
     basis: Rule,
-    normal: str = "",
-    trouble: str = "",
-    refit: Refit = lambda calibration, stored: stored,
+    normal: str,
+    listed: ClassList | None,
+    trouble: str,
+    refit: Refit,
 ) -> Match:
     """The first that is current, the operator's before an automatic one, or else a stale one.
 
@@ -32,7 +40,7 @@ def best_match(
 
     def matches() -> Iterator[Match]:
         for each in sorted(calibrations.every, key=lambda each: each.automatic):
-            if is_about(each, cohort):
+            if is_about(each, cohort, listed):
                 stored = _stored(calibrations.rule, each, cohort, basis, normal)
                 stored = stored.stale(trouble) if trouble else stored
                 is_as_asked = label_key(each.normal) == label_key(normal)

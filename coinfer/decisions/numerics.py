@@ -7,7 +7,7 @@ import numpy as np
 
 from coinfer.core.arrays import Floats, Integers
 
-_STEPS = 200
+_STEPS, _SETTLED = 200, 1e-5
 _FOLDS = 5
 
 
@@ -49,6 +49,8 @@ def softmax_regression(
     for done in range(_STEPS):
         gradient = weighted.T @ (softmax(offsets + x @ ahead) - truths) + ridge * ahead
         before, solution = solution, ahead - step @ gradient
+        if np.abs(solution - before).max() < _SETTLED:
+            break
         ahead = solution + done / (done + 3) * (solution - before)
     slopes = solution[:-1] / spread[:, None]
     return np.vstack([slopes, solution[-1] - mean @ slopes])

@@ -8,7 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from coinfer.core.arrays import Integers
+from coinfer.core.labels import LabelSpace
 from coinfer.core.results import Result
+from coinfer.decisions.calibration import Aims
 from coinfer.errors import InvalidInput
 from coinfer.strategies.cohort import Cohort
 
@@ -62,19 +64,22 @@ def check_enough(cohort: Cohort, targets: Integers, error: float, per_class: boo
         )
 
 
-def group_shortage(seen: Observations, error: float, per_class: bool) -> str:
+def group_shortage(seen: Observations, aims: Aims) -> str:
     """A warning if the images are enough and their groups are not, as a group's are alike."""
-    targets, own = seen.targets[seen.targets >= 0], seen.groups[seen.targets >= 0]
-    needed, what = max(images_needed(error), LEAST_IMAGES), "the images come"
-    groups = len(np.unique(own))
-    if per_class and groups >= needed:
-        needed, pairs = images_needed(error), np.unique([targets, own], axis=1)
-        classes, counts = np.unique(pairs[0], return_counts=True)
-        groups, fewest = counts.min(), seen.cohort.labels[classes[counts.argmin()]]
-        what = f"the images of {fewest!r} come"
-    if groups >= needed:
-        return ""
-    return (
-        f"{what} from only {groups} groups, such as patients, and a promise of --error {error:g} "
-        f"needs {needed}; it may not hold for new ones, so calibrate on more groups"
-    )
+    held, needed = seen.targets >= 0, images_needed(aims.error)
+    promises = [("the images", held, max(needed, LEAST_IMAGES), f"--error {aims.error:g}")]
+    if aims.normal:
+        abnormal = LabelSpace([aims.normal]).positions(seen.truths) < 0
+        promises += [
+            ("the abnormal images", abnormal, images_needed(aims.miss), f"--miss {aims.miss:g}")
+        ]
+    for column in np.unique(seen.targets[held]):
+        what = f"the images of {seen.cohort.labels[column]!r}"
+        promises += [(what, seen.targets == column, needed, f"--error {aims.error:g}")]
+    for what, rows, least, aim in promises:
+        if (groups := len(np.unique(seen.groups[rows]))) < least <= rows.sum():
+            return (
+                f"{what} come from only {groups} groups, such as patients, and a promise of {aim} "
+                f"needs {least}; it may not hold for new ones, so calibrate on more groups"
+            )
+    return ""

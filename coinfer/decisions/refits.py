@@ -15,6 +15,7 @@ from coinfer.decisions.calibration import Calibration
 from coinfer.decisions.calibration_set import CalibrationSet, answer_keys
 from coinfer.decisions.conformal import calibrate
 from coinfer.decisions.decider import Match
+from coinfer.decisions.matching import classes_of
 from coinfer.decisions.observations import Observations, held_positions
 from coinfer.errors import CoinferError
 from coinfer.strategies import Cohort, Rule, Votes
@@ -91,12 +92,17 @@ class Refits:
             if isinstance(fit := self._fits.get(occasion.key), Match):
                 self._fits.move_to_end(occasion.key)
                 return fit
-            if not fit:
-                remember(self._wanted, occasion.key, occasion, _KEPT_WANTS)
+        self.want(occasion)
         if stored.status.state == "current":
             return stored
         reason = f"{stored.status.reason}; {fit or self.trouble or 'it is being fitted again'}"
         return Match(replace(stored.status, reason=reason), stored.decider)
+
+    def want(self, occasion: Occasion) -> None:
+        """Only the latest few wants are kept, so whoever still waits says so again."""
+        with self._lock:
+            if occasion.key not in self._fits:
+                remember(self._wanted, occasion.key, occasion, _KEPT_WANTS)
 
     def next_wanted(self) -> tuple[Occasion, Votes] | None:
         """The latest that has all its answers, whole cohorts first."""
@@ -126,8 +132,6 @@ class Refits:
 
     def _absent(self, occasion: Occasion) -> list[str]:
         """The classes that were held when it was made, and are not now."""
-        then, classes = list(self.calibration.cuts), occasion.classes
-        if classes:
-            then = list(dict.fromkeys(filter(None, map(classes.name_of, then))))
+        then = classes_of(self.calibration, occasion.classes)
         positions = held_positions(occasion.answered, then)
         return [name for name, position in zip(then, positions, strict=True) if position < 0]

@@ -1,15 +1,12 @@
 """Whether a new or changed site would make the answers worse, by a calibration's images."""
 
-import math
 from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
 
-from coinfer.core.answers import Answer
 from coinfer.core.arrays import Floats, Integers, Mask
 from coinfer.core.labels import LabelSpace, listed
-from coinfer.core.spec import ModelSpec
 from coinfer.decisions.numerics import binomial_tails
 from coinfer.decisions.observations import held_positions
 from coinfer.strategies import Rule, Votes
@@ -18,37 +15,55 @@ _SIGNIFICANCE = 0.005
 _LEAST_LOSS = 0.02
 """Of all images. An honest site with few or unusual images may cost less than this."""
 _MOST_COMPARED, _LEAST_IMAGES = 20, 10
-_REVERSED, _GUESSING = 0.3, 0.7
+_LEAST_GROUPS = 40
+_REVERSED, _GUESSING, _KNOWING = 0.3, 0.7, 0.8
 """Of the AUC with which a site tells two of its classes apart."""
 _MOST_TAKEN = 0.2
 """Of the right answers, by classes of which the calibration has no image."""
 
 
-def mislabelling(model: ModelSpec, alone: Answer, truths: Sequence[str], groups: Integers) -> str:
-    """What a site's own answers show to be wrong with its labels, or "".
+def mislabelling(
+    rule: Rule, alone: Votes, present: Votes | None, truths: Sequence[str], groups: Integers
+) -> str:
+    """What the answers of a site `alone` show to be wrong with its labels, or "".
 
     This finds a fault that harms only images like the site's own, which the calibration may lack.
+    `present` are the answers of the network as it is.
     """
-    space, order = LabelSpace(model.labels), np.argsort(model.counts)[::-1][:_MOST_COMPARED]
-    columns, own = space.positions(truths), space.positions(model.labels)
-    logs, pairs = np.log(alone.probabilities.clip(1e-30)), []
-    for first, second in combinations([c for c in order if model.counts[c] >= _LEAST_IMAGES], 2):
-        sides = [columns == own[column] for column in (first, second)]
-        sizes = [len(np.unique(groups[side])) for side in sides]
-        if min(sizes) >= _LEAST_IMAGES:
-            odds = logs[:, first] - logs[:, second]
-            error = math.sqrt((sum(sizes) + 1) / (12 * math.prod(sizes)))
-            pairs.append((_auc(odds[sides[0]], odds[sides[1]]), error, first, second))
-    if reversed_pairs := [pair for pair in pairs if pair[0] < min(_REVERSED, 0.5 - 4 * pair[1])]:
-        names = (model.labels[column] for column in min(reversed_pairs)[2:])
-        return "it takes {!r} and {!r} for each other".format(*names)
+    (model,), space, groups = alone.cohort.models, LabelSpace(truths), _voices(groups)
+    targets, columns = space.positions(truths), space.positions(model.labels)
+    largest = [c for c in np.argsort(model.counts)[::-1] if model.counts[c] >= _LEAST_IMAGES]
+    sizes = {c: len(np.unique(groups[targets == columns[c]])) for c in largest[:_MOST_COMPARED]}
+    pairs = list(combinations([c for c, size in sizes.items() if size >= _LEAST_IMAGES], 2))
+    if not pairs:
+        return ""
+
+    def aucs(probabilities: Floats, own: Integers) -> Floats:
+        """For each pair, from `probabilities` in whose columns `own` the site's labels are."""
+        logs = np.log(probabilities.clip(1e-30))[:, own] * (own >= 0)
+        odds = ((logs[:, a] - logs[:, b], a, b) for a, b in pairs)
+        return np.array(
+            [_auc(x[targets == columns[a]], x[targets == columns[b]]) for x, a, b in odds]
+        )
+
+    found = aucs(alone.answers[0].probabilities, np.arange(len(columns)))
+    errors = np.sqrt([(sizes[a] + sizes[b] + 1) / (12 * sizes[a] * sizes[b]) for a, b in pairs])
+    if (is_reversed := found < np.minimum(_REVERSED, 0.5 - 4 * errors)).any():
+        first, second = pairs[np.where(is_reversed, found, 1).argmin()]
+        return f"it takes {model.labels[first]!r} and {model.labels[second]!r} for each other"
     # A network may be trained too briefly to know anything, but an exact head cannot.
-    if pairs and model.encoder and not model.privacy:
-        aucs, errors = np.array([pair[:2] for pair in pairs]).T
-        if np.average(aucs, weights=errors**-2) + 2 * errors.min() < _GUESSING:
-            compared = dict.fromkeys(model.labels[c] for pair in pairs for c in pair[2:])
-            return f"it tells {listed([*compared])} apart hardly better than by chance"
+    if present and model.encoder and not model.privacy:
+        usual = aucs(rule(present).probabilities, held_positions(present.cohort, model.labels))
+        own, others = np.average([found, usual], 1, errors**-2)
+        if own + 2 * errors.min() < _GUESSING and others > _KNOWING:
+            names = [model.labels[c] for c in dict.fromkeys(np.ravel(pairs).tolist())]
+            return f"it tells {listed(names)} apart hardly better than by chance, and others can"
     return ""
+
+
+def _voices(groups: Integers) -> Integers:
+    """With a few lots no test could ever object, so each image then speaks for itself."""
+    return groups if len(np.unique(groups)) >= _LEAST_GROUPS else np.arange(len(groups))
 
 
 def _auc(high: Floats, low: Floats) -> float:
@@ -59,7 +74,7 @@ def _auc(high: Floats, low: Floats) -> float:
 
 def harm(rule: Rule, before: Votes, after: Votes, truths: Sequence[str], groups: Integers) -> str:
     """How the answers are worse `after` a site has joined than `before`, or ""."""
-    space = LabelSpace(truths)
+    space, groups = LabelSpace(truths), _voices(groups)
     targets = space.positions(truths)
     was = _guesses(rule(before).probabilities, space.positions(before.labels)) == targets
     probabilities, columns = rule(after).probabilities, space.positions(after.labels)

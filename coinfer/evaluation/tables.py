@@ -90,8 +90,15 @@ def summary(report: Report) -> list[str]:
 
 
 def rule_table(report: Report) -> Table:
-    scores = [(rule, f"{share:.1%}") for rule, share in report["accuracy"].items()]
-    return Table(["rule", "accuracy"], [*scores, *report["unavailable"].items()])
+    shares, header = report["accuracy"], "accuracy"
+    if "normal" in report:
+        # A flag changes labels, and only a calibrated rule has one.
+        shares, header = (
+            shares | {report["rule"]: report["likeliest_accuracy"]},
+            "accuracy with no flag",
+        )
+    scores = [(rule, f"{share:.1%}") for rule, share in shares.items()]
+    return Table(["rule", header], [*scores, *report["unavailable"].items()])
 
 
 def class_table(report: Report, whole: bool) -> Table:

@@ -215,6 +215,8 @@ class Membership:
             self._hold_classes(client, self._checked_classes(client, status.model))
             is_swap = client.status.state == "ready" and not client.earlier
             client.earlier = replace(client) if is_swap else None
+            if client.status.state == "ready":
+                self._ready = None
             client.contribution = contribution
             self._relabel(client, status.model)
             if before.model and before.model.model_id != status.model.model_id:
@@ -251,7 +253,7 @@ class Membership:
         self.class_list = classes
         for client in self:
             if client.declared.model:
-                client.earlier = None
+                client.earlier = self._ready = None
                 self._relabel(client, client.declared.model)
         self.refresh_all()
 
@@ -311,7 +313,7 @@ class Membership:
         ):
             client.earlier, status = earlier, earlier.status
         answers_changed = status.model is not before.model or status.defence != before.defence
-        if status.state != before.state or answers_changed:
+        if status.state != before.state or answers_changed or client.earlier is not earlier:
             self._ready = None
         if status != before or status.model is not before.model:
             client.status = status

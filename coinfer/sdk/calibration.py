@@ -126,7 +126,7 @@ def calibrated_for(
     """A calibration for the revision of the rules that gave the answers, and its summary."""
     check_enough(seen.cohort, seen.targets, aims.error, aims.per_class)
     fit = calibrate(seen, aims)
-    if shortage := group_shortage(seen, aims.error, aims.per_class):
+    if shortage := group_shortage(seen, aims):
         log.warning("%s", shortage)
     calibration = fit.calibration.model_copy(update={"revision": rules_revision(gateway)})
     return calibration, _summary(fit, seen)
@@ -174,7 +174,7 @@ def sure_lines(summary: dict[str, Any]) -> list[str]:
         if summary["cleared"] is not None:
             lines[-1] += f" It clears {summary['cleared']:.1%} of the images that are."
     elif normal:
-        lines.append(f"Every image is {normal!r}, so the flag clears only what is `sure`.")
+        lines.append(f"Every image is {normal!r}, so the flag clears nothing; add some others.")
     if summary["sure_accuracy"] is None:
         lines.append("No answer is `sure` on these images.")
     else:
@@ -193,8 +193,8 @@ def kept_line(kept: Sequence[str]) -> str:
         )
     if kept:
         return (
-            "The aggregators keep only the clients' answers, so a join makes the calibration stale "
-            "and is not screened; --keep lets them keep the images too."
+            "The aggregators keep only the clients' answers, so no site is screened, and a join, "
+            "or a ridge site's leave, makes the calibration stale; --keep keeps the images too."
         )
     return (
         "The aggregators could keep nothing of these images, so any change of members makes the "

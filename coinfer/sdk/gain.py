@@ -44,7 +44,10 @@ def measure_gain(
     encoder = LocalEncoder(gateway, digest)
     rule = rule or str(gateway.json("GET", "/v1/rules")["default"])
     indices = evenly_spread(indices, limit)
-    asked = Surveyor(gateway, source, split, indices, progress, encoder).ask([rule])
+    # A flag would change the network's labels, and the site's model has none.
+    asked = Surveyor(gateway, source, split, indices, progress, encoder).ask(
+        [rule], calibrated=False
+    )
     if asked.errors:
         raise Unavailable(asked.errors[rule])
     own, guesses = class_names(gateway, model.manifest.labels), []

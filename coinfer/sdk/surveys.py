@@ -83,8 +83,10 @@ class Surveyor:
         """The source's labels as the task spells them."""
         return class_names(self.gateway, self.source.labels)
 
-    def ask(self, rules: Sequence[str], with_answers: bool = False) -> Survey:
-        survey, batches = Survey(), self._batches(rules, with_answers, calibrated=True)
+    def ask(
+        self, rules: Sequence[str], with_answers: bool = False, calibrated: bool = True
+    ) -> Survey:
+        survey, batches = Survey(), self._batches(rules, with_answers, calibrated=calibrated)
         self._take(survey, self._send(batches, self.indices, survey))
         return self._finished(survey)
 

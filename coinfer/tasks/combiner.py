@@ -86,6 +86,9 @@ class Combiner:
         occasion = Occasion(asked, answered, basis, normal, self._definition.classes)
         key = version, rule, local, occasion.key
         if match := self._matches.get(key):
+            if match.status.state == "stale" and not basis.fitted:
+                for waiting in store.refits_for(rule):
+                    waiting.want(occasion)
             return match
 
         def refit(calibration: Calibration, stored: Match) -> Match:
@@ -96,7 +99,7 @@ class Combiner:
         trouble = "a client did not answer" if len(answered) < len(asked) else ""
         if missing := store.missing(answered, local):
             trouble = trouble or f"a later calibration had {listed(missing.clients)} too"
-        match = best_match(calibrations, asked, basis, normal, trouble, refit)
+        match = best_match(calibrations, asked, basis, normal, occasion.classes, trouble, refit)
         match = Match(replace(match.status, kept=store.kept(rule)), match.decider)
         with self._lock:
             remember(self._matches, key, match, _KEPT_MATCHES)

@@ -3,6 +3,7 @@
 import logging
 import shutil
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -48,6 +49,12 @@ def heir_of_default(state: Path, names: Collection[str]) -> str:
     return heir
 
 
+def end_inheritance(state: Path) -> None:
+    """A task that is really named `default` has come, whose sites and audits are its own."""
+    with suppress(OSError):
+        write_file(state / "heir.json", _Heir(task="").model_dump_json().encode())
+
+
 def _hand_over(state: Path, heir: str) -> None:
     if not heir:
         log.warning(
@@ -58,4 +65,6 @@ def _hand_over(state: Path, heir: str) -> None:
     elif not (target := folder_of(state, heir) / "rules").exists():
         with publish_folder(target) as staged:
             shutil.copytree(state / "rules", staged, dirs_exist_ok=True)
+        # Kept images must lie in one place, where removing their calibration erases them.
+        shutil.rmtree(state / "rules" / "sets", ignore_errors=True)
         log.info("the task %r takes over what is installed in %s", heir, state)

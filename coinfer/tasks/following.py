@@ -47,7 +47,7 @@ class Follower:
         if ready is not before or not ready.clients:
             return
         for refits in self._store.refits.values():
-            if not is_about(refits.calibration, ready.cohort):
+            if not is_about(refits.calibration, ready.cohort, self._membership.class_list):
                 continue
             if (rows := self._asker.due(refits, ready)) and self._rounds.is_left:
                 self._rounds.spend()

@@ -14,8 +14,8 @@ from coinfer.core.decisions import Codes
 from coinfer.decisions.calibration_set import CalibrationSet
 
 MOST_BYTES = 256 * 10**6
-_IDLE_SECONDS = 600
-"""What no calibration claims is forgotten so long after the last batch."""
+_IDLE_SECONDS, _LONGEST_SECONDS = 600, 7200
+"""What no calibration claims is forgotten so long after the last batch, or after its own."""
 _PART_BYTES = 8
 
 
@@ -24,19 +24,21 @@ class Recorder:
 
     def __init__(self) -> None:
         self._parts: dict[str, CalibrationSet] = {}
-        self._bytes, self._last = 0, 0.0
+        """The oldest first."""
+        self._times: dict[str, float] = {}
+        self._bytes = 0
         self._lock = threading.Lock()
 
-    def hold(self, part: CalibrationSet) -> Codes | None:
-        """A receipt for each image, [images, 12], or None if there is no room."""
+    def hold(self, part: CalibrationSet) -> Codes:
+        """A receipt for each image, [images, 12]. The oldest images make room for it."""
         key, size = secrets.token_bytes(_PART_BYTES), bytes_in(part.tensors)
         with self._lock:
-            if self._bytes + size > MOST_BYTES:
-                return None
+            while self._parts and self._bytes + size > MOST_BYTES:
+                self._take(next(iter(self._parts)))
             # A view would keep the whole batch alive, with other users' images.
             copies = {name: array.copy() for name, array in part.tensors.items()}
             self._parts[key.hex()] = replace(part, tensors=copies)
-            self._bytes, self._last = self._bytes + size, time.monotonic()
+            self._bytes, self._times[key.hex()] = self._bytes + size, time.monotonic()
         receipts = b"".join(key + row.to_bytes(4) for row in range(part.images))
         return np.frombuffer(receipts, np.uint8).reshape(part.images, -1)
 
@@ -45,10 +47,9 @@ class Recorder:
         cut = 2 * _PART_BYTES
         with self._lock:
             keys = {receipt[:cut] for receipt in receipts}
-            if not keys <= self._parts.keys():
-                return None
-            parts = {key: self._parts.pop(key) for key in keys}
-            self._bytes -= sum(bytes_in(part.tensors) for part in parts.values())
+            parts = {key: self._take(key) for key in keys & self._parts.keys()}
+        if len(parts) < len(keys):
+            return None
         forms = [
             (part.members, part.encoder, {name: x.shape[1:] for name, x in part.tensors.items()})
             for part in parts.values()
@@ -62,7 +63,15 @@ class Recorder:
         tensors = concatenated([rows_of(part.tensors, rows) for part, rows in runs])
         return replace(runs[0][0], tensors=tensors)
 
-    def forget_unclaimed(self) -> None:
+    def forget_unclaimed(self, at_once: bool = False) -> None:
         with self._lock:
-            if time.monotonic() - self._last > _IDLE_SECONDS:
-                self._parts, self._bytes = {}, 0
+            ages = {key: time.monotonic() - held for key, held in self._times.items()}
+            is_idle = at_once or min(ages.values(), default=0) > _IDLE_SECONDS
+            for key, age in ages.items():
+                if is_idle or age > _LONGEST_SECONDS:
+                    self._take(key)
+
+    def _take(self, key: str) -> CalibrationSet:
+        part, _ = self._parts.pop(key), self._times.pop(key)
+        self._bytes -= bytes_in(part.tensors)
+        return part

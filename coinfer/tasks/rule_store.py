@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from coinfer.core.class_list import ClassList
 from coinfer.core.decisions import Missing
 from coinfer.core.tasks import Artifact
 from coinfer.decisions.admissions import Admissions
@@ -42,6 +43,7 @@ class RuleStore:
         self._sets: dict[str, ArtifactFile[CalibrationSet]] = {}
         self.refits: dict[str, Refits] = {}
         """For each calibration whose set is here, by the id of its images."""
+        self._classes: ClassList | None = None
         self.version = 0
         """It rises whenever a query could get another calibration."""
         self._lock = threading.RLock()
@@ -54,18 +56,27 @@ class RuleStore:
                 self._take_up()
             return changed
 
+    def fix_classes(self, classes: ClassList | None) -> None:
+        with self._lock:
+            if classes is not self._classes:
+                self._classes = classes
+                self._take_up()
+
     def _take_up(self) -> None:
         fitted, every = self._fitted.installed, self._every_calibration()
         self.rules = rule_table(fitted.value or Unfitted(Learned, fitted.damage))
-        self._roll_calls = {local: RollCall(every, local) for local in (False, True)}
+        self._roll_calls = {local: RollCall(every, local, self._classes) for local in (False, True)}
         self.admitted = (self._admissions.installed.value or Admissions()).models
         self._take_up_sets({each.labelled.id: each for each in every if each.labelled})
         self.version += 1
 
     def _take_up_sets(self, calibrations: dict[str, Calibration]) -> None:
         """A set lives for as long as its calibration does."""
-        for key in self._sets.keys() - calibrations.keys():
-            shutil.rmtree(self._sets_folder / key, ignore_errors=True)
+        # A calibration that cannot be read may yet be restored.
+        if not any(file.installed.damage for file in self._calibrations.values()):
+            for folder in self._sets_folder.glob("*"):
+                if folder.name not in calibrations:
+                    shutil.rmtree(folder, ignore_errors=True)
         self._sets = {key: self._sets.get(key) or self._set_file(key) for key in calibrations}
         refits, self.unclaimed = {}, []
         for key, calibration in calibrations.items():

@@ -102,6 +102,7 @@ class Task:
     def redefine(self, definition: Definition) -> None:
         self.definition, classes = definition, definition.classes
         self.class_digest = digest_bytes(classes.content) if classes else ""
+        self.rules.fix_classes(classes)
         self.combiner = Combiner(self.rules, definition)
         self.membership.fix_classes(classes)
 

@@ -312,6 +312,7 @@ class CalibrationStatus(_message.Message):
     MISS_FIELD_NUMBER: _builtins.int
     BALANCED_FIELD_NUMBER: _builtins.int
     KEPT_FIELD_NUMBER: _builtins.int
+    FLAG_LEVEL_FIELD_NUMBER: _builtins.int
     state: _builtins.str
     reason: _builtins.str
     error: _builtins.float
@@ -320,6 +321,7 @@ class CalibrationStatus(_message.Message):
     temperature: _builtins.float
     miss: _builtins.float
     balanced: _builtins.bool
+    flag_level: _builtins.float
     @_builtins.property
     def never_sure(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -340,10 +342,11 @@ class CalibrationStatus(_message.Message):
         miss: _builtins.float = ...,
         balanced: _builtins.bool = ...,
         kept: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        flag_level: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["balanced", b"balanced", "error", b"error", "images", b"images", "kept", b"kept", "levels", b"levels", "miss", b"miss", "never_sure", b"never_sure", "per_class", b"per_class", "reason", b"reason", "state", b"state", "temperature", b"temperature"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["balanced", b"balanced", "error", b"error", "flag_level", b"flag_level", "images", b"images", "kept", b"kept", "levels", b"levels", "miss", b"miss", "never_sure", b"never_sure", "per_class", b"per_class", "reason", b"reason", "state", b"state", "temperature", b"temperature"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

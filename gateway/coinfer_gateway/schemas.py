@@ -39,7 +39,7 @@ class Prediction(_Schema):
     if the calibration is current and can vouch for that class."""
     flagged: bool | None = None
     """Where the task has a normal class and a calibration: a person should look. The label is then
-    the likeliest other class, unless it is flagged only because the calibration is stale."""
+    the likeliest other class, unless the calibration is stale or has no cut for the flag."""
     votes: list[Vote] | None = None
 
 
@@ -149,6 +149,8 @@ class Calibration(_WithMissing):
     """The share of each class's images whose candidates hold it, on average."""
     miss: float
     """The share of abnormal images that may go unflagged."""
+    flag_level: float
+    """The share that the flag finds, on average. 0 if it has no cut, and so clears nothing."""
     balanced: bool
     kept: dict[str, str]
     """By the id of each set of images: `answers`, and `features` or `pixels` if those are kept."""

@@ -55,7 +55,7 @@ def _holds_masks(folder: Path) -> bool:
     if names_masks(name) and any(map(is_container, names)):
         return True
     negations = filter(None, map(_NEGATED.fullmatch, [name, *names]))
-    if any(negation[3] in name for negation in negations):
+    if any(name == "label" if found[3] == "label" else "mask" in name for found in negations):
         return False
     is_in_a_class = any(has_image_suffix(path.name) for path in folder.parent.iterdir())
     if names and not is_in_a_class and all("mask" in other for other in [name, *names]):

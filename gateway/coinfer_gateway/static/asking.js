@@ -57,8 +57,9 @@ async function outcomeOf({ rule, file }, signal) {
     const [prediction] = reply.predictions;
     reply.arrived = performance.now();
     reply.milliseconds = reply.arrived - started;
-    const [group, probability] = [groupOf(prediction), prediction.probability];
-    return { status: "answered", reply, prediction, group, probability };
+    const { decision, probability } = prediction;
+    const group = groupOf(prediction);
+    return { status: "answered", reply, prediction, group, decision, probability };
   } catch (error) {
     if (error.status !== 429) return { status: "failed", error, group: "failed" };
     refusal = error;

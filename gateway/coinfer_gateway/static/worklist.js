@@ -66,7 +66,10 @@ export const ruleOf = ({ rule, reply }) =>
 export function sortedImages() {
   const doubt = (image) => (image.group === "uncalibrated" ? image.probability : 0);
   const rank = (image) => RANKS.indexOf(image.group);
-  return state.images.toSorted((a, b) => rank(a) - rank(b) || doubt(a) - doubt(b));
+  const decision = (image) => RANKS.indexOf(image.decision);
+  return state.images.toSorted(
+    (a, b) => rank(a) - rank(b) || decision(a) - decision(b) || doubt(a) - doubt(b),
+  );
 }
 
 export const isOwn = (image) => Boolean(image) && !image.truth;

@@ -86,10 +86,7 @@ def _is_held_back(join: Join, groups: Integers) -> bool:
     before, after, alone = (
         each.of_images(join.held_out) for each in (join.before, join.after, join.alone)
     )
-    return bool(
-        mislabelling(alone.cohort.models[0], alone.answers[0], *seen)
-        or harm(AUTO, before, after, *seen)
-    )
+    return bool(mislabelling(AUTO, alone, before, *seen) or harm(AUTO, before, after, *seen))
 
 
 def _accuracy(join: Join, votes: Votes) -> float:

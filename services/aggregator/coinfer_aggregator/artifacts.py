@@ -157,6 +157,7 @@ def _install(task: Task, artifact: Artifact, content: bytes) -> str:
     if artifact.digest:
         return f"installed a calibration of {task.rules.install_calibration(content).rule!r}"
     task.rules.remove_calibration(artifact.name)
+    task.follower.recorder.forget_unclaimed(at_once=True)
     return f"removed the calibration of {artifact.name!r}"
 
 

@@ -159,5 +159,4 @@ class Query:
         }
         encoder = ready.encoder.digest if ready.encoder else ""
         part = CalibrationSet.of(ready.cohort, whole, inputs | statistics, encoder)
-        receipts = self.task.follower.recorder.hold(part)
-        return {} if receipts is None else {"receipts": receipts}
+        return {"receipts": self.task.follower.recorder.hold(part)}

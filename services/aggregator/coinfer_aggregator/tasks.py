@@ -9,7 +9,7 @@ from coinfer.core.changes import Changes
 from coinfer.core.reloading import LOOK_SECONDS
 from coinfer.core.task_names import DEFAULT_TASK, choose_task
 from coinfer.tasks.definitions import Definition, Definitions
-from coinfer.tasks.folders import folder_of, heir_of_default
+from coinfer.tasks.folders import end_inheritance, folder_of, heir_of_default
 from coinfer.tasks.rule_store import RuleStore
 from coinfer.tasks.task import Task
 from coinfer_aggregator.metrics import AggregatorMetrics
@@ -60,6 +60,9 @@ class Tasks:
     def _take_up(self, definitions: Mapping[str, Definition]) -> None:
         if self._settings.tasks and self._heir is None and definitions:
             self._heir = heir_of_default(self._settings.state, definitions)
+        if self._heir and DEFAULT_TASK in definitions:
+            self._heir = ""
+            end_inheritance(self._settings.state)
         for task in self:
             new = definitions.get(task.name)
             if new is None or not task.keeps_members(new):
@@ -81,4 +84,4 @@ class Tasks:
                 self.changes,
             )
         for task in self:
-            task.was_default = task.name == self._heir and DEFAULT_TASK not in self._tasks
+            task.was_default = task.name == self._heir

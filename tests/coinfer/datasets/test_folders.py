@@ -231,6 +231,7 @@ def test_the_fingerprint_follows_content_and_labels_alone(tmp_path):
     [
         ("good/1.png solder_mask/1.png scratch/1.png", ""),
         ("AB/1.png GT/1.png", ""),
+        ("good/1.png bad/2.png", "labels/2.png unlabeled/3.png"),
         ("crack/1.png dent/2.png", "crack/left_mask/1.png crack/right_mask/1.png"),
         ("good/1.png bad/2.png", "mask_images/2_gt.png mask_bad/mask_2.png"),
     ],

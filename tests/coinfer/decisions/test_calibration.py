@@ -7,6 +7,7 @@ from scipy.special import softmax
 from coinfer.core.answers import Answer
 from coinfer.core.decisions import CLEARED, SURE, UNKNOWN, UNSURE, Missing
 from coinfer.decisions.appearance import appearance
+from coinfer.decisions.balancing import Balancing
 from coinfer.decisions.calibration import Aims, Calibrations
 from coinfer.decisions.conformal import calibrate
 from coinfer.decisions.observations import Observations, check_enough, group_shortage, images_needed
@@ -162,9 +163,9 @@ def test_too_few_groups_for_the_promise_are_named(store):
     def shortage(group_size, error=0.05):
         groups = np.arange(200) // group_size
         seen = observed(store, targets, answer, groups=groups)
-        return group_shortage(seen, error, per_class=False)
+        return group_shortage(seen, Aims(error=error))
 
-    assert not shortage(5)
+    assert not shortage(2)
     assert "only 10 groups" in shortage(20)
     assert "needs 99" in shortage(5, 0.01)
 
@@ -250,12 +251,11 @@ def test_the_flag_misses_as_few_as_asked_and_a_flagged_image_is_not_called_norma
     assert 0.02 < np.mean(missed) < 0.055
 
 
-def test_a_stale_calibration_clears_nothing_and_one_with_no_flag_only_what_is_sure(tmp_path):
+def test_a_stale_calibration_clears_nothing_and_neither_does_one_with_no_cut_for_the_flag(tmp_path):
     targets, answer = draw(400, 0, signal=4)
     fitted(Store(tmp_path), targets, answer)
     result = (store := Store(tmp_path, "d")).combine("average", COHORT, [answer])
-    is_sure_normal = (result.decisions == SURE) & np.equal(result.label_names(), "d")
-    assert (is_sure_normal.any(), result.flagged()) == (True, (~is_sure_normal).tolist())
+    assert (all(result.flagged()), store.calibration("average", COHORT).flag_level) == (True, 0)
     fitted(store, targets, answer)
     stale = store.combine("average", Cohort([SITE, OTHER]), [answer, answer])
     assert (all(stale.flagged()), "d" in stale.label_names()) == (True, True)
@@ -361,3 +361,25 @@ def test_the_calibration_error_and_the_referral_curve_of_a_worked_example():
     assert Reliability.of(probability, right).error == pytest.approx(0.11)
     referred, accuracy = referral_curve(probability, right)
     assert (referred.tolist(), accuracy.tolist()) == ([0, 0.25, 0.5, 0.75], [0.75, 1, 1, 1])
+
+
+def test_the_stated_coverage_holds_for_answers_that_are_labels_alone(store):
+    def label_only(targets, answer):
+        return targets, Answer(
+            np.eye(4, dtype="f4")[answer.probabilities.argmax(1)], answer.confidence
+        )
+
+    fitted(store, *label_only(*draw(400, 0)))
+    targets, answer = label_only(*draw(400, 1))
+    assert store.combine("average", COHORT, [answer]).candidates[np.arange(400), targets].all()
+
+
+def test_with_many_classes_balancing_is_a_shift_for_each():
+    random, names = np.random.default_rng(0), [f"{number:02}" for number in range(30)]
+    priors = np.geomspace(1, 30, 30)
+    targets = random.choice(30, 6000, p=priors / priors.sum())
+    logits = 2 * (random.normal(size=(6000, 30)) + 2 * np.eye(30)[targets]) + np.log(priors)
+    balancing = Balancing.fit(
+        Cohort([client("site", names, [9] * 30)]), softmax(logits, 1), targets
+    )
+    assert np.std(balancing.coefficients[0] + np.log(priors)) < 0.2

@@ -18,8 +18,6 @@ from coinfer.tasks.rule_store import RuleStore
 from coinfer.tasks.task import Task, TaskPolicy
 from tests.virtual_time import now, run
 
-NO_STORE = RuleStore(Path(os.devnull))
-
 
 def on_virtual_time(test):
     return functools.wraps(test)(lambda *given, **named: run(test(*given, **named)))
@@ -65,7 +63,12 @@ class Federation:
     def __init__(self, *links, encoder=None, clock=now, store=None, **options):
         self.policy = TaskPolicy(**options)
         self.task = Task(
-            "test", Definition(encoder=encoder), store or NO_STORE, self.policy, self, clock
+            "test",
+            Definition(encoder=encoder),
+            store or RuleStore(Path(os.devnull)),
+            self.policy,
+            self,
+            clock,
         )
         self.membership, self.fanout = self.task.membership, self.task.fanout
         self.failures = Counter()

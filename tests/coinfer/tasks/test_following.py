@@ -1,10 +1,12 @@
 """A calibration that follows the members, and their screening, under every strategy."""
 
 import asyncio
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from coinfer.core.class_list import ClassList
 from coinfer.core.decisions import SURE
 from coinfer.decisions.calibration import Aims, Calibrations, LabelledImages
 from coinfer.decisions.calibration_set import CalibrationSet, model_key
@@ -12,6 +14,7 @@ from coinfer.decisions.conformal import calibrate
 from coinfer.decisions.observations import Observations
 from coinfer.errors import Overloaded
 from coinfer.strategies import AUTO, STRATEGIES
+from coinfer.tasks import recorder
 from coinfer.tasks.rule_store import RuleStore
 from tests.coinfer.strategies.sites import ENCODER, Site, Sites, drawn
 
@@ -169,3 +172,80 @@ def test_the_inputs_outlast_a_restart_and_go_with_their_calibration(network, tmp
     network.task.rules.remove_calibration("auto")
     assert not file.parent.exists()
     assert network.add("ab" * 400, 9, truly="ba" * 400).status.state == "ready"
+
+
+def test_nothing_is_cleared_that_may_be_of_a_class_whose_holder_is_away(network):
+    network.task.redefine(replace(network.task.definition, normal="a"))
+    network.membership.remove(network.clients[3], "it left")
+    network.settle()
+    votes = network.votes(features=drawn(ASKED, 8))
+    flagged = np.reshape(
+        network.task.combiner.combine("auto", votes.cohort, votes.answers).flagged(), (-1, 5)
+    )
+    assert (flagged[:, 3].mean() >= 0.95, flagged[:, 0].mean() < 0.5) == (True, True)
+
+
+def test_a_site_that_had_nobody_to_be_compared_with_is_screened_again(network):
+    for client in network.clients:
+        network.membership.remove(client, "it left")
+    site = network.add("ef" * 4000 + "a" * 40, 9, truly="bc" * 4000 + "a" * 40)
+    network.settle()
+    assert site.status.state == "ready"
+    for seed, held in enumerate(HOLDINGS):
+        network.add(held, seed)
+    network.settle()
+    assert site.status.state == "suspended"
+
+
+def test_a_site_does_not_pass_because_the_others_cannot_be_asked(tmp_path):
+    network = Followed(STRATEGIES["ridge"], tmp_path)
+    for client in network.clients:
+        client.link.error = Overloaded("capped")
+    site = network.add("ef" * 4000, 9, truly="bc" * 4000)
+    network.settle()
+    assert "most other sites cannot be asked" in site.status.reason
+
+
+def test_a_new_class_list_is_followed_and_may_release_a_site(network):
+    site = network.add("ef" * 4000, 9, truly="bc" * 4000)
+    network.settle()
+    names = [["A1", "a"], ["B1", "b", "e"], ["C1", "c", "f"], ["D1", "d"]]
+    network.task.redefine(replace(network.task.definition, classes=ClassList(names)))
+    assert (network.settle().state, site.status.state) == ("current", "ready")
+
+
+def test_two_sites_swap_at_once_and_the_bad_one_spoils_nothing(network):
+    good, bad = network.clients[:2]
+    network.result()
+    network.declare(good, good.link, model_id="next")
+    network.declare(bad, Site(network.strategy, "dbc" * 400, 7, "dcb" * 400))
+    assert [model.model_id for model in network.membership.ready().models] == list("0123")
+    assert [
+        client.declared.model.model_id for client in network.membership.ready().clients
+    ] == list("0123")
+
+
+def test_a_fit_that_was_crowded_out_is_wanted_again(network):
+    network.membership.remove(network.clients[3], "it left")
+    network.task.status()
+    (refits,) = network.task.rules.refits.values()
+    refits._wanted.clear()
+    assert network.settle().state == "current"
+
+
+def test_a_set_outlasts_a_damaged_calibration_and_goes_when_that_is_removed(network, tmp_path):
+    (tmp_path / "rules/auto/calibration.json").write_text("{")
+    store = RuleStore(tmp_path)
+    assert list(tmp_path.rglob("set.safetensors"))
+    store.remove_calibration("auto")
+    assert not list(tmp_path.rglob("set.safetensors"))
+
+
+def test_unclaimed_images_make_room_for_newer_ones(monkeypatch):
+    monkeypatch.setattr(recorder, "MOST_BYTES", 250)
+    held, part = (
+        recorder.Recorder(),
+        CalibrationSet(frozenset(), "", {"pixels": np.zeros((1, 100), "u1")}),
+    )
+    receipts = [[bytes(held.hold(part)[0]).hex()] for _ in range(3)]
+    assert [bool(held.claim(each)) for each in receipts] == [False, True, True]
