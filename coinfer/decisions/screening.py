@@ -1,5 +1,6 @@
 """Whether a new or changed site would make the answers worse, by a calibration's images."""
 
+import math
 from collections.abc import Sequence
 from itertools import combinations
 
@@ -15,7 +16,7 @@ _SIGNIFICANCE = 0.005
 _LEAST_LOSS = 0.02
 """Of all images. An honest site with few or unusual images may cost less than this."""
 _MOST_COMPARED, _LEAST_IMAGES = 20, 10
-_LEAST_GROUPS = 40
+_LEAST_GROUPS, _LEAST_TO_LEARN = 40, 30
 _REVERSED, _GUESSING, _KNOWING = 0.3, 0.7, 0.8
 """Of the AUC with which a site tells two of its classes apart."""
 _MOST_TAKEN = 0.2
@@ -51,11 +52,15 @@ def mislabelling(
     if (is_reversed := found < np.minimum(_REVERSED, 0.5 - 4 * errors)).any():
         first, second = pairs[np.where(is_reversed, found, 1).argmin()]
         return f"it takes {model.labels[first]!r} and {model.labels[second]!r} for each other"
-    # A network may be trained too briefly to know anything, but an exact head cannot.
-    if present and model.encoder and not model.privacy:
+    # A network may be trained too briefly to know anything, but an exact head with enough
+    # images cannot.
+    weights = [
+        min(model.counts[a], model.counts[b]) >= _LEAST_TO_LEARN for a, b in pairs
+    ] / errors**2
+    if present and model.encoder and not model.privacy and weights.any():
         usual = aucs(rule(present).probabilities, held_positions(present.cohort, model.labels))
-        own, others = np.average([found, usual], 1, errors**-2)
-        if own + 2 * errors.min() < _GUESSING and others > _KNOWING:
+        own, others = np.average([found, usual], 1, weights)
+        if own + 2 / math.sqrt(weights.max()) < _GUESSING and others > _KNOWING:
             names = [model.labels[c] for c in dict.fromkeys(np.ravel(pairs).tolist())]
             return f"it tells {listed(names)} apart hardly better than by chance, and others can"
     return ""

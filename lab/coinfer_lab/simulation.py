@@ -7,6 +7,7 @@ trains or answers anything twice.
 import hashlib
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from coinfer.core.arrays import Integers, Pixels
 from coinfer.core.results import Result
 from coinfer.core.spec import ClientStatus, ModelSpec, undeclared_scale
 from coinfer.core.storage import locked, remove_partials, write_file
+from coinfer.datasets.groups import hold_out_whole
 from coinfer.datasets.holdout import Shard
 from coinfer.datasets.source import Dataset
 from coinfer.errors import BadFormat
@@ -75,7 +77,17 @@ class Simulation:
         return replace(self, training=self.training.model_copy(update={"recipe": recipe}))
 
     def shards(self) -> list[Shard]:
-        return self.partition.shards_of(self.source)
+        """As the clients hold out: each group, such as a patient, on one side."""
+        targets, groups = self.source.targets("train"), self.source.groups("train")
+
+        def whole(slot: int, shard: Shard) -> Shard:
+            rows = np.union1d(shard.train, shard.held_out)
+            _, firsts, own = np.unique(groups[rows], return_index=True, return_inverse=True)
+            units, seed = firsts.argsort().argsort()[own], Slot(self.partition, slot).seed
+            is_held_out = hold_out_whole(units, targets[rows], np.isin(rows, shard.held_out), seed)
+            return Shard(rows[~is_held_out], rows[is_held_out])
+
+        return list(starmap(whole, enumerate(self.partition.shards_of(self.source))))
 
     def folder(self, slot: int) -> Path:
         """Where one client's model is or will be."""

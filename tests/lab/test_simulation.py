@@ -7,6 +7,7 @@ from coinfer.simulation.partitions import Partition
 from coinfer.strategies import RULES
 from coinfer_lab import simulation
 from coinfer_lab.simulation import Simulation
+from tests.colours import colour_folder
 
 
 @pytest.fixture(scope="module")
@@ -49,3 +50,15 @@ def test_only_options_that_a_recipe_reads_make_another_model(tmp_path):
     assert key(recipe="plain") == key(recipe="plain", members=3, network="lenet")
     assert key(recipe="plain") != key(recipe="plain", epochs=3)
     assert key(recipe="ensemble") != key(recipe="ensemble", members=3)
+
+
+def test_the_lab_holds_out_whole_patients(tmp_path):
+    data = colour_folder(tmp_path / "data", ["red", "green"], 30)
+    files = sorted(data.glob("*/*"))
+    rows = [f"{file.relative_to(data)},{file.parent.name},{n // 3}" for n, file in enumerate(files)]
+    (data / "labels.csv").write_text("\n".join(["file,label,patient", *rows]))
+    simulation = Simulation(str(data), Training(), Partition(clients=2, partition="iid"), tmp_path)
+    groups = simulation.source.groups("train")
+    for shard in simulation.shards():
+        assert len(shard.held_out)
+        assert not set(groups[shard.train]) & set(groups[shard.held_out])
