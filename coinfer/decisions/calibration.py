@@ -116,7 +116,7 @@ class Calibrations:
             old
             for old in self.every
             if not any(
-                (new.basis == old.basis or new.labelled)
+                (new.labelled or (new.basis == old.basis and not (old.fit and old.labelled)))
                 and new.local == old.local
                 and old.automatic >= new.automatic
                 for new in newer.every

@@ -150,14 +150,13 @@ class Fanout:
     ) -> Tensors:
         """One client's reply about many images, in jobs so small that users' queries pass between.
 
-        It has a deadline for each job's worth, and a failure is not held against it.
+        Each job has twice the deadline, and a failure is not held against the client.
         """
-        most = _ASIDE_IMAGES["pixels" in inputs]
-        try:
-            async with asyncio.timeout(self._policy.deadline * (2 + images_in(inputs) / most)):
-                return await _outputs(client, links.ask(client.link, model, inputs, origins, most))
-        except TimeoutError:
-            raise DeadlineExceeded("it took too long") from None
+        most, link = (
+            _ASIDE_IMAGES["pixels" in inputs],
+            links.Impatient(client.link, 2 * self._policy.deadline),
+        )
+        return await _outputs(client, links.ask(link, model, inputs, origins, most))
 
     def probe(self) -> None:
         """Send a blank image to each client that is due one, so that no user waits for a trial."""

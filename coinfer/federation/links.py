@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from coinfer.core.arrays import Tensors, bytes_in, concatenated, images_in, rows_of
 from coinfer.core.origins import NO_ORIGINS, Origins
 from coinfer.core.spec import ModelSpec
-from coinfer.errors import InvalidInput
+from coinfer.errors import DeadlineExceeded, InvalidInput
 from coinfer.strategies import strategy_of
 
 _JOB_BYTES = 2**20
@@ -28,6 +28,22 @@ class Link(Protocol):
 
         `images_after` are those of the same query that are still to come.
         """
+
+
+class Impatient(NamedTuple):
+    """A link on which each job has so many seconds."""
+
+    link: Link
+    seconds: float
+
+    async def predict(
+        self, inputs: Tensors, model_id: str, images_after: int, origins: Origins
+    ) -> Reply:
+        try:
+            async with asyncio.timeout(self.seconds):
+                return await self.link.predict(inputs, model_id, images_after, origins)
+        except TimeoutError:
+            raise DeadlineExceeded("it took too long") from None
 
 
 class BadReply(InvalidInput):

@@ -23,6 +23,8 @@ class Failure(NamedTuple):
 
 class Asker:
     def __init__(self, fanout: Fanout) -> None:
+        self.replies = 0
+        """How many it has had."""
         self._fanout = fanout
         self._failures: dict[tuple[str, str], Failure] = {}
 
@@ -55,9 +57,10 @@ class Asker:
             try:
                 replies[row] = restore(await self._fanout.ask_aside(client, model, inputs, origins))
                 self._failures.pop(key, None)
+                self.replies += 1
             except CoinferError as error:
                 if not client.gone.is_set():
-                    self._failed(key, error, refits.kept.images)
+                    self._failed(key, error, images_in(inputs))
 
         await asyncio.gather(*map(one, rows))
         refits.learn(ready.cohort, await asyncio.to_thread(plan.answers, replies, forms))
@@ -67,6 +70,6 @@ class Asker:
         pause = min(2 * before.pause, _LONGEST_PAUSE) if before else _RETRY_SECONDS
         why = f"it did not answer about the calibration's images ({str(error)[:200]})"
         if isinstance(error, Overloaded | TooLarge):
-            why = f"its query cap has no room for the calibration's {images} images"
+            why = f"its query cap has no room for the {images} queries of the calibration"
         self._failures = {k: f for k, f in self._failures.items() if f.until > now - _LONGEST_PAUSE}
         self._failures[key] = Failure(why, now + pause, pause)

@@ -136,9 +136,11 @@ class RuleStore:
         with self._lock:
             self.reload()
             self._fitted.write(content)
-            # The same clients now give other probabilities.
+            # The same clients now give other probabilities. Kept images still serve other rules.
             for rule in (AUTO.name, Learned.name):
-                self.remove_calibration(rule, lambda each: each.basis == Learned.name)
+                self.remove_calibration(
+                    rule, lambda each: each.basis == Learned.name and not each.labelled
+                )
 
     def install_calibration(self, content: bytes) -> Calibrations:
         new = Calibrations.from_bytes(content)
@@ -169,6 +171,8 @@ class RuleStore:
             rest = tuple(each for each in every if which and not which(each))
             if not which or rest != every:
                 file.write(Calibrations(rule, rest).to_bytes() if rest else None)
+                for gone in (each.labelled for each in every if each not in rest and each.labelled):
+                    shutil.rmtree(self._sets_folder / gone.id, ignore_errors=True)
                 self.reload()
 
     def admit(self, name: str, key: str | None) -> None:

@@ -4,13 +4,15 @@ import asyncio
 import logging
 import math
 from collections import OrderedDict
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 from coinfer.core.answers import Answer
+from coinfer.core.labels import label_key
 from coinfer.core.spec import ClientStatus
 from coinfer.decisions.calibration_set import model_key
-from coinfer.decisions.matching import is_about
+from coinfer.decisions.matching import classes_of, is_about
 from coinfer.decisions.refits import Refits, remember
 from coinfer.decisions.screening import harm, mislabelling
 from coinfer.errors import Unavailable
@@ -33,15 +35,16 @@ _OVERRULE = "have the operator run `coinfer admit`"
 
 class Verdict(NamedTuple):
     objection: str = ""
-    is_provisional: bool = False
-    """It has passed with no trusted site to compare it with, and is screened again beside one."""
+    compared: frozenset[str] | None = None
+    """Set if it has passed beside trusted sites that lack some classes: those that they held. It is
+    not trusted itself then, and is screened again when they hold more."""
     until: float = math.inf
     """If it could not be screened: when that is tried again."""
 
-    def is_due(self, now: float, has_trusted: bool) -> bool:
+    def is_due(self, now: float, trusted: list[ClientProxy]) -> bool:
         if self.until < math.inf:
             return self.until <= now
-        return self.is_provisional and has_trusted
+        return self.compared is not None and not _classes(trusted) <= self.compared
 
 
 class Screener:
@@ -96,28 +99,28 @@ class Screener:
         self._take_up_changes()
         if not self._store.refits or not self._of_all.is_left:
             return
-        now, ready = self._membership.clock(), self._membership.ready()
-        verdicts = [self._verdict(status) for status in ready.statuses]
-        has_trusted = any(verdict and not verdict.is_provisional for verdict in verdicts)
-        if has_trusted and now < self._begins:
+        now, ready = self._membership.clock(), self._membership.ready().clients
+        trusted = [client for client in ready if self._verdict(client.status) == Verdict()]
+        if trusted and now < self._begins:
             return
         self._allowances = {name: a for name, a in self._allowances.items() if not a.is_whole}
+        due = []
         for client in self._membership:
             status = client.unscreened or client.status
-            if status.state != "ready" or not (refits := self._set_for(status)):
-                continue
-            last = self._verdicts.get(key := self._key(refits, status))
-            if not last or last.is_due(now, has_trusted):
-                verdict = await self._screen(refits, replace(client, status=status, earlier=None))
-                if last and last.is_provisional and verdict.until < math.inf:
-                    # It goes on answering while its second screening has to wait.
-                    verdict = last._replace(until=verdict.until)
-                elif not has_trusted and verdict == Verdict():
-                    verdict = Verdict(is_provisional=True)
-                if not client.gone.is_set() or verdict.until == math.inf:
-                    remember(self._verdicts, key, verdict, _KEPT_VERDICTS)
-                self._membership.refresh(client)
-                return
+            if status.state == "ready" and (refits := self._set_for(status)):
+                last = self._verdicts.get(self._key(refits, status))
+                if not last or last.is_due(now, trusted):
+                    due.append(
+                        (min(last.until, now) if last else -math.inf, client, status, refits)
+                    )
+        if due:
+            _, client, status, refits = min(due, key=lambda each: each[0])
+            verdict = await self._screen(
+                refits, replace(client, status=status, earlier=None), trusted
+            )
+            if not client.gone.is_set() or verdict.until == math.inf:
+                remember(self._verdicts, self._key(refits, status), verdict, _KEPT_VERDICTS)
+            self._membership.refresh(client)
 
     def _take_up_changes(self) -> None:
         sets, membership = self._sets(), self._membership
@@ -130,34 +133,45 @@ class Screener:
             self._seen, self._foreign = facts, self._foreign & set(sets)
             membership.refresh_all()
 
-    async def _screen(self, refits: Refits, site: ClientProxy) -> Verdict:
-        name, clock = site.status.name, self._membership.clock
+    async def _screen(
+        self, refits: Refits, site: ClientProxy, trusted: list[ClientProxy]
+    ) -> Verdict:
+        name, clock, replies = site.status.name, self._membership.clock, self._asker.replies
+        last = self._verdicts.get(self._key(refits, site.status))
+        earlier_pass = last if last and last.compared is not None else None
         allowance = self._allowances.setdefault(name, Allowance(*_OF_ONE_NAME, clock))
+        # Its earlier model is no part of the comparison, as that will not stay.
+        trusted = [client for client in trusted if client.status.name != name]
         try:
-            if not allowance.is_left:
+            if not (allowance.is_left or earlier_pass):
                 raise Unavailable("it changes its model too often")
-            objection = await self._objection(refits, site)
+            objection = await self._objection(refits, site, trusted)
         except Unavailable as error:
             waits = f"it is not screened yet, as {error}; wait, mend that, or {_OVERRULE}"
-            return Verdict(waits, until=clock() + _RETRY_SECONDS)
-        allowance.spend()
-        self._of_all.spend()
-        if not objection:
-            log.info("%r has passed its screening", name)
-            return Verdict()
-        objection = f"screening holds it back, as {objection}; mend its labels, or {_OVERRULE}"
-        log.warning("%r: %s", name, objection)
-        return Verdict(objection)
+            # One that is heard already goes on answering.
+            return (earlier_pass or Verdict(waits))._replace(until=clock() + _RETRY_SECONDS)
+        finally:
+            if self._asker.replies != replies:
+                allowance.spend()
+                self._of_all.spend()
+        if objection:
+            objection = f"screening holds it back, as {objection}; mend its labels, or {_OVERRULE}"
+            log.warning("%r: %s", name, objection)
+            return Verdict(objection)
+        log.info("%r has passed its screening", name)
+        needed = set(map(label_key, classes_of(refits.calibration, self._membership.class_list)))
+        is_whole = trusted and needed <= _classes([*trusted, site])
+        return Verdict(compared=None if is_whole else _classes(trusted))
 
-    async def _objection(self, refits: Refits, site: ClientProxy) -> str:
+    async def _objection(
+        self, refits: Refits, site: ClientProxy, trusted: list[ClientProxy]
+    ) -> str:
         present, listed = self._membership.ready(), self._membership.class_list
         known, encoder = refits.answers(present.cohort), present.encoder
-        # Its earlier model is no part of the comparison, as that will not stay.
         rest = [
             client
             for client, model, answer in zip(present.clients, present.models, known, strict=True)
-            if client.status.name != site.status.name
-            and (answer or refits.kept.can_ask(model, encoder))
+            if client in trusted and (answer or refits.kept.can_ask(model, encoder))
         ]
         alone, before = ReadyClients([site], encoder), ReadyClients(rest, encoder)
         after = ReadyClients(sorted([*rest, site], key=lambda c: c.status.name), encoder)
@@ -183,6 +197,13 @@ class Screener:
         return answer
 
 
+def _classes(clients: Iterable[ClientProxy]) -> frozenset[str]:
+    """The keys of those that they have training images of."""
+    models = filter(None, (client.status.model for client in clients))
+    pairs = (pair for model in models for pair in zip(model.labels, model.counts, strict=True))
+    return frozenset(label_key(label) for label, count in pairs if count)
+
+
 def _votes(
     refits: Refits, before: ReadyClients, after: ReadyClients, row: int
 ) -> tuple[Votes, Votes]:
@@ -190,6 +211,7 @@ def _votes(
     own = (later := refits.answers(after.cohort)).pop(row)
     pairs = list(zip(refits.answers(before.cohort), later, strict=True))
     earlier, later = [b and a for a, b in pairs], [a and b for a, b in pairs]
-    if not own or 2 * sum(map(bool, earlier)) < len(earlier):
-        raise Unavailable("most other sites cannot be asked about the calibration's images now")
+    answered = [client for client, answer in zip(before.clients, earlier, strict=True) if answer]
+    if not own or _classes(answered) != _classes(before.clients):
+        raise Unavailable("some other sites cannot be asked about the calibration's images now")
     return before.cohort.votes(earlier), after.cohort.votes([*later[:row], own, *later[row:]])

@@ -13,6 +13,7 @@ from coinfer_cli.terminal import missing_lines
 from tests.colours import colour_model, noise, png, shade_folder
 from tests.encoders import colour_encoder
 from tests.network import Network, refusal, run, series, wait_for
+from tests.safety.peers import FakeClient, declared
 
 NAMES = ["red", "green", "blue"]
 IMAGES = png("red"), png((128, 128, 0)), noise()
@@ -180,3 +181,19 @@ def test_a_site_calibrates_on_features_alone_in_the_classes_of_the_list(network,
     assert report["per_class"]["Crimson"]["sensitivity"] > 0.7
     assert network.services[-1].metrics["coinfer_client_batch_images_sum",] == 0
     assert "pixels is new; it was made with --local" in state(network)["reason"]
+
+
+@pytest.mark.slow
+def test_a_client_that_is_late_is_calibrated_for_without_asking_anyone(network, tmp_path):
+    network.aggregator("--enough", 2, "--deadline", 60), network.gateway("--allow-rules")
+    sites = [network.serve(colour_model(tmp_path / name, NAMES)) for name in "ab"]
+    network.wait_until_ready(2)
+    with FakeClient() as late:
+        assert late.join(network.address, declared("late")) is None
+        network.wait_until_ready(3)
+        data = shade_folder(tmp_path / "data", NAMES)
+        assert run("calibrate", "--url", network.url, "--data", data, cwd=tmp_path).returncode == 0
+        late.reply = lambda images: None
+        wait_for(lambda: network.predict(png("red")).json()["predictions"][0]["decision"] == "sure")
+        assert network.predict(png("red")).json()["missing_clients"] == ["late"]
+    assert not any("(calibration)" in site.log for site in sites)

@@ -67,8 +67,8 @@ class Sites(Federation):
         self.strategy = strategy
         self.clients = [self.add(held, seed) for seed, held in enumerate(holdings)]
 
-    def add(self, held, seed, gives=True, truly=None, **changes):
-        site, name = Site(self.strategy, held, seed, truly), str(seed)
+    def add(self, held, seed, gives=True, truly=None, name="", **changes):
+        site, name = Site(self.strategy, held, seed, truly), name or str(seed)
         client = self.membership.admit(ClientStatus(name, recipe="any"), site, name, "there")
         return self.declare(client, site, gives, **changes)
 

@@ -185,16 +185,30 @@ def test_nothing_is_cleared_that_may_be_of_a_class_whose_holder_is_away(network)
     assert (flagged[:, 3].mean() >= 0.95, flagged[:, 0].mean() < 0.5) == (True, True)
 
 
-def test_a_site_that_had_nobody_to_be_compared_with_is_screened_again(network):
-    for client in network.clients:
+@pytest.mark.parametrize(("stay", "sites"), [(0, 1), (1, 1), (0, 2)])
+def test_a_site_that_passed_while_holders_were_away_is_screened_again(network, stay, sites):
+    for client in network.clients[: len(HOLDINGS) - stay]:
         network.membership.remove(client, "it left")
-    site = network.add("ef" * 4000 + "a" * 40, 9, truly="bc" * 4000 + "a" * 40)
+    own = "a" * 40
+    joined = [
+        network.add("ef" * 4000 + own, 9, truly="bc" * 4000 + own, name=n) for n in "xy"[:sites]
+    ]
     network.settle()
-    assert site.status.state == "ready"
-    for seed, held in enumerate(HOLDINGS):
+    assert {site.status.state for site in joined} == {"ready"}
+    for seed, held in enumerate(HOLDINGS[: len(HOLDINGS) - stay]):
         network.add(held, seed)
     network.settle()
-    assert site.status.state == "suspended"
+    assert {site.status.state for site in joined} == {"suspended"}
+
+
+def test_sites_that_wait_starve_no_newcomer(network):
+    for seed in range(10, 22):
+        network.add("ab" * 40, seed).link.error = Overloaded("capped")
+    for _ in range(4):
+        network.settle()
+    newcomer = network.add("ab" * 40, 9)
+    network.settle()
+    assert newcomer.status.state == "ready"
 
 
 def test_a_site_does_not_pass_because_the_others_cannot_be_asked(tmp_path):
@@ -203,7 +217,7 @@ def test_a_site_does_not_pass_because_the_others_cannot_be_asked(tmp_path):
         client.link.error = Overloaded("capped")
     site = network.add("ef" * 4000, 9, truly="bc" * 4000)
     network.settle()
-    assert "most other sites cannot be asked" in site.status.reason
+    assert "some other sites cannot be asked" in site.status.reason
 
 
 def test_a_new_class_list_is_followed_and_may_release_a_site(network):
