@@ -21,6 +21,8 @@ class Artifact:
     """The SHA-256 of its content, or of the manifest that lists it. Empty once it is removed."""
     time: int = 0
     """When it was installed or removed, in nanoseconds. Among replicas the latest holds."""
+    on_request: bool = False
+    """Only a replica that lists it, with or without its content, wants it."""
 
 
 @dataclass(frozen=True)

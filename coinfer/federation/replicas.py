@@ -57,7 +57,9 @@ class Replicas(Generic[_Link]):
         for replica in self.all:
             own = {(each.kind, each.name): each.digest for each in replica.status.installed}
             replica.lacks = [
-                new for key, new in latest.items() if new[0].digest != own.get(key, "")
+                (new, link)
+                for key, (new, link) in latest.items()
+                if new.digest != own.get(key, new.digest if new.on_request else "")
             ]
 
     @property

@@ -3,6 +3,7 @@
 import shutil
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -104,9 +105,9 @@ class RuleStore:
 
     @property
     def installed(self) -> tuple[Artifact, ...]:
-        return tuple(
-            file.installed.artifact for file in self._files if file.installed.artifact.time
-        )
+        sets = [replace(file.installed.artifact, on_request=True) for file in self._sets.values()]
+        files = [file for file in self._files if file not in self._sets.values()]
+        return *(file.installed.artifact for file in files if file.installed.artifact.time), *sets
 
     def file(self, kind: str, name: str) -> ArtifactFile[Any]:
         own = (file for file in self._files if file.installed.artifact.kind == kind)

@@ -142,10 +142,14 @@ class Screener:
         allowance = self._allowances.setdefault(name, Allowance(*_OF_ONE_NAME, clock))
         # Its earlier model is no part of the comparison, as that will not stay.
         trusted = [client for client in trusted if client.status.name != name]
+        others = [c for c in self._membership.ready().clients if c.status.name != name]
         try:
             if not (allowance.is_left or earlier_pass):
                 raise Unavailable("it changes its model too often")
             objection = await self._objection(refits, site, trusted)
+            # Sites that are not trusted yet may be the only ones to hold a class.
+            if not objection and _classes(others) != _classes(trusted):
+                objection = await self._objection(refits, site, others)
         except Unavailable as error:
             waits = f"it is not screened yet, as {error}; wait, mend that, or {_OVERRULE}"
             # One that is heard already goes on answering.
@@ -160,18 +164,16 @@ class Screener:
             return Verdict(objection)
         log.info("%r has passed its screening", name)
         needed = set(map(label_key, classes_of(refits.calibration, self._membership.class_list)))
-        is_whole = trusted and needed <= _classes([*trusted, site])
+        is_whole = trusted and needed <= _classes(trusted)
         return Verdict(compared=None if is_whole else _classes(trusted))
 
-    async def _objection(
-        self, refits: Refits, site: ClientProxy, trusted: list[ClientProxy]
-    ) -> str:
+    async def _objection(self, refits: Refits, site: ClientProxy, others: list[ClientProxy]) -> str:
         present, listed = self._membership.ready(), self._membership.class_list
         known, encoder = refits.answers(present.cohort), present.encoder
         rest = [
             client
             for client, model, answer in zip(present.clients, present.models, known, strict=True)
-            if client in trusted and (answer or refits.kept.can_ask(model, encoder))
+            if client in others and (answer or refits.kept.can_ask(model, encoder))
         ]
         alone, before = ReadyClients([site], encoder), ReadyClients(rest, encoder)
         after = ReadyClients(sorted([*rest, site], key=lambda c: c.status.name), encoder)

@@ -35,6 +35,7 @@ def one_image(file, colour):
     return next(folder.glob(f"{colour}/*")).rename(file)
 
 
+@pytest.mark.slow
 def test_the_hospitals_get_a_recorded_calibrated_answer(tmp_path, stand_ins):
     coordinator, clinic = tmp_path / "coordinator", tmp_path / "clinic"
     colour_folder(tmp_path / "north/photos", ["red", "green"], images=15)
@@ -65,6 +66,7 @@ def test_the_hospitals_get_a_recorded_calibrated_answer(tmp_path, stand_ins):
     assert len(installs) == 1
 
 
+@pytest.mark.slow
 def test_the_factory_runs_two_inspections(tmp_path, stand_ins, monkeypatch, capsys):
     plant = tmp_path / "plant"
     colour_folder(plant / "steel", ["red", "blue"], images=80)

@@ -161,3 +161,17 @@ def test_one_that_lacks_what_another_has_installed_is_asked_last(own, lacks):
         assert asked == ({holder} if lacks else {late, holder})
 
     run(scenario())
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_what_goes_on_request_is_lacked_only_by_one_that_lists_it(is_listed):
+    async def scenario():
+        other, holder = Aggregator(), Aggregator()
+        held = Artifact("calibration set", "id", "digest", 5, on_request=True)
+        holder.replica.status = replace(holder.replica.status, installed=(held,))
+        wanted = (replace(held, digest="", time=0),) * is_listed
+        other.replica.status = replace(other.replica.status, installed=wanted)
+        following(other, holder)
+        assert (other.replica.lacks, holder.replica.lacks) == ([(held, holder)] * is_listed, [])
+
+    run(scenario())

@@ -263,3 +263,16 @@ def test_unclaimed_images_make_room_for_newer_ones(monkeypatch):
     )
     receipts = [[bytes(held.hold(part)[0]).hex()] for _ in range(3)]
     assert [bool(held.claim(each)) for each in receipts] == [False, True, True]
+
+
+def test_sites_that_have_all_retrained_are_still_a_comparison(network):
+    network.membership.remove(network.clients[3], "it left")
+    for client in network.clients[:3]:
+        network.declare(client, client.link, model_id="next")
+        network.settle()
+    site = network.add("ef" * 4000, 9, truly="bc" * 4000)
+    network.settle()
+    assert [client.status.state for client in [*network.clients[:3], site]] == [
+        *["ready"] * 3,
+        "suspended",
+    ]

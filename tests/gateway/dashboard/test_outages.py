@@ -117,7 +117,7 @@ def test_clients_freeze_leave_and_return(visit, network, tmp_path):
     leaver.process.send_signal(signal.SIGSTOP)
     pick(page, png("red"), "c.png")
     expect(answer).to_contain_text(re.compile("1 of . clients? answered"))
-    expect(answer).to_contain_text("changed since its calibration")
+    expect(answer).to_contain_text("The calibration is stale")
     leaver.kill()
     expect(page.locator("#activity")).to_contain_text("The class blue is lost")
     expect(page.locator("#tile-classes strong")).to_have_text("2")
