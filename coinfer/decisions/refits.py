@@ -23,6 +23,7 @@ from coinfer.strategies import Cohort, Rule, Votes
 _KEPT_FITS, _KEPT_WANTS = 64, 8
 _KEPT_COHORTS = 4
 """Of answers, so that a site which comes and goes has nobody asked twice."""
+_Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 
 
@@ -47,7 +48,7 @@ class Occasion:
         return *cohorts, self.basis.name, self.normal
 
 
-def remember(latest: "OrderedDict[object, _Value]", key: object, value: _Value, most: int) -> None:
+def remember(latest: "OrderedDict[_Key, _Value]", key: _Key, value: _Value, most: int) -> None:
     latest[key] = value
     latest.move_to_end(key)
     while len(latest) > most:

@@ -36,6 +36,7 @@ KINDS = {
     "calibration": Access(fetch=("service",), put=("gateway", "service")),
     "calibration set": Access(fetch=("service",), put=("gateway", "service")),
     "admissions": Access(fetch=("service",), put=("gateway", "service")),
+    "verdicts": Access(fetch=("service",), put=("gateway", "service")),
     # Each site gives its own to each replica, where it stays in memory until the site leaves.
     "contribution": Access(put=("client", "service")),
 }

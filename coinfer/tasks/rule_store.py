@@ -1,4 +1,4 @@
-"""What a task stores: its fitted rule, its calibrations with their sets, and admitted sites."""
+"""What a task stores: its fitted rule, its calibrations with their sets, and its screenings."""
 
 import shutil
 import threading
@@ -15,12 +15,15 @@ from coinfer.decisions.calibration import Calibration, Calibrations
 from coinfer.decisions.calibration_set import CalibrationSet
 from coinfer.decisions.missing import RollCall
 from coinfer.decisions.refits import Refits
+from coinfer.decisions.verdicts import Verdicts
 from coinfer.errors import unknown_name
 from coinfer.strategies import AUTO, RULES, Cohort, rule_table
 from coinfer.strategies.rule import Unfitted
 from coinfer.strategies.voting import learned
 from coinfer.strategies.voting.learned import Learned
 from coinfer.tasks.artifacts import ArtifactFile
+
+_NO_VERDICTS = Verdicts()
 
 
 class RuleStore:
@@ -39,6 +42,9 @@ class RuleStore:
         }
         self._admissions = ArtifactFile(
             state / "rules" / "screening" / "admitted.json", "admissions", Admissions.from_bytes
+        )
+        self._verdicts = ArtifactFile(
+            state / "rules" / "screening" / "verdicts.json", "verdicts", Verdicts.from_bytes
         )
         self._sets_folder = state / "rules" / "sets"
         self._sets: dict[str, ArtifactFile[CalibrationSet]] = {}
@@ -68,6 +74,7 @@ class RuleStore:
         self.rules = rule_table(fitted.value or Unfitted(Learned, fitted.damage))
         self._roll_calls = {local: RollCall(every, local, self._classes) for local in (False, True)}
         self.admitted = (self._admissions.installed.value or Admissions()).models
+        self.verdicts = self._verdicts.installed.value or _NO_VERDICTS
         self._take_up_sets({each.labelled.id: each for each in every if each.labelled})
         self.version += 1
 
@@ -97,7 +104,8 @@ class RuleStore:
 
     @property
     def _files(self) -> list[ArtifactFile[Any]]:
-        return [self._fitted, self._admissions, *self._calibrations.values(), *self._sets.values()]
+        singles = self._fitted, self._admissions, self._verdicts
+        return [*singles, *self._calibrations.values(), *self._sets.values()]
 
     def _every_calibration(self) -> list[Calibration]:
         values = (file.installed.value for file in self._calibrations.values())
@@ -137,11 +145,11 @@ class RuleStore:
         with self._lock:
             self.reload()
             self._fitted.write(content)
-            # The same clients now give other probabilities. Kept images still serve other rules.
-            for rule in (AUTO.name, Learned.name):
-                self.remove_calibration(
-                    rule, lambda each: each.basis == Learned.name and not each.labelled
-                )
+            # The same clients now give other probabilities. Kept images still serve `auto`.
+            self.remove_calibration(Learned.name, lambda each: True)
+            self.remove_calibration(
+                AUTO.name, lambda each: each.basis == Learned.name and not each.labelled
+            )
 
     def install_calibration(self, content: bytes) -> Calibrations:
         new = Calibrations.from_bytes(content)
@@ -182,6 +190,12 @@ class RuleStore:
             self.reload()
             models = {n: k for n, k in (self.admitted | {name: key or ""}).items() if k}
             self._admissions.write(Admissions(models=models).to_bytes())
+            self.reload()
+
+    def keep_verdicts(self, verdicts: Verdicts) -> None:
+        with self._lock:
+            self.reload()
+            self._verdicts.write(verdicts.to_bytes())
             self.reload()
 
     def keep(self, key: str, kept: CalibrationSet) -> None:

@@ -16,7 +16,7 @@ from coinfer.core import audits
 from coinfer.core.results import Result
 from coinfer.datasets import sides
 from coinfer.datasets.holdout import OwnData
-from coinfer.decisions import admissions, calibration, calibration_set
+from coinfer.decisions import admissions, calibration, calibration_set, verdicts
 from coinfer.decisions.appearance import appearance
 from coinfer.decisions.decider import Decider
 from coinfer.errors import BadFormat
@@ -54,6 +54,7 @@ def samples(kind):
         ("keys", keys),
         ("set", calibration_set),
         ("admissions", admissions),
+        ("verdicts", verdicts),
         ("heir", folders),
         ("installed", artifacts),
         ("record", journal),
@@ -196,3 +197,10 @@ def test_a_calibration_set_still_knows_its_client_and_that_ones_answers(sample):
 def test_an_admitted_site_stays_admitted(sample):
     key = calibration_set.model_key(client("a", "xy", [9, 9]))
     assert admissions.Admissions.from_bytes(sample.read_bytes()).models == {"a": key}
+
+
+@samples("verdicts")
+def test_a_screened_site_keeps_its_verdict(sample):
+    passed, held = verdicts.Verdicts.from_bytes(sample.read_bytes()).models.values()
+    assert (passed.objection, passed.rank, passed.compared) == ("", 1, ("x", "y"))
+    assert held.objection == "it takes 'x' and 'y' for each other"

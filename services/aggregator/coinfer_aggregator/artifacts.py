@@ -153,7 +153,7 @@ def _install(task: Task, artifact: Artifact, content: bytes) -> str:
         task.rules.admit(artifact.name, model_key(declared))
         return f"admitted the model {declared.model.model_id} of {artifact.name!r}"
     if artifact.kind != "calibration":
-        raise InvalidInput(f"a {artifact.kind} comes from a replica alone")
+        raise InvalidInput(f"an artifact of the kind {artifact.kind} comes from a replica alone")
     if artifact.digest:
         return f"installed a calibration of {task.rules.install_calibration(content).rule!r}"
     task.rules.remove_calibration(artifact.name)

@@ -1,6 +1,7 @@
 """A calibration that follows the members, and their screening, under every strategy."""
 
 import asyncio
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -217,7 +218,59 @@ def test_a_site_does_not_pass_because_the_others_cannot_be_asked(tmp_path):
         client.link.error = Overloaded("capped")
     site = network.add("ef" * 4000, 9, truly="bc" * 4000)
     network.settle()
-    assert "some other sites cannot be asked" in site.status.reason
+    assert "compared with '0', and its query cap" in site.status.reason
+
+
+def test_a_capped_sole_holder_is_named_and_costs_a_newcomer_nothing(tmp_path):
+    network = Followed(STRATEGIES["ridge"], tmp_path)
+    network.clients[3].link.error = Overloaded("capped")
+    site = network.add("ab" * 40, 9)
+    for _ in range(10):
+        network.settle(20)
+    assert "compared with '3', and its query cap" in site.status.reason
+    assert site.link.images <= 2 * len(TRUTHS)
+    network.clients[3].link.error = None
+    network.settle(700)
+    assert site.status.state == "ready"
+
+
+def restarted(network, state):
+    """With the same folder, and no member."""
+    again = object.__new__(Followed)
+    again.now = 0
+    Sites.__init__(again, network.strategy, store=RuleStore(state), clock=lambda: again.now)
+    return again
+
+
+def test_verdicts_outlast_a_restart_with_none_of_the_calibrations_models_left(network, tmp_path):
+    for client in network.clients:
+        network.declare(client, client.link, model_id="next")
+        network.settle()
+    bad = {"held": "ef" * 4000 + "a" * 40, "seed": 9, "truly": "bc" * 4000 + "a" * 40}
+    network.add(**bad, name="known")
+    network.settle()
+    again = restarted(network, tmp_path)
+    known, new = again.add(**bad, name="known"), again.add(**bad, name="new")
+    again.settle()
+    assert (known.status.state, new.status.state) == ("suspended", "ready")
+    honest = [again.add(held, seed, model_id="next") for seed, held in enumerate(HOLDINGS)]
+    assert {site.status.state for site in honest} == {"ready"}
+    again.settle()
+    assert new.status.state == "suspended"
+
+
+def test_a_replica_takes_over_the_verdicts_of_another(tmp_path):
+    one = Followed(STRATEGIES["ridge"], tmp_path / "one")
+    shutil.copytree(tmp_path / "one", tmp_path / "other")
+    other = restarted(one, tmp_path / "other")
+    sites = [each.add("ef" * 4000 + "a", 9, truly="bc" * 4000 + "a") for each in (other, one)]
+    for each in (other, one):
+        each.settle()
+    assert [site.status.state for site in sites] == ["ready", "suspended"]
+    file = one.task.rules.file("verdicts", "screening")
+    assert other.task.rules.copy(file.installed.artifact, file.path.read_bytes())
+    other.settle()
+    assert sites[0].status.reason == sites[1].status.reason
 
 
 def test_a_new_class_list_is_followed_and_may_release_a_site(network):

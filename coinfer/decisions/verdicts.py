@@ -1,0 +1,39 @@
+"""What screening has found about each site's model, and the file that keeps it."""
+
+import json
+
+from pydantic import BaseModel, ConfigDict
+
+from coinfer.core.storage import check_version
+from coinfer.errors import BadFormat
+
+FORMAT_VERSION = 1
+
+
+class Verdict(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    objection: str = ""
+    """Why the site is held back, or "" if it has passed."""
+    rank: int = 0
+    """Models are compared with those that passed before them. 0 is for one that is trusted."""
+    compared: tuple[str, ...] = ()
+    """The keys of the calibration's classes that those held."""
+
+
+class Verdicts(BaseModel):
+    format_version: int = FORMAT_VERSION
+    models: dict[str, Verdict] = {}
+    """By the calibration's images and the model, the oldest first."""
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json().encode()
+
+    @classmethod
+    def from_bytes(cls, content: bytes, what: str = "the screening's verdicts") -> "Verdicts":
+        try:
+            fields = json.loads(content)
+            check_version(what, fields["format_version"], FORMAT_VERSION)
+            return cls.model_validate(fields)
+        except (KeyError, TypeError, ValueError, RecursionError) as error:
+            raise BadFormat(f"{what} is damaged; remove it to screen the sites again") from error

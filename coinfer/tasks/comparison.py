@@ -1,0 +1,91 @@
+"""Comparing a network with and without a site, on a calibration's images."""
+
+import asyncio
+from collections.abc import Iterable
+
+from coinfer.core.answers import Answer
+from coinfer.core.labels import label_key
+from coinfer.decisions.matching import is_about
+from coinfer.decisions.refits import Refits
+from coinfer.decisions.screening import harm, mislabelling
+from coinfer.errors import Unavailable
+from coinfer.federation.membership import ClientProxy, Membership, ReadyClients
+from coinfer.strategies import AUTO
+from coinfer.tasks.asking import Asker
+
+
+def held_classes(clients: Iterable[ClientProxy]) -> set[str]:
+    """The keys of those that they have training images of."""
+    models = filter(None, (client.status.model for client in clients))
+    pairs = (pair for model in models for pair in zip(model.labels, model.counts, strict=True))
+    return {label_key(label) for label, count in pairs if count}
+
+
+class Comparison:
+    def __init__(
+        self,
+        refits: Refits,
+        site: ClientProxy,
+        others: list[ClientProxy],
+        membership: Membership,
+        asker: Asker,
+    ) -> None:
+        self._refits, self._membership, self._asker = refits, membership, asker
+
+        def ready(clients: list[ClientProxy]) -> ReadyClients:
+            return ReadyClients(sorted(clients, key=lambda c: c.status.name), membership.encoder)
+
+        self._alone, self._before, self._after = map(ready, ([site], others, [*others, site]))
+        self._row = self._after.clients.index(site)
+
+    async def objection(self) -> str:
+        """Why the site is to be held back, or "". Raises `Unavailable` if that cannot be told."""
+        refits, listed = self._refits, self._membership.class_list
+        if not is_about(refits.calibration, self._after.cohort, listed):
+            return ""
+        images, present = (refits.truths(listed), refits.groups), self._membership.ready().cohort
+        # The site goes first, so that nobody else is asked in vain.
+        own = self._alone.cohort.votes([await self._own_answer(self._alone, 0)])
+        usual = present.votes(known) if any(known := refits.answers(present)) else None
+        wrong = await asyncio.to_thread(mislabelling, AUTO, own, usual, *images)
+        if wrong or not self._before.clients:
+            return wrong
+        self._answers_of_others(count_due=True)
+        answer = await self._own_answer(self._after, self._row)
+        for ready in (self._before, self._after):
+            if rows := self._asker.due(refits, ready):
+                await self._asker.ask(refits, ready, rows)
+        earlier, later = self._answers_of_others()
+        later.insert(self._row, answer)
+        votes = self._before.cohort.votes(earlier), self._after.cohort.votes(later)
+        return await asyncio.to_thread(harm, AUTO, *votes, *images)
+
+    async def _own_answer(self, ready: ReadyClients, row: int) -> Answer:
+        if row in self._asker.due(self._refits, ready):
+            await self._asker.ask(self._refits, ready, [row])
+        if not (answer := self._refits.answers(ready.cohort)[row]):
+            raise Unavailable(self._asker.trouble(ready, row) or "it has left")
+        return answer
+
+    def _answers_of_others(
+        self, count_due: bool = False
+    ) -> tuple[list[Answer | None], list[Answer | None]]:
+        """Without the site, and with it. One that lacks an answer is in neither.
+
+        Raises `Unavailable` if a class is lost so. With `count_due`, those that can yet be asked
+        are not counted as lost.
+        """
+        before, later = self._before, self._refits.answers(self._after.cohort)
+        del later[self._row]
+        pairs = list(zip(self._refits.answers(before.cohort), later, strict=True))
+        troubles = [self._asker.trouble(before, row) for row in range(len(pairs))]
+        heard = held_classes(
+            client
+            for client, pair, trouble in zip(before.clients, pairs, troubles, strict=True)
+            if all(pair) or (count_due and not trouble)
+        )
+        for client, trouble in zip(before.clients, troubles, strict=True):
+            if not held_classes([client]) <= heard:
+                why = trouble or "it has left"
+                raise Unavailable(f"it must be compared with {client.status.name!r}, and {why}")
+        return [b and a for a, b in pairs], [a and b for a, b in pairs]
