@@ -27,7 +27,9 @@ def fold_count(trained_on: int, held_out: int) -> int:
 
 def leverage_under(head: Head, features: Floats) -> Floats | None:
     """[images]; the leverage under a head's Gram matrix, or None if it gives none."""
-    return leverage(features, head.gram, float(head.noise)) if isinstance(head, RidgeHead) else None
+    if not isinstance(head, RidgeHead):
+        return None
+    return leverage(head.seen(features), head.gram, float(head.noise))
 
 
 @dataclass(frozen=True)
@@ -95,8 +97,8 @@ class Refits:
             head = self.fit(rows, _MOST_FOLDS + number)
             probabilities.append(head.answer(asked).probabilities)
             if isinstance(head, RidgeHead):
-                own = self.features[rows]
-                leverages.append(reference_leverage(asked, own, trained_on, head.noise))
+                own = head.seen(self.features[rows])
+                leverages.append(reference_leverage(head.seen(asked), own, trained_on, head.noise))
         true, rest = split_true(np.array(probabilities), self.images.targets[judged])
         saw = np.array([np.isin(judged, rows) for rows in parts])
         return References(true, rest, saw, np.array(leverages) if leverages else None)

@@ -97,6 +97,8 @@ class ModelSpec:
     """The deviation of the noise on an entry of that contribution."""
     width: int = 0
     """Of the features that it takes, if any."""
+    revision: int = 0
+    """Of its strategy's method, when it was fitted."""
 
     def takes_features(self, offered: EncoderSpec | None) -> bool:
         return offered is not None and self.encoder == offered.digest

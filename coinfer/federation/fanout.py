@@ -24,7 +24,8 @@ from coinfer.errors import (
     Unavailable,
 )
 from coinfer.federation import links
-from coinfer.federation.membership import ClientProxy, Membership, ReadyClients
+from coinfer.federation.members import ClientProxy, ReadyClients
+from coinfer.federation.membership import Membership
 from coinfer.strategies import strategy_of
 
 log = logging.getLogger(__name__)

@@ -1,18 +1,14 @@
 """Who is in a task now. Membership lives in memory alone."""
 
-import asyncio
 import hmac
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from pydantic import Field
 
-from coinfer.core.arrays import Tensors
 from coinfer.core.changes import Changes
 from coinfer.core.class_list import ClassList
 from coinfer.core.declarations import check_model, check_text, name_key
@@ -23,8 +19,9 @@ from coinfer.core.spec import MAX_CLASSES, MAX_INPUT_SIZE, ClientStatus, Encoder
 from coinfer.errors import Forbidden, InvalidInput, NotFound, Overloaded, Unavailable
 from coinfer.federation.breaker import CircuitBreaker
 from coinfer.federation.links import Link
-from coinfer.strategies import Cohort, strategy_of
-from coinfer.strategies.planning import CohortPlan
+from coinfer.federation.members import ClientProxy, ReadyClients
+from coinfer.federation.pools import Pools
+from coinfer.strategies import strategy_of
 from coinfer.strategies.relabelling import Relabelling
 
 log = logging.getLogger(__name__)
@@ -32,6 +29,7 @@ log = logging.getLogger(__name__)
 _CAPPED = "its query cap is spent"
 _LEFT_OUT = "none of its classes is in the network's class list"
 _TWIN = "it serves the same model as {!r}, and their images count once; stop one of the two"
+_UNPOOLED = "the aggregator is adding its part to those of the other sites"
 _SWAP_SECONDS = 45.0
 """A client answers with a replaced model for a little longer than this."""
 _MOST_COMPARED = 4000
@@ -47,90 +45,6 @@ class MembershipLimits(Settings):
     """The most members at one time, in all tasks together."""
 
 
-@dataclass(eq=False)
-class ClientProxy:
-    """One client, for as long as it is a member."""
-
-    link: Link
-    secret: str
-    """Tells the same process, when it comes back, from another that wants its name."""
-    address: str
-    declared: ClientStatus
-    status: ClientStatus
-    """With `shown_model`, and perhaps suspended. Both are replaced and never changed."""
-    breaker: CircuitBreaker
-    heard_at: float
-    classes: frozenset[str] = frozenset()
-    capped_until: float = 0.0
-    trouble: str = ""
-    """Its last failure, in words."""
-    contribution: object = None
-    """That of the model which it has declared. It lives here alone, and so goes with the client."""
-    given: tuple[ModelSpec, object] | None = None
-    """The model that it may declare next, and that model's contribution."""
-    is_giving: bool = False
-    relabelling: Relabelling | None = None
-    class_warnings: tuple[str, ...] = ()
-    twin_warning: str = ""
-    """Set while an earlier member serves the same model."""
-    shown_model: ModelSpec | None = None
-    """The declared model, relabelled and with the class warnings."""
-    unscreened: ClientStatus | None = None
-    """Its status as it would be, while its screening holds it back."""
-    earlier: "ClientProxy | None" = None
-    """Itself with the model before, which answers while the new one is screened."""
-    calls: set[asyncio.Task[Any]] = field(default_factory=set)
-    gone: asyncio.Event = field(default_factory=asyncio.Event)
-
-
-class ReadyClients:
-    """The clients that a query goes to, and their models, as they were at one moment."""
-
-    def __init__(self, clients: list[ClientProxy], encoder: EncoderSpec | None = None) -> None:
-        self.clients = clients
-        self.encoder = encoder
-        self._contributions = [client.contribution for client in clients]
-        self._plan: asyncio.Future[CohortPlan] | None = None
-        self.statuses = [client.status for client in clients]
-        self.models = [client.declared.model for client in clients if client.declared.model]
-        """As they answer, in their own classes."""
-        self._relabellings = {
-            row: client.relabelling
-            for row, client in enumerate(clients)
-            if client.relabelling and not client.relabelling.only_renames
-        }
-        self.answer_bytes = sum(strategy_of(model).reply_bytes(model) for model in self.models)
-        """Of all their answers about one image."""
-
-    @cached_property
-    def cohort(self) -> Cohort:
-        return Cohort(self.statuses)
-
-    def taking(self, query: Tensors) -> "ReadyClients":
-        """Those that can answer a query which has pixels, features or both."""
-        return self if len(query) > 1 else self._by_form["features" in query] or self
-
-    @cached_property
-    def _by_form(self) -> list["ReadyClients | None"]:
-        """None stands for itself, as a cycle would keep a leaver's contribution in memory."""
-        forms = [model.takes_features(self.encoder) for model in self.models]
-        pairs = list(zip(self.clients, forms, strict=True))
-        parts = ([client for client, form in pairs if form == wanted] for wanted in (False, True))
-        return [None if p == self.clients else ReadyClients(p, self.encoder) for p in parts]
-
-    async def plan(self) -> CohortPlan:
-        """The plan for exactly these clients, so that one which has left has no part in it."""
-        if not self._plan:
-            loop = asyncio.get_running_loop()
-            arguments = self.cohort, self._contributions, self.encoder, self._relabellings
-            if any(self._contributions):
-                self._plan = loop.run_in_executor(None, CohortPlan, *arguments)
-            else:
-                self._plan = loop.create_future()
-                self._plan.set_result(CohortPlan(*arguments))
-        return await asyncio.shield(self._plan)
-
-
 def _twin_key(declared: ClientStatus) -> str:
     return declared.twin_key if declared.state == "ready" else ""
 
@@ -144,6 +58,7 @@ class Membership:
         changes: Changes | None = None,
     ) -> None:
         self.encoder = encoder
+        self.pools = Pools(encoder)
         self.class_list: ClassList | None = None
         self.changes = Changes(changes)
         self.clock = clock
@@ -176,8 +91,27 @@ class Membership:
         """The same object until a client, or the model of one, comes or goes."""
         if self._ready is None:
             ready = [client.earlier or client for client in self if client.status.state == "ready"]
-            self._ready = ReadyClients(sorted(ready, key=lambda c: c.status.name), self.encoder)
+            self._ready = self.grouped(ready)
         return self._ready
+
+    def grouped(self, clients: Iterable[ClientProxy]) -> ReadyClients:
+        return ReadyClients(clients, self.encoder, self.pools)
+
+    async def pool(self) -> None:
+        """Pool the contributions of those that are ready or wait for it. Call this repeatedly."""
+        self.pools.forget_all_but(client.declared for client in self)
+        wanted = self.ready()
+        if any(client.unpooled for client in self):
+            wanted = self.grouped(
+                replace(client, status=client.unpooled)
+                if client.unpooled
+                else client.earlier or client
+                for client in self
+                if client.unpooled or client.status.state == "ready"
+            )
+        if self.pools.is_slow and (pool := await wanted.pool()) is not self.pools.serving:
+            self.pools.serving, self._ready = pool, None
+            self.refresh_all()
 
     def admit(
         self, status: ClientStatus, link: Link, secret: str, address: str, elsewhere: int = 0
@@ -306,9 +240,13 @@ class Membership:
         client.unscreened, earlier, client.earlier = None, client.earlier, None
         if status.state == "ready" and (held := self.screened(status)) is not status:
             client.unscreened, status = status, held
+        client.unpooled = status if status.state == "ready" and self.pools.lacks(status) else None
+        if client.unpooled:
+            status = replace(status, state="screening", reason=_UNPOOLED)
         if (
             status.state == "screening"
             and earlier
+            and not self.pools.lacks(earlier.status)
             and self.clock() - earlier.heard_at < _SWAP_SECONDS
         ):
             client.earlier, status = earlier, earlier.status

@@ -4,18 +4,16 @@ import hashlib
 import logging
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from coinfer.core.storage import locked, publish_folder, remove_partials
 from coinfer.datasets.source import digest_files
-from coinfer.errors import CoinferError
 from coinfer.models.encoder_folder import DEFAULT_ENCODER, EncoderFolder, read_encoder
 
 log = logging.getLogger(__name__)
 
 _REVISION = 2
-"""Raise this when a model may give another encoder than before, so that each is made again."""
+"""Raise this when stored encoders may be wrong, so that each is checked or made again."""
 
 
 def _identity(model: str, *suffixes: str) -> str:
@@ -34,7 +32,7 @@ def _folder(state: Path, *key: str | int | None) -> Path:
 
 def made_folder(model: str, input_size: int | None, state: Path) -> Path:
     identity = _identity(model, ".safetensors", ".json")
-    # No revision has changed the default, so it is never downloaded again.
+    # A stored default has always been right, and a new digest would make every site fit again.
     revision = [] if identity == DEFAULT_ENCODER else [_REVISION]
     return _folder(state, identity, input_size, *revision)
 
@@ -50,27 +48,15 @@ def made_encoder(
     with locked(folder.with_name(f".{folder.name}.lock")):
         if folder.exists():
             return read_encoder(folder)
-        from coinfer.learning.encoders import make_encoder
+        from coinfer.learning.encoders import gives_last_layer, make_encoder
 
         remove_partials(folder)
         earlier = _folder(state, _identity(model, ".safetensors"), input_size)
         with publish_folder(folder) as staged:
-            make_encoder(model, staged, input_size, progress=progress)
-            if earlier.exists():
-                _keep_if_right(earlier, staged)
+            if earlier.exists() and gives_last_layer(earlier, model):
+                shutil.copytree(earlier, staged, dirs_exist_ok=True)
+            else:
+                if earlier.exists():
+                    log.warning("%s gives wrong features, so the encoder is made again", earlier)
+                make_encoder(model, staged, input_size, progress=progress)
         return read_encoder(folder)
-
-
-def _keep_if_right(earlier: Path, made: Path) -> None:
-    """Put the first revision's encoder in the place of the new one, if their features agree.
-
-    Other versions of torch export other bytes, and a new digest would make every site fit again.
-    """
-    from coinfer.models.encoder_making import gives_same_features
-
-    with suppress(CoinferError):
-        if gives_same_features(read_encoder(earlier), read_encoder(made)):
-            shutil.rmtree(made)
-            shutil.copytree(earlier, made)
-            return
-    log.warning("%s does not give its model's features, so the encoder was made again", earlier)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from coinfer.datasets.source import Source
-from coinfer.errors import InvalidInput
-from coinfer.models.encoder_folder import EncoderFolder
-from coinfer.models.encoder_making import encoder_from_onnx
+from coinfer.errors import BadFormat, InvalidInput
+from coinfer.models.encoder_folder import EncoderFolder, read_encoder
+from coinfer.models.encoder_making import encoder_from_onnx, reproduces
 from coinfer.models.wrapping import Scaling
 
 
@@ -42,3 +42,17 @@ def make_encoder(
         return encoder_from_onnx(
             graph, folder, name, scaling, None, reference, int8, progress, example
         )
+
+
+def gives_last_layer(folder: Path, model: str) -> bool:
+    """Whether a stored encoder is sound, and gives the features of its model's last layer."""
+    try:
+        encoder = read_encoder(folder)
+        encoder.verify(encoder.manifest.files)
+        if Path(model).expanduser().is_file():
+            return True
+        from coinfer.learning.networks.hub import last_layer
+
+        return reproduces(encoder, last_layer(model, encoder.manifest.input_size))
+    except BadFormat:
+        return False

@@ -20,7 +20,10 @@ log = logging.getLogger(__name__)
 
 _CHUNK = 32
 """Images between two writes, which is all that a kill can lose."""
+_CHUNK_BYTES = 64 * 2**20
 _LOOKUP_SHARE = 0.02
+_File = tuple[int, tuple[str, bytes]]
+"""A row, and the name and content of its file."""
 
 
 def load_features(
@@ -66,7 +69,7 @@ def load_features(
 
 
 def _encoded(
-    files: Iterator[tuple[int, tuple[str, bytes]]], folder: EncoderFolder, threads: int, gpu: bool
+    files: Iterator[_File], folder: EncoderFolder, threads: int, gpu: bool
 ) -> Iterator[tuple[int, list[tuple[int, bytes, Floats | None]]]]:
     """Chunk by chunk: the files done so far, and each sound one's row, key and features.
 
@@ -76,7 +79,7 @@ def _encoded(
 
     encoder = Encoder(folder.path, gpu=gpu and has_gpu() and (folder.path / FLOAT_GRAPH).exists())
 
-    def one(file: tuple[int, tuple[str, bytes]]) -> tuple[int, bytes, Floats | None] | None:
+    def one(file: _File) -> tuple[int, bytes, Floats | None] | None:
         row, (name, content) = file
         try:
             pixels = decode(content, encoder.size)
@@ -91,6 +94,17 @@ def _encoded(
 
     done = 0
     with ThreadPoolExecutor(threads) as pool:
-        while chunk := list(itertools.islice(files, _CHUNK)):
+        while chunk := _next_chunk(files):
             done += len(chunk)
             yield done, [each for each in pool.map(one, chunk) if each]
+            del chunk
+
+
+def _next_chunk(files: Iterator[_File]) -> list[_File]:
+    """It ends with the file that takes it past `_CHUNK_BYTES`."""
+    chunk, size = [], 0
+    for file in itertools.islice(files, _CHUNK):
+        chunk.append(file)
+        if (size := size + len(file[1][1])) > _CHUNK_BYTES:
+            break
+    return chunk

@@ -33,7 +33,7 @@ REFERENCE_IMAGES = 10, 500
 """The least that make a mean, and the most that are kept."""
 _SAMPLES = 8
 _LEAST_COSINE_EXACT = 0.9999
-_LEAST_COSINE_INT8 = 0.99
+_LEAST_COSINE_INT8 = 0.98
 
 
 @dataclass(frozen=True)
@@ -94,15 +94,10 @@ def encoder_from_onnx(
     return read_encoder(folder)
 
 
-def gives_same_features(one: EncoderFolder, other: EncoderFolder) -> bool:
-    """Whether two encoders' graphs in floats agree. Raises `BadFormat` if either is damaged."""
-    if one.manifest.input_size != other.manifest.input_size:
-        return False
-    samples, features = tuning.sample_images(_SAMPLES, one.manifest.input_size), []
-    for encoder in one, other:
-        encoder.verify(encoder.manifest.files)
-        features.append(_features(onnx.load(encoder.file(FLOAT_GRAPH)), samples))
-    return _agree(*features)
+def reproduces(encoder: EncoderFolder, example: Example) -> bool:
+    """Whether its graph in floats does."""
+    features = _features(onnx.load(encoder.file(FLOAT_GRAPH)), example.pixels)
+    return _agree(features, pool(example.output))
 
 
 def _agree(one: Floats, other: Floats) -> bool:

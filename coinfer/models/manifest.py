@@ -21,7 +21,7 @@ from coinfer.core.spec import MAX_INPUT_SIZE, Guarantee, Scale
 from coinfer.core.storage import check_version, digest_file
 from coinfer.errors import BadFormat, InvalidInput
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Of a head on an encoder. Any other model is written as version 1."""
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"

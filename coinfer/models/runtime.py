@@ -115,7 +115,7 @@ class Model:
         names = ("pixels", *(self.head.inputs if self.head else ()))
         if len(inputs) != 1 or next(iter(inputs)) not in names:
             raise InvalidInput(f"this model takes one input, of {', '.join(names)}; send that")
-        check_inputs(inputs, self.width)
+        check_inputs(inputs, self.head.width_of(next(iter(inputs)), self.width) if self.head else 0)
 
     def reply(self, inputs: Tensors, defence: Defence) -> Tensors:
         """What its site sends back for a checked query."""

@@ -57,3 +57,26 @@ def noisy_counts(
     """[labels]. Which labels are `held` is public, so each has at least 1, and the others 0."""
     noisy = add_noise(counts, sigma, entropy)
     return np.where(held, noisy.round().clip(1), 0).astype(np.int64)
+
+
+class GaussianSteps:
+    """Steps that share one 1/σ², and so are together as private as one Gaussian mechanism.
+
+    That also holds where a step and its share depend on the earlier steps' results (Smith and
+    Thakurta, 2022).
+    """
+
+    def __init__(self, sigma: float, entropy: Entropy = os.urandom) -> None:
+        self._sigma, self._entropy = sigma, entropy
+        self.left = 1.0
+        """The share that is not spent."""
+
+    def deviation(self, share: float, sensitivity: float = 1.0) -> float:
+        return sensitivity * self._sigma / math.sqrt(share)
+
+    def release(self, values: Floats, share: float, sensitivity: float = 1.0) -> Floats:
+        """`values` with noise. One unit of the data may move them by `sensitivity`, in length."""
+        if not 0 < share <= self.left:
+            raise ValueError("the steps would spend more than their ε")
+        self.left -= share
+        return add_noise(values, self.deviation(share, sensitivity), self._entropy)

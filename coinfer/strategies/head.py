@@ -1,7 +1,6 @@
 """A model that is a few arrays on top of an encoder. It needs NumPy alone."""
 
 from dataclasses import dataclass, fields
-from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -38,7 +37,11 @@ class Head:
         """What it replies to an input of its strategy's own making; None for plain features."""
         return None
 
-    @cached_property
+    def width_of(self, name: str, features: int) -> int:
+        """The width of one of its `inputs`, on an encoder that gives so many `features`."""
+        return features
+
+    @property
     def contribution(self) -> bytes:
         """What its site hands to the aggregators."""
         return b""

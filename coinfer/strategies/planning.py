@@ -10,26 +10,27 @@ from coinfer.strategies.relabelling import Relabelling
 from coinfer.strategies.strategy import Blinded
 
 
+def pooled(cohort: Cohort, contributions: Sequence[object]) -> dict[str, object]:
+    """By strategy. `contributions` has one, or None, for each client."""
+    pairs = [(m.strategy, given) for m, given in zip(cohort.models, contributions, strict=True)]
+    return {
+        name: STRATEGIES[name].pool(cohort, [c if own == name else None for own, c in pairs])
+        for name in {own for own, given in pairs if given}
+    }
+
+
 class CohortPlan:
     def __init__(
         self,
         cohort: Cohort,
-        contributions: Sequence[object],
+        pooled: Mapping[str, object],
         encoder: EncoderSpec | None = None,
         relabellings: Mapping[int, Relabelling] | None = None,
     ) -> None:
-        """`contributions` has one, or None, for each client. `relabellings` go by its row."""
+        """`relabellings` go by a client's row."""
         names = [model.strategy for model in cohort.models]
         self._plans = {
-            name: STRATEGIES[name].plan(
-                cohort,
-                [
-                    given if own == name else None
-                    for own, given in zip(names, contributions, strict=True)
-                ],
-                encoder,
-            )
-            for name in set(names)
+            name: STRATEGIES[name].plan(cohort, pooled.get(name), encoder) for name in set(names)
         }
         self._by_row = [self._plans[name] for name in names]
         self._relabellings = relabellings or {}

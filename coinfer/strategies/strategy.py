@@ -1,8 +1,8 @@
 """The interface of every way to answer together.
 
 A site fits a model, and may hand the aggregators a contribution. For each set of members, an
-aggregator makes a plan from those. The plan transforms a query, says what each member is sent, and
-reads each reply as an answer, which the rules then combine.
+aggregator pools those and makes a plan. The plan transforms a query, says what each member is sent,
+and reads each reply as an answer, which the rules then combine.
 """
 
 from abc import ABC, abstractmethod
@@ -61,11 +61,16 @@ class Strategy(ABC):
         """What an aggregator keeps of a contribution of that size, or else a refusal."""
         return None
 
+    def pool(self, cohort: Cohort, contributions: Sequence[Any]) -> object:
+        """The slow work on `contributions`, which has None for clients of other strategies.
+
+        The result also serves cohorts that have other such clients.
+        """
+        return None
+
     @abstractmethod
-    def plan(
-        self, cohort: Cohort, contributions: Sequence[Any], encoder: EncoderSpec | None
-    ) -> Plan:
-        """`contributions` has one for each client, and None for those of other strategies."""
+    def plan(self, cohort: Cohort, pooled: Any, encoder: EncoderSpec | None) -> Plan:
+        """This must be quick. For a moment after a leave, `pooled` may be of more clients."""
 
     @abstractmethod
     def blank(self, model: ModelSpec, encoder: EncoderSpec | None) -> Tensors:

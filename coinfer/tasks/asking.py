@@ -9,7 +9,7 @@ from coinfer.core.origins import CALIBRATION, Origins
 from coinfer.decisions.refits import Refits
 from coinfer.errors import CoinferError, Overloaded, TooLarge
 from coinfer.federation.fanout import Fanout
-from coinfer.federation.membership import ReadyClients
+from coinfer.federation.members import ReadyClients
 
 _RETRY_SECONDS = 5.0
 _LONGEST_PAUSE = 600.0

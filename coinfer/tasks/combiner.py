@@ -56,11 +56,13 @@ class Combiner:
         calibrated: bool = True,
         appearance: Appearance | None = None,
         local: bool = False,
+        is_exact: bool = True,
     ) -> Result:
         """A rule's result from one answer, or None, for each client of the cohort.
 
         `unfitted` puts `auto` among the stateless rules in the place of any fitted one. `local`
-        says that the query had features alone, and so passed some ready clients over.
+        says that the query had features alone, and so passed some ready clients over. No
+        calibration vouches for answers whose plan was not exact.
         """
         if rule not in (rules := self._store.rules):
             raise unknown_name("rule", rule, rules)
@@ -74,6 +76,8 @@ class Combiner:
         if not calibrated:
             return result
         match = self._match(rule, cohort, votes.cohort, chosen, local)
+        if not is_exact:
+            match = match.stale("a site has just left")
         return match.apply(result, appearance, self._definition.normal)
 
     def _match(

@@ -9,7 +9,8 @@ from coinfer.decisions.matching import is_about
 from coinfer.decisions.refits import Refits
 from coinfer.decisions.screening import harm, mislabelling
 from coinfer.errors import Unavailable
-from coinfer.federation.membership import ClientProxy, Membership, ReadyClients
+from coinfer.federation.members import ClientProxy, ReadyClients
+from coinfer.federation.membership import Membership
 from coinfer.strategies import AUTO
 from coinfer.tasks.asking import Asker
 
@@ -31,11 +32,8 @@ class Comparison:
         asker: Asker,
     ) -> None:
         self._refits, self._membership, self._asker = refits, membership, asker
-
-        def ready(clients: list[ClientProxy]) -> ReadyClients:
-            return ReadyClients(sorted(clients, key=lambda c: c.status.name), membership.encoder)
-
-        self._alone, self._before, self._after = map(ready, ([site], others, [*others, site]))
+        groups = [site], others, [*others, site]
+        self._alone, self._before, self._after = map(membership.grouped, groups)
         self._row = self._after.clients.index(site)
 
     async def objection(self) -> str:

@@ -8,7 +8,8 @@ from coinfer.decisions.matching import is_about
 from coinfer.decisions.refits import Refits
 from coinfer.errors import CoinferError
 from coinfer.federation.allowance import Allowance
-from coinfer.federation.membership import Membership, ReadyClients
+from coinfer.federation.members import ReadyClients
+from coinfer.federation.membership import Membership
 from coinfer.tasks.asking import Asker
 from coinfer.tasks.recorder import Recorder
 from coinfer.tasks.rule_store import RuleStore

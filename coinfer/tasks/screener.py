@@ -17,7 +17,8 @@ from coinfer.decisions.refits import Refits, remember
 from coinfer.decisions.verdicts import Verdict, Verdicts
 from coinfer.errors import CoinferError, Unavailable
 from coinfer.federation.allowance import Allowance
-from coinfer.federation.membership import ClientProxy, Membership
+from coinfer.federation.members import ClientProxy
+from coinfer.federation.membership import Membership
 from coinfer.strategies import AUTO, Cohort
 from coinfer.tasks.asking import Asker
 from coinfer.tasks.comparison import Comparison, held_classes

@@ -15,7 +15,8 @@ from coinfer.core.storage import digest_bytes
 from coinfer.core.tasks import TaskStatus
 from coinfer.errors import CoinferError, unknown_name
 from coinfer.federation.fanout import Fanout, FanoutPolicy, Observer
-from coinfer.federation.membership import Membership, MembershipLimits, ReadyClients
+from coinfer.federation.members import ReadyClients
+from coinfer.federation.membership import Membership, MembershipLimits
 from coinfer.strategies import REVISION, RULES
 from coinfer.tasks.asking import Asker
 from coinfer.tasks.combiner import Combiner
@@ -55,6 +56,8 @@ class Answers(NamedTuple):
     """One for each client that was asked."""
     error: CoinferError | None
     """Set if they are fewer than the quorum."""
+    is_exact: bool = True
+    """False while a site that has left still has a part in how the others are asked."""
 
 
 class Task:
@@ -77,11 +80,12 @@ class Task:
         self.follower = Follower(rules, self.membership, asker)
         screener = Screener(rules, self.membership, asker, policy.rule)
         self.membership.screened = screener.screened
-        self.steps = self.follower.claim, screener.step, self.follower.ask, self.follower.fit
+        follower, pool = self.follower, self.membership.pool
+        self.steps = follower.claim, screener.step, pool, follower.ask, follower.fit
         self.redefine(definition)
 
     async def upkeep(self) -> None:
-        """Until cancelled: keep the calibrations current, and screen new sites."""
+        """Until cancelled: screen new sites, pool their parts, and keep calibrations current."""
 
         async def repeat(step: Callable[[], Awaitable[None]]) -> None:
             while True:
@@ -138,10 +142,11 @@ class Task:
     ) -> list[Answers]:
         """The answers about all images, or about each user's if a client answered only some.
 
-        `began` is when the deadline started. `everyone` waits for all clients until it ends.
+        `began` is when the deadline started. `everyone` waits for all clients until it ends,
+        and for an exact plan.
         """
         self.fanout.require_quorum(ready, "features" in query)
-        plan = await ready.plan()
+        plan, is_exact = (await ready.plan(), True) if everyone else await ready.prompt_plan()
         forms = await _sized(bytes_in(query), lambda: plan.transform(query))
         waited = self.membership.clock() - began
         runs = await self.fanout.ask(ready, plan.inputs(forms), origins, waited, everyone)
@@ -149,7 +154,7 @@ class Task:
         def read() -> list[Answers]:
             own = (rows_of(forms, slice(run.rows.start, run.rows.stop)) for run in runs)
             return [
-                Answers(run.rows, plan.answers(run.outputs, some), run.error)
+                Answers(run.rows, plan.answers(run.outputs, some), run.error, is_exact)
                 for run, some in zip(runs, own, strict=True)
             ]
 

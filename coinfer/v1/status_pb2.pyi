@@ -90,6 +90,7 @@ class ModelSpec(_message.Message):
     CONTRIBUTION_FIELD_NUMBER: _builtins.int
     NOISE_FIELD_NUMBER: _builtins.int
     WIDTH_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
     model_id: _builtins.str
     input_size: _builtins.int
     score: _builtins.str
@@ -101,6 +102,7 @@ class ModelSpec(_message.Message):
     contribution: _builtins.str
     noise: _builtins.float
     width: _builtins.int
+    revision: _builtins.int
     @_builtins.property
     def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -130,10 +132,11 @@ class ModelSpec(_message.Message):
         contribution: _builtins.str = ...,
         noise: _builtins.float = ...,
         width: _builtins.int = ...,
+        revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "held_out_accuracy", b"held_out_accuracy", "privacy", b"privacy", "scale", b"scale"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "contribution", b"contribution", "counts", b"counts", "encoder", b"encoder", "held_out_accuracy", b"held_out_accuracy", "input_size", b"input_size", "labels", b"labels", "merging", b"merging", "model_id", b"model_id", "network", b"network", "noise", b"noise", "privacy", b"privacy", "scale", b"scale", "score", b"score", "strategy", b"strategy", "warnings", b"warnings", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "contribution", b"contribution", "counts", b"counts", "encoder", b"encoder", "held_out_accuracy", b"held_out_accuracy", "input_size", b"input_size", "labels", b"labels", "merging", b"merging", "model_id", b"model_id", "network", b"network", "noise", b"noise", "privacy", b"privacy", "revision", b"revision", "scale", b"scale", "score", b"score", "strategy", b"strategy", "warnings", b"warnings", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__held_out_accuracy: _TypeAlias = _typing.Literal["held_out_accuracy"]  # noqa: Y015
     _WhichOneofArgType__held_out_accuracy: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy"]  # noqa: Y015

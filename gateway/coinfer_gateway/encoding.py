@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,6 +30,8 @@ log = logging.getLogger(__name__)
 _FOLLOW_SECONDS, _RETRY_SECONDS = 0.5, 5.0
 _RUN_IMAGES = 4
 """A request is queued in runs of so many, which threads share and a cancellation recalls."""
+_MOST_SHARING = 4
+"""Threads on one image."""
 _TURN_IMAGES = 16
 """Images that are encoded together go on to the clients together, at the cost of one query."""
 
@@ -42,9 +45,10 @@ class _Run:
 class BatchEncoder:
     """A lone image starts at once. Those that come while every thread is busy form a batch."""
 
-    def __init__(self, encoder: "Encoder", threads: int) -> None:
+    def __init__(self, encoder: "Encoder", threads: int, parallel: "Encoder | None" = None) -> None:
+        """`parallel` shares one image among threads. That is quicker, and more work in all."""
         self.folder = encoder.folder
-        self._encoder = encoder
+        self._encoder, self._parallel = encoder, parallel or encoder
         self._threads = self._free = threads
         self._executor = ThreadPoolExecutor(threads, "encode")
         self._queue: FairQueue[_Run] = FairQueue()
@@ -62,8 +66,10 @@ class BatchEncoder:
 
     def _dispatch(self) -> None:
         while self._free and (batch := self._take()):
+            is_alone = self._free == self._threads and not self._waiting
+            run = partial(_encoded, self._parallel if is_alone else self._encoder, batch)
             self._free -= 1
-            work = asyncio.get_running_loop().run_in_executor(self._executor, self._run, batch)
+            work = asyncio.get_running_loop().run_in_executor(self._executor, run)
             work.add_done_callback(lambda work, batch=batch: self._finish(batch, work))  # type: ignore[misc]
 
     def _take(self) -> list[_Run]:
@@ -77,11 +83,6 @@ class BatchEncoder:
                 room -= len(run.pixels)
         return batch
 
-    def _run(self, batch: list[_Run]) -> list[Floats]:
-        size = self._encoder.size
-        features = self._encoder.encode(np.concatenate([resize(r.pixels, size) for r in batch]))
-        return np.split(features, np.cumsum([len(run.pixels) for run in batch])[:-1])
-
     def _finish(self, batch: list[_Run], work: asyncio.Future[list[Floats]]) -> None:
         self._free += 1
         self._dispatch()
@@ -92,6 +93,11 @@ class BatchEncoder:
                 run.features.set_exception(error)
             else:
                 run.features.set_result(work.result()[row])
+
+
+def _encoded(encoder: "Encoder", batch: list[_Run]) -> list[Floats]:
+    features = encoder.encode(np.concatenate([resize(run.pixels, encoder.size) for run in batch]))
+    return np.split(features, np.cumsum([len(run.pixels) for run in batch])[:-1])
 
 
 class Encoders:
@@ -134,6 +140,9 @@ class Encoders:
                 lambda replica: replica.link.encoder(task, spec.digest, store, has_gpu())
             )
             encoder = await asyncio.to_thread(Encoder, folder.path, 1, has_gpu())
+            shared, parallel = min(self._threads, _MOST_SHARING), None
+            if shared > 1 and not encoder.on_gpu:
+                parallel = await asyncio.to_thread(Encoder, folder.path, shared)
         except OSError as error:
             raise Unavailable(
                 f"the gateway cannot store the encoder ({error.strerror}); set its --encoder-cache"
@@ -142,7 +151,7 @@ class Encoders:
             raise Unavailable(f"the gateway has no encoder: {error}") from error
         place = "a GPU" if encoder.on_gpu else f"{self._threads} threads"
         log.info("encoding with %r (%s) on %s", spec.name, spec.digest[:12], place)
-        return BatchEncoder(encoder, self._threads)
+        return BatchEncoder(encoder, self._threads, parallel)
 
 
 def read_features(uploads: Sequence[Upload], digest: str, offered: EncoderSpec | None) -> Floats:

@@ -11,7 +11,7 @@ from coinfer.datasets.source import Dataset
 from coinfer.learning.recipes.backbone import scale_of
 from coinfer.strategies import HEADS, Cohort, Votes
 from coinfer.strategies.head import Head
-from coinfer.strategies.planning import CohortPlan
+from coinfer.strategies.planning import CohortPlan, pooled
 from coinfer.strategies.ridge.algebra import SCALE
 from coinfer.strategies.ridge.head import RidgeHead
 
@@ -49,7 +49,7 @@ def head_votes(heads: Sequence[Head], queries: Dataset) -> Votes:
         if head not in _CONTRIBUTIONS:
             _CONTRIBUTIONS[head] = strategy.read_contribution(head.contribution, model)
         contributions.append(_CONTRIBUTIONS[head])
-    plan = CohortPlan(cohort := Cohort(clients), contributions, encoder)
+    plan = CohortPlan(cohort := Cohort(clients), pooled(cohort, contributions), encoder)
     query = plan.transform(query)
     replies = [
         head.reply(name, vectors) or head.answer(vectors).tensors

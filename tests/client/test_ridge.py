@@ -18,7 +18,7 @@ from coinfer.datasets.catalog import open_source
 from coinfer.errors import InvalidInput
 from coinfer.images.decoding import decode
 from coinfer.models.encoder import Encoder
-from coinfer.strategies.ridge.algebra import PENALTY, SHARPNESS
+from coinfer.strategies.ridge.algebra import SHARPNESS, penalty_of
 from coinfer.v1.aggregator_pb2 import FetchArtifactRequest, PutArtifactRequest
 from coinfer.v1.aggregator_pb2_grpc import AggregatorStub
 from tests.colours import colour_folder, colour_model, png
@@ -42,7 +42,8 @@ def assert_pooled(network, encoder, *names):
     features = np.concatenate([encode(each.pixels) for each in sets]).astype(float)
     truths = np.array([each.labels[target] for each in sets for target in each.targets])
     labels = np.unique(truths)
-    pooled = Ridge(PENALTY, fit_intercept=False).fit(features, truths[:, None] == labels)
+    penalty = penalty_of(features.T @ features)
+    pooled = Ridge(penalty, fit_intercept=False).fit(features, truths[:, None] == labels)
     odds = np.exp(SHARPNESS * pooled.predict(encode(np.array([decode(q, 16) for q in QUERIES]))))
     reply = network.predict(*QUERIES).json()
     assert (reply["rule"], reply["answered"]) == ("sum", len(names))

@@ -25,6 +25,7 @@ from coinfer.models.encoder import Encoder
 from coinfer.models.runtime import Model
 from coinfer.privacy import ledger
 from coinfer.strategies import Cohort
+from coinfer.strategies.ridge.folding import folded
 from coinfer.strategies.voting import learned
 from coinfer.tasks import artifacts, folders
 from coinfer_auditor.store import AuditStore
@@ -71,6 +72,17 @@ def test_an_encoder_and_a_model_on_it_answer_and_keep_their_ids():
     features = encoder.encode(np.full((1, 32, 32, 3), (255, 0, 0), np.uint8))
     np.testing.assert_allclose(model.answer(features).evidence, [[-9.69, -0.6]], atol=0.01)
     assert (model.spec.encoder, model.model_id) == (encoder.digest, "f82524ec45010cb1")
+
+
+def test_a_head_whose_penalty_follows_its_images_answers_and_keeps_its_id():
+    model = Model(SAMPLES / "model-3")
+    answer = model.answer(np.full((1, 32, 32, 3), (255, 0, 0), np.uint8))
+    np.testing.assert_allclose(answer.evidence, [[-9.63, -0.87]], atol=0.01)
+    assert (model.spec.revision, model.model_id) == (1, "3efb1d2cc8a0985a")
+
+
+def test_features_are_folded_as_stored_heads_were():
+    assert folded(np.arange(2304.0)[None])[0, [0, 1, 767]].tolist() == [2304.0, -2305.0, -1535.0]
 
 
 def test_a_model_answers_and_keeps_its_id():

@@ -10,15 +10,19 @@ import transformers
 from sklearn.datasets import load_sample_image
 from torch import Tensor, nn
 
+from coinfer.core.arrays import Pixels
 from coinfer.core.spec import MAX_INPUT_SIZE
 from coinfer.errors import InvalidInput
 from coinfer.images.decoding import resize
 from coinfer.learning.networks import preprocessing
+from coinfer.learning.networks.depths import deepened
 from coinfer.models.encoder_making import Example
+from coinfer.models.tuning import sample_images
 from coinfer.models.wrapping import Scaling
 
 _DINOV2_SIZE = 140
 _USUAL_SIZE = 224
+_SAMPLES = 32
 
 
 class _LastLayer(nn.Module):
@@ -41,16 +45,18 @@ class _LastLayer(nn.Module):
 
 
 def export_pretrained(name: str, graph: Path, input_size: int | None) -> tuple[Scaling, Example]:
-    """Write the graph. Gives its scaling, and the model's output after its own processor."""
+    """Write the graph. Gives its scaling, and its output after the model's own processor."""
     model, processor, missing = _load(name)
     size = input_size or _USUAL_SIZE
     try:
         size = input_size or _own_size(model.config, processor)
         processor = preprocessing.without_geometry(processor)
         scaling = preprocessing.measure_scaling(processor, size)
-        photograph = resize(load_sample_image("china.jpg")[None], size)
-        images, network = preprocessing.process(processor, photograph[0]), _LastLayer(model).eval()
+        photograph = _photograph(size)
+        pictures = [*photograph, *sample_images(_SAMPLES, size)]
+        inputs = torch.cat([preprocessing.process(processor, picture) for picture in pictures])
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            images, network = inputs[:1], deepened(_LastLayer(model).eval(), inputs[1:]).eval()
             output = network(images)
             torch.onnx.export(
                 network,
@@ -72,6 +78,19 @@ def export_pretrained(name: str, graph: Path, input_size: int | None) -> tuple[S
             "give a whole checkpoint that matches its config.json"
         )
     return scaling, Example(photograph, output.numpy())
+
+
+def last_layer(name: str, size: int) -> Example:
+    """What the model's last layer gives after its own processor."""
+    model, processor, _ = _load(name)
+    photograph = _photograph(size)
+    images = preprocessing.process(preprocessing.without_geometry(processor), photograph[0])
+    with torch.no_grad():
+        return Example(photograph, _LastLayer(model).eval()(images).numpy())
+
+
+def _photograph(size: int) -> Pixels:
+    return resize(load_sample_image("china.jpg")[None], size)
 
 
 def _load(name: str) -> tuple[Any, Any, set[str]]:

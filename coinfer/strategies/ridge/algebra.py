@@ -9,15 +9,17 @@ from coinfer.core.answers import EVIDENCE_FLOOR, Answer
 from coinfer.core.arrays import Floats, Mask
 from coinfer.core.spec import Scale
 
+REVISION = 1
+"""Heads of revision 0 have a fixed λ, and fold nothing."""
 PENALTY = 0.05
-"""λ, which is added to the diagonal of the Gram matrix."""
+"""λ, which is added to the diagonal of the Gram matrix, where it cannot follow the data."""
+_PENALTY_FOR_VARIANCE, _LEAST_PENALTY = 0.5, 0.02
 SHARPNESS = 10.0
 """softmax(SHARPNESS · scores) is close to calibrated."""
 SCALE = Scale("ridge", 1000.0)
-GRAM_SHARE, SUMS_SHARE, COUNTS_SHARE = 0.6, 0.38, 0.02
-"""Of a noisy release's 1/σ²."""
-COUNT_NOISE = math.sqrt(2 * GRAM_SHARE / COUNTS_SHARE)
-"""The noise on a count, over that on an entry of the Gram matrix."""
+COUNT_NOISE = math.sqrt(60)
+"""The noise on a count, over that on an entry of the Gram matrix, in a release that is small
+enough for it to matter."""
 _SMOOTHING = 3.0
 _BALANCE = 0.3
 _HALF_BALANCED_EDGE = 0.5
@@ -28,17 +30,36 @@ def noise_edge(noise: float, width: int) -> float:
     return 2 * noise * math.sqrt(width)
 
 
-def penalty_for(edge: float) -> float:
-    return PENALTY + edge / 6
+def penalty_of(gram: Floats) -> float:
+    """λ for an exact Gram matrix. It follows how much the images differ from each other.
+
+    The matrix's norm over its trace is the root mean square of the cosines between them.
+    """
+    variance = 1 - float(np.linalg.norm(gram)) / max(float(gram.trace()), 1e-30)
+    return max(_PENALTY_FOR_VARIANCE * variance, _LEAST_PENALTY)
 
 
-def invert(gram: Floats, edge: float = 0.0) -> Floats:
-    """(gram + λI)⁻¹, float64. `gram: [width, width]` may hold noise up to that `edge`."""
-    gram, penalty, identity = gram.astype(np.float64), penalty_for(edge), np.eye(len(gram))
+def penalty_for(edge: float, exact: float = PENALTY) -> float:
+    return exact + edge / 6
+
+
+def shifted(gram: Floats, penalty: float) -> Floats:
+    """gram + penalty · I, float64."""
+    result = gram.astype(np.float64)
+    result[np.diag_indices(len(gram))] += penalty
+    return result
+
+
+def invert(gram: Floats, edge: float = 0.0, exact: float = PENALTY) -> Floats:
+    """(gram + λI)⁻¹, float64. `gram: [width, width]` may hold noise up to that `edge`.
+
+    `exact` is λ without noise.
+    """
+    gram, penalty = gram.astype(np.float64, copy=False), penalty_for(edge, exact)
     if not edge:
         with contextlib.suppress(np.linalg.LinAlgError):
-            np.linalg.cholesky(gram + penalty / 2 * identity)
-            return np.linalg.inv(gram + penalty * identity)
+            np.linalg.cholesky(shifted(gram, penalty / 2))
+            return np.linalg.inv(shifted(gram, penalty))
     values, vectors = np.linalg.eigh(gram)
     if edge:
         # Noise makes eigenvalues repel each other. This takes that push back, as the rotationally

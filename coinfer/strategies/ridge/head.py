@@ -11,7 +11,17 @@ from coinfer.core.arrays import Floats, Integers, Tensors
 from coinfer.core.spec import ModelSpec
 from coinfer.core.storage import digest_bytes
 from coinfer.strategies.head import Head, class_sums
-from coinfer.strategies.ridge.algebra import PENALTY, answer_of, balance, invert, noise_edge
+from coinfer.strategies.ridge.algebra import (
+    PENALTY,
+    REVISION,
+    answer_of,
+    balance,
+    invert,
+    noise_edge,
+    penalty_of,
+    shifted,
+)
+from coinfer.strategies.ridge.folding import folded
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,35 +32,45 @@ class RidgeHead(Head):
     inputs = ("features", "whitened")
     stored_names: ClassVar = {"gram": "moment"}
     gram: Floats
-    """XᵀX, [width, width]; it goes to the aggregators."""
+    """XᵀX, [width, width]; it goes to the aggregators. With noise, X may be folded."""
     sums: Floats
     """XᵀY, [width, labels]; it stays at the site."""
     noise: float = 0.0
     """The deviation of the noise on an entry of the Gram matrix, off its diagonal."""
+    revision: int = 0
 
     @classmethod
     def fit(cls, features: Floats, targets: Integers, labels: int) -> Self:
         exact = features.astype(np.float64)
         counts = np.bincount(targets, minlength=labels).astype(np.float64)
-        return cls(counts, exact.T @ exact, class_sums(exact, targets, labels))
+        return cls(counts, exact.T @ exact, class_sums(exact, targets, labels), 0.0, REVISION)
 
     @cached_property
     def _weights(self) -> Floats:
         edge = noise_edge(float(self.noise), len(self.gram))
         if not edge:
-            return np.linalg.solve(self.gram + PENALTY * np.eye(len(self.gram)), self.sums)
+            penalty = penalty_of(self.gram.astype(np.float64)) if self.revision else PENALTY
+            return np.linalg.solve(shifted(self.gram, penalty), self.sums)
         return invert(self.gram, edge) @ self.sums * balance(self.counts, edge)
 
-    @cached_property
+    @property
     def contribution(self) -> bytes:
-        return self.gram.astype("<f4").tobytes()
+        return self.gram.astype("<f4", copy=False).tobytes()
 
     def describe(self, model: ModelSpec) -> ModelSpec:
         digest, noise = digest_bytes(self.contribution), float(self.noise)
-        return replace(model, score="partial", contribution=digest, noise=noise)
+        revision = int(self.revision)
+        return replace(model, score="partial", contribution=digest, noise=noise, revision=revision)
+
+    def width_of(self, name: str, features: int) -> int:
+        return len(self.gram) if name == "whitened" else features
+
+    def seen(self, features: Floats) -> Floats:
+        """Features in the form that the Gram matrix is of."""
+        return folded(features, len(self.gram))
 
     def answer(self, features: Floats) -> Answer:
-        return answer_of(features @ self._weights, self.counts > 0)
+        return answer_of(self.seen(features) @ self._weights, self.counts > 0)
 
     def reply(self, name: str, vectors: Floats) -> Tensors | None:
         return {"scores": vectors @ self.sums} if name == "whitened" else None

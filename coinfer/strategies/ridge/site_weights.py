@@ -6,6 +6,7 @@ from coinfer.core.arrays import Floats
 from coinfer.strategies.cohort import Cohort
 from coinfer.strategies.pooling import gives_partial_scores
 from coinfer.strategies.ridge.algebra import COUNT_NOISE, noise_edge, penalty_for
+from coinfer.strategies.ridge.folding import gram_width
 
 _COUNT_MARGIN = 2.5
 """In deviations."""
@@ -40,7 +41,7 @@ def site_weights(cohort: Cohort) -> Floats:
     high one keeps images and classes in. The t with the fewest expected errors is taken.
     """
     given = gives_partial_scores(cohort).astype(float)
-    edges = np.array([noise_edge(model.noise, model.width) for model in cohort.models])
+    edges = np.array([noise_edge(model.noise, gram_width(model)) for model in cohort.models])
     if not edges.any():
         return given
     counts = sure_counts(cohort)

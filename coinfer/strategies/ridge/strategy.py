@@ -10,9 +10,12 @@ from coinfer.core.arrays import Tensors
 from coinfer.core.spec import EncoderSpec, ModelSpec
 from coinfer.errors import InvalidInput
 from coinfer.strategies.cohort import Cohort
-from coinfer.strategies.ridge.gram import GramMatrix, PooledGram
+from coinfer.strategies.ridge.folding import gram_width
+from coinfer.strategies.ridge.gram import GramMatrix
 from coinfer.strategies.ridge.head import RidgeHead
+from coinfer.strategies.ridge.plan import RidgePlan
 from coinfer.strategies.ridge.sum import Sum
+from coinfer.strategies.ridge.whitening import Whitening
 from coinfer.strategies.strategy import Plan, Strategy
 
 _LARGEST_SCORE = 1e9
@@ -34,18 +37,20 @@ class Ridge(Strategy):
             raise InvalidInput("a ridge model contributes a Gram matrix, and gives partial scores")
 
     def contribution_bytes(self, model: ModelSpec) -> int:
-        return 4 * model.width**2
+        return 4 * gram_width(model) ** 2
 
     def read_contribution(self, content: bytes | bytearray, model: ModelSpec) -> GramMatrix:
-        return GramMatrix.checked(np.frombuffer(content, "<f4").reshape(model.width, -1), model)
+        matrix = np.frombuffer(content, "<f4").reshape(gram_width(model), -1)
+        return GramMatrix.checked(matrix, model)
 
-    def plan(
-        self, cohort: Cohort, contributions: Sequence[Any], encoder: EncoderSpec | None
-    ) -> Plan:
-        return PooledGram(cohort, contributions)
+    def pool(self, cohort: Cohort, contributions: Sequence[Any]) -> Whitening:
+        return Whitening(cohort, contributions)
+
+    def plan(self, cohort: Cohort, pooled: Any, encoder: EncoderSpec | None) -> Plan:
+        return RidgePlan(cohort, pooled)
 
     def blank(self, model: ModelSpec, encoder: EncoderSpec | None) -> Tensors:
-        return {"whitened": np.zeros((1, model.width), np.float32)}
+        return {"whitened": np.zeros((1, gram_width(model)), np.float32)}
 
     def reply_bytes(self, model: ModelSpec) -> int:
         return 4 * (3 * len(model.labels) + 1)

@@ -1,6 +1,5 @@
 """Sites hand over nothing, and each is sent a query in the smallest form that it can use."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,9 +31,7 @@ class Voting(Strategy):
         if model.contribution or model.noise or model.score == "partial":
             raise InvalidInput("a model that votes gives whole answers, and contributes nothing")
 
-    def plan(
-        self, cohort: Cohort, contributions: Sequence[Any], encoder: EncoderSpec | None
-    ) -> Plan:
+    def plan(self, cohort: Cohort, pooled: Any, encoder: EncoderSpec | None) -> Plan:
         return _Forms(cohort, encoder)
 
     def blank(self, model: ModelSpec, encoder: EncoderSpec | None) -> Tensors:

@@ -23,7 +23,7 @@ from coinfer.errors import Unavailable
 from coinfer.images.decoding import decode, encode_png
 from coinfer.learning.encoder_store import made_encoder
 from coinfer.learning.settings import Training
-from coinfer.models.encoder_folder import DEFAULT_ENCODER, EncoderFolder, read_encoder
+from coinfer.models.encoder_folder import DEFAULT_ENCODER, read_encoder
 from coinfer.simulation.partitions import Partition
 from coinfer_lab.bench.contenders import check_peers, ray_server
 from coinfer_lab.bench.encoder_limit import measure_encoder, plain_export
@@ -35,7 +35,8 @@ from coinfer_lab.tables import markdown_table
 
 log = logging.getLogger(__name__)
 
-_CONNECTIONS, _SINGLES, _LIMIT_IMAGES = 64, 15, 40
+_CONNECTIONS, _SINGLES, _LIMIT_IMAGES = 64, 40, 40
+_AWAY_SECONDS = 4
 
 
 def command(
@@ -43,7 +44,7 @@ def command(
     data: Annotated[str, typer.Option(help="What the sites hold, and the queries come from.")],
     encoder: Annotated[Path | None, typer.Option(help="A folder, not the default.")] = None,
     released: Annotated[
-        Path | None, typer.Option(help="Also serve `backbone` from this earlier checkout.")
+        Path | None, typer.Option(help="Also measure this earlier checkout, with its encoder.")
     ] = None,
     ray: Annotated[bool, typer.Option(help="Also serve one pooled model on Ray Serve.")] = False,
     clients: Annotated[int, typer.Option(min=1, help="Sites in the network.")] = 12,
@@ -65,60 +66,88 @@ def command(
     (pooled,) = trained_models(network)
     divided = network.partition.model_copy(update={"partition": "iid"})
     models, images = trained_models(replace(network, partition=divided)), query_images(network)
-    earlier = released and _released_backbone(released, images, state)
+    earlier = released and _fitted_by(released, images, clients, state)
     results: dict[str, list[Run]] = {}
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         for number in range(runs.runs):
             log.info("round %d of %d", number + 1, runs.runs)
-            with _ridge(folder, models, scratch) as server:
+            with _ridge(folder.path, models, scratch) as server:
                 figures = {"coinfer": _measure(server, clients, images, queries)}
                 figures["coinfer"]["client_megabytes"] = _largest_client(server)
+                figures["coinfer"] |= _churn(server, models[-1], images[0])
             figures["limit"] = measure_encoder(folder, plain, images[:_LIMIT_IMAGES])
             # One replica is the smallest, and one for each core the fastest.
             for replicas in sorted({1, cores()}) * ray:
                 with ray_server("ray_encoder_peer", True, [pooled, replicas], scratch) as peer:
                     figures[f"ray, replicas: {replicas}"] = _measure(peer, 1, images, queries)
             if earlier:
-                with Coinfer(scratch, "--deadline", 120, checkout=released) as server:
-                    server.add([earlier] * clients)
-                    # Each of its clients runs the encoder, so fewer queries take as long.
-                    figures["released"] = _measure(server, clients, images, queries // 10, 3)
+                with _ridge(*earlier, scratch, released) as server:
+                    figures["released"] = _measure(server, clients, images, queries)
                     figures["released"]["client_megabytes"] = _largest_client(server)
+                    figures["released"] |= _churn(server, earlier[1][-1], images[0])
             for contender, run in figures.items():
                 results.setdefault(contender, []).append(run)
     report({"clients": clients, "runs": results}, _tables(results), runs.out, as_json)
 
 
 @contextmanager
-def _ridge(encoder: EncoderFolder, models: Sequence[Path], scratch: Path) -> Iterator[Coinfer]:
-    with Coinfer(scratch, "--encoder", encoder.path) as server:
+def _ridge(
+    encoder: Path, models: Sequence[Path], scratch: Path, checkout: Path | None = None
+) -> Iterator[Coinfer]:
+    with Coinfer(scratch, "--encoder", encoder, checkout=checkout) as server:
         server.add(models)
         yield server
 
 
-def _released_backbone(checkout: Path, images: Sequence[bytes], state: Path) -> Path:
-    """A model that the earlier version fits itself, on a few images. They change no speed."""
-    home = state / "lab" / "released-backbone"
-    if not any(home.glob("models/[!.]*")):
+def _fitted_by(
+    checkout: Path, images: Sequence[bytes], clients: int, state: Path
+) -> tuple[Path, list[Path]]:
+    """An earlier version's own encoder and models, each on a few images. They change no speed."""
+    home, path = state / "lab" / "released-ridge", {"PYTHONPATH": search_path(checkout)}
+    encoder, pattern = home / "encoder", "*/models/[!.]*"
+    if len(list(home.glob(pattern))) != clients:
         shutil.rmtree(home, ignore_errors=True)
-        for number, image in enumerate(images[:10]):
-            (folder := home / "images" / str(number % 2)).mkdir(parents=True, exist_ok=True)
-            (folder / f"{number}.png").write_bytes(encode_png(decode(image, 140)))
-        with Coinfer(home, checkout=checkout) as server:
-            flags = "--data", home / "images", "--state", home, "--aggregator", server.address
-            path = {"PYTHONPATH": search_path(checkout)}
-            server.start("coinfer_cli", "client", "--recipe", "backbone", *flags, variables=path)
-            server.wait_for_answers(images[0], 1)
-    return next(home.glob("models/[!.]*"))
+        home.mkdir(parents=True)
+        with Server(home) as maker:
+            maker.start("coinfer_cli", "encoder", "--out", encoder, variables=path).wait()
+        with _ridge(encoder, [], home, checkout) as server:
+            for number, image in enumerate(islice(cycle(images), 8 * clients)):
+                folder = home / str(number // 8) / "images" / str(number % 2)
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / f"{number}.png").write_bytes(encode_png(decode(image, 140)))
+            for site in map(home.joinpath, map(str, range(clients))):
+                flags = "--data", site / "images", "--state", site, "--name", site.name
+                recipe = "--recipe", "ridge", "--epsilon", "inf", "--aggregator", server.address
+                server.start("coinfer_cli", "client", *recipe, *flags, variables=path)
+            server.wait_for_answers(images[0], clients)
+    return encoder, sorted(home.glob(pattern))
 
 
-def _measure(
-    server: Server, clients: int, images: Sequence[bytes], queries: int, singles: int = _SINGLES
-) -> Run:
+def _churn(server: Coinfer, model: Path, image: bytes) -> Run:
+    """Lone queries while the last client, which serves `model`, is killed and comes back."""
+    clients, replies = server.clients, []
+
+    def ask() -> int:
+        replies.append(reply := server.predict(image))
+        return int(reply.json().get("answered", 0))
+
+    server.kill_last()
+    back = time.monotonic() + _AWAY_SECONDS
+    while time.monotonic() < back:
+        ask()
+    server.add([model])
+    server.wait_for(lambda: ask() == clients, pause=0)
+    return {
+        "churn_ms": 1000 * max(reply.elapsed.total_seconds() for reply in replies),
+        "churn_failures": sum(not reply.is_success for reply in replies),
+    }
+
+
+def _measure(server: Server, clients: int, images: Sequence[bytes], queries: int) -> Run:
     server.wait_for_answers(images[0], clients)
     _in_turns(server.port, images, max(2, queries // 10), _CONNECTIONS)
-    alone, _ = _in_turns(server.port, images, singles, 1)
+    alone, _ = _in_turns(server.port, images, _SINGLES, 1)
     _, seconds = _in_turns(server.port, images, queries, _CONNECTIONS)
     latency = 1000 * float(np.median(alone))
     return {"rate": queries / seconds, "p50_1": latency, "megabytes": server.megabytes()}
@@ -160,6 +189,8 @@ def _tables(results: Mapping[str, list[Run]]) -> list[str]:
         "p50 at one connection, ms": "p50_1",
         "Memory of all processes (PSS), MB": "megabytes",
         "The largest client (RSS), MB": "client_megabytes",
+        "The slowest lone query over a leave and a join, ms": "churn_ms",
+        "Queries that failed then": "churn_failures",
     }
     figures = [[title, *(figure(results[n], key) for n in servers)] for title, key in rows.items()]
     figures.append(

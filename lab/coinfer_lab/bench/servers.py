@@ -86,13 +86,13 @@ class Server:
                 total += process.memory_full_info().pss
         return total / 1e6
 
-    def wait_for(self, condition: Callable[[], bool]) -> None:
+    def wait_for(self, condition: Callable[[], bool], pause: float = 0.3) -> None:
         give_up = time.monotonic() + _START_SECONDS
         while time.monotonic() < give_up and all(child.poll() is None for child in self._started):
             with contextlib.suppress(httpx.TransportError):
                 if condition():
                     return
-            time.sleep(0.3)
+            time.sleep(pause)
         last = (self._folder / f"{self.port}.log").read_text(errors="replace")[-500:]
         raise Unavailable(f"a benchmarked server did not start; its log ends: {last}")
 
@@ -133,6 +133,11 @@ class Coinfer(Server):
             identity = ["--model", model, "--name", f"client-{self.clients:03d}"]
             self._service("client", *identity, "--aggregator", self.address, *flags)
             self.clients += 1
+
+    def kill_last(self) -> None:
+        (client := self._started.pop()).kill()
+        client.communicate()
+        self.clients -= 1
 
     def add_distant(self, model: Path, delay: float = 0, megabits: float = math.inf) -> SlowLink:
         """A client with a link of its own."""

@@ -23,14 +23,14 @@ from coinfer_lab.pool import Progress
 
 EPSILONS = (0.5, 1, 2, 4, 8, math.inf)
 DELTA = 1e-5
-_REVISION = 1
+_REVISION = 2
 
 
 def command(
     data: Annotated[list[str], Option(help="Data with a test split; may be repeated.")],
     encoder: Annotated[Path, Option(help="A folder from `coinfer encoder`, with no --reference.")],
     draws: Annotated[int, Option(min=1, help="Of the sites, the reference and the noise.")] = 3,
-    canaries: Annotated[int, Option(min=100, max=50_000, help="For the audit.")] = 10_000,
+    canaries: Annotated[int, Option(min=100, max=50_000, help="Releases in each audit.")] = 4_000,
     workers: Annotated[int | None, Option(min=1, help="How many cores to use.")] = None,
     state: Annotated[Path, Option(help="Keeps features and finished cells.")] = DEFAULT_STATE,
     out: Annotated[Path, Option(help="Gets epsilon.json and the plot.")] = Path("results"),
@@ -81,21 +81,26 @@ def _score(
     spec: str, encoder: EncoderFolder, state: Path, draws: int, progress: Progress
 ) -> Result:
     draw_of = _draws(spec, encoder, state, progress)
-    accuracy, cases = defaultdict(list), defaultdict(list)
+    accuracy, lacking, cases = defaultdict(list), defaultdict(list), defaultdict(list)
     for seed in range(draws):
         draw, uncentred = draw_of(seed, True), draw_of(seed, False)
         for epsilon in EPSILONS:
             accuracy[f"{epsilon:g}"].append(round(draw.accuracy(draw.heads(epsilon)), 4))
-        lacking = {"All at ε = 8, with no reference images": uncentred.accuracy(uncentred.heads(8))}
-        for case, score in (draw.mixes() | lacking).items():
+            lacking[f"{epsilon:g}"].append(round(uncentred.accuracy(uncentred.heads(epsilon)), 4))
+        for case, score in draw.mixes().items():
             cases[case].append(round(score, 4))
         progress(0.5 + 0.5 * (seed + 1) / draws)
-    return {"name": Path(spec).name, "sites": len(draw.sites), "accuracy": accuracy, "cases": cases}
+    scores = {"accuracy": accuracy, "without_reference": lacking, "cases": cases}
+    return {"name": Path(spec).name, "sites": len(draw.sites), **scores}
 
 
 def _audit(
     spec: str, encoder: EncoderFolder, state: Path, canaries: int, progress: Progress
 ) -> Result:
-    draw = _draws(spec, encoder, state, progress)(0, True)
-    bounds = {f"{epsilon:g}": round(draw.audit(epsilon, canaries), 3) for epsilon in EPSILONS}
+    """Images that are centred on references take the short way, and the others may take steps."""
+    draws = [_draws(spec, encoder, state, progress)(0, centred) for centred in (True, False)]
+    bounds = {
+        f"{epsilon:g}": [round(draw.audit(epsilon, canaries), 3) for draw in draws]
+        for epsilon in EPSILONS
+    }
     return {"canaries": canaries, "bounds": bounds}

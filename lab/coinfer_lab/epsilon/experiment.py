@@ -8,16 +8,20 @@ import numpy as np
 
 from coinfer.core.arrays import Floats, Integers, unit_length
 from coinfer.datasets.source import Dataset
-from coinfer.privacy.noise import Entropy
+from coinfer.privacy.noise import Entropy, deviation
 from coinfer.strategies import AUTO
+from coinfer.strategies.ridge.folding import folded
 from coinfer.strategies.ridge.head import RidgeHead
-from coinfer.strategies.ridge.release import noisy_release
+from coinfer.strategies.ridge.release import Images, noisy_release
 from coinfer_lab.epsilon.canaries import audit_release
 from coinfer_lab.heads import features_of, head_votes
 from coinfer_lab.simulation import accuracy
 
 REFERENCE_IMAGES = 50
 TINY_IMAGES = 50
+_AUDITED_WIDTH = 32
+"""A canary moves a release as far at any width, and thousands of narrow ones take seconds."""
+_NO_NOISE = 1e-6
 
 
 def release(
@@ -85,11 +89,8 @@ class Draw:
 
     def audit(self, epsilon: float, canaries: int) -> float:
         """The lower bound on ε that canaries show of the first site's release."""
-        site, promise = self.sites[0], (epsilon, self.delta, self.random.bytes)
-
-        def fit(features: Floats, targets: Integers) -> RidgeHead:
-            return release(features, targets, len(site.labels), *promise)
-
-        return audit_release(
-            fit, features_of(site), site.targets, canaries, self.delta, self.random
-        )
+        site = self.sites[0]
+        features = unit_length(folded(features_of(site), _AUDITED_WIDTH)).astype(np.float64)
+        images = Images(features, site.targets, np.ones(len(site)), site.counts > 0)
+        sigma = _NO_NOISE if math.isinf(epsilon) else deviation(epsilon, self.delta)
+        return audit_release(images, sigma, canaries, self.delta, self.random)

@@ -148,10 +148,9 @@ class Sites:
         references, leverage = References(true, rest, np.zeros(true.shape, bool)), None
         if isinstance(site.head, RidgeHead):
             asked = np.vstack([self.features("train", members), self.features("test", others)])
-            like = len(site.rows), site.head.noise
-            usual = [
-                reference_leverage(asked, self.features("train", p.rows), *like) for p in peers
-            ]
+            like, seen = (len(site.rows), site.head.noise), site.head.seen
+            owns = (seen(self.features("train", peer.rows)) for peer in peers)
+            usual = [reference_leverage(seen(asked), own, *like) for own in owns]
             references = replace(references, leverage=np.array(usual))
             leverage = leverage_under(site.head, asked)
         is_member = np.arange(len(targets)) < len(members)

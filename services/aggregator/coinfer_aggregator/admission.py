@@ -14,7 +14,8 @@ from coinfer.core.heartbeats import SILENCE_SECONDS
 from coinfer.core.lifecycle import race
 from coinfer.core.spec import ClientStatus
 from coinfer.errors import CoinferError, Forbidden, InvalidInput, Unavailable
-from coinfer.federation.membership import ClientProxy, Membership
+from coinfer.federation.members import ClientProxy
+from coinfer.federation.membership import Membership
 from coinfer.tasks.task import Task
 from coinfer.transport.callers import host_of, log_refusal
 from coinfer.transport.channels import until_silent

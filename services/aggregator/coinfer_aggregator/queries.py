@@ -13,7 +13,7 @@ from coinfer.decisions.appearance import appearance
 from coinfer.decisions.calibration_set import CalibrationSet
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
 from coinfer.federation.batching import BATCH_RESULTS
-from coinfer.federation.membership import ReadyClients
+from coinfer.federation.members import ReadyClients
 from coinfer.tasks.task import Answers, Task
 from coinfer.transport.queries import pack_result
 from coinfer.transport.tensors import unpack_tensors
@@ -89,7 +89,7 @@ class Query:
             results = (
                 [run.error] * len(request.rules)
                 if run.error
-                else self._results(request, ready, answers, rows, local)
+                else self._results(request, ready, answers, rows, local, run.is_exact)
             )
             answered = [row for row, answer in enumerate(answers) if answer]
             response.groups.add(
@@ -119,6 +119,7 @@ class Query:
         answers: Sequence[Answer | None],
         rows: range,
         local: bool,
+        is_exact: bool,
     ) -> Iterator[Result | CoinferError]:
         statistics = None
         if "pixels" in self.inputs:
@@ -138,6 +139,7 @@ class Query:
                     calibrated=not request.uncalibrated,
                     appearance=statistics,
                     local=local,
+                    is_exact=is_exact,
                 )
             except CoinferError as error:
                 yield error

@@ -17,7 +17,7 @@ from coinfer.errors import InvalidInput
 from coinfer.images.decoding import resize
 from coinfer.learning.encoder_store import made_encoder, made_folder
 from coinfer.learning.encoders import make_encoder
-from coinfer.learning.networks import preprocessing
+from coinfer.learning.networks import hub, preprocessing
 from coinfer.models.encoder import Encoder, pool
 from coinfer.models.encoder_folder import DEFAULT_ENCODER, seal_encoder
 from coinfer.models.wrapping import Scaling
@@ -153,3 +153,32 @@ def test_only_the_default_is_taken_from_the_first_revision_unchecked(tmp_path):
     assert made_folder("apple/mobilevit", None, tmp_path) != first_folder(
         "apple/mobilevit", tmp_path
     )
+
+
+def deep(folder, kind="ViT", channels=32):
+    sizes = {"hidden_size": channels, "intermediate_size": 16, "image_size": SIDE, "patch_size": 8}
+    config = getattr(hf, f"{kind}Config")(num_hidden_layers=6, num_attention_heads=1, **sizes)
+    torch.manual_seed(0)
+    return saved(folder, plain(), getattr(hf, f"{kind}Model")(config))
+
+
+@pytest.mark.parametrize(("kind", "channels", "parts"), [("ViT", 32, 6), ("SiglipVision", 640, 4)])
+def test_a_deep_transformer_gives_features_of_three_depths(tmp_path, kind, channels, parts):
+    model = deep(tmp_path / "model", kind, channels)
+    encoder = make_encoder(model, tmp_path / "encoder", int8=False)
+    features = Encoder(encoder.path).encode(FLOWER).reshape(parts, channels)
+    tokens = own_output(model).last_hidden_state[0].numpy()
+    lead = pool((tokens[0] if kind == "ViT" else tokens.mean(0))[None])[0]
+    lengths = np.linalg.norm(features, axis=1)
+    np.testing.assert_allclose(features[0] / lengths[0], lead, atol=1e-4)
+    np.testing.assert_allclose(lengths[0] / lengths[1:], 2.5, rtol=1e-3)
+
+
+def test_a_stored_encoder_of_the_last_block_alone_stays_as_it_is(tmp_path, monkeypatch):
+    model = deep(tmp_path / "model")
+    earlier = first_folder(digest_files([("", Path(model, "model.safetensors"))]), tmp_path)
+    with monkeypatch.context() as before:
+        before.setattr(hub, "deepened", lambda network, samples: network)
+        digest = make_encoder(model, earlier).digest
+    kept = made_encoder(model, None, tmp_path)
+    assert (kept.digest, kept.manifest.width) == (digest, 64)

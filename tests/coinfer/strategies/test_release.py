@@ -6,93 +6,155 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from coinfer.core.arrays import unit_length
-from coinfer.privacy.noise import deviation
-from coinfer.strategies.ridge import release as module
+from coinfer.privacy import noise
+from coinfer.privacy.noise import GaussianSteps, deviation
+from coinfer.strategies.ridge import release
+from coinfer.strategies.ridge.folding import folded, unfolded
 from coinfer.strategies.ridge.gram import GramMatrix
-from coinfer.strategies.ridge.head import RidgeHead
-from coinfer.strategies.ridge.release import noisy_release
-from coinfer_lab.epsilon.canaries import audit_release, epsilon_from_guesses
+from coinfer.strategies.ridge.release import Images, noisy_release, released
+from coinfer_lab.epsilon.canaries import audit_release, epsilon_from_errors
 from tests.cohorts import ridge_model
 
+WAYS = {"at once": (0, 4), "in steps": (4, 6), "counting twice": (0, 5)}
+"""How far the images lie from the origin, and the steps that they take."""
 
-def site(images, width, labels=4, seed=0):
+
+def site(images, width, labels=4, seed=0, offset=1):
     random = np.random.default_rng(seed)
-    return unit_length(random.normal(1, 1, (images, width))), random.integers(labels, size=images)
+    features = unit_length(random.normal(offset, 1, (images, width)))
+    return features, random.integers(labels, size=images)
+
+
+def of_way(way):
+    features, targets = site(40 if way == "counting twice" else 600, 6, offset=WAYS[way][0])
+    return Images(features, targets, np.ones(len(targets)), np.ones(4, bool))
+
+
+class Noted(GaussianSteps):
+    def __init__(self, sigma, results=None):
+        super().__init__(sigma, np.random.default_rng(0).bytes)
+        self.given, self.steps = results, []
+
+    def release(self, values, share, sensitivity=1.0):
+        result = super().release(values, share, sensitivity)
+        result = self.given[len(self.steps)] if self.given else result
+        self.steps.append((values, result, share, sensitivity))
+        return result
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_each_way_spends_exactly_its_epsilon(way):
+    released(of_way(way), steps := Noted(1))
+    assert (len(steps.steps), steps.left) == (WAYS[way][1], 0)
+    with pytest.raises(ValueError, match="more than their ε"):
+        steps.release(np.zeros(1), 1e-9)
 
 
 @pytest.mark.parametrize("cap", [1, 3])
-def test_the_measured_noise_of_all_parts_is_that_of_one_gaussian_mechanism(cap):
-    (features, targets), held = site(3000, 6, labels=3), np.ones(3, bool)
-    exact, entropy = RidgeHead.fit(features, targets, 3), np.random.default_rng(0).bytes
-    few = [noisy_release(features, targets, held, 2, 1e-5, cap, entropy) for _ in range(300)]
-    # What adding one image moves, over the variance that hides it. The entry below the diagonal
-    # is a copy of the one above.
-    image, upper = features[-1], np.triu_indices(6)
-    moved = (np.outer(image, image) ** 2 / np.var([h.gram for h in few], 0))[upper].sum()
-    moved += 1 / np.var([h.sums - exact.sums for h in few])
-    moved += 1 / np.var([h.counts - exact.counts for h in few])
-    assert cap**2 * moved == pytest.approx(deviation(2, 1e-5) ** -2, rel=0.05)
-    assert np.std([h.gram[0, 1] for h in few]) == pytest.approx(few[0].noise, rel=0.15)
+def test_the_declared_noise_is_the_real_one(cap):
+    (features, targets), entropy = site(3000, 40, offset=0), np.random.default_rng(0).bytes
+    head = noisy_release(features, targets, np.ones(4, bool), 2, 1e-5, cap, entropy)
+    errors = (head.gram - features.T @ features)[np.triu_indices(40, 1)]
+    assert errors.std() == pytest.approx(head.noise, rel=0.1)
+    assert head.noise > cap * deviation(2, 1e-5) / 2**0.5
 
 
-@given(st.lists(st.integers(1, 30), min_size=2, max_size=6), st.booleans(), st.integers(0, 99))
-def test_a_group_of_any_size_moves_each_part_by_at_most_one(sizes, alike, seed):
-    groups, held = np.repeat(np.arange(len(sizes)), sizes), np.ones(4, bool)
-    features, targets = site(len(groups), 5, seed=seed)
+@settings(max_examples=60, derandomize=True)
+@given(st.sampled_from([*WAYS]), st.integers(1, 30), st.booleans(), st.integers(0, 99))
+def test_a_group_of_any_size_moves_no_step_past_its_sensitivity(way, size, alike, seed):
+    others, (features, targets) = of_way(way), site(size, 6, seed=seed, offset=-2)
     if alike:
-        features[groups == 0], targets[groups == 0] = 3 * features[0], targets[0]
-
-    def parts(rows):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(module, "add_noise", lambda values, *_: values)
-            patch.setattr(module, "noisy_counts", lambda values, *_: values)
-            head = noisy_release(features[rows], targets[rows], held, 1, 1e-5, groups=groups[rows])
-        return head.gram, head.sums, head.counts
-
-    both = zip(parts(groups >= 0), parts(groups > 0), strict=True)
-    moved = np.array([np.linalg.norm(whole - rest) for whole, rest in both])
-    assert (moved <= 1 + 1e-6).all()
-    assert (moved >= (1 - 1e-6 if alike else 1e-3)).all()
-
-
-def test_a_long_feature_moves_the_release_no_more_than_any_other():
-    def release(length):
-        features, entropy = np.array([[0.6, 0.8]]) * length, np.random.default_rng(0).bytes
-        return noisy_release(features, np.array([0]), np.array([True, False]), 8, 1e-5, 1, entropy)
-
-    np.testing.assert_array_equal(release(1).gram, release(1000).gram)
-    assert not release(1).sums[:, 1].any()
+        features[:], targets[:] = features[0], targets[0]
+    every = Images(
+        np.vstack([others.features, features]),
+        np.append(others.targets, targets),
+        np.append(others.weights, np.full(size, 1 / size)),
+        others.held,
+    )
+    released(others, without := Noted(1))
+    head = released(every, both := Noted(1, [result for _, result, _, _ in without.steps]))
+    for (before, *_), (after, _, _, sensitivity) in zip(without.steps, both.steps, strict=True):
+        assert np.linalg.norm(after - before) <= sensitivity * (1 + 1e-6)
+    # The same results of the steps give the same head, so nothing else of the images is in it.
+    same = released(others, Noted(1))
+    for part in ("counts", "gram", "sums", "noise"):
+        np.testing.assert_array_equal(getattr(head, part), getattr(same, part))
 
 
-@settings(max_examples=30)
-@given(st.integers(1, 200), st.integers(2, 40), st.integers(1, 50), st.sampled_from([0.01, 1, 50]))
-def test_an_aggregator_takes_every_honest_release(images, width, labels, epsilon):
-    features, targets = site(images, width, labels)
+def test_groups_share_a_weight_and_a_long_feature_counts_as_any_other():
+    def head(length, copies):
+        features, zeros = np.array([[0.6, 0.8]] * copies) * length, np.zeros(copies, int)
+        entropy = np.random.default_rng(0).bytes
+        return noisy_release(features, zeros, np.array([True, False]), 8, 1e-5, 1, entropy, zeros)
+
+    np.testing.assert_array_equal(head(1, 1).gram, head(1000, 8).gram)
+    assert not head(1, 1).sums[:, 1].any()
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(
+    st.integers(1, 600),
+    st.integers(2, 40),
+    st.integers(1, 50),
+    st.sampled_from([0.01, 1, 50]),
+    st.sampled_from([0, 2, 1000]),
+)
+def test_an_aggregator_takes_every_honest_release(images, width, labels, epsilon, offset):
+    features, targets = site(images, width, labels, offset=offset)
     held, entropy = np.bincount(targets) > 0, np.random.default_rng(images).bytes
     head = noisy_release(features, targets, held, epsilon, 1e-5, 1, entropy)
     model = ridge_model(head.counts, noise=head.noise)
     assert len(GramMatrix.checked(head.gram.astype("f4"), model).upper)
 
 
-def test_the_bound_from_guesses_is_the_papers():
-    assert epsilon_from_guesses(100, 100, 75, 0) == pytest.approx(0.702, abs=1e-3)
-    assert epsilon_from_guesses(100, 100, 75, 1e-4) == pytest.approx(0.699, abs=1e-3)
-    assert epsilon_from_guesses(1000, 100, 75, 1e-4) == pytest.approx(0.673, abs=1e-3)
-    assert epsilon_from_guesses(100, 100, 50, 0) == epsilon_from_guesses(100, 100, 0, 0) == 0
+def test_steps_find_classes_that_lie_close_together(monkeypatch):
+    random = np.random.default_rng(0)
+    targets = random.integers(4, size=2000)
+    features = unit_length(1 + 1.2 * np.eye(200)[targets] + random.normal(0, 0.2, (2000, 200)))
+
+    def accuracy():
+        head = noisy_release(features, targets, np.ones(4, bool), 0.5, 1e-5, 1, random.bytes)
+        return np.mean(head.answer(features).probabilities.argmax(1) == targets)
+
+    in_steps = accuracy()
+    monkeypatch.setattr(release, "_MOST_SPREAD", 0)
+    assert in_steps > 0.9 > 0.8 > accuracy()
 
 
-@pytest.mark.parametrize("epsilon", [1, 4])
-def test_canaries_stay_under_epsilon_and_pass_it_once_the_noise_is_gone(epsilon, monkeypatch):
-    def audit():
-        random = np.random.default_rng(0)
+@pytest.mark.parametrize("width", [769, 2304])
+def test_folding_keeps_lengths_and_has_its_transpose(width):
+    (features, _), (vectors, _) = site(5, width), site(3, 768)
+    np.testing.assert_allclose(np.linalg.norm(folded(features), axis=1), 1, atol=0.1)
+    np.testing.assert_allclose(features @ unfolded(vectors, width).T, folded(features) @ vectors.T)
 
-        def release(features, targets):
-            return noisy_release(
-                features, targets, np.ones(4, bool), epsilon, 1e-5, 1, random.bytes
-            )
 
-        return audit_release(release, *site(200, 200), 2000, 1e-5, random)
+def test_the_bound_from_errors_is_that_of_the_gaussian_mechanism():
+    # At σ = 1, the best guess errs in 30.85% on either side.
+    assert deviation(epsilon_from_errors(30_853_754, 30_853_754, 10**8, 1e-5), 1e-5) == (
+        pytest.approx(1, abs=2e-3)
+    )
+    assert epsilon_from_errors(50, 50, 100, 1e-5) == epsilon_from_errors(100, 100, 100, 1e-5) == 0
 
-    assert epsilon / 10 < audit() < epsilon
-    monkeypatch.setattr(module, "add_noise", lambda values, *_: values)
-    assert audit() > epsilon
+
+def audit(way, epsilon, canaries):
+    random = np.random.default_rng(0)
+    return audit_release(of_way(way), deviation(epsilon, 1e-5), canaries, 1e-5, random)
+
+
+@pytest.mark.parametrize("way", ["at once", "in steps"])
+def test_canaries_show_most_of_epsilon_and_no_more(way):
+    assert 4 < audit(way, 8, 600) < 8
+
+
+@pytest.mark.parametrize(
+    ("way", "step"), [(way, step) for way, (_, steps) in WAYS.items() for step in range(steps)]
+)
+def test_canaries_catch_any_one_step_that_lacks_its_noise(way, step, monkeypatch):
+    epsilon, honest = (2 if way == "counting twice" else 8), GaussianSteps.release
+
+    def faulty(self, values, *budget):
+        noisy = honest(self, values, *budget)
+        return values if len(self.results) == step else noisy
+
+    monkeypatch.setattr(noise.GaussianSteps, "release", faulty)
+    assert audit(way, epsilon, 100) > 8

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -6,11 +8,17 @@ from sklearn.linear_model import Ridge
 
 from coinfer.core.answers import Answer, fault
 from coinfer.core.spec import ClientStatus, ModelSpec
+from coinfer.datasets.source import Dataset
 from coinfer.errors import InvalidInput, Unavailable
 from coinfer.strategies import AUTO, RULES, Cohort
 from coinfer.strategies.ridge import algebra as ridge
+from coinfer.strategies.ridge import whitening
 from coinfer.strategies.ridge.algebra import PENALTY
-from coinfer.strategies.ridge.gram import GramMatrix, PooledGram
+from coinfer.strategies.ridge.gram import GramMatrix
+from coinfer.strategies.ridge.head import RidgeHead
+from coinfer.strategies.ridge.plan import RidgePlan
+from coinfer.strategies.ridge.release import noisy_release
+from coinfer_lab.heads import head_votes
 from tests.cohorts import ridge_model, weights
 
 WIDTH = 12
@@ -20,18 +28,19 @@ def unit(rows):
     return (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)
 
 
-def ask(sites, queries, others=(), late=()):
+def ask(sites, queries, others=(), late=(), revision=1):
     """`sites` are pairs of features and label names; `others` pairs of a model and its answer."""
     models, given, sums = [], [], []
     for features, names in sites:
         labels, targets = np.unique(names, return_inverse=True)
         features = np.array(features, float)
-        models.append(ridge_model(np.bincount(targets).tolist(), labels.tolist()))
+        model = ridge_model(np.bincount(targets).tolist(), labels.tolist(), width=len(features[0]))
+        models.append(replace(model, revision=revision))
         given.append(GramMatrix.checked(features.T @ features, models[-1]))
         sums.append(features.T @ np.eye(len(labels))[targets])
     models += [model for model, _ in others]
     cohort = Cohort([ClientStatus(str(row), model=model) for row, model in enumerate(models)])
-    pooled = PooledGram(cohort, given + [None] * len(others))
+    pooled = RidgePlan(cohort, whitening.Whitening(cohort, given + [None] * len(others)))
     query = pooled.transform({"features": np.array(queries, np.float32)})
     answers = [
         None if row in late else pooled.answer(row, {"scores": query["whitened"] @ own}, query)
@@ -47,22 +56,28 @@ def clusters(names, seed=0):
 
 
 def test_the_worked_example(monkeypatch):
-    monkeypatch.setattr(ridge, "PENALTY", 1.0)
+    monkeypatch.setattr(whitening, "penalty_of", lambda gram: 1.0)
     result = AUTO(ask([([[1, 0]], ["a"]), ([[0, 1], [1, 0]], ["b", "b"])], [[0.6, 0.8]]))
     assert result.rule == "sum"
     assert np.log(result.probabilities[0, 1] / result.probabilities[0, 0]) == pytest.approx(4, 1e-5)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
-@given(st.lists(st.tuples(st.integers(0, 5), st.sampled_from("abcde")), min_size=1, max_size=60))
-def test_any_partition_gives_ridge_regression_on_the_pooled_images(images):
+@given(
+    st.lists(st.tuples(st.integers(0, 5), st.sampled_from("abcde")), min_size=1, max_size=60),
+    st.integers(0, 1),
+)
+def test_any_partition_gives_ridge_regression_on_the_pooled_images(images, revision):
     owners, names = map(np.array, zip(*images, strict=True))
     random = np.random.default_rng(len(images))
     features, queries = (unit(random.normal(1, 1, (n, WIDTH))) for n in (len(images), 7))
-    votes = ask([(features[owners == o], names[owners == o]) for o in set(owners)], queries)
+    sites = [(features[owners == o], names[owners == o]) for o in set(owners)]
+    votes = ask(sites, queries, revision=revision)
+    cosine = np.sqrt(np.mean((features @ features.T) ** 2))
+    penalty = max((1 - cosine) / 2, 0.02) if revision else PENALTY
     result = AUTO(votes, explain=True)
     one_hot = (names[:, None] == np.array(result.labels)).astype(float)
-    pooled = Ridge(PENALTY, fit_intercept=False).fit(features.astype(float), one_hot)
+    pooled = Ridge(penalty, fit_intercept=False).fit(features.astype(float), one_hot)
     odds = np.exp(10 * pooled.predict(queries).reshape(7, -1))
     np.testing.assert_allclose(result.probabilities, odds / odds.sum(1, keepdims=True), atol=2e-4)
     np.testing.assert_allclose(weights(result).sum(0), 1, atol=1e-5)
@@ -147,3 +162,29 @@ def test_a_site_with_one_scene_many_times_leaves_the_others_images_familiar():
         AUTO(ask([first, *sites[1:]], queries)).familiarity for first in (sites[0], flooded)
     )
     assert np.median(after) == pytest.approx(np.median(before), abs=0.1)
+
+
+def test_sites_with_noise_fold_their_features_and_add_up_with_exact_ones():
+    random, width = np.random.default_rng(0), 900
+    centres = random.normal(0, 0.3, (4, width))
+
+    def drawn(targets):
+        targets = np.array(targets)
+        return unit(centres[targets] + random.normal(size=(len(targets), width))), targets
+
+    def noisy(targets, epsilon):
+        held = np.bincount(targets, minlength=4) > 0
+        return noisy_release(*drawn(targets), held, epsilon, 1e-5, 1, random.bytes)
+
+    features, targets = drawn([0, 1, 2, 3] * 50)
+    queries = Dataset(features, targets, tuple("abcd"), np.arange(200), features)
+    exact, large = RidgeHead.fit(*drawn([0, 1] * 200), 4), noisy([2, 3] * 200, 20)
+    assert (large.gram.shape, large.answer(features).probabilities.shape) == ((768, 768), (200, 4))
+    assert (
+        np.mean(AUTO(head_votes([exact, large], queries)).probabilities.argmax(1) == targets) > 0.97
+    )
+    alone, beside = (
+        AUTO(head_votes(heads, queries)).probabilities[targets < 2]
+        for heads in ([exact], [exact, noisy([0, 1] * 5, 0.5)])
+    )
+    np.testing.assert_allclose(beside, alone, atol=0.02)
