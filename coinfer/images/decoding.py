@@ -161,7 +161,9 @@ def _reopened(image: Image.Image) -> Image.Image:
     file = getattr(image, "fp", None)
     if file and image.format in ("TIFF", "PNG") and getattr(image, "tile", ()) and not image.tell():
         file.seek(0)
-        if isinstance(ours := identify(file), LazyImage):
+        start = file.read(SIGNATURE_BYTES)
+        file.seek(0)
+        if (is_tiff(start) or is_deep_png(start)) and isinstance(ours := identify(file), LazyImage):
             return ours
     return image
 
