@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from importlib.metadata import distribution
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -22,20 +22,20 @@ class Digits(Source):
         return "digits-1"
 
     @cached_property
-    def _digits(self) -> Any:
-        from sklearn.datasets import load_digits
-
-        return load_digits()
+    def _digits(self) -> Integers:
+        """[images, 64 levels and the digit]. Importing scikit-learn would take a second."""
+        file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+        return np.loadtxt(str(file), np.int64, delimiter=",")
 
     @cached_property
     def table(self) -> Table:
         rows = [
             Row(Path(self.spec), (str(digit),), "train" if member % 5 else "test", member=member)
-            for member, digit in enumerate(self._digits.target)
+            for member, digit in enumerate(self._digits[:, -1])
         ]
         return Table(["built-in"], rows)
 
     def encoded(self, split: Split, indices: Integers) -> Iterator[tuple[str, bytes]]:
         for index in indices:
-            levels = self._digits.images[self.rows[split][index].member] * 255 / 16
+            levels = self._digits[self.rows[split][index].member, :-1].reshape(8, 8) * 255 / 16
             yield f"digits/{split}/{index}.png", encode_png(levels.round().astype(np.uint8))
