@@ -1,6 +1,7 @@
 """Networks of heads on one encoder's features, and the baselines on the same features."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -30,14 +31,15 @@ def fit_heads(kind: type[Head], sites: Sequence[Dataset]) -> list[Head]:
     return [kind.fit(features_of(site), site.targets, len(site.labels)) for site in sites]
 
 
-def head_votes(heads: Sequence[Head], queries: Dataset) -> Votes:
-    """What an aggregator holds after asking clients with these heads."""
-    query, width = {"features": features_of(queries)}, features_of(queries).shape[1]
+@lru_cache(maxsize=3)
+def _network(
+    heads: tuple[Head, ...], labels: tuple[str, ...], width: int
+) -> tuple[Cohort, CohortPlan]:
     encoder, clients, contributions = EncoderSpec("shared", "", 0, width), [], []
     for number, head in enumerate(heads):
         strategy = HEADS[head.kind]
         model = ModelSpec(
-            queries.labels,
+            labels,
             tuple(head.counts.astype(int).tolist()),
             score="evidence",
             scale=SCALE if isinstance(head, RidgeHead) else scale_of(""),
@@ -49,8 +51,14 @@ def head_votes(heads: Sequence[Head], queries: Dataset) -> Votes:
         if head not in _CONTRIBUTIONS:
             _CONTRIBUTIONS[head] = strategy.read_contribution(head.contribution, model)
         contributions.append(_CONTRIBUTIONS[head])
-    plan = CohortPlan(cohort := Cohort(clients), pooled(cohort, contributions), encoder)
-    query = plan.transform(query)
+    cohort = Cohort(clients)
+    return cohort, CohortPlan(cohort, pooled(cohort, contributions), encoder)
+
+
+def head_votes(heads: Sequence[Head], queries: Dataset) -> Votes:
+    """What an aggregator holds after asking clients with these heads."""
+    cohort, plan = _network(tuple(heads), tuple(queries.labels), features_of(queries).shape[1])
+    query = plan.transform({"features": features_of(queries)})
     replies = [
         head.reply(name, vectors) or head.answer(vectors).tensors
         for head, inputs in zip(heads, plan.inputs(query), strict=True)

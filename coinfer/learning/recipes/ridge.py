@@ -15,7 +15,7 @@ NO_REFERENCE = (
     "the encoder has no reference images, so noise costs more accuracy than it must; "
     "its operator can add some with `coinfer encoder --reference DIR`"
 )
-_LEAST_IMAGES_OVER_NOISE = 1.5
+_LEAST_IMAGES_OVER_NOISE = 1.12
 
 
 def train(job: Job[RidgeSettings]) -> Trained:
