@@ -1,6 +1,7 @@
 """How a service logs, runs and stops."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import os
@@ -13,6 +14,8 @@ from typing import Any
 
 SUPERVISED = "COINFER_SUPERVISED"
 """Set by a launcher that holds a service's standard input open for as long as it lives."""
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGE_BYTES = 4 * 2**20
 
 
 def configure_logging() -> None:
@@ -43,7 +46,15 @@ def run_service(serve: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> 
 
     # What has been imported lives for ever, so the collector need not walk it again.
     gc.freeze()
+    _return_large_blocks()
     uvloop.run(main())
+
+
+def _return_large_blocks() -> None:
+    """glibc would keep freed blocks of up to 32 MB, in each thread, and a contribution is one."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, 2 * _LARGE_BYTES)
 
 
 @asynccontextmanager
