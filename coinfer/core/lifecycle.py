@@ -16,6 +16,7 @@ SUPERVISED = "COINFER_SUPERVISED"
 """Set by a launcher that holds a service's standard input open for as long as it lives."""
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGE_BYTES = 4 * 2**20
+_TRIM_SECONDS = 5
 
 
 def configure_logging() -> None:
@@ -42,19 +43,23 @@ def run_service(serve: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> 
 
         if os.environ.pop(SUPERVISED, None):
             loop.add_reader(sys.stdin, orphaned)
-        await serve(stop)
+        async with alongside(stop, _return_free_memory()):
+            await serve(stop)
 
     # What has been imported lives for ever, so the collector need not walk it again.
     gc.freeze()
-    _return_large_blocks()
     uvloop.run(main())
 
 
-def _return_large_blocks() -> None:
-    """glibc would keep freed blocks of up to 32 MB, in each thread, and a contribution is one."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
-        mallopt(_M_TRIM_THRESHOLD, 2 * _LARGE_BYTES)
+async def _return_free_memory() -> None:
+    """glibc would keep, in each thread, the room that a contribution or an encoder once took."""
+    library = ctypes.CDLL(None)
+    if hasattr(library, "malloc_trim"):
+        library.mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
+        library.mallopt(_M_TRIM_THRESHOLD, 2 * _LARGE_BYTES)
+        while True:
+            await asyncio.sleep(_TRIM_SECONDS)
+            library.malloc_trim(0)
 
 
 @asynccontextmanager

@@ -5,12 +5,15 @@ It gives `probabilities` and `confidence`, and may give `evidence` and `features
 Or the model is a head on an encoder, which is loaded only if pixels come.
 """
 
+import os
+import weakref
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
+from safetensors import SafetensorError
 
 from coinfer.core.answers import EVIDENCE_FLOOR, Answer, concatenate
 from coinfer.core.arrays import Floats, ModelInput, Pixels, Tensors, check_inputs
@@ -22,7 +25,7 @@ from coinfer.models.graphs import open_graph
 from coinfer.models.manifest import damaged, read_manifest, verify_files
 from coinfer.privacy.defences import Defence, defend
 from coinfer.strategies import HEADS
-from coinfer.strategies.head import Head
+from coinfer.strategies.head import HEAD, Head
 
 if TYPE_CHECKING:
     from coinfer.models.encoder import Encoder
@@ -60,21 +63,42 @@ class Model:
         self.manifest = read_manifest(folder)
         self.model_id = self.manifest.model_id
         verify_files(folder, self.manifest)
-        self.head: Head | None = None
-        self._threads, self._graphs = threads, []
+        self._replying: Head | None = None
+        self._threads, self._graphs, head = threads, [], None
         try:
             if self.manifest.head:
-                self.head = HEADS[self.manifest.head].head.load(folder)
+                # An open file outlasts its folder, and takes none of the memory of its arrays.
+                self._head_file = os.open(folder / HEAD, os.O_RDONLY)
+                weakref.finalize(self, os.close, self._head_file)
+                self._replying = (head := self._read_head()).replying()
             else:
                 self._graphs = [_Graph(folder / name, threads) for name in self.manifest.graphs]
         except Exception as error:  # ONNX Runtime's errors share no base class.
             cause = "its head is unreadable" if self.manifest.head else _UNLOADABLE
             raise damaged(folder, cause) from error
-        self.width = read_encoder(folder).manifest.width if self.head else 0
+        self.width = read_encoder(folder).manifest.width if head else 0
         """Of the features that it takes, if any."""
-        self.gives_evidence = self.head is not None or (
+        self.gives_evidence = head is not None or (
             len(self._graphs) == 1 and "evidence" in self._graphs[0].outputs
         )
+        self._spec = self._described(head)
+
+    def _read_head(self) -> Head:
+        assert self.manifest.head
+        content = os.pread(self._head_file, os.fstat(self._head_file).st_size, 0)
+        return HEADS[self.manifest.head].head.from_bytes(content)
+
+    @cached_property
+    def head(self) -> Head | None:
+        """The whole of it, which a site that only replies to its aggregator never needs."""
+        return self._replying and self._read_head()
+
+    def contribution(self) -> bytes:
+        """What its site hands to the aggregators."""
+        try:
+            return self._read_head().contribution
+        except SafetensorError as error:
+            raise damaged(self.folder, "its head has changed") from error
 
     @cached_property
     def encoder(self) -> "Encoder":
@@ -90,8 +114,7 @@ class Model:
             privacy = replace(privacy, spent=self.spent)
         return replace(self._spec, privacy=privacy)
 
-    @cached_property
-    def _spec(self) -> ModelSpec:
+    def _described(self, head: Head | None) -> ModelSpec:
         manifest = self.manifest
         spec = ModelSpec(
             labels=manifest.labels,
@@ -106,21 +129,20 @@ class Model:
             encoder=manifest.encoder,
             width=self.width,
         )
-        if not self.head:
-            return spec
-        return self.head.describe(replace(spec, strategy=HEADS[self.head.kind].name))
+        return head.describe(replace(spec, strategy=HEADS[head.kind].name)) if head else spec
 
     def check(self, inputs: Tensors) -> None:
         """Refuse a query that is not one tensor of a kind that this model takes."""
-        names = ("pixels", *(self.head.inputs if self.head else ()))
+        head = self._replying
+        names = ("pixels", *(head.inputs if head else ()))
         if len(inputs) != 1 or next(iter(inputs)) not in names:
             raise InvalidInput(f"this model takes one input, of {', '.join(names)}; send that")
-        check_inputs(inputs, self.head.width_of(next(iter(inputs)), self.width) if self.head else 0)
+        check_inputs(inputs, head.width_of(next(iter(inputs)), self.width) if head else 0)
 
     def reply(self, inputs: Tensors, defence: Defence) -> Tensors:
         """What its site sends back for a checked query."""
         ((name, values),) = inputs.items()
-        if self.head and (own := self.head.reply(name, values)):
+        if self._replying and (own := self._replying.reply(name, values)):
             return own
         return defend(self.answer(values), defence).tensors
 

@@ -46,6 +46,10 @@ class Head:
         """What its site hands to the aggregators."""
         return b""
 
+    def replying(self) -> Self:
+        """Itself with no more than `reply` and `width_of` need."""
+        return self
+
     def describe(self, model: ModelSpec) -> ModelSpec:
         """The model's description, with what only this head knows."""
         return model
@@ -55,8 +59,8 @@ class Head:
         (folder / HEAD).write_bytes(safetensors.numpy.save(arrays))
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        arrays = safetensors.numpy.load((folder / HEAD).read_bytes())
+    def from_bytes(cls, content: bytes) -> Self:
+        arrays = safetensors.numpy.load(content)
         return cls(**{name: arrays[key] for key, name in cls._keys() if key in arrays})
 
     @classmethod
@@ -67,5 +71,6 @@ class Head:
 def class_sums(features: Floats, targets: Integers, labels: int) -> Floats:
     """float64 [width, labels], from `features: [images, width]` and `targets: [images]`."""
     sums = np.zeros((labels, features.shape[1]))
-    np.add.at(sums, targets, features)
+    for target, row in zip(targets.tolist(), features, strict=True):
+        sums[target] += row
     return sums.T

@@ -19,6 +19,7 @@ COMMANDS = {
     "bench scale": ("coinfer_lab.bench.scale_command", "Serving as the clients grow in number."),
     "bench wide-area": ("coinfer_lab.bench.wide_area_command", "Serving over slow links."),
     "bench loading": ("coinfer_lab.bench.loading_command", "Reading and decoding data."),
+    "bench fitting": ("coinfer_lab.bench.fitting_command", "A check and a fit as images grow."),
     "bench access-log": ("coinfer_lab.bench.access_log_command", "What the access log costs."),
     "bench ensemble": ("coinfer_lab.bench_ensemble", "Ensembles against torchensemble."),
 }

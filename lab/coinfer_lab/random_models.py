@@ -1,12 +1,15 @@
 """Linear models with random weights, for measurements in which accuracy does not matter."""
 
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import numpy_helper, parser
 
+from coinfer.models.encoder_making import encoder_from_onnx
 from coinfer.models.manifest import Manifest, seal
+from coinfer.models.wrapping import Scaling
 
 _CLASSES = 6
 _GRAPH = """
@@ -33,3 +36,18 @@ def random_model(folder: Path, random: np.random.Generator, size: int) -> Path:
     counts = tuple(random.integers(10, 100, _CLASSES).tolist())
     seal(folder, Manifest(labels=labels, counts=counts, input_size=size, recipe="random"))
     return folder
+
+
+def random_encoder(folder: Path, width: int, side: int = 8) -> Path:
+    """An encoder folder of one random layer."""
+    weights = np.random.default_rng(0).normal(size=(3 * side**2, width)).astype(np.float32)
+    model = parser.parse_model(f"""<ir_version: 9, opset_import: ["": 17]>
+    random (float[n, 3, {side}, {side}] images) => (float[n, {width}] features) {{
+        flat = Flatten(images)
+        sums = MatMul(flat, weights)
+        features = Sin(sums)
+    }}""")
+    model.graph.initializer.append(numpy_helper.from_array(weights, "weights"))
+    with tempfile.NamedTemporaryFile(suffix=".onnx") as graph:
+        onnx.save(model, graph.name)
+        return encoder_from_onnx(Path(graph.name), folder, "random", Scaling(), int8=False).path

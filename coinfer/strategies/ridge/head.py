@@ -23,6 +23,8 @@ from coinfer.strategies.ridge.algebra import (
 )
 from coinfer.strategies.ridge.folding import folded
 
+_IMAGES_AT_ONCE = 4096
+
 
 @dataclass(frozen=True, eq=False)
 class RidgeHead(Head):
@@ -41,9 +43,12 @@ class RidgeHead(Head):
 
     @classmethod
     def fit(cls, features: Floats, targets: Integers, labels: int) -> Self:
-        exact = features.astype(np.float64)
+        gram = np.zeros((features.shape[1],) * 2)
+        for start in range(0, len(features), _IMAGES_AT_ONCE):
+            exact = features[start : start + _IMAGES_AT_ONCE].astype(np.float64)
+            gram += exact.T @ exact
         counts = np.bincount(targets, minlength=labels).astype(np.float64)
-        return cls(counts, exact.T @ exact, class_sums(exact, targets, labels), 0.0, REVISION)
+        return cls(counts, gram, class_sums(features, targets, labels), 0.0, REVISION)
 
     @cached_property
     def _weights(self) -> Floats:
@@ -61,6 +66,9 @@ class RidgeHead(Head):
         digest, noise = digest_bytes(self.contribution), float(self.noise)
         revision = int(self.revision)
         return replace(model, score="partial", contribution=digest, noise=noise, revision=revision)
+
+    def replying(self) -> Self:
+        return replace(self, gram=np.empty((len(self.gram), 0)))
 
     def width_of(self, name: str, features: int) -> int:
         return len(self.gram) if name == "whitened" else features

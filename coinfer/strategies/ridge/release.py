@@ -62,7 +62,7 @@ def noisy_release(
     The unit is one image, or a group of `cap` images. With `groups: [images]`, a group's images
     share the weight of one image, so the unit is a group of any size.
     """
-    features = _clipped(folded(features.astype(np.float64)), 1)
+    features = _clipped(folded(features).astype(np.float64), 1)
     images = Images(features, targets, group_weights(groups, len(features)), held)
     return released(images, GaussianSteps(cap * deviation(epsilon, delta), entropy))
 

@@ -190,8 +190,7 @@ class Joiner:
             await link.encoder(self._asks_for, digest, store)
 
     async def _contribute(self, link: AggregatorLink, model: Model) -> None:
-        assert model.head
         client = pack(replace(self._state.status(model), model=model.spec))
         artifact = Artifact("contribution", digest=model.spec.contribution)
-        content = model.head.contribution
+        content = await asyncio.to_thread(model.contribution)
         await link.put(self._asks_for, artifact, content, client=client, secret=self._secret)

@@ -83,7 +83,7 @@ def test_a_model_is_heard_only_with_its_contribution_and_the_encoder_that_it_nee
 def test_a_head_is_the_same_after_it_is_stored(strategy, tmp_path):
     head = Site(strategy, "abc" * 9).head
     head.save(tmp_path)
-    loaded = strategy.head.load(tmp_path)
+    loaded = strategy.head.from_bytes((tmp_path / "head.safetensors").read_bytes())
     assert loaded.contribution == head.contribution
     answers = [each.answer(QUERIES).probabilities for each in (loaded, head)]
     np.testing.assert_allclose(*answers, atol=1e-4)
