@@ -19,6 +19,7 @@ from coinfer.core.arrays import Integers
 from coinfer.core.audits import ClassExposure, Findings, Report
 from coinfer.errors import CoinferError
 from coinfer.evaluation.metrics import auc_interval
+from coinfer.models.manifest import REVISED_FORMAT
 from coinfer.models.runtime import Model
 from coinfer.privacy.defences import Defence
 
@@ -165,6 +166,11 @@ class MembershipAudit:
             f"The served model itself, as only {held_out} held-out images could be judged. These "
             f"figures are of {folds} refits of its recipe, each without one fold of the images."
         )
+        if manifest.privacy and manifest.format_version < REVISED_FORMAT:
+            self.notes.append(
+                "The way in which this older model got its noise: the refits have the same ε, and "
+                "spend it as a new model would."
+            )
         if self._defence is None and observed.leverage is None:
             self.notes.append("The client's defences, if any: only an audit at home knows them.")
         return observed, indices[rows]

@@ -17,9 +17,10 @@ from coinfer.learning.recipes import RECIPES
 from coinfer.learning.settings import Training
 from coinfer.learning.training import train_model
 from coinfer.models.encoder_folder import DEFAULT_ENCODER
-from coinfer.models.manifest import Manifest
+from coinfer.models.manifest import REVISED_FORMAT, Manifest
 from coinfer.models.runtime import Model
 from coinfer.strategies import HEADS
+from coinfer.strategies.ridge.algebra import REVISION
 from coinfer.strategies.voting.means import MeansHead
 
 
@@ -41,7 +42,8 @@ def refits_of(target: TargetModel, progress: Callable[[float], None]) -> Refits:
     assert target.manifest.head
     images = target.load(target.grouped[0], 0, target.encoder, progress=progress)
     settings = _training_like(target.manifest)
-    return Refits(HEADS[target.manifest.head].head, settings, images, _units(target))
+    revision = REVISION if target.manifest.format_version >= REVISED_FORMAT else 0
+    return Refits(HEADS[target.manifest.head].head, settings, images, _units(target), revision)
 
 
 def _halves(target: TargetModel, count: int) -> list[Integers]:

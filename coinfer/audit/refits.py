@@ -1,7 +1,7 @@
 """Audits of a head on frozen features, which is cheap to fit again on other images of the site."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from coinfer.datasets.source import Dataset
 from coinfer.learning.recipes.settings import PrivacySettings
 from coinfer.privacy.defences import Defence, defend
 from coinfer.strategies.head import Head
+from coinfer.strategies.ridge.algebra import REVISION
 from coinfer.strategies.ridge.head import RidgeHead
 from coinfer.strategies.ridge.release import noisy_release
 
@@ -42,6 +43,8 @@ class Refits:
     """The site's images, with features. A row is a position among them."""
     groups: Integers | None = None
     """[images], for a model whose unit of ε is the group."""
+    revision: int = REVISION
+    """Of an exact ridge head, as it decides λ."""
 
     @property
     def features(self) -> Floats:
@@ -51,7 +54,8 @@ class Refits:
     def fit(self, rows: Integers, seed: int) -> Head:
         features, targets, own = self.features[rows], self.images.targets[rows], self.settings
         if not (own.epsilon and own.private):
-            return self.kind.fit(features, targets, len(self.images.labels))
+            head = self.kind.fit(features, targets, len(self.images.labels))
+            return replace(head, revision=self.revision) if isinstance(head, RidgeHead) else head
         held, cap = self.images.counts > 0, own.group_cap or 1
         entropy = np.random.default_rng(seed).bytes
         groups = None if self.groups is None else own.weighed(self.groups[rows])

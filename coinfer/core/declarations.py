@@ -53,7 +53,7 @@ def check_model(
         raise InvalidInput("a model's weight must be from {:g} to {:g}".format(*_WEIGHTS))
     if not all(re.fullmatch("([0-9a-f]{64})?", d) for d in (model.encoder, model.contribution)):
         raise InvalidInput("a model must name its encoder and contribution by digests of 64 digits")
-    if not 0 <= model.noise <= 1e6 or model.merging:
+    if (model.noise and not 1e-30 <= model.noise <= 1e6) or model.merging:
         raise InvalidInput("a model's noise is out of range, or it declares a merging of classes")
     if (given := model.privacy) and not (
         0 < given.epsilon < math.inf and given.epsilon <= given.spent and 0 < given.delta < 1

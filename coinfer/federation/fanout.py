@@ -106,12 +106,10 @@ class Fanout:
                 f"{asked} ready clients take {form}, and the quorum is {quorum}; {fix}"
             )
         count = f"{asked} clients are ready, and the quorum is {quorum}"
-        training = sum(client.status.state == "training" for client in self._membership)
-        fix = (
-            f"wait for the {training} in training"
-            if training
-            else "start one with `coinfer client`"
-        )
+        fix = "start one with `coinfer client`"
+        for state in "training", "screening":
+            if waiting := sum(client.status.state == state for client in self._membership):
+                fix = f"wait for the {waiting} in {state}"
         raise self._capped(count, quorum - asked, []) or Unavailable(
             f"{count if asked else 'no client is ready'}; {fix}"
         )

@@ -20,7 +20,7 @@ from coinfer.errors import Forbidden, InvalidInput, NotFound, Overloaded, Unavai
 from coinfer.federation.breaker import CircuitBreaker
 from coinfer.federation.links import Link
 from coinfer.federation.members import ClientProxy, ReadyClients
-from coinfer.federation.pools import Pools
+from coinfer.federation.pools import Pools, pool_key
 from coinfer.strategies import strategy_of
 from coinfer.strategies.relabelling import Relabelling
 
@@ -97,20 +97,32 @@ class Membership:
     def grouped(self, clients: Iterable[ClientProxy]) -> ReadyClients:
         return ReadyClients(clients, self.encoder, self.pools)
 
+    def soon_ready(self) -> ReadyClients:
+        """Those that are ready, or wait only for their contribution to be pooled."""
+        if not any(client.unpooled for client in self):
+            return self.ready()
+        return self.grouped(
+            replace(client, status=client.unpooled) if client.unpooled else client.earlier or client
+            for client in self
+            if client.unpooled or client.status.state == "ready"
+        )
+
     async def pool(self) -> None:
-        """Pool the contributions of those that are ready or wait for it. Call this repeatedly."""
-        self.pools.forget_all_but(client.declared for client in self)
-        wanted = self.ready()
-        if any(client.unpooled for client in self):
-            wanted = self.grouped(
-                replace(client, status=client.unpooled)
-                if client.unpooled
-                else client.earlier or client
-                for client in self
-                if client.unpooled or client.status.state == "ready"
-            )
-        if self.pools.is_slow and (pool := await wanted.pool()) is not self.pools.serving:
-            self.pools.serving, self._ready = pool, None
+        """Pool the contributions of those that are soon ready. Call this again and again."""
+        pools = self.pools
+        pools.forget_all_but(client.declared for client in self)
+        if not pools.is_slow or (pool := await self.soon_ready().pool()) is pools.serving:
+            return
+        # The members may have changed meanwhile, and nobody who is heard now may have to wait.
+        wanted = self.soon_ready().cohort.derived(pool_key)
+        heard = (c.unpooled or c.status for c in self if c.status.state == "ready")
+        is_of_members = pools.forget_all_but(client.declared for client in self)
+        if wanted == pools.serving.key or (is_of_members and not wanted):
+            return
+        if all(map(pool.serves, heard)):
+            pools.serve(pool)
+            pools.forget_all_but(client.declared for client in self)
+            self._ready = None
             self.refresh_all()
 
     def admit(

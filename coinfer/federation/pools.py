@@ -34,6 +34,9 @@ class Pool:
     parts: frozenset[tuple[object, ...]]
     by_strategy: dict[str, object]
 
+    def serves(self, client: ClientStatus) -> bool:
+        return not _contributes(client) or _part(client) in self.parts
+
 
 _EMPTY = Pool((), frozenset(), {})
 
@@ -43,18 +46,22 @@ class Pools:
         self.is_slow = bool(encoder and encoder.width > _WIDEST_AWAITED)
         """If so, queries use `serving`, and a site is not heard until that has its part."""
         self.serving = _EMPTY
+        self._spare = _EMPTY
+        """The one that served before, for a site that is set aside and comes back."""
         self._latest: tuple[Key, frozenset[object], asyncio.Future[Pool]] | None = None
 
     def lacks(self, client: ClientStatus) -> bool:
         """Whether a ready client must wait for a pool."""
-        return self.is_slow and _contributes(client) and _part(client) not in self.serving.parts
+        return self.is_slow and not self.serving.serves(client)
 
     async def of(self, cohort: Cohort, contributions: Sequence[object]) -> Pool:
         """The pool of exactly these clients."""
-        if (key := cohort.derived(pool_key)) in (self.serving.key, ()):
-            return self.serving if key else _EMPTY
+        key = cohort.derived(pool_key)
+        for pool in _EMPTY, self.serving, self._spare:
+            if pool.key == key:
+                return pool
         if not self._latest or self._latest[0] != key:
-            parts = frozenset(map(_part, (c for c in cohort.clients if _contributes(c))))
+            parts = frozenset(map(_part, filter(_contributes, cohort.clients)))
             work = asyncio.get_running_loop().run_in_executor(
                 None, lambda: Pool(key, parts, pooled(cohort, contributions))
             )
@@ -65,10 +72,20 @@ class Pools:
             self._latest = None
             raise
 
-    def forget_all_but(self, members: Iterable[ClientStatus]) -> None:
-        """Drop the spare pool if it holds a part of a site that has left, or of an old model."""
-        if self._latest and not self._latest[1] <= {_part(c) for c in members if c.model}:
+    def serve(self, pool: Pool) -> None:
+        self._spare, self.serving = self.serving, pool
+
+    def forget_all_but(self, members: Iterable[ClientStatus]) -> bool:
+        """Drop the idle pools that hold a part of a site that has left, or of an old model.
+
+        Says whether the serving one holds none either.
+        """
+        parts = set(map(_part, filter(_contributes, members)))
+        if self._latest and not self._latest[1] <= parts:
             self._latest = None
+        if not self._spare.parts <= parts:
+            self._spare = _EMPTY
+        return self.serving.parts <= parts
 
 
 def _contributes(client: ClientStatus) -> bool:

@@ -40,6 +40,7 @@ class Question:
         return (
             self.encoder,
             self.keep,
+            self.calibrated,
             [(name, array.shape[1:]) for name, array in self.inputs.items()],
         )
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from coinfer.datasets.source import Source
-from coinfer.errors import BadFormat, InvalidInput
+from coinfer.errors import InvalidInput
 from coinfer.models.encoder_folder import EncoderFolder, read_encoder
 from coinfer.models.encoder_making import encoder_from_onnx, reproduces
 from coinfer.models.wrapping import Scaling
@@ -49,10 +49,10 @@ def gives_last_layer(folder: Path, model: str) -> bool:
     try:
         encoder = read_encoder(folder)
         encoder.verify(encoder.manifest.files)
-        if Path(model).expanduser().is_file():
-            return True
-        from coinfer.learning.networks.hub import last_layer
-
-        return reproduces(encoder, last_layer(model, encoder.manifest.input_size))
-    except BadFormat:
+    except InvalidInput:
         return False
+    if Path(model).expanduser().is_file():
+        return True
+    from coinfer.learning.networks.hub import last_layer
+
+    return reproduces(encoder, last_layer(model, encoder.manifest.input_size))

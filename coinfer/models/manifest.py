@@ -23,6 +23,8 @@ from coinfer.errors import BadFormat, InvalidInput
 
 FORMAT_VERSION = 3
 """Of a head on an encoder. Any other model is written as version 1."""
+REVISED_FORMAT = 3
+"""From this version on, a ridge head is of revision 1."""
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
 

@@ -49,7 +49,7 @@ class _Case(NamedTuple):
     refits: Refits
     client: ClientProxy
     status: ClientStatus
-    seniors: list[ClientProxy]
+    others: list[ClientProxy]
     """Those that it is compared with."""
 
 
@@ -95,7 +95,9 @@ class Screener:
         """Screen one site that waits for it. Call this again and again."""
         self._take_up_changes()
         now = self._membership.clock()
-        if not self._of_all.is_left or (now < self._begins and self._membership.ready().clients):
+        if not self._store.refits or not self._of_all.is_left:
+            return
+        if now < self._begins and self._membership.soon_ready().clients:
             return
         self._allowances = {name: a for name, a in self._allowances.items() if not a.is_whole}
 
@@ -108,7 +110,7 @@ class Screener:
 
     def _cases(self, refits: Refits) -> Iterator[_Case]:
         """The sites to screen on a set: new ones, and those that passed while holders were away."""
-        ready, needed = self._membership.ready(), self._needed(refits)
+        ready, needed = self._membership.soon_ready(), self._needed(refits)
         heard = []
         for client, model, answer in zip(
             ready.clients, ready.models, refits.answers(ready.cohort), strict=True
@@ -117,11 +119,16 @@ class Screener:
             verdict = self._verdicts.get(_key(own, client.status)) if own else _TRUSTED
             if verdict and (answer or refits.kept.can_ask(model, ready.encoder)):
                 heard.append((verdict, client, own))
+        heard.sort(key=lambda each: each[0].rank)
         seniors: list[ClientProxy] = []
         held: set[str] = set()
-        for verdict, client, own in sorted(heard, key=lambda each: each[0].rank):
-            if own is refits and not held <= set(verdict.compared):
-                yield _Case(refits, client, client.status, seniors.copy())
+        for place, (verdict, client, own) in enumerate(heard, 1):
+            lacked = needed - set(verdict.compared) if own is refits else set()
+            # A later site may share this one's fault, so it counts only if no other has a class.
+            later = (each for _, each, _ in heard[place:]) if lacked - held else ()
+            holders = [each for each in later if held_classes([each]) & (lacked - held)]
+            if lacked & held or holders:
+                yield _Case(refits, client, client.status, [*seniors, *holders])
             else:
                 seniors.append(client)
                 held |= held_classes([client]) & needed
@@ -151,12 +158,12 @@ class Screener:
             membership.refresh_all()
 
     async def _screen(self, case: _Case) -> None:
-        refits, client, status, seniors = case
+        refits, client, status, others = case
         key, clock, replies = _key(refits, status), self._membership.clock, self._asker.replies
         allowance = self._allowances.setdefault(status.name, Allowance(*_OF_ONE_NAME, clock))
         is_counted = key in self._verdicts or self._waits.get(key, _Wait()).is_counted
         site = replace(client, status=status, earlier=None)
-        comparison = Comparison(refits, site, seniors, self._membership, self._asker)
+        comparison = Comparison(refits, site, others, self._membership, self._asker)
         objection, trouble = "", ""
         try:
             if not (is_counted or allowance.is_left):
@@ -173,7 +180,7 @@ class Screener:
         elif not client.gone.is_set():
             wait = _Wait(trouble, clock() + _RETRY_SECONDS, is_counted or has_asked)
             remember(self._waits, key, wait, _KEPT_VERDICTS)
-        self._membership.refresh(client)
+        self._membership.refresh_all()
 
     async def _conclude(self, case: _Case, objection: str) -> None:
         key, name = _key(case.refits, case.status), case.status.name
@@ -185,7 +192,7 @@ class Screener:
             log.info("%r has passed its screening", name)
             last = max((each.rank for each in self._verdicts.values()), default=0)
             earlier = self._verdicts.get(key, Verdict(rank=last + 1))
-            compared = {*earlier.compared, *held_classes(case.seniors)} & self._needed(case.refits)
+            compared = {*earlier.compared, *held_classes(case.others)} & self._needed(case.refits)
             verdict = Verdict(rank=earlier.rank, compared=tuple(sorted(compared)))
         self._waits.pop(key, None)
         for gone in [k for k in self._verdicts if k.partition("/")[0] not in self._store.refits]:
@@ -200,6 +207,8 @@ class Screener:
 
 def _key(refits: Refits, status: ClientStatus) -> str:
     """A class list that names a site's classes otherwise may change the verdict."""
-    assert status.model
-    names = digest_bytes(ascii([status.model.labels, status.model.merging]).encode())[:8]
+    model = status.model
+    assert model
+    facts = model.labels, model.merging, model.contribution, model.noise, model.revision
+    names = digest_bytes(ascii(facts).encode())[:16]
     return f"{refits.labelled.id}/{model_key(status)}/{names}"

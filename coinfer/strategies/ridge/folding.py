@@ -22,7 +22,7 @@ def folded(rows: Floats, width: int = FOLDED_WIDTH) -> Floats:
     if rows.shape[1] <= width:
         return rows
     signed = np.pad(rows * _signs(rows.shape[1]), [(0, 0), (0, -rows.shape[1] % width)])
-    sums: Floats = signed.reshape(len(rows), -1, width).sum(1)
+    sums: Floats = signed.reshape(len(rows), signed.shape[1] // width, width).sum(1)
     return sums
 
 

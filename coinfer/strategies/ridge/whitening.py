@@ -70,7 +70,7 @@ class Whitening:
         # The mean leverage of the training images, each as if it had been left out.
         penalty = penalty_for(self.edge, penalty)
         fitted = len(total) - penalty * precision.trace()
-        images = images if self.edge else _distinct_images(first, precision)
+        images = images if self.edge or narrow else _distinct_images(first, precision)
         usual = max(fitted, 1e-3) / max(images - fitted, 1e-3)
         # Noise inflates that estimate, and no image has a leverage above 1 / λ.
         self._usual_leverage = min(usual, 1 / penalty) if self.edge else usual

@@ -12,7 +12,8 @@ from coinfer.core.spec import ClientStatus
 from coinfer.federation import pools
 from coinfer.strategies import AUTO, STRATEGIES
 from tests.coinfer.strategies.sites import QUERIES, Site, Sites
-from tests.coinfer.tasks.test_following import Followed
+from tests.coinfer.tasks import test_following
+from tests.coinfer.tasks.test_following import Followed, restarted
 
 RIDGE, HOLDINGS = STRATEGIES["ridge"], ("ab" * 40, "bc" * 40, "ca" * 40)
 
@@ -106,3 +107,56 @@ def test_no_answer_by_an_inexact_plan_is_sure(tmp_path):
     )
     assert ("sure" in exact.decision_names(), exact.calibration) == (True, "current")
     assert ("sure" in inexact.decision_names(), inexact.calibration) == (False, "stale")
+
+
+def test_a_site_that_is_set_aside_again_and_again_is_pooled_for_once(pooling):
+    network = pooled_network(*HOLDINGS)
+    for seconds in [60, 0] * 5:
+        network.membership.heard(network.clients[0], seconds)
+        asyncio.run(network.membership.pool())
+        assert len(network.votes().cohort) == (2 if seconds else 3)
+    assert pooling.count == 2
+
+
+def test_sites_that_are_all_capped_answer_as_soon_as_their_caps_end(pooling):
+    network = pooled_network(*HOLDINGS)
+    for seconds in 60, 0:
+        asyncio.run(network.membership.pool())
+        for client in network.clients:
+            network.membership.heard(client, seconds)
+    assert len(network.votes().cohort) == 3
+
+
+@pytest.mark.parametrize("change", ["a site returns", "a newcomer leaves"])
+def test_a_pool_that_is_outdated_when_it_is_done_is_not_used(pooling, change):
+    network = pooled_network(*HOLDINGS)
+    membership, serving = network.membership, network.membership.pools.serving
+    if change == "a site returns":
+        membership.heard(network.clients[0], 60)
+    else:
+        newcomer = network.add("ab" * 40, 9)
+
+    async def meanwhile():
+        work = asyncio.create_task(membership.pool())
+        await asyncio.sleep(0)
+        if change == "a site returns":
+            membership.heard(network.clients[0])
+        else:
+            membership.remove(newcomer, "it left")
+        await work
+
+    asyncio.run(meanwhile())
+    assert (membership.pools.serving, network.states) == (serving, ["ready"] * 3)
+
+
+def test_after_a_restart_a_newcomer_is_compared_with_those_that_wait_for_a_pool(tmp_path, request):
+    network = Followed(RIDGE, tmp_path)
+    request.getfixturevalue("pooling")
+    again = restarted(network, tmp_path)
+    for seed, held in enumerate(test_following.HOLDINGS):
+        again.add(held, seed)
+    site, states = again.add("ef" * 4000 + "a", 9, truly="bc" * 4000 + "a"), set()
+    for _ in range(8):
+        again.settle(0.5)
+        states.add(site.status.state)
+    assert states == {"screening", "suspended"}

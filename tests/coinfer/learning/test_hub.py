@@ -148,6 +148,13 @@ def test_a_kept_encoder_is_used_again_only_if_it_gives_its_models_features(tmp_p
     assert Encoder(earlier).digest == digest
 
 
+def test_an_earlier_encoder_that_has_lost_its_manifest_is_made_again(tmp_path):
+    model = saved(tmp_path / "model", plain())
+    earlier = first_folder(digest_files([("", Path(model, "model.safetensors"))]), tmp_path)
+    earlier.mkdir(parents=True)
+    assert cosine(made_encoder(model, None, tmp_path), own_output(model).pooler_output) > 0.99999
+
+
 def test_only_the_default_is_taken_from_the_first_revision_unchecked(tmp_path):
     assert made_folder(DEFAULT_ENCODER, None, tmp_path) == first_folder(DEFAULT_ENCODER, tmp_path)
     assert made_folder("apple/mobilevit", None, tmp_path) != first_folder(

@@ -158,3 +158,9 @@ def test_canaries_catch_any_one_step_that_lacks_its_noise(way, step, monkeypatch
 
     monkeypatch.setattr(noise.GaussianSteps, "release", faulty)
     assert audit(way, epsilon, 100) > 8
+
+
+@pytest.mark.parametrize("width", [8, 2304])
+def test_a_site_whose_images_the_encoder_all_fails_on_releases_as_any_other(width):
+    head = noisy_release(np.ones((0, width), "f4"), np.zeros(0, int), np.ones(2, bool), 1, 1e-5)
+    assert (head.counts.min() >= 1, len(head.gram)) == (True, min(width, 768))

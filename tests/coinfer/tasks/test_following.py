@@ -186,8 +186,11 @@ def test_nothing_is_cleared_that_may_be_of_a_class_whose_holder_is_away(network)
     assert (flagged[:, 3].mean() >= 0.95, flagged[:, 0].mean() < 0.5) == (True, True)
 
 
+@pytest.mark.parametrize("changes", [{}, {"model_id": "retrained"}])
 @pytest.mark.parametrize(("stay", "sites"), [(0, 1), (1, 1), (0, 2)])
-def test_a_site_that_passed_while_holders_were_away_is_screened_again(network, stay, sites):
+def test_a_site_that_passed_while_holders_were_away_is_screened_again(
+    network, stay, sites, changes
+):
     for client in network.clients[: len(HOLDINGS) - stay]:
         network.membership.remove(client, "it left")
     own = "a" * 40
@@ -197,9 +200,11 @@ def test_a_site_that_passed_while_holders_were_away_is_screened_again(network, s
     network.settle()
     assert {site.status.state for site in joined} == {"ready"}
     for seed, held in enumerate(HOLDINGS[: len(HOLDINGS) - stay]):
-        network.add(held, seed)
-    network.settle()
+        network.add(held, seed, **changes)
+    for _ in range(5):
+        network.settle()
     assert {site.status.state for site in joined} == {"suspended"}
+    assert len(network.membership.ready().clients) == len(HOLDINGS)
 
 
 def test_sites_that_wait_starve_no_newcomer(network):
