@@ -82,6 +82,7 @@ class Model:
             len(self._graphs) == 1 and "evidence" in self._graphs[0].outputs
         )
         self._spec = self._described(head)
+        self._is_whole = self._replying is head
 
     def _read_head(self) -> Head:
         assert self.manifest.head
@@ -91,7 +92,7 @@ class Model:
     @cached_property
     def head(self) -> Head | None:
         """The whole of it, which a site that only replies to its aggregator never needs."""
-        return self._replying and self._read_head()
+        return self._replying if self._is_whole else self._read_head()
 
     def contribution(self) -> bytes:
         """What its site hands to the aggregators."""
