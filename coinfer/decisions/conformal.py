@@ -23,7 +23,7 @@ from coinfer.strategies.rule import REVISION
 
 _TEMPERATURES = 0.01, 100.0
 _BISECTIONS = 20
-_MISFITS = 0.04
+_MISFITS = 0.08
 """The share of right `sure` answers that is given up to catch classes that nobody holds."""
 _ROUNDING = 1 - 1e-4
 """An equal probability must pass a cut, however the next batch is rounded."""

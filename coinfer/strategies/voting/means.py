@@ -11,6 +11,8 @@ from coinfer.strategies.head import Head, class_sums
 
 # Less is more accurate on cells, but lets the answers tell training images from others.
 _SHRINKAGE = 2.0
+_USUAL_WIDTH = 768
+"""Wider features need more of it, as each training image then has a direction to itself."""
 _FEW_IMAGES = 50
 _UNIT_DISTANCE = 0.4
 """In 1 − cosine. An image of the class gets evidence near 0, and a strange one near −4."""
@@ -36,7 +38,8 @@ class MeansHead(Head):
         residuals = features - means[targets]
         # A covariance from few images is mostly noise, so it then counts for less.
         covariance = residuals.T @ residuals / (len(features) + _FEW_IMAGES)
-        factor = np.linalg.cholesky(covariance + _SHRINKAGE / width * np.eye(width))
+        shrinkage = _SHRINKAGE / width * max(1, width / _USUAL_WIDTH) ** 2
+        factor = np.linalg.cholesky(covariance + shrinkage * np.eye(width))
         whitening = np.linalg.inv(factor).T
         return cls(counts.astype(np.float64), whitening, unit_length(means @ whitening).T)
 
