@@ -18,7 +18,9 @@ class Verdict(BaseModel):
     rank: int = 0
     """Models are compared with those that passed before them. 0 is for one that is trusted."""
     compared: tuple[str, ...] = ()
-    """The keys of the calibration's classes that those held."""
+    """The keys of the calibration's classes that those held. It is screened again for others."""
+    compared_later: tuple[str, ...] = ()
+    """Likewise of models that passed after it. They never stand in for earlier ones."""
 
 
 class Verdicts(BaseModel):

@@ -259,6 +259,7 @@ class Membership:
             status.state == "screening"
             and earlier
             and not self.pools.lacks(earlier.status)
+            and self.screened(earlier.status).state != "suspended"
             and self.clock() - earlier.heard_at < _SWAP_SECONDS
         ):
             client.earlier, status = earlier, earlier.status

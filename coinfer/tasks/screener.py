@@ -49,8 +49,10 @@ class _Case(NamedTuple):
     refits: Refits
     client: ClientProxy
     status: ClientStatus
-    others: list[ClientProxy]
-    """Those that it is compared with."""
+    seniors: list[ClientProxy]
+    """It is compared with these, which are trusted or passed before it."""
+    juniors: list[ClientProxy]
+    """And with these, which hold classes that the seniors lack."""
 
 
 class Screener:
@@ -109,36 +111,43 @@ class Screener:
             await self._screen(case)
 
     def _cases(self, refits: Refits) -> Iterator[_Case]:
-        """The sites to screen on a set: new ones, and those that passed while holders were away."""
+        """The sites to screen on a set: new ones, and those judged while holders were away."""
         ready, needed = self._membership.soon_ready(), self._needed(refits)
-        heard = []
+        judged, new = [], []
         for client, model, answer in zip(
             ready.clients, ready.models, refits.answers(ready.cohort), strict=True
         ):
             own = self._set_for(client.status)
             verdict = self._verdicts.get(_key(own, client.status)) if own else _TRUSTED
             if verdict and (answer or refits.kept.can_ask(model, ready.encoder)):
-                heard.append((verdict, client, own))
-        heard.sort(key=lambda each: each[0].rank)
+                judged.append((verdict, client, client.status, own))
+        for client in self._membership:
+            if (status := client.unscreened) and self._set_for(status) is refits:
+                if verdict := self._verdicts.get(_key(refits, status)):
+                    judged.append((verdict, client, status, refits))
+                else:
+                    new.append((client, status))
+        judged.sort(key=lambda each: each[0].rank)
         seniors: list[ClientProxy] = []
         held: set[str] = set()
-        for place, (verdict, client, own) in enumerate(heard, 1):
-            lacked = needed - set(verdict.compared) if own is refits else set()
-            # A later site may share this one's fault, so it counts only if no other has a class.
-            later = (each for _, each, _ in heard[place:]) if lacked - held else ()
-            holders = [each for each in later if held_classes([each]) & (lacked - held)]
-            if lacked & held or holders:
-                yield _Case(refits, client, client.status, [*seniors, *holders])
-            else:
+        for place, (verdict, client, status, own) in enumerate(judged, 1):
+            has_more_seniors = own is refits and not held <= set(verdict.compared)
+            # A later site may share this one's fault. So it counts only if no other has a class,
+            # and does not by itself lift an objection.
+            lacked = needed - held if has_more_seniors else set()
+            if own is refits and not (has_more_seniors or verdict.objection):
+                lacked = needed - {*verdict.compared, *verdict.compared_later}
+            later = (each for v, each, *_ in judged[place:] if not v.objection) if lacked else ()
+            holders = [each for each in later if held_classes([each]) & lacked]
+            if has_more_seniors or holders:
+                yield _Case(refits, client, status, seniors.copy(), holders)
+            elif not verdict.objection:
                 seniors.append(client)
                 held |= held_classes([client]) & needed
-        for client in self._membership:
-            if not (status := client.unscreened) or self._set_for(status) is not refits:
-                continue
-            if _key(refits, status) not in self._verdicts:
-                # Its earlier model is no part of the comparison, as that will not stay.
-                others = [each for each in seniors if each.status.name != status.name]
-                yield _Case(refits, client, status, others)
+        for client, status in new:
+            # Its earlier model is no part of the comparison, as that will not stay.
+            others = [each for each in seniors if each.status.name != status.name]
+            yield _Case(refits, client, status, others, [])
 
     def _needed(self, refits: Refits) -> set[str]:
         return set(map(label_key, classes_of(refits.calibration, self._membership.class_list)))
@@ -158,12 +167,12 @@ class Screener:
             membership.refresh_all()
 
     async def _screen(self, case: _Case) -> None:
-        refits, client, status, others = case
+        refits, client, status, seniors, juniors = case
         key, clock, replies = _key(refits, status), self._membership.clock, self._asker.replies
         allowance = self._allowances.setdefault(status.name, Allowance(*_OF_ONE_NAME, clock))
         is_counted = key in self._verdicts or self._waits.get(key, _Wait()).is_counted
         site = replace(client, status=status, earlier=None)
-        comparison = Comparison(refits, site, others, self._membership, self._asker)
+        comparison = Comparison(refits, site, seniors + juniors, self._membership, self._asker)
         objection, trouble = "", ""
         try:
             if not (is_counted or allowance.is_left):
@@ -187,13 +196,20 @@ class Screener:
         if objection:
             objection = f"screening holds it back, as {objection}; mend its labels, or {_OVERRULE}"
             log.warning("%r: %s", name, objection)
-            verdict = Verdict(objection=objection)
         else:
             log.info("%r has passed its screening", name)
-            last = max((each.rank for each in self._verdicts.values()), default=0)
-            earlier = self._verdicts.get(key, Verdict(rank=last + 1))
-            compared = {*earlier.compared, *held_classes(case.others)} & self._needed(case.refits)
-            verdict = Verdict(rank=earlier.rank, compared=tuple(sorted(compared)))
+        last = max((each.rank for each in self._verdicts.values()), default=0)
+        earlier, needed = self._verdicts.get(key, Verdict(rank=last + 1)), self._needed(case.refits)
+
+        def classes(before: tuple[str, ...], sites: list[ClientProxy]) -> tuple[str, ...]:
+            return tuple(sorted({*before, *held_classes(sites)} & needed))
+
+        verdict = Verdict(
+            objection=objection,
+            rank=earlier.rank,
+            compared=classes(earlier.compared, case.seniors),
+            compared_later=classes(earlier.compared_later, case.juniors),
+        )
         self._waits.pop(key, None)
         for gone in [k for k in self._verdicts if k.partition("/")[0] not in self._store.refits]:
             del self._verdicts[gone]

@@ -334,3 +334,45 @@ def test_sites_that_have_all_retrained_are_still_a_comparison(network):
         *["ready"] * 3,
         "suspended",
     ]
+
+
+def without_holders(network):
+    for client in network.clients:
+        network.membership.remove(client, "it left")
+
+
+def with_holders_back(network):
+    for seed, held in enumerate(HOLDINGS):
+        network.add(held, seed)
+    for _ in range(4):
+        network.settle()
+
+
+def test_a_later_site_with_the_same_fault_does_not_stand_in_for_the_holders(network):
+    without_holders(network)
+    sites = []
+    for name, own in ("x", "a" * 40), ("y", "abcd" * 12):
+        sites.append(network.add("ef" * 4000 + own, 9, truly="bc" * 4000 + own, name=name))
+        network.settle()
+        network.settle()
+    with_holders_back(network)
+    assert sites[0].status.state == "suspended"
+
+
+def test_an_objection_is_looked_at_again_when_the_holders_are_back(network):
+    without_holders(network)
+    honest = network.add("abe" * 400, 9, name="honest")
+    network.settle()
+    network.add("c" * 5, 10, truly="b" * 5)
+    network.settle()
+    with_holders_back(network)
+    assert honest.status.state == "ready"
+
+
+def test_an_earlier_model_that_fails_its_second_screening_stops_answering(network):
+    without_holders(network)
+    site = network.add("ef" * 4000 + "a" * 40, 9, truly="bc" * 4000 + "a" * 40)
+    network.settle()
+    network.declare(site, site.link, model_id="next")
+    with_holders_back(network)
+    assert (site.status.state, site.status.model.model_id) == ("suspended", "next")
