@@ -17,6 +17,6 @@ def test_accuracy_rises_with_epsilon_and_canaries_pass_it_only_without_noise(tmp
     summary = json.loads(capsys.readouterr().out)
     accuracy, bounds = summary["sets"][0]["accuracy"], summary["canaries"]["bounds"]
     assert accuracy["0.5"] <= accuracy["8"] == accuracy["inf"] == [1]
-    assert all(bound < float(epsilon) for epsilon, bound in bounds.items())
-    assert bounds["inf"] > 2
+    assert all(max(both) < float(epsilon) for epsilon, both in bounds.items())
+    assert min(bounds["inf"]) > 2
     assert (tmp_path / "epsilon.png").exists()
