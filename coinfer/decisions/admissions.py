@@ -4,8 +4,7 @@ import json
 
 from pydantic import BaseModel
 
-from coinfer.core.storage import check_version
-from coinfer.errors import BadFormat
+from coinfer.core.documents import parse_document
 
 FORMAT_VERSION = 1
 
@@ -20,9 +19,5 @@ class Admissions(BaseModel):
 
     @classmethod
     def from_bytes(cls, content: bytes, what: str = "the list of admitted sites") -> "Admissions":
-        try:
-            fields = json.loads(content)
-            check_version(what, fields["format_version"], FORMAT_VERSION)
-            return cls.model_validate(fields)
-        except (KeyError, TypeError, ValueError, RecursionError) as error:
-            raise BadFormat(f"{what} is damaged; remove it, and admit them again") from error
+        fix = "remove it, and admit them again"
+        return parse_document(cls, content, what, FORMAT_VERSION, fix)

@@ -1,11 +1,8 @@
 """What screening has found about each site's model, and the file that keeps it."""
 
-import json
-
 from pydantic import BaseModel, ConfigDict
 
-from coinfer.core.storage import check_version
-from coinfer.errors import BadFormat
+from coinfer.core.documents import parse_document
 
 FORMAT_VERSION = 1
 
@@ -33,9 +30,5 @@ class Verdicts(BaseModel):
 
     @classmethod
     def from_bytes(cls, content: bytes, what: str = "the screening's verdicts") -> "Verdicts":
-        try:
-            fields = json.loads(content)
-            check_version(what, fields["format_version"], FORMAT_VERSION)
-            return cls.model_validate(fields)
-        except (KeyError, TypeError, ValueError, RecursionError) as error:
-            raise BadFormat(f"{what} is damaged; remove it to screen the sites again") from error
+        fix = "remove it to screen the sites again"
+        return parse_document(cls, content, what, FORMAT_VERSION, fix)

@@ -1,6 +1,7 @@
 """A fixed projection to fewer features, for sites that add noise, as that grows with the width."""
 
 import hashlib
+from functools import cache
 
 import numpy as np
 
@@ -31,6 +32,7 @@ def unfolded(rows: Floats, width: int) -> Floats:
     return rows[:, np.arange(width) % rows.shape[1]] * _signs(width)
 
 
+@cache
 def _signs(width: int) -> Floats:
     """Stored heads depend on these, so they come from no library's random numbers."""
     digits = np.frombuffer(hashlib.shake_128(b"coinfer folding").digest(width), np.uint8)
