@@ -46,7 +46,7 @@ class _LastLayer(nn.Module):
 
 def export_pretrained(name: str, graph: Path, input_size: int | None) -> tuple[Scaling, Example]:
     """Write the graph. Gives its scaling, and its output after the model's own processor."""
-    model, processor, missing = _load(name)
+    model, processor, missing = load_pretrained(name)
     size = input_size or _USUAL_SIZE
     try:
         size = input_size or _own_size(model.config, processor)
@@ -82,7 +82,7 @@ def export_pretrained(name: str, graph: Path, input_size: int | None) -> tuple[S
 
 def last_layer(name: str, size: int) -> Example:
     """What the model's last layer gives after its own processor."""
-    model, processor, _ = _load(name)
+    model, processor, _ = load_pretrained(name)
     photograph = _photograph(size)
     images = preprocessing.process(preprocessing.without_geometry(processor), photograph[0])
     with torch.no_grad():
@@ -93,7 +93,7 @@ def _photograph(size: int) -> Pixels:
     return resize(load_sample_image("china.jpg")[None], size)
 
 
-def _load(name: str) -> tuple[Any, Any, set[str]]:
+def load_pretrained(name: str) -> tuple[Any, Any, set[str]]:
     """The model, its processor, and the weights that its checkpoint lacks, which are left as NaN.
 
     Only safetensors weights are read, and none of a repository's own code is run.

@@ -16,6 +16,9 @@ _ON_REQUEST = ("no-turns",)
 def command(
     sets: Annotated[list[str], Option("--data", help="Data with a test split; repeat for more.")],
     methods: Annotated[str, Option(help="What to measure; also no-turns.")] = ",".join(METHODS),
+    fine_tune: Annotated[
+        list[str] | None, Option(help="A set's name: also fine-tune the encoder on it, by FedAvg.")
+    ] = None,
     encoder: Annotated[Path | None, Option(help="An encoder folder, not the default.")] = None,
     shards: Annotated[int, Option(help="K, for data that names no sites.", min=1)] = 2,
     clients: Annotated[int, Option(help="How many share such data.", min=2, max=1000)] = 12,
@@ -31,5 +34,5 @@ def command(
     chosen = parse_methods(methods, METHODS + _ON_REQUEST)
     from coinfer_lab.real.experiment import run, table
 
-    summary = run(sets, chosen, encoder, shards, clients, state, out, workers)
+    summary = run(sets, chosen, encoder, shards, clients, state, out, workers, fine_tune or ())
     print(json.dumps(summary) if as_json else table(summary))

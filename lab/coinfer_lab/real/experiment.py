@@ -5,13 +5,14 @@ from functools import partial
 from pathlib import Path
 
 from coinfer.core.storage import write_file
+from coinfer.errors import unknown_name
 from coinfer.learning.encoder_store import made_encoder
 from coinfer.learning.settings import Training
 from coinfer.models.encoder_folder import DEFAULT_ENCODER, read_encoder
 from coinfer.simulation.partitions import Partition
 from coinfer_lab.cells import Cell, Result, make_folders, run_cells, write_json
 from coinfer_lab.data import open_data
-from coinfer_lab.pool import Task
+from coinfer_lab.pool import Progress, Task
 from coinfer_lab.real import methods
 from coinfer_lab.simulation import Simulation
 from coinfer_lab.tables import markdown_table, percent
@@ -23,9 +24,20 @@ _TITLES = {
     "backbone": "`backbone`",
     "ridge": "`ridge`",
     "fedavg": "FedAvg of a linear head",
+    "fine-tuned": "FedAvg of the encoder's last blocks",
     "pooled": "Pooled logistic regression",
     "pooled-balanced": "The same, balanced",
 }
+
+
+def _fine_tuned(encoded: methods.Encoded, progress: Progress) -> Result:
+    """Only this method needs the package `transformers`."""
+    from coinfer_lab.real.fine_tuning import fine_tuning
+
+    return fine_tuning(encoded, progress)
+
+
+_ON_FEATURES = methods.ON_FEATURES | {"fine-tuned": _fine_tuned}
 
 
 def run(
@@ -37,8 +49,12 @@ def run(
     state: Path,
     out: Path,
     workers: int | None = None,
+    fine_tune: Sequence[str] = (),
 ) -> Result:
-    """Compute the missing cells, and write `real.md` and `real.json` into `out`."""
+    """Compute the missing cells, and write `real.md` and `real.json` into `out`.
+
+    `fine_tune` names the sets on which the encoder is also fine-tuned.
+    """
     networks = {}
     for data in sets:
         source = open_data(data, state)
@@ -48,16 +64,18 @@ def run(
         network = networks[Path(source.spec).name] = Simulation(data, Training(), partition, state)
         network.scoring_key()
         network.shards()
+    for name in set(fine_tune) - networks.keys():
+        raise unknown_name("set", name, networks)
     make_folders(state / "lab" / "cells", out)
     folder = read_encoder(encoder) if encoder else made_encoder(DEFAULT_ENCODER, None, state)
     places, cells = [], []
     for name, network in networks.items():
         encoded = methods.Encoded(network, folder)
-        for method in chosen:
+        for method in [*chosen, *["fine-tuned"] * (name in fine_tune)]:
             title = f"real {name} {method}"
-            if method in methods.ON_FEATURES:
+            if method in _ON_FEATURES:
                 key = network.voting_key() | {"encoder": folder.digest}
-                work = partial(methods.ON_FEATURES[method], encoded)
+                work = partial(_ON_FEATURES[method], encoded)
                 prepare = [Task(f"encoding {name}", encoded.load)]
             else:
                 training = Training(turns=method == "turns")
