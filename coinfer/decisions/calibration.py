@@ -1,16 +1,15 @@
 """A rule's calibrations, and their file. `conformal` fits one, and `decider` applies it."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from coinfer.core.storage import check_version, digest_bytes
+from coinfer.core.documents import parse_document
+from coinfer.core.storage import digest_bytes
 from coinfer.decisions.appearance import UsualAppearance
 from coinfer.decisions.balancing import Balancing
-from coinfer.errors import BadFormat
 
 FORMAT_VERSION = 2
 
@@ -129,12 +128,6 @@ class Calibrations:
 
     @classmethod
     def from_bytes(cls, content: bytes, what: str = "the calibration") -> "Calibrations":
-        try:
-            fields = json.loads(content)
-            check_version(what, fields["format_version"], FORMAT_VERSION)
-            file = _File.model_validate(fields)
-        except (KeyError, TypeError, ValueError, RecursionError) as error:
-            raise BadFormat(
-                f"{what} is damaged; run `coinfer calibrate --remove`, and calibrate again"
-            ) from error
+        fix = "run `coinfer calibrate --remove`, and calibrate again"
+        file = parse_document(_File, content, what, FORMAT_VERSION, fix)
         return cls(file.rule, file.calibrations)

@@ -116,7 +116,7 @@ class Membership:
         # The members may have changed meanwhile, and nobody who is heard now may have to wait.
         wanted = self.soon_ready().cohort.derived(pool_key)
         heard = (c.unpooled or c.status for c in self if c.status.state == "ready")
-        is_of_members = pools.forget_all_but(client.declared for client in self)
+        is_of_members = pools.serving.holds_only(client.declared for client in self)
         if wanted == pools.serving.key or (is_of_members and not wanted):
             return
         if all(map(pool.serves, heard)):

@@ -37,6 +37,9 @@ class Pool:
     def serves(self, client: ClientStatus) -> bool:
         return not _contributes(client) or _part(client) in self.parts
 
+    def holds_only(self, members: Iterable[ClientStatus]) -> bool:
+        return self.parts <= _parts(members)
+
 
 _EMPTY = Pool((), frozenset(), {})
 
@@ -61,7 +64,7 @@ class Pools:
             if pool.key == key:
                 return pool
         if not self._latest or self._latest[0] != key:
-            parts = frozenset(map(_part, filter(_contributes, cohort.clients)))
+            parts = _parts(cohort.clients)
             work = asyncio.get_running_loop().run_in_executor(
                 None, lambda: Pool(key, parts, pooled(cohort, contributions))
             )
@@ -75,17 +78,17 @@ class Pools:
     def serve(self, pool: Pool) -> None:
         self._spare, self.serving = self.serving, pool
 
-    def forget_all_but(self, members: Iterable[ClientStatus]) -> bool:
-        """Drop the idle pools that hold a part of a site that has left, or of an old model.
-
-        Says whether the serving one holds none either.
-        """
-        parts = set(map(_part, filter(_contributes, members)))
+    def forget_all_but(self, members: Iterable[ClientStatus]) -> None:
+        """Drop the idle pools that hold a part of a site that has left, or of an old model."""
+        parts = _parts(members)
         if self._latest and not self._latest[1] <= parts:
             self._latest = None
         if not self._spare.parts <= parts:
             self._spare = _EMPTY
-        return self.serving.parts <= parts
+
+
+def _parts(clients: Iterable[ClientStatus]) -> frozenset[tuple[object, ...]]:
+    return frozenset(map(_part, filter(_contributes, clients)))
 
 
 def _contributes(client: ClientStatus) -> bool:

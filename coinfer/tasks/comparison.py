@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from itertools import compress
 
 from coinfer.core.answers import Answer
 from coinfer.core.labels import label_key
@@ -48,12 +49,18 @@ class Comparison:
         wrong = await asyncio.to_thread(mislabelling, AUTO, own, usual, *images)
         if wrong or not self._before.clients:
             return wrong
-        self._answers_of_others(count_due=True)
+        self._require_classes(
+            all(pair) or not self._asker.trouble(self._before, row)
+            for row, pair in enumerate(self._answers_of_others())
+        )
         answer = await self._own_answer(self._after, self._row)
         for ready in (self._before, self._after):
             if rows := self._asker.due(refits, ready):
                 await self._asker.ask(refits, ready, rows)
-        earlier, later = self._answers_of_others()
+        self._require_classes(map(all, pairs := self._answers_of_others()))
+        # One that lacks either answer is in neither.
+        earlier = [after and before for before, after in pairs]
+        later = [before and after for before, after in pairs]
         later.insert(self._row, answer)
         votes = self._before.cohort.votes(earlier), self._after.cohort.votes(later)
         return await asyncio.to_thread(harm, AUTO, *votes, *images)
@@ -65,25 +72,16 @@ class Comparison:
             raise Unavailable(self._asker.trouble(ready, row) or "it has left")
         return answer
 
-    def _answers_of_others(
-        self, count_due: bool = False
-    ) -> tuple[list[Answer | None], list[Answer | None]]:
-        """Without the site, and with it. One that lacks an answer is in neither.
-
-        Raises `Unavailable` if a class is lost so. With `count_due`, those that can yet be asked
-        are not counted as lost.
-        """
-        before, later = self._before, self._refits.answers(self._after.cohort)
+    def _answers_of_others(self) -> list[tuple[Answer | None, Answer | None]]:
+        """Of each: without the site, and with it."""
+        later = self._refits.answers(self._after.cohort)
         del later[self._row]
-        pairs = list(zip(self._refits.answers(before.cohort), later, strict=True))
-        troubles = [self._asker.trouble(before, row) for row in range(len(pairs))]
-        heard = held_classes(
-            client
-            for client, pair, trouble in zip(before.clients, pairs, troubles, strict=True)
-            if all(pair) or (count_due and not trouble)
-        )
-        for client, trouble in zip(before.clients, troubles, strict=True):
+        return list(zip(self._refits.answers(self._before.cohort), later, strict=True))
+
+    def _require_classes(self, is_heard: Iterable[bool]) -> None:
+        """Raise `Unavailable` if a class of the others is lost with those that are not heard."""
+        heard = held_classes(compress(self._before.clients, is_heard))
+        for row, client in enumerate(self._before.clients):
             if not held_classes([client]) <= heard:
-                why = trouble or "it has left"
+                why = self._asker.trouble(self._before, row) or "it has left"
                 raise Unavailable(f"it must be compared with {client.status.name!r}, and {why}")
-        return [b and a for a, b in pairs], [a and b for a, b in pairs]

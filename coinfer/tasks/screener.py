@@ -4,7 +4,6 @@ import asyncio
 import logging
 import math
 from collections import OrderedDict
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,6 +22,7 @@ from coinfer.strategies import AUTO, Cohort
 from coinfer.tasks.asking import Asker
 from coinfer.tasks.comparison import Comparison, held_classes
 from coinfer.tasks.rule_store import RuleStore
+from coinfer.tasks.seniority import Case, Site, open_cases
 
 log = logging.getLogger(__name__)
 
@@ -45,16 +45,6 @@ class _Wait(NamedTuple):
     """Whether the allowance of its name has paid for it."""
 
 
-class _Case(NamedTuple):
-    refits: Refits
-    client: ClientProxy
-    status: ClientStatus
-    seniors: list[ClientProxy]
-    """It is compared with these, which are trusted or passed before it."""
-    juniors: list[ClientProxy]
-    """And with these, which hold classes that the seniors lack."""
-
-
 class Screener:
     def __init__(self, store: RuleStore, membership: Membership, asker: Asker, rule: str) -> None:
         """The images are those of the calibration of `auto`, or else of the default `rule`."""
@@ -69,6 +59,8 @@ class Screener:
         self._seen: object = None
         self._stored = store.verdicts
         self._changes = -1
+        self._idle_at: object = None
+        """The members as they were when no site was found to screen."""
 
     def _sets(self) -> list[Refits]:
         sets = [*self._store.refits_for(AUTO.name), *self._store.refits_for(self._rule)]
@@ -96,58 +88,40 @@ class Screener:
     async def step(self) -> None:
         """Screen one site that waits for it. Call this again and again."""
         self._take_up_changes()
-        now = self._membership.clock()
+        if self._idle_at == (facts := (self._membership.ready(), self._membership.changes.count)):
+            return
+        self._idle_at, now = None, self._membership.clock()
         if not self._store.refits or not self._of_all.is_left:
             return
         if now < self._begins and self._membership.soon_ready().clients:
             return
         self._allowances = {name: a for name, a in self._allowances.items() if not a.is_whole}
 
-        def turn(case: _Case) -> float:
-            return self._waits.get(_key(case.refits, case.status), _Wait()).until
+        def turn(pair: tuple[Refits, Case]) -> float:
+            return self._waits.get(_key(pair[0], pair[1].site.status), _Wait()).until
 
-        cases = (case for refits in self._sets() for case in self._cases(refits))
-        if (case := min(cases, key=turn, default=None)) and turn(case) <= now:
-            await self._screen(case)
+        cases = [
+            (s, case) for s in self._sets() for case in open_cases(self._sites(s), self._needed(s))
+        ]
+        self._idle_at = None if cases else facts
+        if cases and turn(first := min(cases, key=turn)) <= now:
+            await self._screen(*first)
 
-    def _cases(self, refits: Refits) -> Iterator[_Case]:
-        """The sites to screen on a set: new ones, and those judged while holders were away."""
-        ready, needed = self._membership.soon_ready(), self._needed(refits)
-        judged, new = [], []
+    def _sites(self, refits: Refits) -> list[Site]:
+        """The members that can be compared on a set, and those that wait for its verdict."""
+        ready, sites = self._membership.soon_ready(), []
         for client, model, answer in zip(
             ready.clients, ready.models, refits.answers(ready.cohort), strict=True
         ):
             own = self._set_for(client.status)
             verdict = self._verdicts.get(_key(own, client.status)) if own else _TRUSTED
             if verdict and (answer or refits.kept.can_ask(model, ready.encoder)):
-                judged.append((verdict, client, client.status, own))
+                sites.append(Site(client, client.status, verdict, is_subject=own is refits))
         for client in self._membership:
             if (status := client.unscreened) and self._set_for(status) is refits:
-                if verdict := self._verdicts.get(_key(refits, status)):
-                    judged.append((verdict, client, status, refits))
-                else:
-                    new.append((client, status))
-        judged.sort(key=lambda each: each[0].rank)
-        seniors: list[ClientProxy] = []
-        held: set[str] = set()
-        for place, (verdict, client, status, own) in enumerate(judged, 1):
-            has_more_seniors = own is refits and not held <= set(verdict.compared)
-            # A later site may share this one's fault. So it counts only if no other has a class,
-            # and does not by itself lift an objection.
-            lacked = needed - held if has_more_seniors else set()
-            if own is refits and not (has_more_seniors or verdict.objection):
-                lacked = needed - {*verdict.compared, *verdict.compared_later}
-            later = (each for v, each, *_ in judged[place:] if not v.objection) if lacked else ()
-            holders = [each for each in later if held_classes([each]) & lacked]
-            if has_more_seniors or holders:
-                yield _Case(refits, client, status, seniors.copy(), holders)
-            elif not verdict.objection:
-                seniors.append(client)
-                held |= held_classes([client]) & needed
-        for client, status in new:
-            # Its earlier model is no part of the comparison, as that will not stay.
-            others = [each for each in seniors if each.status.name != status.name]
-            yield _Case(refits, client, status, others, [])
+                verdict = self._verdicts.get(_key(refits, status))
+                sites.append(Site(client, status, verdict, is_subject=True))
+        return sites
 
     def _needed(self, refits: Refits) -> set[str]:
         return set(map(label_key, classes_of(refits.calibration, self._membership.class_list)))
@@ -166,8 +140,8 @@ class Screener:
             self._seen, self._foreign = facts, self._foreign & set(sets)
             membership.refresh_all()
 
-    async def _screen(self, case: _Case) -> None:
-        refits, client, status, seniors, juniors = case
+    async def _screen(self, refits: Refits, case: Case) -> None:
+        (client, status, *_), seniors, juniors = case
         key, clock, replies = _key(refits, status), self._membership.clock, self._asker.replies
         allowance = self._allowances.setdefault(status.name, Allowance(*_OF_ONE_NAME, clock))
         is_counted = key in self._verdicts or self._waits.get(key, _Wait()).is_counted
@@ -185,21 +159,21 @@ class Screener:
             if not is_counted:
                 allowance.spend()
         if not trouble:
-            await self._conclude(case, objection)
+            await self._conclude(refits, case, objection)
         elif not client.gone.is_set():
             wait = _Wait(trouble, clock() + _RETRY_SECONDS, is_counted or has_asked)
             remember(self._waits, key, wait, _KEPT_VERDICTS)
         self._membership.refresh_all()
 
-    async def _conclude(self, case: _Case, objection: str) -> None:
-        key, name = _key(case.refits, case.status), case.status.name
+    async def _conclude(self, refits: Refits, case: Case, objection: str) -> None:
+        key, name = _key(refits, case.site.status), case.site.status.name
         if objection:
             objection = f"screening holds it back, as {objection}; mend its labels, or {_OVERRULE}"
             log.warning("%r: %s", name, objection)
         else:
             log.info("%r has passed its screening", name)
         last = max((each.rank for each in self._verdicts.values()), default=0)
-        earlier, needed = self._verdicts.get(key, Verdict(rank=last + 1)), self._needed(case.refits)
+        earlier, needed = self._verdicts.get(key, Verdict(rank=last + 1)), self._needed(refits)
 
         def classes(before: tuple[str, ...], sites: list[ClientProxy]) -> tuple[str, ...]:
             return tuple(sorted({*before, *held_classes(sites)} & needed))
