@@ -63,7 +63,10 @@ class Comparison:
         later = [before and after for before, after in pairs]
         later.insert(self._row, answer)
         votes = self._before.cohort.votes(earlier), self._after.cohort.votes(later)
-        return await asyncio.to_thread(harm, AUTO, *votes, *images)
+        if usual is None:
+            # The members have just changed, so only now is there a network to measure it by.
+            wrong = await asyncio.to_thread(mislabelling, AUTO, own, votes[0], *images)
+        return wrong or await asyncio.to_thread(harm, AUTO, *votes, *images)
 
     async def _own_answer(self, ready: ReadyClients, row: int) -> Answer:
         if row in self._asker.due(self._refits, ready):

@@ -101,7 +101,9 @@ class Screener:
             return self._waits.get(_key(pair[0], pair[1].site.status), _Wait()).until
 
         cases = [
-            (s, case) for s in self._sets() for case in open_cases(self._sites(s), self._needed(s))
+            (each, case)
+            for each in self._sets()
+            for case in open_cases(self._sites(each), self._needed(each), each.calibration.clients)
         ]
         self._idle_at = None if cases else facts
         if cases and turn(first := min(cases, key=turn)) <= now:

@@ -341,22 +341,43 @@ def without_holders(network):
         network.membership.remove(client, "it left")
 
 
-def with_holders_back(network):
-    for seed, held in enumerate(HOLDINGS):
-        network.add(held, seed)
+def with_holders_back(network, seeds=range(4), **changed):
+    for seed in seeds:
+        network.add(HOLDINGS[seed], seed, **changed)
     for _ in range(4):
         network.settle()
 
 
-def test_a_later_site_with_the_same_fault_does_not_stand_in_for_the_holders(network):
+@pytest.mark.parametrize("changed", [{}, {"model_id": "retrained"}])
+def test_a_later_site_with_the_same_fault_does_not_stand_in_for_the_holders(network, changed):
     without_holders(network)
     sites = []
     for name, own in ("x", "a" * 40), ("y", "abcd" * 12):
         sites.append(network.add("ef" * 4000 + own, 9, truly="bc" * 4000 + own, name=name))
         network.settle()
         network.settle()
-    with_holders_back(network)
+    with_holders_back(network, **changed)
     assert sites[0].status.state == "suspended"
+    assert {network.membership[name].status.state for name in "0123"} == {"ready"}
+
+
+def test_an_objection_stands_while_the_classes_that_showed_it_are_away(network):
+    network.membership.remove(network.membership["3"], "it left")
+    site = network.add("ef" * 4000 + "a" * 40, 9, truly="bc" * 4000 + "a" * 40)
+    network.settle()
+    for name in "012":
+        network.membership.remove(network.membership[name], "it left")
+    with_holders_back(network, [3])
+    with_holders_back(network, [0, 1, 2])
+    assert site.status.state == "suspended"
+
+
+def test_a_site_that_guesses_is_held_back_although_it_joins_as_another_leaves(tmp_path):
+    network = Followed(STRATEGIES["ridge"], tmp_path)
+    network.membership.remove(network.membership["3"], "it left")
+    site = network.add("ab" * 60, 30, truly="aabb" * 30)
+    network.settle()
+    assert "hardly better than by chance" in site.status.reason
 
 
 def test_an_objection_is_looked_at_again_when_the_holders_are_back(network):
