@@ -8,6 +8,7 @@ from coinfer.telemetry import opt_out
 if TYPE_CHECKING:
     from coinfer.errors import CoinferError
     from coinfer.sdk.connection import Connection, connect
+    from coinfer.sdk.home import ExportedSnapshot, load
     from coinfer.sdk.results import Account, Client, Prediction, Rule, Task, Vote
 
 opt_out()
@@ -18,14 +19,22 @@ __all__ = [
     "Client",
     "CoinferError",
     "Connection",
+    "ExportedSnapshot",
     "Prediction",
     "Rule",
     "Task",
     "Vote",
     "connect",
+    "load",
 ]
 
-_HOMES = {"CoinferError": "errors", "Connection": "sdk.connection", "connect": "sdk.connection"}
+_HOMES = {
+    "CoinferError": "errors",
+    "Connection": "sdk.connection",
+    "connect": "sdk.connection",
+    "ExportedSnapshot": "sdk.home",
+    "load": "sdk.home",
+}
 
 if not TYPE_CHECKING:
 

@@ -20,7 +20,8 @@ _SECTIONS = {
         "engine unseen exit_* device trainers threads"
     ),
     "Privacy": (
-        "epsilon* delta group_cap answer_decimals answer_top_k label_only max_queries query_period"
+        "epsilon* delta group_cap answer_decimals answer_top_k label_only max_queries query_period "
+        "share_with"
     ),
     "Answering": "rule quorum deadline enough",
     "Ports and TLS": (

@@ -24,6 +24,14 @@ COMMANDS = {
     "auditor": (f"{_HERE}.auditor", "Run the auditor."),
     "encoder": (f"{_HERE}.encoder", "Make the encoder that a network shares."),
     "wrap": (f"{_HERE}.wrap", "Make a model folder from your own ONNX classifier."),
+    "snapshot create": (f"{_HERE}.snapshot:create", "Freeze the task under a name."),
+    "snapshot list": (f"{_HERE}.snapshot:list_", "List the snapshots."),
+    "snapshot show": (f"{_HERE}.snapshot:show", "Say who is missing, and what differs from live."),
+    "snapshot validate": (f"{_HERE}.snapshot:validate", "Calibrate and measure one at its sites."),
+    "snapshot promote": (f"{_HERE}.snapshot:promote", "Have a snapshot, or `live`, answer."),
+    "snapshot export": (f"{_HERE}.snapshot:export", "Write a folder that answers by itself."),
+    "snapshot remove": (f"{_HERE}.snapshot:remove", "Remove a snapshot."),
+    "snapshot withdraw": (f"{_HERE}.snapshot:withdraw", "At a site: stop serving a frozen model."),
     "keys add": (f"{_HERE}.keys:add", "Make a key for a user."),
     "keys list": (f"{_HERE}.keys:list_", "List the users."),
     "keys change": (f"{_HERE}.keys:change", "Change a user's role or quota."),
@@ -41,6 +49,7 @@ COMMANDS = {
 }
 
 GROUPS = {
+    "snapshot": "Freeze a version of a task, validate it and promote it.",
     "keys": "Give each user a key of their own.",
     "certs": "Make and withdraw certificates for TLS.",
 }

@@ -11,12 +11,16 @@ from coinfer.core.pages import GREY, plot_svg, render_page
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from coinfer.audit.disclosure import Disclosure
+
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _DASHES = ("solid", "dashed", "dashdot")
 
 
-def render(audit: Audit, report: Report) -> str:
-    return render_page("audit/page.html", audit=audit, report=report, roc_plot=_roc_plot)
+def render(audit: Audit, report: Report, disclosure: "Disclosure | None" = None) -> str:
+    """With a `disclosure`, it is a page to sign."""
+    values = {"audit": audit, "report": report, "disclosure": disclosure}
+    return render_page("audit/page.html", roc_plot=_roc_plot, **values)
 
 
 def _roc_plot(findings: Findings, report: Report) -> str:

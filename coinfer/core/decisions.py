@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 DECISIONS = ("uncalibrated", "sure", "unsure", "unknown")
 UNCALIBRATED, SURE, UNSURE, UNKNOWN = range(len(DECISIONS))
 
+FITTING = "it is being fitted again"
+"""Ends the reason of a stale calibration that will be current in a moment."""
 CalibrationState = Literal["none", "current", "stale"]
 Codes = NDArray[np.uint8]
 """[images]; positions in DECISIONS."""

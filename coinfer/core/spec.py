@@ -120,5 +120,7 @@ class ClientStatus:
     """It audits itself when the auditor asks."""
     defence: str = ""
     """The options by which it says less than its model does. They change its answers."""
+    share_with: str = ""
+    """`members` or `users`, if they may be given a pooled head that it is a part of."""
     twin_key: str = ""
     """A secret that is equal for two clients that serve copies of one model."""

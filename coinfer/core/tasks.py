@@ -1,12 +1,13 @@
 """A task as an aggregator describes it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from coinfer.core.decisions import NOTHING_MISSING, CalibrationStatus, Missing
 from coinfer.core.labels import LabelSpace
 from coinfer.core.spec import ClientStatus, EncoderSpec, ModelSpec
-from coinfer.core.task_names import DEFAULT_TASK
+from coinfer.core.task_names import DEFAULT_TASK, LIVE
 from coinfer.errors import unknown_name
 
 
@@ -36,6 +37,40 @@ class RuleStatus:
     """The digest of the fitted rule that does its work now; empty if that rule is stateless."""
 
 
+@dataclass(frozen=True)
+class SnapshotStatus:
+    name: str
+    digest: str
+    created: str
+    """In ISO 8601."""
+    members: dict[str, str]
+    """The id of each site's model."""
+    taken: dict[str, str]
+    """The digest of each fitted rule and calibration that it took from its task, by name."""
+    is_sealed: bool = False
+    """It has been promoted or exported, and so never changes."""
+    is_validated: bool = False
+    """Its calibration is from its sites' counts."""
+    reported: str = ""
+    """When its last validation ended, if it has had one."""
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A model that snapshots hold, which its site is asked to go on serving."""
+
+    model_id: str
+    snapshots: tuple[str, ...]
+    lacks_contribution: bool = False
+    """The site serves it, and this aggregator has yet to be given its contribution."""
+
+
+def rule_digests(installed: Iterable[Artifact]) -> dict[str, str]:
+    """Of the fitted rules and the calibrations among a task's artifacts."""
+    own = (each for each in installed if each.digest and each.kind in ("rule", "calibration"))
+    return {f"{each.kind} {each.name}": each.digest for each in own}
+
+
 @dataclass(frozen=True, kw_only=True)
 class TaskStatus:
     name: str = DEFAULT_TASK
@@ -57,6 +92,17 @@ class TaskStatus:
     missing: Missing = NOTHING_MISSING
     revision: int = 0
     """Of the rules' code. It rises when the same answers would give another result."""
+    snapshot: SnapshotStatus | None = None
+    """Set if this is a snapshot of a task."""
+    promoted: str = LIVE
+    """The snapshot that answers the queries which name none."""
+    promoted_at: int = 0
+    """In nanoseconds. Among replicas the latest holds."""
+
+    @property
+    def task(self) -> str:
+        """Its name, or for a snapshot its task's."""
+        return self.name.partition("@")[0]
 
     @cached_property
     def models(self) -> dict[str, ModelSpec]:

@@ -23,9 +23,9 @@ from coinfer.strategies.rule import REVISION
 
 _TEMPERATURES = 0.01, 100.0
 _BISECTIONS = 20
-_MISFITS = 0.08
+MISFITS_GIVEN_UP = 0.08
 """The share of right `sure` answers that is given up to catch classes that nobody holds."""
-_ROUNDING = 1 - 1e-4
+ROUNDING = 1 - 1e-4
 """An equal probability must pass a cut, however the next batch is rounded."""
 
 
@@ -71,7 +71,7 @@ def calibrate(seen: Observations, aims: Aims, absent: Sequence[str] = ()) -> Fit
     assert result.decisions is not None
     sure, right = result.decisions == SURE, probabilities.argmax(1) == seen.targets
     if raw.misfit is not None and (sure & right).sum() >= LEAST_IMAGES:
-        limit = float(np.quantile(raw.misfit[sure & right], 1 - _MISFITS)) / _ROUNDING
+        limit = float(np.quantile(raw.misfit[sure & right], 1 - MISFITS_GIVEN_UP)) / ROUNDING
         calibration = calibration.model_copy(update={"most_misfit": limit})
         sure &= raw.misfit <= limit
     absence, veto = None, ""
@@ -141,7 +141,7 @@ def _cut(of_truth: Floats, error: float) -> tuple[float, float]:
     refuse answers of 99%, so 1 − error always passes.
     """
     rank = max(math.floor(round(error * (len(of_truth) + 1), 9)), 1)
-    cut = min(float(np.sort(of_truth)[rank - 1]) * _ROUNDING, 1 - error)
+    cut = min(float(np.sort(of_truth)[rank - 1]) * ROUNDING, 1 - error)
     return cut, 1 - rank / (len(of_truth) + 1)
 
 

@@ -73,7 +73,7 @@ class Decider:
         least = np.where(cohort.held, by_class(dict.fromkeys(calibration.levels, 0), tiny), tiny)
         self._cuts = np.maximum(by_class(calibration.cuts, calibration.cut), least)
         self._bars = by_class(calibration.bars | dict.fromkeys(self.never_sure, np.inf), 0)
-        self._absence = absence
+        self._absence, self.tests_absence = absence, absence is not None
         self._balance = calibration.balancing and calibration.balancing.laid_out(cohort)
         self._normal_column = int(cohort.label_space.positions([normal])[0]) if normal else -1
         self._normal = cohort.labels[self._normal_column] if self._normal_column >= 0 else normal

@@ -30,6 +30,12 @@ def unknown_limits(
     }
 
 
+def unknown_rank(images: int) -> int:
+    """How many of them may be `unknown`."""
+    # The k-th largest is passed by a share of real images that has a beta distribution.
+    return min(tolerance_rank(images, _FALSE_UNKNOWNS, _RISK), int(_MOST_AIMED_UNKNOWNS * images))
+
+
 def _distances_out_of_fold(statistics: Floats, groups: Integers) -> Floats:
     """Each from the images of other groups, as a new patient has no relatives among them."""
 
@@ -45,10 +51,8 @@ def _limits(oddness: Floats, groups: int) -> Floats:
     usual, high = np.quantile(oddness, [0.5, 0.95], axis=0)
     spreads = np.maximum(high - usual, 0.05)
     worst = np.sort(((oddness - usual) / spreads).max(1))
-    # The k-th largest is passed by a share of real images that has a beta distribution.
     # A group's images pass or fail together, so it is groups that give the confidence.
-    rank = min(tolerance_rank(groups, _FALSE_UNKNOWNS, _RISK), int(_MOST_AIMED_UNKNOWNS * groups))
-    rank = rank * len(worst) // groups
+    rank = unknown_rank(groups) * len(worst) // groups
     # Too few for that keep a margin beyond the oddest of them.
     limit = worst[-rank] if rank else worst[-1] + 0.5
     limits: Floats = usual + spreads * max(limit, 1)

@@ -10,6 +10,7 @@ import numpy as np
 
 from coinfer.core.answers import Answer
 from coinfer.core.class_list import ClassList
+from coinfer.core.decisions import FITTING
 from coinfer.core.storage import digest_bytes
 from coinfer.decisions.calibration import Calibration
 from coinfer.decisions.calibration_set import CalibrationSet, answer_keys
@@ -96,7 +97,7 @@ class Refits:
         self.want(occasion)
         if stored.status.state == "current":
             return stored
-        reason = f"{stored.status.reason}; {fit or self.trouble or 'it is being fitted again'}"
+        reason = f"{stored.status.reason}; {fit or self.trouble or FITTING}"
         return Match(replace(stored.status, reason=reason), stored.decider)
 
     def want(self, occasion: Occasion) -> None:

@@ -8,26 +8,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 from sklearn.metrics import roc_auc_score
 
 from coinfer.core.arrays import Floats, Integers, Mask
+from coinfer.evaluation.intervals import Estimate, Z, wilson_interval
 
 _BINS = 15
-_Z = float(ndtri(0.975))
-
-
-class Estimate(NamedTuple):
-    """A figure and its interval. Both are None where there is nothing to count."""
-
-    value: float | None = None
-    interval: tuple[float, float] | None = None
-
-
-def wilson_interval(hits: float, total: float) -> tuple[float, float]:
-    centre, square = hits + _Z**2 / 2, hits * (total - hits) / total + _Z**2 / 4
-    low, high = ((centre + side * _Z * math.sqrt(square)) / (total + _Z**2) for side in (-1, 1))
-    return round(max(low, 0), 12), round(min(high, 1), 12)
 
 
 def _design_effect(deviations: Floats, groups: Integers) -> float:
@@ -64,7 +50,7 @@ def auc_interval(positives: Floats, others: Floats, spread: float = 1.0) -> tupl
     sides = _placements(positives, others), _placements(others, positives)
     # One contrary image is added to each side, or a perfect split of five would look certain.
     variance = sum((side.var() + 0.25 / len(side)) / len(side) for side in sides)
-    centre, half = float(sides[0].mean()), _Z * spread * math.sqrt(variance)
+    centre, half = float(sides[0].mean()), Z * spread * math.sqrt(variance)
     return round(max(0.0, centre - half), 4), round(min(1.0, centre + half), 4)
 
 

@@ -10,7 +10,8 @@ from coinfer.core.arrays import Floats, Mask
 from coinfer.core.pages import BLUE, GREY, ORANGE, plot_svg, render_page
 from coinfer.datasets.source import Source, Split
 from coinfer.evaluation import tables
-from coinfer.evaluation.metrics import Reliability, referral_curve, wilson_interval
+from coinfer.evaluation.intervals import wilson_interval
+from coinfer.evaluation.metrics import Reliability, referral_curve
 from coinfer.evaluation.report import Report, likeliest_hits
 from coinfer.evaluation.survey import Survey
 from coinfer.images.decoding import open_image, upright_rgb

@@ -12,6 +12,7 @@ from coinfer.core.labels import LabelSpace, label_key, listed, lookalikes
 from coinfer.core.results import Result
 from coinfer.errors import Unavailable
 from coinfer.evaluation import metrics
+from coinfer.evaluation.intervals import Estimate
 from coinfer.evaluation.survey import Survey
 from coinfer.strategies import AUTO, RULES, Votes
 from coinfer.strategies.voting.learned import Examples
@@ -70,7 +71,7 @@ def make_report(
     }
 
 
-def _fields(**estimates: metrics.Estimate) -> dict[str, Any]:
+def _fields(**estimates: Estimate) -> dict[str, Any]:
     """The report's two fields for each estimate: its value, and NAME_interval."""
     fields: dict[str, Any] = {}
     for name, estimate in estimates.items():

@@ -30,6 +30,11 @@ class Link(Protocol):
         """
 
 
+class SiteLink(Link, Protocol):
+    async def order(self, kind: str, content: bytes) -> bytes:
+        """A site's reply to an order for a snapshot."""
+
+
 class Impatient(NamedTuple):
     """A link on which each job has so many seconds."""
 

@@ -9,7 +9,7 @@ from typing import Any
 from coinfer.core.arrays import Tensors
 from coinfer.core.spec import ClientStatus, EncoderSpec, ModelSpec
 from coinfer.federation.breaker import CircuitBreaker
-from coinfer.federation.links import Link
+from coinfer.federation.links import SiteLink
 from coinfer.federation.pools import Pool, Pools, pool_key
 from coinfer.strategies import Cohort, strategy_of
 from coinfer.strategies.planning import CohortPlan
@@ -20,7 +20,7 @@ from coinfer.strategies.relabelling import Relabelling
 class ClientProxy:
     """One client, for as long as it is a member."""
 
-    link: Link
+    link: SiteLink
     secret: str
     """Tells the same process, when it comes back, from another that wants its name."""
     address: str
@@ -50,6 +50,10 @@ class ClientProxy:
     """Likewise, while it waits for its contribution to be pooled with the others."""
     earlier: "ClientProxy | None" = None
     """Itself with the model before, which answers while the new one waits for either."""
+    kept: frozenset[str] = frozenset()
+    """The ids of the models that it serves for snapshots."""
+    kept_contributions: dict[str, object] = field(default_factory=dict)
+    """Theirs, by digest."""
     calls: set[asyncio.Task[Any]] = field(default_factory=set)
     gone: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -63,7 +67,7 @@ class ReadyClients:
         self.clients = clients = sorted(clients, key=lambda client: client.status.name)
         self.encoder = encoder
         self._pools = pools
-        self._contributions = [client.contribution for client in clients]
+        self.contributions = [client.contribution for client in clients]
         self._plan: tuple[Pool, CohortPlan] | None = None
         self.statuses = [client.status for client in clients]
         self.models = [client.declared.model for client in clients if client.declared.model]
@@ -97,7 +101,7 @@ class ReadyClients:
         """That of exactly these clients, so that one which has left has no part in it."""
         if self._plan and self._is_exact(self._plan[0]):
             return self._plan[0]
-        return await self._pools.of(self.cohort, self._contributions)
+        return await self._pools.of(self.cohort, self.contributions)
 
     async def plan(self) -> CohortPlan:
         return self._plan_on(await self.pool())
@@ -105,7 +109,7 @@ class ReadyClients:
     async def prompt_plan(self) -> tuple[CohortPlan, bool]:
         """A plan that waits for no slow pooling, and whether it is exact."""
         serving = self._pools.serving
-        if self._pools.is_slow and any(self._contributions) and not self._is_exact(serving):
+        if self._pools.is_slow and any(self.contributions) and not self._is_exact(serving):
             return self._plan_on(serving), False
         return await self.plan(), True
 

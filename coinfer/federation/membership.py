@@ -18,7 +18,7 @@ from coinfer.core.settings import Settings
 from coinfer.core.spec import MAX_CLASSES, MAX_INPUT_SIZE, ClientStatus, EncoderSpec, ModelSpec
 from coinfer.errors import Forbidden, InvalidInput, NotFound, Overloaded, Unavailable
 from coinfer.federation.breaker import CircuitBreaker
-from coinfer.federation.links import Link
+from coinfer.federation.links import SiteLink
 from coinfer.federation.members import ClientProxy, ReadyClients
 from coinfer.federation.pools import Pools, pool_key
 from coinfer.strategies import strategy_of
@@ -56,7 +56,9 @@ class Membership:
         clock: Callable[[], float],
         encoder: EncoderSpec | None = None,
         changes: Changes | None = None,
+        log: logging.Logger = log,
     ) -> None:
+        self._log = log
         self.encoder = encoder
         self.pools = Pools(encoder)
         self.class_list: ClassList | None = None
@@ -126,7 +128,7 @@ class Membership:
             self.refresh_all()
 
     def admit(
-        self, status: ClientStatus, link: Link, secret: str, address: str, elsewhere: int = 0
+        self, status: ClientStatus, link: SiteLink, secret: str, address: str, elsewhere: int = 0
     ) -> ClientProxy:
         """`elsewhere` counts the members of other tasks, which share the limit on clients."""
         name = check_text("name", status.name)
@@ -138,7 +140,7 @@ class Membership:
         client = ClientProxy(link, secret, address, nothing, nothing, breaker, self.clock())
         self.update(client, status)
         self._clients[name_key(name)] = client
-        log.info("%r joined from %s", name, address)
+        self._log.info("%r joined from %s", name, address)
         return client
 
     def update(self, client: ClientProxy, status: ClientStatus) -> None:
@@ -167,9 +169,9 @@ class Membership:
             self._relabel(client, status.model)
             if before.model and before.model.model_id != status.model.model_id:
                 client.breaker = CircuitBreaker(self.clock)
-            log.info("%r serves the model %s", before.name, status.model.model_id)
+            self._log.info("%r serves the model %s", before.name, status.model.model_id)
             for warning in status.model.warnings:
-                log.warning("%r warns: %s", before.name, warning)
+                self._log.warning("%r warns: %s", before.name, warning)
         model = status.model or before.model
         client.declared = replace(status, name=before.name, model=model, reason="")
         self._regroup(client, _twin_key(before), _twin_key(client.declared))
@@ -216,7 +218,7 @@ class Membership:
             client.relabelling, warnings = None, self._other_spellings(client, model)
         for warning in warnings:
             if warning not in client.class_warnings:
-                log.warning("%r: %s", client.declared.name, warning)
+                self._log.warning("%r: %s", client.declared.name, warning)
         client.class_warnings = tuple(warnings)
         client.shown_model = replace(model, warnings=(*model.warnings, *warnings))
 
@@ -281,7 +283,7 @@ class Membership:
         del self._clients[name_key(client.status.name)]
         self._regroup(client, _twin_key(client.declared), "")
         left = client.status.state == "leaving"
-        log.info("%r is gone: %s", client.status.name, "it left" if left else why)
+        self._log.info("%r is gone: %s", client.status.name, "it left" if left else why)
         self._ready = None
         self.changes.announce()
 

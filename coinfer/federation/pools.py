@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 from coinfer.core.spec import ClientStatus, EncoderSpec
 from coinfer.strategies import Cohort
@@ -42,6 +43,8 @@ class Pool:
 
 
 _EMPTY = Pool((), frozenset(), {})
+_IN_USE: WeakValueDictionary[Key, Pool] = WeakValueDictionary()
+"""A snapshot often has the very members of its task, or of another snapshot."""
 
 
 class Pools:
@@ -60,7 +63,7 @@ class Pools:
     async def of(self, cohort: Cohort, contributions: Sequence[object]) -> Pool:
         """The pool of exactly these clients."""
         key = cohort.derived(pool_key)
-        for pool in _EMPTY, self.serving, self._spare:
+        for pool in _EMPTY, self.serving, self._spare, _IN_USE.get(key, _EMPTY):
             if pool.key == key:
                 return pool
         if not self._latest or self._latest[0] != key:
@@ -77,6 +80,7 @@ class Pools:
 
     def serve(self, pool: Pool) -> None:
         self._spare, self.serving = self.serving, pool
+        _IN_USE[pool.key] = pool
 
     def forget_all_but(self, members: Iterable[ClientStatus]) -> None:
         """Drop the idle pools that hold a part of a site that has left, or of an old model."""

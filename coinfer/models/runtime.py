@@ -101,6 +101,11 @@ class Model:
         except SafetensorError as error:
             raise damaged(self.folder, "its head has changed") from error
 
+    @property
+    def part(self) -> Floats | None:
+        """Its share of a pooled head, if its strategy has one."""
+        return self._replying.part if self._replying else None
+
     @cached_property
     def encoder(self) -> "Encoder":
         """Of a model that has a head."""

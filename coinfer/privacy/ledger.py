@@ -1,4 +1,4 @@
-"""What a site has spent of its privacy: one entry for each noisy fit, with the images it was on."""
+"""What a site has spent of its privacy: an entry for each noisy release, with its images."""
 
 import logging
 import math
@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -17,6 +18,8 @@ from coinfer.errors import BadFormat, InvalidInput
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
+Purpose = Literal["fit", "validation"]
+"""Fits use the training images, and validations the held-out ones. Each has its own budget."""
 
 
 class BudgetSpent(InvalidInput):
@@ -37,6 +40,7 @@ class Spend(BaseModel):
     """The folder or sheet of the data."""
     images: frozenset[str] = frozenset()
     """The images' keys. A spend from format 1 has none, until a client knows it for its own."""
+    purpose: Purpose = "fit"
 
 
 class _Versioned(BaseModel):
@@ -85,6 +89,7 @@ class Ledger:
     """The user's own ledger, which outlives a state folder and holds the spends of all."""
     earlier: Sequence[Spend] = ()
     """The spends on this data that only a ledger of format 1, or only a model, tells of."""
+    purpose: Purpose = "fit"
 
     def spends(self) -> list[Spend]:
         """The spends on these images, or on data in this place, with the oldest first."""
@@ -92,7 +97,8 @@ class Ledger:
         own = [s for s in listed if self._is_on(s) or (self.place and s.place == self.place)]
         users = list(filter(self._is_on, read_spends(self.shared))) if self.shared else []
         found = {(spend.time, spend.model): spend for spend in [*self.earlier, *users, *own]}
-        return sorted(found.values(), key=lambda spend: spend.time)
+        alike = (spend for spend in found.values() if spend.purpose == self.purpose)
+        return sorted(alike, key=lambda spend: spend.time)
 
     def _is_on(self, spend: Spend) -> bool:
         return not self.images.isdisjoint(spend.images)
@@ -108,14 +114,14 @@ class Ledger:
         others = {spend.place for spend in self.spends()} - {"", self.place}
         where = f", some of which were in {min(others)!r}" if others else ""
         if self.budget is None and spent:
-            budget, allowed = "the budget of one noisy fit", "another"
+            budget, allowed = f"the budget of one noisy {self.purpose}", "another"
         elif self.budget is not None and total > round(self.budget, 9):
             budget, allowed = f"--epsilon-budget {self.budget:g}", "it"
         else:
             return
         raise BudgetSpent(
-            f"a fit at ε = {epsilon:g} would pass {budget}, as {spent:g} is spent on these "
-            f"images{where}; to allow {allowed}, give --epsilon-budget {total:.9g}"
+            f"a {self.purpose} at ε = {epsilon:g} would pass {budget}, as {spent:g} is spent "
+            f"on these images{where}; to allow {allowed}, give --epsilon-budget {total:.9g}"
         )
 
     def record(self, spend: Spend | None = None) -> None:

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self, TypedDict, Unpack, overload
 
+from coinfer.core.task_names import LIVE
 from coinfer.errors import CoinferError
 from coinfer.sdk.batches import Batches, Item
 from coinfer.sdk.inputs import ImageLike, each_image, is_one_image, name_of, path_of
@@ -41,6 +42,7 @@ def connect(
 
 class _Options(TypedDict, total=False):
     task: str | None
+    snapshot: str | None
     rule: str | None
     top_k: int | None
     explain: bool
@@ -88,6 +90,7 @@ class Connection:
         images: "ImageLike | Iterable[ImageLike]",
         *,
         task: str | None = None,
+        snapshot: str | None = None,
         rule: str | None = None,
         top_k: int | None = None,
         explain: bool = False,
@@ -96,10 +99,11 @@ class Connection:
         """Results in order, as they come. A bad image yields its error, and the rest go on.
 
         With `local`, the images are encoded on this machine, and only their features are sent.
+        `snapshot` is `live` or a name. By default the promoted one answers.
         """
         given, gateway = (
             {"rule": rule, "top_k": top_k, "explain": explain},
-            self._transport.about(task),
+            self._transport.about(task, snapshot),
         )
         parameters = {name: value for name, value in given.items() if value is not None}
         encoder = self._local_encoder(gateway) if local else None
@@ -112,6 +116,7 @@ class Connection:
         data: str | os.PathLike[str],
         *,
         task: str | None = None,
+        snapshot: str | None = None,
         rules: Sequence[str] = (),
         limit: int | None = None,
         html: str | Path | None = None,
@@ -124,7 +129,7 @@ class Connection:
         from coinfer.sdk.evaluation import evaluate_task
 
         return evaluate_task(
-            self._transport.about(task),
+            self._transport.about(task, snapshot),
             os.fspath(data),
             progress,
             rules=[rules] if isinstance(rules, str) else rules,
@@ -155,7 +160,7 @@ class Connection:
         from coinfer.sdk.calibration import calibrate_task
 
         return calibrate_task(
-            self._transport.about(task),
+            self._transport.about(task, LIVE),
             os.fspath(data),
             progress,
             error=error,

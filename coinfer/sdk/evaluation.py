@@ -1,4 +1,4 @@
-"""Scoring a live task on labelled images that no client trained on."""
+"""Scoring a task on labelled images that no client trained on."""
 
 import logging
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ from coinfer.sdk.surveys import (
     Surveyor,
     evenly_spread,
     local_encoder,
+    one_version,
     own_task,
     ready_cohort,
 )
@@ -43,7 +44,8 @@ def evaluate_task(
         raise InvalidInput(f"--html takes a file in a folder that exists, not {str(html)!r}")
     if pictures and not html:
         raise InvalidInput("--pictures are for the page; give --html too")
-    source, encoder = open_source(data, state), local_encoder(gateway, local)
+    source, gateway = open_source(data, state), one_version(gateway)
+    encoder = local_encoder(gateway, local)
     offered = gateway.json("GET", "/v1/rules")
     fits = {each["name"]: each["fit"] for each in offered["rules"]}
     usable = [each["name"] for each in offered["rules"] if each["available"]]
@@ -69,6 +71,7 @@ def evaluate_task(
     report = make_report(survey, source.groups(split)[survey.indices], sites, bool(rules))
     models = zip(cohort.identity, cohort.models, strict=True)
     report |= {"task": own_task(gateway)["name"], "models": {n: m.model_id for n, m in models}}
+    report["snapshot"] = gateway.snapshot
     if split == "test":
         report["warnings"] += overlap_warnings(
             source, np.array(survey.indices), lambda done: progress(done, "(looking for copies)")

@@ -60,6 +60,8 @@ class Prediction(_Result):
     missing_classes: list[str] = field(default_factory=list)
     """The classes that none of the rest holds. Their images get wrong labels."""
     task: str = ""
+    snapshot: str = field(default="live", kw_only=True)
+    """The one that answered, or `live`."""
     flagged: bool | None = None
     """Whether a person should look. None unless the task has a normal class and a calibration."""
 
@@ -106,6 +108,8 @@ class Client(_Result):
     """The deviation of the noise on an entry of what it hands to the aggregators."""
     width: int = 0
     """Of the features that it takes, if any."""
+    share_with: str = "nobody"
+    """Who may get a pooled head that it is a part of: `nobody`, `members` or `users`."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +122,8 @@ class Task(_Result):
     """The class that needs no attention."""
     clients: int
     """How many are ready."""
+    snapshot: str = "live"
+    """The promoted one."""
 
 
 @dataclass(frozen=True)

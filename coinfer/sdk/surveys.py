@@ -53,6 +53,11 @@ def own_task(gateway: Transport) -> dict[str, Any]:
     return next(task for task in tasks if task["name"] == name)
 
 
+def one_version(gateway: Transport) -> Transport:
+    """For the snapshot that answers now, whichever is promoted later."""
+    return gateway if gateway.snapshot else gateway.about(snapshot=own_task(gateway)["snapshot"])
+
+
 def class_names(gateway: Transport, labels: Sequence[str]) -> list[str]:
     """Each label as the task spells it, an alias too. One that it lacks stays as it is."""
     classes = gateway.json("GET", "/v1/classes")["classes"]

@@ -38,6 +38,7 @@ class Transport:
     ) -> None:
         """`ca` is the certificate of a private authority that signed the gateway's."""
         self.task = task
+        self.snapshot: str | None = None
         self.url = url if "://" in url else f"{'https' if ca else 'http'}://{url}"
         if ca and not self.url.startswith("https://"):
             raise InvalidInput(f"--ca needs a URL that starts with https://, not {url!r}")
@@ -64,16 +65,17 @@ class Transport:
         except httpx.InvalidURL as error:
             raise InvalidInput(f"{url!r} is not a URL; write it like {DEFAULT_URL}") from error
 
-    def about(self, task: str | None) -> "Transport":
-        """The same connections, for another task if one is named."""
+    def about(self, task: str | None = None, snapshot: str | None = None) -> "Transport":
+        """The same connections, for another task or snapshot if one is named."""
         other = copy.copy(self)
-        other.task = task or self.task
+        other.task, other.snapshot = task or self.task, snapshot or self.snapshot
         return other
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
         """`options` are those of `httpx.request`. A busy gateway is tried again when it says."""
-        if self.task:
-            options["params"] = {"task": self.task, **options.get("params", {})}
+        about = {"task": self.task, "snapshot": self.snapshot}
+        if about := {name: value for name, value in about.items() if value}:
+            options["params"] = about | options.get("params", {})
         patience: float = _PATIENCE_SECONDS
         while True:
             try:

@@ -46,6 +46,11 @@ class Head:
         """What its site hands to the aggregators."""
         return b""
 
+    @property
+    def part(self) -> Floats | None:
+        """What an aggregator needs beside the contributions to make one head of all sites'."""
+        return None
+
     def replying(self) -> Self:
         """Itself with no more than `reply` and `width_of` need."""
         return self

@@ -37,6 +37,8 @@ KINDS = {
     "calibration set": Access(fetch=("service",), put=("gateway", "service")),
     "admissions": Access(fetch=("service",), put=("gateway", "service")),
     "verdicts": Access(fetch=("service",), put=("gateway", "service")),
+    "snapshot": Access(fetch=("service",), put=("gateway", "service")),
+    "promotion": Access(fetch=("service",), put=("gateway", "service")),
     # Each site gives its own to each replica, where it stays in memory until the site leaves.
     "contribution": Access(put=("client", "service")),
 }

@@ -17,7 +17,7 @@ from coinfer.decisions.refits import Occasion, remember
 from coinfer.errors import unknown_name
 from coinfer.strategies import AUTO, Cohort, Rule
 from coinfer.tasks.definitions import Definition
-from coinfer.tasks.rule_store import RuleStore
+from coinfer.tasks.rulebook import Rulebook
 
 _KEPT_MATCHES = 64
 
@@ -25,7 +25,7 @@ _KEPT_MATCHES = 64
 class Combiner:
     """For one definition of a task. Any thread may call any method."""
 
-    def __init__(self, store: RuleStore, definition: Definition | None = None) -> None:
+    def __init__(self, store: Rulebook, definition: Definition | None = None) -> None:
         self._store, self._definition = store, definition or Definition()
         self._matches: OrderedDict[object, Match] = OrderedDict()
         self._lock = threading.Lock()
@@ -39,11 +39,15 @@ class Combiner:
         return tuple(status(name, rule) for name, rule in self._store.rules.items())
 
     def calibration(self, rule: str, cohort: Cohort) -> CalibrationStatus:
-        if damage := self._store.file("calibration", rule).installed.damage:
+        if damage := self._store.damage(rule):
             return CalibrationStatus(reason=damage)
         if not cohort:
             return CalibrationStatus(kept=self._store.kept(rule))
-        return self._match(rule, cohort, cohort, self._store.rules[rule].choose(cohort)).status
+        return self.match(rule, cohort).status
+
+    def match(self, rule: str, cohort: Cohort) -> Match:
+        """The calibration that holds when all of a cohort answers."""
+        return self._match(rule, cohort, cohort, self._store.rules[rule].choose(cohort))
 
     def combine(
         self,

@@ -6,13 +6,11 @@ import time
 
 from coinfer.decisions.matching import is_about
 from coinfer.decisions.refits import Refits
-from coinfer.errors import CoinferError
 from coinfer.federation.allowance import Allowance
 from coinfer.federation.members import ReadyClients
 from coinfer.federation.membership import Membership
 from coinfer.tasks.asking import Asker
-from coinfer.tasks.recorder import Recorder
-from coinfer.tasks.rule_store import RuleStore
+from coinfer.tasks.rulebook import Rulebook
 
 log = logging.getLogger(__name__)
 
@@ -23,24 +21,12 @@ _REST_FOR_WORK = 4
 
 
 class Follower:
-    """Each of its three steps is called again and again, beside the others."""
+    """Each of its two steps is called again and again, beside the other."""
 
-    def __init__(self, store: RuleStore, membership: Membership, asker: Asker) -> None:
-        self.recorder = Recorder()
+    def __init__(self, store: Rulebook, membership: Membership, asker: Asker) -> None:
         self._store, self._membership, self._asker = store, membership, asker
         self._rounds = Allowance(_ROUNDS, _ROUND_SECONDS, membership.clock)
         self._seen: ReadyClients | None = None
-
-    async def claim(self) -> None:
-        """Store what was recorded for a calibration that has since been installed."""
-        for labelled in self._store.unclaimed:
-            if kept := await asyncio.to_thread(self.recorder.claim, labelled.receipts):
-                try:
-                    await asyncio.to_thread(self._store.keep, labelled.id, kept)
-                except CoinferError as error:
-                    log.error("%s; the calibration will not follow the members", error)
-                self._membership.changes.announce()
-        self.recorder.forget_unclaimed()
 
     async def ask(self) -> None:
         """Get the answers that a set lacks, once the members have been the same for two steps."""

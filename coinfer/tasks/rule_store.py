@@ -1,8 +1,9 @@
-"""What a task stores: its fitted rule, its calibrations with their sets, and its screenings."""
+"""What a task stores: its fitted rule, calibrations with their sets, screenings and snapshots."""
 
 import shutil
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,13 +23,13 @@ from coinfer.strategies.rule import Unfitted
 from coinfer.strategies.voting import learned
 from coinfer.strategies.voting.learned import Learned
 from coinfer.tasks.artifacts import ArtifactFile
+from coinfer.tasks.rulebook import Rulebook
+from coinfer.tasks.snapshot_files import SnapshotFiles
 
 _NO_VERDICTS = Verdicts()
 
 
-class RuleStore:
-    """Any thread may call any method."""
-
+class RuleStore(Rulebook):
     def __init__(self, state: Path) -> None:
         """`state` is the task's folder."""
         self._fitted = ArtifactFile(
@@ -48,18 +49,17 @@ class RuleStore:
         )
         self._sets_folder = state / "rules" / "sets"
         self._sets: dict[str, ArtifactFile[CalibrationSet]] = {}
-        self.refits: dict[str, Refits] = {}
-        """For each calibration whose set is here, by the id of its images."""
+        self.refits = {}
+        self.snapshots = SnapshotFiles(state / "rules")
         self._classes: ClassList | None = None
-        self.version = 0
-        """It rises whenever a query could get another calibration."""
         self._lock = threading.RLock()
         self._take_up()
 
     def reload(self) -> bool:
         """Load what has changed on disk, and say whether anything had."""
         with self._lock:
-            if changed := any([file.reload() for file in self._files]):  # noqa: C419
+            looks = [self.snapshots.find_new(), *(file.reload() for file in self._files)]
+            if changed := any(looks):
                 self._take_up()
             return changed
 
@@ -79,13 +79,15 @@ class RuleStore:
         self.version += 1
 
     def _take_up_sets(self, calibrations: dict[str, Calibration]) -> None:
-        """A set lives for as long as its calibration does."""
-        # A calibration that cannot be read may yet be restored.
-        if not any(file.installed.damage for file in self._calibrations.values()):
+        """A set lives for as long as its calibration does, in the task or in a snapshot."""
+        used = sorted(calibrations.keys() | self.snapshots.sets())
+        holders = [*self._calibrations.values(), *self.snapshots.files]
+        # A file that cannot be read may yet be restored.
+        if not any(file.installed.damage for file in holders):
             for folder in self._sets_folder.glob("*"):
-                if folder.name not in calibrations:
+                if folder.name not in used:
                     shutil.rmtree(folder, ignore_errors=True)
-        self._sets = {key: self._sets.get(key) or self._set_file(key) for key in calibrations}
+        self._sets = {key: self._sets.get(key) or self._set_file(key) for key in used}
         refits, self.unclaimed = {}, []
         for key, calibration in calibrations.items():
             assert calibration.labelled
@@ -105,7 +107,7 @@ class RuleStore:
     @property
     def _files(self) -> list[ArtifactFile[Any]]:
         singles = self._fitted, self._admissions, self._verdicts
-        return [*singles, *self._calibrations.values(), *self._sets.values()]
+        return [*singles, *self._calibrations.values(), *self._sets.values(), *self.snapshots.files]
 
     def _every_calibration(self) -> list[Calibration]:
         values = (file.installed.value for file in self._calibrations.values())
@@ -118,6 +120,8 @@ class RuleStore:
         return *(file.installed.artifact for file in files if file.installed.artifact.time), *sets
 
     def file(self, kind: str, name: str) -> ArtifactFile[Any]:
+        if kind == "snapshot":
+            return self.snapshots.file(name)
         own = (file for file in self._files if file.installed.artifact.kind == kind)
         if name not in (files := {file.installed.artifact.name: file for file in own}):
             raise unknown_name(kind.replace("calibration", "rule"), name, files)
@@ -138,6 +142,8 @@ class RuleStore:
                     file.parse(content, f"the replica's {artifact.kind}")
                 file.write(content or None, artifact.time)
                 self.reload()
+                if artifact.kind == "snapshot" and not content:
+                    self.snapshots.sweep_encoders()
             return is_newer
 
     def install(self, content: bytes) -> None:
@@ -181,7 +187,8 @@ class RuleStore:
             if not which or rest != every:
                 file.write(Calibrations(rule, rest).to_bytes() if rest else None)
                 for gone in (each.labelled for each in every if each not in rest and each.labelled):
-                    shutil.rmtree(self._sets_folder / gone.id, ignore_errors=True)
+                    if gone.id not in self.snapshots.sets():
+                        shutil.rmtree(self._sets_folder / gone.id, ignore_errors=True)
                 self.reload()
 
     def admit(self, name: str, key: str | None) -> None:
@@ -198,6 +205,15 @@ class RuleStore:
             self._verdicts.write(verdicts.to_bytes())
             self.reload()
 
+    @contextmanager
+    def changing_snapshots(self) -> Iterator[SnapshotFiles]:
+        with self._lock:
+            self.reload()
+            try:
+                yield self.snapshots
+            finally:
+                self.reload()
+
     def keep(self, key: str, kept: CalibrationSet) -> None:
         with self._lock:
             self.reload()
@@ -208,19 +224,11 @@ class RuleStore:
     def calibrations(self, rule: str) -> Calibrations | None:
         return self._calibrations[rule].installed.value
 
-    def refits_of(self, calibration: Calibration) -> Refits | None:
-        return self.refits.get(calibration.labelled.id) if calibration.labelled else None
+    def damage(self, rule: str) -> str:
+        return self._calibrations[rule].installed.damage
 
-    def refits_for(self, rule: str) -> list[Refits]:
-        """Those of the operator's calibration of all clients come first."""
-        every = (self.calibrations(rule) or Calibrations(rule)).every
-        ordered = sorted(every, key=lambda each: (each.automatic, each.local))
-        return list(filter(None, map(self.refits_of, ordered)))
-
-    def kept(self, rule: str) -> dict[str, str]:
-        """What is kept of the images of each of a rule's calibrations."""
-        every = self.refits_for(rule)
-        return {each.labelled.id: " ".join(["answers", *each.kept.inputs]) for each in every}
+    def kept_set(self, key: str) -> CalibrationSet | None:
+        return file.installed.value if (file := self._sets.get(key)) else None
 
     def missing(self, cohort: Cohort, local: bool = False) -> Missing:
         return cohort.derived(self._roll_calls[local])

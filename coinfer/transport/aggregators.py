@@ -9,6 +9,7 @@ import grpc
 from pydantic import SecretStr
 
 from coinfer.core.heartbeats import HEARTBEAT_SECONDS, SILENCE_SECONDS
+from coinfer.core.task_names import frozen_name
 from coinfer.core.tasks import TaskStatus
 from coinfer.errors import InvalidInput, Unavailable
 from coinfer.federation.replicas import Replica, Replicas
@@ -32,7 +33,7 @@ class Aggregators:
         self.links: dict[AggregatorLink, dict[str, Replica[AggregatorLink]]] = {}
         """Each aggregator that is heard now, and its tasks."""
         self.tasks: dict[str, TaskReplicas] = {}
-        """Each task that one of them holds."""
+        """Each task that one of them holds, and each snapshot under its `frozen_name`."""
         self._target, self._tls, self._metadata = target, tls, credentials(token)
         self._absence = f"no aggregator answers at {target}; start one, or check --aggregator"
 
@@ -48,10 +49,27 @@ class Aggregators:
             raise Unavailable(f"no aggregator holds the task {name!r} now; try again")
         return self.tasks[name]
 
-    def statuses(self) -> list[TaskStatus]:
-        """Every task by name. Another thread may ask."""
+    def with_snapshots(self) -> list[TaskStatus]:
+        """Every task and snapshot by name. Another thread may ask, as for the next two."""
         replicas = (list(each.all) for _, each in sorted(self.tasks.copy().items()))
         return [max(each, key=lambda r: len(r.status.models)).status for each in replicas if each]
+
+    def statuses(self) -> list[TaskStatus]:
+        """Every task by name."""
+        return [status for status in self.with_snapshots() if not status.snapshot]
+
+    def answering(self) -> list[TaskStatus]:
+        """For each task, what answers the queries that name no snapshot."""
+        every = self.with_snapshots()
+        names = {
+            frozen_name(each.name, self.promoted(each.name)) for each in every if not each.snapshot
+        }
+        return [status for status in every if status.name in names]
+
+    def promoted(self, task: str) -> str:
+        replicas = list(each.all) if (each := self.tasks.get(task)) else []
+        statuses = (replica.status for replica in replicas)
+        return max(statuses, key=lambda s: s.promoted_at, default=TaskStatus()).promoted
 
     async def follow(self) -> None:
         """A renewed certificate gets connections of its own, which then take over."""

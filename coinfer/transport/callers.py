@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 _CALLS: dict[str, dict[str, tuple[str, ...]]] = {
     "gateway": {
-        "coinfer.v1.Aggregator": ("Query", "Watch"),
+        "coinfer.v1.Aggregator": ("Query", "Watch", "Snapshot"),
         "coinfer.v1.Auditor": ("StartAudit", "GetAudit", "ListAudits", "RenderReport"),
     },
     "auditor": {"coinfer.v1.Aggregator": ("Query", "Watch", "Relay")},

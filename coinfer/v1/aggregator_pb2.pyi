@@ -29,6 +29,7 @@ class JoinRequest(_message.Message):
     PAUSED_SECONDS_FIELD_NUMBER: _builtins.int
     SECRET_FIELD_NUMBER: _builtins.int
     TICKET_FIELD_NUMBER: _builtins.int
+    KEPT_FIELD_NUMBER: _builtins.int
     paused_seconds: _builtins.float
     """Its query cap is spent for this much longer."""
     secret: _builtins.str
@@ -38,6 +39,10 @@ class JoinRequest(_message.Message):
     def client(self) -> _status_pb2.ClientStatus:
         """Unset in a heartbeat. An unset model means the same model as before."""
 
+    @_builtins.property
+    def kept(self) -> Global___KeptModels:
+        """Unset if it is as before."""
+
     def __init__(
         self,
         *,
@@ -45,14 +50,57 @@ class JoinRequest(_message.Message):
         paused_seconds: _builtins.float = ...,
         secret: _builtins.str = ...,
         ticket: _builtins.str = ...,
+        kept: Global___KeptModels | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["client", b"client"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["client", b"client", "kept", b"kept"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["client", b"client", "paused_seconds", b"paused_seconds", "secret", b"secret", "ticket", b"ticket"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["client", b"client", "kept", b"kept", "paused_seconds", b"paused_seconds", "secret", b"secret", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___JoinRequest: _TypeAlias = JoinRequest  # noqa: Y015
+
+@_typing.final
+class KeptModels(_message.Message):
+    """The models that a client serves for snapshots."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_IDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def model_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        model_ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_ids", b"model_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KeptModels: _TypeAlias = KeptModels  # noqa: Y015
+
+@_typing.final
+class Pins(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PINS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def pins(self) -> _containers.RepeatedCompositeFieldContainer[_status_pb2.Pin]: ...
+    def __init__(
+        self,
+        *,
+        pins: _abc.Iterable[_status_pb2.Pin] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pins", b"pins"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Pins: _TypeAlias = Pins  # noqa: Y015
 
 @_typing.final
 class JoinResponse(_message.Message):
@@ -62,6 +110,7 @@ class JoinResponse(_message.Message):
 
     MODEL_REFUSAL_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    PINS_FIELD_NUMBER: _builtins.int
     PROTOCOL_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
     ENCODER_FIELD_NUMBER: _builtins.int
@@ -83,6 +132,10 @@ class JoinResponse(_message.Message):
         """
 
     @_builtins.property
+    def pins(self) -> Global___Pins:
+        """Unset if they are as before."""
+
+    @_builtins.property
     def encoder(self) -> _status_pb2.EncoderSpec:
         """Unset if the task has none."""
 
@@ -91,15 +144,16 @@ class JoinResponse(_message.Message):
         *,
         model_refusal: _builtins.str = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        pins: Global___Pins | None = ...,
         protocol: _builtins.int = ...,
         task: _builtins.str = ...,
         encoder: _status_pb2.EncoderSpec | None = ...,
         patience_seconds: _builtins.float = ...,
         one_connection: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "pins", b"pins"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "model_refusal", b"model_refusal", "one_connection", b"one_connection", "patience_seconds", b"patience_seconds", "protocol", b"protocol", "task", b"task", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "model_refusal", b"model_refusal", "one_connection", b"one_connection", "patience_seconds", b"patience_seconds", "pins", b"pins", "protocol", b"protocol", "task", b"task", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -117,6 +171,7 @@ class WorkRequest(_message.Message):
     FAILURE_FIELD_NUMBER: _builtins.int
     BUSY_SECONDS_FIELD_NUMBER: _builtins.int
     AUDIT_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
     window_bytes: _builtins.int
     """In the first message: the bytes of unanswered jobs that the client will hold. One job is
     allowed whatever its size. Each job gets one reply, a cancelled one too, which frees its bytes.
@@ -127,6 +182,8 @@ class WorkRequest(_message.Message):
     """Time spent in the model, rounded down so far that it tells nothing about an image. It lets the
     aggregator tell a large model from a slow link.
     """
+    content: _builtins.bytes
+    """The reply to an Order."""
     @_builtins.property
     def outputs(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Tensor]: ...
     @_builtins.property
@@ -142,10 +199,11 @@ class WorkRequest(_message.Message):
         failure: _common_pb2.Failure | None = ...,
         busy_seconds: _builtins.float = ...,
         audit: Global___AuditProgress | None = ...,
+        content: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "failure", b"failure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "busy_seconds", b"busy_seconds", "failure", b"failure", "id", b"id", "outputs", b"outputs", "window_bytes", b"window_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "busy_seconds", b"busy_seconds", "content", b"content", "failure", b"failure", "id", b"id", "outputs", b"outputs", "window_bytes", b"window_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -163,6 +221,7 @@ class WorkResponse(_message.Message):
     IMAGES_AFTER_FIELD_NUMBER: _builtins.int
     CANCEL_FIELD_NUMBER: _builtins.int
     AUDIT_FIELD_NUMBER: _builtins.int
+    ORDER_FIELD_NUMBER: _builtins.int
     ticket: _builtins.str
     """In the first message, for the client's JoinRequest."""
     id: _builtins.int
@@ -179,6 +238,10 @@ class WorkResponse(_message.Message):
     def audit(self) -> Global___AuditOrder:
         """In place of predict."""
 
+    @_builtins.property
+    def order(self) -> Global___Order:
+        """In place of predict."""
+
     def __init__(
         self,
         *,
@@ -188,14 +251,39 @@ class WorkResponse(_message.Message):
         images_after: _builtins.int = ...,
         cancel: _builtins.bool = ...,
         audit: Global___AuditOrder | None = ...,
+        order: Global___Order | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "predict", b"predict"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "order", b"order", "predict", b"predict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cancel", b"cancel", "id", b"id", "images_after", b"images_after", "predict", b"predict", "ticket", b"ticket"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cancel", b"cancel", "id", b"id", "images_after", b"images_after", "order", b"order", "predict", b"predict", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WorkResponse: _TypeAlias = WorkResponse  # noqa: Y015
+
+@_typing.final
+class Order(_message.Message):
+    """What only a client with --share-with does for a snapshot; see coinfer.decisions.orders."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    content: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        content: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "kind", b"kind"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Order: _TypeAlias = Order  # noqa: Y015
 
 @_typing.final
 class AuditOrder(_message.Message):
@@ -634,6 +722,56 @@ class RelayResponse(_message.Message):
 Global___RelayResponse: _TypeAlias = RelayResponse  # noqa: Y015
 
 @_typing.final
+class SnapshotRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    name: _builtins.str
+    action: _builtins.str
+    """See coinfer_aggregator.snapshots."""
+    options: _builtins.bytes
+    """JSON."""
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        name: _builtins.str = ...,
+        action: _builtins.str = ...,
+        options: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "name", b"name", "options", b"options", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SnapshotRequest: _TypeAlias = SnapshotRequest  # noqa: Y015
+
+@_typing.final
+class SnapshotResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONTENT_FIELD_NUMBER: _builtins.int
+    content: _builtins.bytes
+    """JSON, for an action that has a result."""
+    def __init__(
+        self,
+        *,
+        content: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SnapshotResponse: _TypeAlias = SnapshotResponse  # noqa: Y015
+
+@_typing.final
 class FetchArtifactRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -698,7 +836,9 @@ class PutArtifactRequest(_message.Message):
 
     @_builtins.property
     def client(self) -> _status_pb2.ClientStatus:
-        """With a contribution: the member, with the model that it will declare next, and its secret."""
+        """With a contribution: the member, with the model that it will declare next, and its secret.
+        That of a pinned model has the model's id as the artifact's name.
+        """
 
     def __init__(
         self,

@@ -61,6 +61,11 @@ class AggregatorStub:
                 request_serializer=coinfer_dot_v1_dot_aggregator__pb2.RelayRequest.SerializeToString,
                 response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.RelayResponse.FromString,
                 _registered_method=True)
+        self.Snapshot = channel.unary_unary(
+                '/coinfer.v1.Aggregator/Snapshot',
+                request_serializer=coinfer_dot_v1_dot_aggregator__pb2.SnapshotRequest.SerializeToString,
+                response_deserializer=coinfer_dot_v1_dot_aggregator__pb2.SnapshotResponse.FromString,
+                _registered_method=True)
         self.FetchArtifact = channel.unary_stream(
                 '/coinfer.v1.Aggregator/FetchArtifact',
                 request_serializer=coinfer_dot_v1_dot_aggregator__pb2.FetchArtifactRequest.SerializeToString,
@@ -115,6 +120,14 @@ class AggregatorServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Snapshot(self, request, context):
+        """Makes, promotes, validates, exports or removes a snapshot. Once it is made, it is queried and
+        watched as a task of the name TASK@SNAPSHOT.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def FetchArtifact(self, request, context):
         """Who may fetch or put an artifact depends on its kind; see coinfer.tasks.artifacts.
         """
@@ -155,6 +168,11 @@ def add_AggregatorServicer_to_server(servicer, server):
                     servicer.Relay,
                     request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.RelayRequest.FromString,
                     response_serializer=coinfer_dot_v1_dot_aggregator__pb2.RelayResponse.SerializeToString,
+            ),
+            'Snapshot': grpc.unary_unary_rpc_method_handler(
+                    servicer.Snapshot,
+                    request_deserializer=coinfer_dot_v1_dot_aggregator__pb2.SnapshotRequest.FromString,
+                    response_serializer=coinfer_dot_v1_dot_aggregator__pb2.SnapshotResponse.SerializeToString,
             ),
             'FetchArtifact': grpc.unary_stream_rpc_method_handler(
                     servicer.FetchArtifact,
@@ -304,6 +322,33 @@ class Aggregator:
             '/coinfer.v1.Aggregator/Relay',
             coinfer_dot_v1_dot_aggregator__pb2.RelayRequest.SerializeToString,
             coinfer_dot_v1_dot_aggregator__pb2.RelayResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Snapshot(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/coinfer.v1.Aggregator/Snapshot',
+            coinfer_dot_v1_dot_aggregator__pb2.SnapshotRequest.SerializeToString,
+            coinfer_dot_v1_dot_aggregator__pb2.SnapshotResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -49,6 +49,10 @@ class AggregatorStub:
     """The tasks now, then again at each change, with heartbeats between."""
     Relay: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.RelayRequest, _aggregator_pb2.RelayResponse]
     """Asks one client, for the auditor."""
+    Snapshot: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.SnapshotRequest, _aggregator_pb2.SnapshotResponse]
+    """Makes, promotes, validates, exports or removes a snapshot. Once it is made, it is queried and
+    watched as a task of the name TASK@SNAPSHOT.
+    """
     FetchArtifact: _grpc.UnaryStreamMultiCallable[_aggregator_pb2.FetchArtifactRequest, _aggregator_pb2.FetchArtifactResponse]
     """Who may fetch or put an artifact depends on its kind; see coinfer.tasks.artifacts."""
     PutArtifact: _grpc.StreamUnaryMultiCallable[_aggregator_pb2.PutArtifactRequest, _aggregator_pb2.PutArtifactResponse]
@@ -74,6 +78,10 @@ class AggregatorAsyncStub(AggregatorStub):
     """The tasks now, then again at each change, with heartbeats between."""
     Relay: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.RelayRequest, _aggregator_pb2.RelayResponse]  # type: ignore[assignment]
     """Asks one client, for the auditor."""
+    Snapshot: _aio.UnaryUnaryMultiCallable[_aggregator_pb2.SnapshotRequest, _aggregator_pb2.SnapshotResponse]  # type: ignore[assignment]
+    """Makes, promotes, validates, exports or removes a snapshot. Once it is made, it is queried and
+    watched as a task of the name TASK@SNAPSHOT.
+    """
     FetchArtifact: _aio.UnaryStreamMultiCallable[_aggregator_pb2.FetchArtifactRequest, _aggregator_pb2.FetchArtifactResponse]  # type: ignore[assignment]
     """Who may fetch or put an artifact depends on its kind; see coinfer.tasks.artifacts."""
     PutArtifact: _aio.StreamUnaryMultiCallable[_aggregator_pb2.PutArtifactRequest, _aggregator_pb2.PutArtifactResponse]  # type: ignore[assignment]
@@ -126,6 +134,16 @@ class AggregatorServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_aggregator_pb2.RelayResponse, _abc.Awaitable[_aggregator_pb2.RelayResponse]]:
         """Asks one client, for the auditor."""
+
+    @_abc_1.abstractmethod
+    def Snapshot(
+        self,
+        request: _aggregator_pb2.SnapshotRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_aggregator_pb2.SnapshotResponse, _abc.Awaitable[_aggregator_pb2.SnapshotResponse]]:
+        """Makes, promotes, validates, exports or removes a snapshot. Once it is made, it is queried and
+        watched as a task of the name TASK@SNAPSHOT.
+        """
 
     @_abc_1.abstractmethod
     def FetchArtifact(

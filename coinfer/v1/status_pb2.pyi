@@ -157,6 +157,7 @@ class ClientStatus(_message.Message):
     ALLOWS_AUDITS_FIELD_NUMBER: _builtins.int
     DEFENCE_FIELD_NUMBER: _builtins.int
     TWIN_KEY_FIELD_NUMBER: _builtins.int
+    SHARE_WITH_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: _builtins.str
     progress: _builtins.float
@@ -165,6 +166,7 @@ class ClientStatus(_message.Message):
     allows_audits: _builtins.bool
     defence: _builtins.str
     twin_key: _builtins.str
+    share_with: _builtins.str
     @_builtins.property
     def model(self) -> Global___ModelSpec: ...
     def __init__(
@@ -179,10 +181,11 @@ class ClientStatus(_message.Message):
         allows_audits: _builtins.bool = ...,
         defence: _builtins.str = ...,
         twin_key: _builtins.str = ...,
+        share_with: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allows_audits", b"allows_audits", "defence", b"defence", "model", b"model", "name", b"name", "progress", b"progress", "reason", b"reason", "recipe", b"recipe", "state", b"state", "twin_key", b"twin_key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allows_audits", b"allows_audits", "defence", b"defence", "model", b"model", "name", b"name", "progress", b"progress", "reason", b"reason", "recipe", b"recipe", "share_with", b"share_with", "state", b"state", "twin_key", b"twin_key"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -419,6 +422,114 @@ class Artifact(_message.Message):
 Global___Artifact: _TypeAlias = Artifact  # noqa: Y015
 
 @_typing.final
+class SnapshotStatus(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class MembersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class TakenEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    CREATED_FIELD_NUMBER: _builtins.int
+    MEMBERS_FIELD_NUMBER: _builtins.int
+    TAKEN_FIELD_NUMBER: _builtins.int
+    IS_SEALED_FIELD_NUMBER: _builtins.int
+    IS_VALIDATED_FIELD_NUMBER: _builtins.int
+    REPORTED_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    digest: _builtins.str
+    created: _builtins.str
+    is_sealed: _builtins.bool
+    is_validated: _builtins.bool
+    reported: _builtins.str
+    @_builtins.property
+    def members(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def taken(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        digest: _builtins.str = ...,
+        created: _builtins.str = ...,
+        members: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        taken: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        is_sealed: _builtins.bool = ...,
+        is_validated: _builtins.bool = ...,
+        reported: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "digest", b"digest", "is_sealed", b"is_sealed", "is_validated", b"is_validated", "members", b"members", "name", b"name", "reported", b"reported", "taken", b"taken"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SnapshotStatus: _TypeAlias = SnapshotStatus  # noqa: Y015
+
+@_typing.final
+class Pin(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_ID_FIELD_NUMBER: _builtins.int
+    SNAPSHOTS_FIELD_NUMBER: _builtins.int
+    LACKS_CONTRIBUTION_FIELD_NUMBER: _builtins.int
+    model_id: _builtins.str
+    lacks_contribution: _builtins.bool
+    @_builtins.property
+    def snapshots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        model_id: _builtins.str = ...,
+        snapshots: _abc.Iterable[_builtins.str] | None = ...,
+        lacks_contribution: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lacks_contribution", b"lacks_contribution", "model_id", b"model_id", "snapshots", b"snapshots"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Pin: _TypeAlias = Pin  # noqa: Y015
+
+@_typing.final
 class TaskStatus(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -436,6 +547,9 @@ class TaskStatus(_message.Message):
     MISSING_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     WAS_DEFAULT_FIELD_NUMBER: _builtins.int
+    SNAPSHOT_FIELD_NUMBER: _builtins.int
+    PROMOTED_FIELD_NUMBER: _builtins.int
+    PROMOTED_AT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     kind: _builtins.str
     normal: _builtins.str
@@ -445,6 +559,8 @@ class TaskStatus(_message.Message):
     class_list: _builtins.str
     revision: _builtins.int
     was_default: _builtins.bool
+    promoted: _builtins.str
+    promoted_at: _builtins.int
     @_builtins.property
     def clients(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClientStatus]: ...
     @_builtins.property
@@ -455,6 +571,8 @@ class TaskStatus(_message.Message):
     def installed(self) -> _containers.RepeatedCompositeFieldContainer[Global___Artifact]: ...
     @_builtins.property
     def missing(self) -> Global___Missing: ...
+    @_builtins.property
+    def snapshot(self) -> Global___SnapshotStatus: ...
     def __init__(
         self,
         *,
@@ -472,10 +590,13 @@ class TaskStatus(_message.Message):
         missing: Global___Missing | None = ...,
         revision: _builtins.int = ...,
         was_default: _builtins.bool = ...,
+        snapshot: Global___SnapshotStatus | None = ...,
+        promoted: _builtins.str = ...,
+        promoted_at: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "missing", b"missing"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "missing", b"missing", "snapshot", b"snapshot"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_list", b"class_list", "clients", b"clients", "deadline", b"deadline", "default_rule", b"default_rule", "encoder", b"encoder", "installed", b"installed", "kind", b"kind", "missing", b"missing", "name", b"name", "normal", b"normal", "quorum", b"quorum", "revision", b"revision", "rules", b"rules", "was_default", b"was_default"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_list", b"class_list", "clients", b"clients", "deadline", b"deadline", "default_rule", b"default_rule", "encoder", b"encoder", "installed", b"installed", "kind", b"kind", "missing", b"missing", "name", b"name", "normal", b"normal", "promoted", b"promoted", "promoted_at", b"promoted_at", "quorum", b"quorum", "revision", b"revision", "rules", b"rules", "snapshot", b"snapshot", "was_default", b"was_default"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

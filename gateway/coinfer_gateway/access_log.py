@@ -68,6 +68,10 @@ def line_of(
         "seconds": round(context.seconds(), 4),
         "task": context.task or None,
     }
+    if context.snapshot:
+        line["snapshot"] = context.snapshot
+    if context.snapshot_digest:
+        line["snapshot_digest"] = context.snapshot_digest
     if _PLAIN_ID.fullmatch(given := context.headers.get(b"x-request-id", b"")):
         line["caller_request_id"] = given.decode()
     if error and status in _EXPLAINED:

@@ -22,6 +22,7 @@ from coinfer_gateway.routes import (
     network,
     oip,
     predict,
+    snapshots,
 )
 
 _DESCRIPTION = "\n\n".join(
@@ -46,7 +47,7 @@ def create_app(gateway: Gateway) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.gateway = gateway
-    for routes in (predict, network, encoder, installed, health, audits, oip, dashboard):
+    for routes in (predict, network, encoder, installed, snapshots, health, audits, oip, dashboard):
         app.include_router(routes.router)
     app.add_middleware(predict.Shortcut)
     app.add_middleware(AdmissionMiddleware, gateway=gateway)

@@ -35,6 +35,8 @@ class RequestContext:
         """None on a route that needs no key."""
         self.task = ""
         """Its name, once it is known."""
+        self.snapshot, self.snapshot_digest = "", ""
+        """What answers it: `live`, or a snapshot."""
         self.hashes: list[dict[str, str]] = []
         """Of its images, if there is an access log."""
         self.result: Result | None = None

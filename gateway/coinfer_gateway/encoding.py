@@ -112,7 +112,9 @@ class Encoders:
         complaints: set[str] = set()
         while True:
             tasks = {
-                task.encoder.digest: task for task in self._aggregators.statuses() if task.encoder
+                task.encoder.digest: task
+                for task in self._aggregators.with_snapshots()
+                if task.encoder
             }
             if self._aggregators.links:
                 self._loading = {key: each for key, each in self._loading.items() if key in tasks}

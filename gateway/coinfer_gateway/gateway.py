@@ -13,9 +13,9 @@ from coinfer.accounts.quotas import Quotas, QuotaSpent
 from coinfer.core.arrays import Pixels, Tensors
 from coinfer.core.lifecycle import cores
 from coinfer.core.results import Result
-from coinfer.core.task_names import DEFAULT_TASK, choose_task
+from coinfer.core.task_names import DEFAULT_TASK, choose_task, frozen_name
 from coinfer.core.tasks import TaskStatus
-from coinfer.errors import Forbidden
+from coinfer.errors import Forbidden, NotFound, Unavailable
 from coinfer.federation.batching import Batcher
 from coinfer.federation.fairness import FairPool
 from coinfer.federation.replicas import Replica
@@ -33,6 +33,9 @@ from coinfer_gateway.settings import GatewaySettings
 from coinfer_gateway.uploads import Upload
 
 TaskName = Annotated[str, Query(description="It may be left out where there is one task.")]
+SnapshotName = Annotated[
+    str, Query(description="`live` or a snapshot's name. By default the promoted one.")
+]
 
 _USUAL_BYTES = 224 * 224 * 3
 """An image whose pixels or results take more than this counts as more than one in the queue."""
@@ -67,7 +70,8 @@ class Gateway:
         """The tasks that a caller may use. Raises while no aggregator is heard."""
         self.aggregators.require()
         tasks, user = self.aggregators.tasks, context.user
-        return {name: task for name, task in tasks.items() if not user or user.may_use(name)}
+        own = (name for name in tasks if "@" not in name and (not user or user.may_use(name)))
+        return {name: tasks[name] for name in own}
 
     def task(self, context: RequestContext, name: str) -> TaskReplicas:
         """The task that a caller names, or the only one that it may use."""
@@ -83,10 +87,26 @@ class Gateway:
         context.task = choose_task(name, tasks)
         return tasks[context.task]
 
+    def answering(self, context: RequestContext, task: str, snapshot: str) -> TaskReplicas:
+        """The snapshot of a task that a caller names, or else the promoted one."""
+        self.task(context, task)
+        name = unicodedata.normalize("NFC", snapshot) or self.aggregators.promoted(context.task)
+        if not (replicas := self.aggregators.tasks.get(frozen_name(context.task, name))):
+            if snapshot:
+                raise NotFound(f"there is no snapshot {name[:70]!r}; see `coinfer snapshot list`")
+            raise Unavailable(
+                f"no aggregator can read the promoted snapshot {name!r}; the operator must "
+                "restore it, or run `coinfer snapshot promote`"
+            )
+        frozen = replicas.status.snapshot
+        context.snapshot, context.snapshot_digest = name, frozen.digest if frozen else ""
+        return replicas
+
     async def ask(
         self,
         context: RequestContext,
         task: str,
+        snapshot: str,
         images: Sequence[Upload] | Pixels,
         request: Question,
     ) -> tuple[Result, Results]:
@@ -105,7 +125,8 @@ class Gateway:
             context.hashes = await self.decoder.parse(context, size, hashes)
         try:
             with self.quotas.spend(context.user, len(images), context.caller_left):
-                first, *others = await self._ask(context, self.task(context, task), images, request)
+                replicas = self.answering(context, task, snapshot)
+                first, *others = await self._ask(context, replicas, images, request)
         except QuotaSpent:
             self.metrics.over_quota.inc()
             raise
@@ -189,3 +210,7 @@ def gateway_of(request: Request) -> Gateway:
 
 def task_of(request: Request, name: str) -> TaskReplicas:
     return gateway_of(request).task(context_of(request), name)
+
+
+def answering(request: Request, task: str, snapshot: str) -> TaskReplicas:
+    return gateway_of(request).answering(context_of(request), task, snapshot)

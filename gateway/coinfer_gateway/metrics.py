@@ -35,19 +35,19 @@ class GatewayMetrics(Metrics):
         return Counter(f"coinfer_gateway_{name}", meaning, labels, registry=self.registry)
 
     def _stale(self) -> Samples:
-        for task in self._aggregators.statuses():
+        for task in self._aggregators.answering():
             # A rate needs a counter's zero, and the counters are read after this.
             for decision in DECISIONS:
-                self._decisions.labels(task.name, decision)
-            yield (task.name,), task.rule().calibration.state == "stale"
+                self._decisions.labels(task.task, decision)
+            yield (task.task,), task.rule().calibration.state == "stale"
 
     def _missing_clients(self) -> Samples:
-        for task in self._aggregators.statuses():
-            yield from (((task.name, name), 1) for name in task.missing.clients)
+        for task in self._aggregators.answering():
+            yield from (((task.task, name), 1) for name in task.missing.clients)
 
     def _missing_classes(self) -> Samples:
-        for task in self._aggregators.statuses():
+        for task in self._aggregators.answering():
             if self._name_classes:
-                yield from (((task.name, name), 1) for name in task.missing.classes)
+                yield from (((task.task, name), 1) for name in task.missing.classes)
             elif task.missing.classes:
-                yield (task.name, ""), len(task.missing.classes)
+                yield (task.task, ""), len(task.missing.classes)

@@ -46,6 +46,8 @@ class Prediction(_Schema):
 class Predictions(_WithMissing):
     predictions: list[Prediction]
     task: str
+    snapshot: str
+    """The one that answered, or `live`."""
     rule: str
     """The rule that was used."""
     asked: int
@@ -91,6 +93,7 @@ class Details(_Schema):
 
 class Comparison(_WithMissing):
     task: str
+    snapshot: str
     rules: dict[str, RuleLabels | Error]
     asked: int
     answered: int
@@ -103,6 +106,43 @@ class Clients(_WithMissing):
     task: str
     clients: list[Client]
     quorum: int
+
+
+class Snapshot(_WithMissing):
+    task: str
+    name: str
+    digest: str
+    created: str
+    promoted: bool
+    sealed: bool
+    """It has been promoted or exported, and so never changes."""
+    validated: bool
+    """Its calibration is from its sites' counts."""
+    reported: str | None
+    """When its last validation ended."""
+    sites: dict[str, str]
+    """The id of each one's model."""
+    rule: str
+    normal: str | None
+    encoder: str | None
+    """Its digest."""
+    calibration: CalibrationState
+    differences: list[str]
+    """From the live network, in words."""
+
+
+class Snapshots(_Schema):
+    task: str
+    promoted: str
+    """A snapshot's name, or `live`."""
+    snapshots: list[Snapshot]
+
+
+class Validation(_Schema):
+    progress: float
+    stage: str
+    report: dict[str, Any] | None
+    """Once it is done."""
 
 
 class Encoder(_Schema):

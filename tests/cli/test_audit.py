@@ -26,7 +26,10 @@ def test_a_model_is_audited_where_it_lies_under_a_defence(home):
     report = Report.model_validate(json.loads(result.stdout))
     assert (report.client, report.verdict, report.members) == ("model", "no leak found", 110)
     assert report.attacks["evidence"].advantage == 0
-    assert "no leak found" in (home / "report.html").read_text()
+    page = (home / "report.html").read_text()
+    for words in "no leak found", "--label-only --share-with nobody", "There is no guarantee":
+        assert words in page
+    assert ("Signature" in page, "Gram matrix" in page) == (True, False)
 
 
 def test_data_that_is_gone_is_named(home):

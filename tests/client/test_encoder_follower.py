@@ -5,9 +5,9 @@ import pytest
 from coinfer.core.spec import EncoderSpec
 from coinfer.datasets.holdout import OwnData
 from coinfer.errors import InvalidInput, Unavailable
+from coinfer.learning.history import History
 from coinfer.learning.settings import Training
 from coinfer_client.encoders import EncoderFollower
-from coinfer_client.history import History
 from coinfer_client.settings import ClientSettings
 from tests.coinfer.federation.fakes import on_virtual_time
 

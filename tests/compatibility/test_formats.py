@@ -20,6 +20,7 @@ from coinfer.decisions import admissions, calibration, calibration_set, verdicts
 from coinfer.decisions.appearance import appearance
 from coinfer.decisions.decider import Decider
 from coinfer.errors import BadFormat
+from coinfer.learning.history import History
 from coinfer.models import encoder_folder, manifest
 from coinfer.models.encoder import Encoder
 from coinfer.models.runtime import Model
@@ -29,7 +30,6 @@ from coinfer.strategies.ridge.folding import folded
 from coinfer.strategies.voting import learned
 from coinfer.tasks import artifacts, folders
 from coinfer_auditor.store import AuditStore
-from coinfer_client.history import History
 from coinfer_lab import cells
 from tests.cohorts import client
 

@@ -36,11 +36,13 @@ def one_image(file, colour):
 
 
 @pytest.mark.slow
-def test_the_hospitals_get_a_recorded_calibrated_answer(tmp_path, stand_ins):
+def test_the_hospitals_get_a_recorded_answer_from_a_validated_snapshot(tmp_path, stand_ins):
     coordinator, clinic = tmp_path / "coordinator", tmp_path / "clinic"
-    colour_folder(tmp_path / "north/photos", ["red", "green"], images=15)
-    colour_folder(tmp_path / "south/photos", ["green", "blue"], images=15, seed=1)
-    colour_folder(coordinator / "labelled", ["red", "green", "blue"], images=20, seed=2)
+    colour_folder(tmp_path / "north/photos", ["red", "green"], images=100)
+    colour_folder(tmp_path / "south/photos", ["green", "blue"], images=100, seed=1)
+    for hospital in "north", "south":
+        (tmp_path / hospital / "photos/green").rename(tmp_path / hospital / "photos/healthy")
+    coordinator.mkdir()
     photo = one_image(clinic / "photo.png", "blue")
 
     outputs = {}
@@ -53,17 +55,18 @@ def test_the_hospitals_get_a_recorded_calibrated_answer(tmp_path, stand_ins):
 
     (answer,) = json.loads(outputs["clinic"])["predictions"]
     assert (answer["label"], answer["rule"], answer["answered"]) == ("blue", "sum", 2)
-    assert answer["calibration"] == "current"
+    assert (answer["calibration"], answer["snapshot"], answer["flagged"]) == ("current", "v1", True)
     line = next(json.loads(row) for row in outputs["coordinator"].splitlines() if "sha256" in row)
     assert (line["request_id"], line["cohort_id"]) == (answer["request_id"], answer["cohort_id"])
+    assert line["snapshot_digest"] in (coordinator / "v1.html").read_text()
     assert line["images"][0]["sha256"] == hashlib.sha256(photo.read_bytes()).hexdigest()
     assert line["images"][0]["decision"] == answer["decision"] != "uncalibrated"
     assert re.search(r"south +clinic +1 +1 +0", outputs["coordinator"])
     assert '"clinic",1,1,0' in outputs["north"]
     assert {key.parent.name for key in coordinator.rglob("tls.key")} == {"services", "gateway"}
     assert shell.log.count(answer["request_id"]) == 3
-    installs = re.findall(r"'admin' \(request .* through 'gateway' .* installed a", shell.log)
-    assert len(installs) == 1
+    promotions = re.findall(r"'admin' \(request .* through 'gateway' .* promoted the", shell.log)
+    assert len(promotions) == 1
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from coinfer.core.text import printable
 from coinfer.datasets.catalog import DEFAULT_STATE
 from coinfer.errors import InvalidInput
 from coinfer.privacy.defences import Defence
+from coinfer.privacy.sharing import Sharing
 from coinfer.sdk.audits import Audits
 from coinfer_cli.remote import JsonFlag, Remote
 from coinfer_cli.terminal import print_json, print_table, progress
@@ -23,6 +24,7 @@ def command(
     remote: Remote,
     settings: AuditSettings,
     defence: Defence,
+    sharing: Sharing,
     client: Annotated[
         str | None, Argument(help="By default, the network's combined answer.")
     ] = None,
@@ -32,11 +34,19 @@ def command(
     data: Annotated[
         str | None, Option(help="With --model: its training data, if that has moved.")
     ] = None,
-    state: Annotated[Path, Option(help="With --model: the folder for downloads.")] = DEFAULT_STATE,
+    state: Annotated[Path, Option(help="With --model: the client's state folder.")] = DEFAULT_STATE,
     references: Annotated[
         int, Option(min=0, help="Also run lira and rmia, with this many reference models; try 4.")
     ] = 0,
-    html: Annotated[Path | None, Option(help="Also write the report as a page.")] = None,
+    html: Annotated[
+        Path | None,
+        Option(
+            help="Also write a page. With --model it is one to sign, with what leaves the site."
+        ),
+    ] = None,
+    allow_audits: Annotated[
+        bool, Option("--allow-audits", help="For that page: the client has this option.")
+    ] = False,
     history: Annotated[bool, Option("--history", help="List past audits; start none.")] = False,
     show: Annotated[
         str | None, Option(metavar="ID", help="Give this audit's report; start none.")
@@ -54,8 +64,10 @@ def command(
             raise InvalidInput(
                 "--model is audited alone; leave out the client, --history and --show"
             )
+        from coinfer.audit.disclosure import Disclosure
         from coinfer.audit.home import HomeAudit
         from coinfer.audit.page import render
+        from coinfer.models.manifest import read_manifest
 
         audit = Audit.new(model.resolve().name, references)
         job = HomeAudit(model.resolve().name, model, data, settings, defence, references, state)
@@ -63,7 +75,10 @@ def command(
             report = job.run(update)
         _print_report(report, as_json)
         if html:
-            write_file(html, render(audit, report).encode())
+            disclosure = Disclosure(
+                read_manifest(model), defence, sharing.share_with, allow_audits, state
+            )
+            write_file(html, render(audit, report, disclosure).encode())
         return
     if data or (settings, defence) != (AuditSettings(), Defence()):
         log.warning("without --model, --data, --level, --audit-images and defences do nothing")

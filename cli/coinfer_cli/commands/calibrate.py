@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from coinfer.core.task_names import LIVE
 from coinfer.datasets.catalog import DEFAULT_STATE
 from coinfer.datasets.source import Split
 from coinfer.errors import InvalidInput
@@ -61,9 +62,15 @@ def command(
         gateway, route = remote.transport(), "/v1/calibration"
         rule = gateway.json("GET", route, params={"rule": rule})["rule"]
         reply = {"rule": rule} | gateway.json("DELETE", route, params={"rule": rule})
-        return print_json(reply) if as_json else print(f"`{rule}` is uncalibrated.")
+        if as_json:
+            return print_json(reply)
+        print(f"`{rule}` is uncalibrated.")
+        if gateway.json("GET", "/v1/snapshots")["snapshots"]:
+            print("A snapshot keeps its calibration, with that one's images, until it is removed.")
+        return None
 
     from coinfer.sdk.calibration import kept_line, sure_lines
+    from coinfer.sdk.surveys import own_task
 
     with progress("calibrating") as update:
         done = Connection(remote.transport()).calibrate(
@@ -99,4 +106,6 @@ def command(
     )
     if len(levels) > _CLASSES_SHOWN:
         print(f"Of {len(levels)} classes, those with the least coverage are shown.")
+    if (promoted := own_task(remote.transport())["snapshot"]) != LIVE:
+        print(f"\nThis is for `live`. The snapshot {promoted!r} goes on answering, with its own.")
     print(f"\n{kept_line(done['kept'])}\nMeasure it on other images with `coinfer evaluate`.")

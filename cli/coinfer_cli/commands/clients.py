@@ -31,8 +31,11 @@ def tasks(remote: Remote, as_json: JsonFlag = False) -> None:
     reply = remote.transport().json("GET", "/v1/tasks")
     if as_json:
         return print_json(reply)
-    rows = ([t["name"], t["kind"], t["normal"] or "", t["clients"]] for t in reply["tasks"])
-    print_table(["task", "kind", "normal class", "ready clients"], rows)
+    rows = (
+        [t["name"], t["kind"], t["normal"] or "", t["clients"], t["snapshot"]]
+        for t in reply["tasks"]
+    )
+    print_table(["task", "kind", "normal class", "ready clients", "answered by"], rows)
 
 
 def admit(

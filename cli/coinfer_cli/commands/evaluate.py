@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
+from coinfer.core.task_names import LIVE
 from coinfer.core.text import printable
 from coinfer.datasets.catalog import DEFAULT_STATE
 from coinfer.errors import InvalidInput
@@ -37,6 +38,9 @@ def command(
     state: Annotated[
         Path, typer.Option(help="The clients' folder, which tells what they trained on.")
     ] = DEFAULT_STATE,
+    snapshot: Annotated[
+        str | None, typer.Option(help="`live` or a snapshot's name. By default the promoted one.")
+    ] = None,
     local: LocalFlag = False,
     model: Annotated[
         Path | None,
@@ -63,12 +67,19 @@ def command(
 
         with progress("asking") as update:
             gain = measure_gain(
-                remote.transport(), model, data, state, rule[0] if rule else None, limit, update
+                remote.transport().about(snapshot=LIVE),
+                model,
+                data,
+                state,
+                rule[0] if rule else None,
+                limit,
+                update,
             )
         return print_json(gain) if as_json else _show_gain(gain)
     with progress("evaluating") as update:
         report = Connection(remote.transport()).evaluate(
             data,
+            snapshot=snapshot,
             rules=rule or (),
             limit=limit,
             html=html,

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from coinfer.core.task_names import LIVE
 from coinfer.datasets.catalog import DEFAULT_STATE
 from coinfer_cli.remote import JsonFlag, Remote
 from coinfer_cli.terminal import print_json, progress
@@ -27,7 +28,7 @@ def command(
     from coinfer.sdk.fitting import fit_rule
 
     with progress("fitting") as update:
-        fitted = fit_rule(remote.transport(), data, update, state)
+        fitted = fit_rule(remote.transport().about(snapshot=LIVE), data, update, state)
     if as_json:
         return print_json(fitted)
     verdict = (

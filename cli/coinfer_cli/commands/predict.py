@@ -1,3 +1,4 @@
+import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -27,6 +28,13 @@ def command(
     rule: Annotated[str | None, typer.Option(help="By default the aggregator's.")] = None,
     top_k: Annotated[int | None, typer.Option(min=1, help="Only the likeliest classes.")] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Add each client's vote.")] = False,
+    snapshot: Annotated[
+        str | None,
+        typer.Option(
+            help="`live`, a snapshot's name, or an exported one's folder, which answers here. "
+            "By default the promoted one."
+        ),
+    ] = None,
     local: LocalFlag = False,
     as_json: JsonFlag = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, one row an image.")] = False,
@@ -42,9 +50,16 @@ def command(
         raise InvalidInput(f"there is no image in {str(files[0])!r}; give images or their folder")
     results: _Results = []
     errors: list[tuple[Path, CoinferError]] = []
-    answers = Connection(remote.transport()).predict_each(
-        paths, rule=rule, top_k=top_k, explain=explain, local=local
-    )
+    if snapshot and (os.sep in snapshot or Path(snapshot).exists()):
+        if explain or rule not in (None, "auto", "sum"):
+            raise InvalidInput("an exported snapshot has one head; leave out --explain and --rule")
+        from coinfer.sdk.home import load
+
+        answers = load(snapshot).predict_each(paths, top_k=top_k)
+    else:
+        answers = Connection(remote.transport()).predict_each(
+            paths, snapshot=snapshot, rule=rule, top_k=top_k, explain=explain, local=local
+        )
     try:
         with progress("predicting") as update:
             for done, (path, answer) in enumerate(zip(paths, answers, strict=True), 1):
@@ -86,7 +101,7 @@ def _reply(results: _Results, errors: list[tuple[Path, CoinferError]]) -> dict[s
         "predictions": [{k: v for k, v in row.items() if v not in ([], None)} for row in rows],
         **{
             k: worst.get(k)
-            for k in ("task", "rule", "asked", "answered", "calibration", "cohort_id")
+            for k in ("task", "snapshot", "rule", "asked", "answered", "calibration", "cohort_id")
         },
         **_missing(results),
         "errors": [{"file": str(path), "error": str(error)} for path, error in errors],

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from coinfer.core.lifecycle import configure_logging
+from coinfer.core.task_names import LIVE
 from coinfer.datasets.catalog import open_source
 from coinfer.decisions.calibration import Aims, Calibration, Calibrations
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
@@ -68,7 +69,7 @@ def calibrate_itself(
 
     Writing there needs no permission of the gateway's, which an operator may well withhold.
     """
-    gateway, store = remote.transport(by_proxy=False), RuleStore(rules)
+    gateway, store = remote.transport(by_proxy=False).about(snapshot=LIVE), RuleStore(rules)
     normal = own_task(gateway)["normal"] or ""
     _drop_outdated(gateway, store, normal)
     cohort, combiner = ready_cohort(gateway), Combiner(store, Definition(normal=normal))
@@ -105,7 +106,7 @@ def _once_all_are_ready(url: str, clients: int, data: str, state: Path, rules: P
     remote = Remote.model_validate(
         {"url": url, "api_key": os.environ.get("COINFER_API_KEY") or None}
     )
-    gateway = remote.transport(by_proxy=False)
+    gateway = remote.transport(by_proxy=False).about(snapshot=LIVE)
     while True:
         try:
             if len(states := _states(gateway)) >= clients and "training" not in states:

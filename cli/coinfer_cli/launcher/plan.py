@@ -9,8 +9,8 @@ from pydantic import Field, SecretStr
 
 from coinfer.core.settings import Settings
 from coinfer.datasets.catalog import open_source
+from coinfer.tasks.answering import QueryPolicy
 from coinfer.tasks.definitions import TaskMeaning
-from coinfer.tasks.task import QueryPolicy
 from coinfer.transport.access import ApiKey, JoinToken, Listener, ServiceToken
 from coinfer.transport.addresses import free_port, is_loopback, join_address
 from coinfer.transport.tls.identity import AUTHORITY, require_role

@@ -62,6 +62,10 @@ class RidgeHead(Head):
     def contribution(self) -> bytes:
         return self.gram.astype("<f4", copy=False).tobytes()
 
+    @property
+    def part(self) -> Floats:
+        return self.sums
+
     def describe(self, model: ModelSpec) -> ModelSpec:
         digest, noise = digest_bytes(self.contribution), float(self.noise)
         revision = int(self.revision)
@@ -77,8 +81,12 @@ class RidgeHead(Head):
         """Features in the form that the Gram matrix is of."""
         return folded(features, len(self.gram))
 
+    def scores(self, features: Floats) -> Floats:
+        """[images, labels], of the site's own regression."""
+        return self.seen(features) @ self._weights
+
     def answer(self, features: Floats) -> Answer:
-        return answer_of(self.seen(features) @ self._weights, self.counts > 0)
+        return answer_of(self.scores(features), self.counts > 0)
 
     def reply(self, name: str, vectors: Floats) -> Tensors | None:
         return {"scores": vectors @ self.sums} if name == "whitened" else None

@@ -34,10 +34,10 @@ class Sum(Rule):
 
     def score(self, votes: Votes) -> Scored:
         cohort, pool = votes.cohort, votes.cohort.derived(_pool)
-        sums = cohort.by_class(pool.shares * _estimates(votes)) + pool.unheld
+        sums = totals(votes) + pool.unheld
         if gives_partial_scores(cohort).all():
             scored = Scored.softmax(cohort, SHARPNESS * sums, pool.shares)
-            return Scored(scored.probabilities, scored.weights, _misfit(sums))
+            return Scored(scored.probabilities, scored.weights, misfit_of(sums))
         others = np.flatnonzero(~gives_partial_scores(cohort)).tolist()
         answers = [answer_of(sums, pool.unheld == 0), *(votes.answers[row] for row in others)]
         probabilities, weigh, _ = Blend().score(cohort.derived(_merged).votes(answers))
@@ -60,7 +60,12 @@ class Sum(Rule):
         return np.maximum(known, familiarity(votes.of_clients(others)))
 
 
-def _misfit(sums: Floats) -> Floats:
+def totals(votes: Votes) -> Floats:
+    """[images, classes]; the regression's scores, which are 0 for a class that no site holds."""
+    return votes.cohort.by_class(votes.cohort.derived(_pool).shares * _estimates(votes))
+
+
+def misfit_of(sums: Floats) -> Floats:
     """The distance from a 1 at the label and 0 elsewhere, which is what the regression aims at."""
     squares = np.square(np.where(np.isfinite(sums), sums, 0)).sum(1)
     distances: Floats = np.sqrt((squares - 2 * sums.max(1) + 1).clip(0), dtype=np.float32)

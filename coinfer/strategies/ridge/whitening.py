@@ -84,7 +84,7 @@ class Whitening:
             if not forms:
                 leverage = (vectors * seen).sum(1) / self._usual_leverage
                 forms["familiarity"] = (1 / (1 + (leverage / _HALF_FAMILIAR) ** 2)).astype("f4")
-            forms[name] = vectors.astype("f4")
+            forms[name] = vectors.astype(features.dtype)
         return forms
 
 

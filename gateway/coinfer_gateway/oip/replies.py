@@ -53,7 +53,9 @@ def wanted_outputs(inference: Inference) -> list[Output]:
     return inference.outputs or []
 
 
-def reply(model: str, inference: Inference, outputs: list[Output], result: Result) -> Response:
+def reply(
+    model: str, inference: Inference, outputs: list[Output], result: Result, snapshot: str
+) -> Response:
     tensors: list[dict[str, Any]] = []
     blobs: list[bytes] = []
     usual = (name for name in OUTPUTS if name != "flagged" or result.flags is not None)
@@ -68,7 +70,7 @@ def reply(model: str, inference: Inference, outputs: list[Output], result: Resul
             tensor["data"] = (chunk.ravel().tolist() for chunk in chunks)
         tensors.append(tensor)
     facts = {"rule": result.rule, "asked": result.asked, "answered": result.answered}
-    facts["calibration"] = result.calibration
+    facts |= {"calibration": result.calibration, "snapshot": snapshot}
     # A parameter cannot be a list, so each is one as JSON.
     facts |= {name: dumps(names).decode() for name, names in result.missing.to_json().items()}
     content: dict[str, Any] = {"model_name": model, "model_version": VERSION, "parameters": facts}

@@ -45,6 +45,7 @@ class Output(BaseModel):
 
 class _Parameters(BaseModel):
     rule: str = ""
+    snapshot: str = ""
     binary_data_output: bool = False
 
 

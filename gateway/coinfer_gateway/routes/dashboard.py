@@ -12,14 +12,17 @@ from starlette.responses import FileResponse
 
 from coinfer.core.origins import ANONYMOUS, SHARED_KEY
 from coinfer.core.spec import MAX_INPUT_SIZE
+from coinfer.core.task_names import LIVE
 from coinfer.core.tasks import TaskStatus
 from coinfer.errors import NotFound, Unavailable
+from coinfer.evaluation import validation_tables
 from coinfer.images.decoding import encode_png
 from coinfer.strategies import RULES
 from coinfer_gateway.context import context_of
 from coinfer_gateway.gateway import gateway_of
 from coinfer_gateway.responses import Json
 from coinfer_gateway.routes.network import account
+from coinfer_gateway.routes.snapshots import report
 from coinfer_gateway.samples import read_samples
 from coinfer_gateway.traffic import traffic
 from coinfer_gateway.uploads import read_body
@@ -74,13 +77,16 @@ async def status(request: Request, task: str = "") -> Json:
     gateway, context = gateway_of(request), context_of(request)
     tasks = {}
     with suppress(Unavailable):
-        tasks = {name: each.status for name, each in sorted(gateway.tasks(context).items())}
+        answering = {each.task: each for each in gateway.aggregators.answering()}
+        own = sorted(gateway.tasks(context).items())
+        tasks = {name: answering.get(name) or each.status for name, each in own}
     shown = tasks.get(task) or next(iter(tasks.values()), TaskStatus())
     user = await account(request)
     return Json(
         {
             "user": None if user.name in _NAMELESS else user,
             "tasks": list(tasks),
+            "snapshot": shown.snapshot.name if shown.snapshot else LIVE,
             "refusals": {name: context.refusal(name) for name in ("votes", "audits")},
             "max_megabytes": gateway.settings.max_megabytes,
             "input_size": shown.input_size,
@@ -91,6 +97,13 @@ async def status(request: Request, task: str = "") -> Json:
             | {"instance": _INSTANCE, "time": time.monotonic()},
         }
     )
+
+
+@router.get("/v1/dashboard/report")
+async def worded_report(request: Request, snapshot: str, task: str = "") -> Json:
+    found = await report(request, snapshot, task)
+    tables = [table._asdict() for table in validation_tables.tables(found)]
+    return Json({"summary": validation_tables.summary(found), "tables": tables})
 
 
 @router.post("/v1/dashboard/preview")

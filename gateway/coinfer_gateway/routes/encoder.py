@@ -7,7 +7,7 @@ from coinfer.core.spec import EncoderSpec
 from coinfer.core.tasks import TaskStatus
 from coinfer.errors import NotFound
 from coinfer_gateway import schemas
-from coinfer_gateway.gateway import TaskName, gateway_of, task_of
+from coinfer_gateway.gateway import SnapshotName, TaskName, answering, gateway_of
 
 router = APIRouter(tags=["encoder"])
 _BYTES = "application/octet-stream"
@@ -20,9 +20,11 @@ def _offered(task: TaskStatus) -> EncoderSpec:
 
 
 @router.get("/v1/encoder")
-async def encoder(request: Request, task: TaskName = "") -> schemas.Encoder:
+async def encoder(
+    request: Request, task: TaskName = "", snapshot: SnapshotName = ""
+) -> schemas.Encoder:
     """The encoder whose features `encoder=DIGEST` takes in place of images."""
-    status = task_of(request, task).status
+    status = answering(request, task, snapshot).status
     return schemas.Encoder(**vars(_offered(status)), clients=status.feature_clients)
 
 
@@ -31,9 +33,11 @@ async def encoder(request: Request, task: TaskName = "") -> schemas.Encoder:
     response_class=Response,
     responses={200: {"content": {_BYTES: {"schema": schemas.BINARY}}}},
 )
-async def encoder_file(request: Request, digest: str, file: str, task: TaskName = "") -> Response:
+async def encoder_file(
+    request: Request, digest: str, file: str, task: TaskName = "", snapshot: SnapshotName = ""
+) -> Response:
     """`encoder.json`, whose SHA-256 is the digest, or a file of it that a CPU needs."""
-    if _offered(status := task_of(request, task).status).digest != digest:
+    if _offered(status := answering(request, task, snapshot).status).digest != digest:
         raise NotFound("that is not the task's encoder now; see /v1/encoder")
     path = (await gateway_of(request).encoders.get(status)).folder.file(file)
     if not path.is_file():

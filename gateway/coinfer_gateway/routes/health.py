@@ -8,7 +8,6 @@ from starlette.responses import PlainTextResponse
 
 from coinfer.core.tasks import TaskStatus
 from coinfer.errors import Unavailable
-from coinfer_gateway.context import context_of
 from coinfer_gateway.gateway import TaskName, gateway_of
 
 router = APIRouter(tags=["health"])
@@ -26,10 +25,10 @@ async def readyz(request: Request, task: TaskName = "") -> dict[str, str | int]:
     gateway = gateway_of(request)
     if gateway.access_log:
         gateway.access_log.check()
-    tasks = gateway.tasks(context_of(request))
+    gateway.aggregators.require()
     # This route needs no key, so it lists no names.
     wanted = unicodedata.normalize("NFC", task)
-    statuses = [each.status for name, each in tasks.items() if wanted in ("", name)]
+    statuses = [each for each in gateway.aggregators.answering() if wanted in ("", each.task)]
     best = max(statuses, key=lambda status: len(status.models), default=TaskStatus())
     if (ready := len(best.models)) < best.quorum:
         raise Unavailable(

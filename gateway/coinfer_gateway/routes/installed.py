@@ -9,7 +9,7 @@ from coinfer.core.tasks import Artifact
 from coinfer.errors import NotFound
 from coinfer_gateway import schemas
 from coinfer_gateway.context import context_of
-from coinfer_gateway.gateway import TaskName, task_of
+from coinfer_gateway.gateway import SnapshotName, TaskName, answering, task_of
 from coinfer_gateway.replication import install
 
 router = APIRouter(tags=["network"])
@@ -24,10 +24,10 @@ _RuleName = Annotated[str, Query(description="By default the aggregator's.")]
 
 @router.get(_CALIBRATION)
 async def calibration(
-    request: Request, rule: _RuleName = "", task: TaskName = ""
+    request: Request, rule: _RuleName = "", task: TaskName = "", snapshot: SnapshotName = ""
 ) -> schemas.Calibration:
     """Whether a rule is calibrated for the clients that are ready now."""
-    status = task_of(request, task).status
+    status = answering(request, task, snapshot).status
     asked = status.rule(rule)
     return schemas.Calibration(
         rule=asked.name, **asdict(asked.calibration), **status.missing.to_json()

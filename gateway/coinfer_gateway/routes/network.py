@@ -2,16 +2,18 @@
 
 import math
 from collections import Counter
+from typing import Annotated
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Query, Request
 
 from coinfer.accounts.users import LEAST_ROLE
 from coinfer.core.labels import LabelSpace
 from coinfer.core.spec import ClientStatus, EncoderSpec, ModelSpec
+from coinfer.core.task_names import LIVE
 from coinfer.sdk.results import Account, Client, Task
 from coinfer_gateway import schemas
 from coinfer_gateway.context import context_of
-from coinfer_gateway.gateway import TaskName, gateway_of, task_of
+from coinfer_gateway.gateway import SnapshotName, TaskName, answering, gateway_of
 
 router = APIRouter(tags=["network"])
 
@@ -35,27 +37,37 @@ async def account(request: Request) -> Account:
 @router.get("/v1/tasks")
 async def tasks(request: Request) -> schemas.Tasks:
     """The questions that the network answers, as far as the caller may ask them."""
-    held = sorted(gateway_of(request).tasks(context_of(request)).items())
-    statuses = (replicas.status for _, replicas in held)
+    gateway = gateway_of(request)
+    held = sorted(gateway.tasks(context_of(request)).items())
+    statuses, promoted = (replicas.status for _, replicas in held), gateway.aggregators.promoted
     return schemas.Tasks(
-        tasks=[Task(t.name, t.kind, t.normal or None, len(t.models)) for t in statuses]
+        tasks=[
+            Task(t.name, t.kind, t.normal or None, len(t.models), promoted(t.name))
+            for t in statuses
+        ]
     )
 
 
 @router.get("/v1/clients")
-async def clients(request: Request, task: TaskName = "") -> schemas.Clients:
+async def clients(
+    request: Request,
+    task: TaskName = "",
+    snapshot: Annotated[str, Query(description="The sites that serve this snapshot.")] = LIVE,
+) -> schemas.Clients:
     """Every member, with its state and its classes."""
-    status = task_of(request, task).status
+    status = answering(request, task, snapshot).status
     shown = [describe(client, status.label_space, status.encoder) for client in status.clients]
     return schemas.Clients(
-        task=status.name, clients=shown, quorum=status.quorum, **status.missing.to_json()
+        task=status.task, clients=shown, quorum=status.quorum, **status.missing.to_json()
     )
 
 
 @router.get("/v1/classes")
-async def classes(request: Request, task: TaskName = "") -> schemas.Classes:
+async def classes(
+    request: Request, task: TaskName = "", snapshot: SnapshotName = ""
+) -> schemas.Classes:
     """The classes that ready clients hold, or those of the operator's list."""
-    replicas = task_of(request, task)
+    replicas = answering(request, task, snapshot)
     status, holders, images = replicas.status, Counter[str](), Counter[str]()
     for model in status.models.values():
         for name, count in zip(status.label_space.spelt(model.labels), model.counts, strict=True):
@@ -73,9 +85,11 @@ async def classes(request: Request, task: TaskName = "") -> schemas.Classes:
 
 
 @router.get("/v1/rules")
-async def rules(request: Request, task: TaskName = "") -> schemas.Rules:
+async def rules(
+    request: Request, task: TaskName = "", snapshot: SnapshotName = ""
+) -> schemas.Rules:
     """The rules, and which can be used now."""
-    status = task_of(request, task).status
+    status = answering(request, task, snapshot).status
     shown = [
         schemas.Rule(name=rule.name, available=rule.available, reason=rule.reason, fit=rule.fit)
         for rule in status.rules
@@ -107,6 +121,7 @@ def describe(client: ClientStatus, space: LabelSpace, encoder: EncoderSpec | Non
         width=model.width,
         defence=client.defence,
         merging=model.merging,
+        share_with=client.share_with or "nobody",
         held_out_accuracy=None if accuracy is None else round(accuracy, 4),
         epsilon=privacy.epsilon if privacy else "inf" if model.contribution else None,
         delta=privacy.delta if privacy else None,

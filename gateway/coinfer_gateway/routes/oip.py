@@ -121,7 +121,7 @@ async def model_config(request: Request, model: str) -> dict[str, Any]:
 )
 @router.post("/v2/models/{model}/versions/{version}/infer", include_in_schema=False)
 async def infer(request: Request, model: str) -> Response:
-    """The collaborative prediction. The request's parameter `rule` chooses the rule."""
+    """The collaborative prediction. The request's parameters may name a `rule` and a `snapshot`."""
     task = _task(request, model)
     gateway, context, body = gateway_of(request), context_of(request), await request.body()
     size = len(body) * (MOST_INFLATION if "content-encoding" in request.headers else 1)
@@ -129,8 +129,9 @@ async def infer(request: Request, model: str) -> Response:
         context, size, lambda: read_inference(body, request.headers, gateway.settings)
     )
     outputs = wanted_outputs(inference)
-    result, _ = await gateway.ask(context, task, images, Question({}, (inference.options.rule,)))
+    question, snapshot = Question({}, (inference.options.rule,)), inference.options.snapshot
+    result, _ = await gateway.ask(context, task, snapshot, images, question)
     gateway.metrics.count_decisions(context.task, result)
     if result.probabilities.size <= CHUNK_VALUES:
-        return reply(model, inference, outputs, result)
-    return await asyncio.to_thread(reply, model, inference, outputs, result)
+        return reply(model, inference, outputs, result, context.snapshot)
+    return await asyncio.to_thread(reply, model, inference, outputs, result, context.snapshot)

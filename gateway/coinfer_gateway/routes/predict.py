@@ -9,13 +9,14 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from coinfer.core.labels import LabelSpace
+from coinfer.core.predictions import predictions_of
 from coinfer.core.results import Result, Vote
 from coinfer.core.spec import EncoderSpec
 from coinfer.errors import CoinferError, InvalidInput
 from coinfer.federation.requests import Question
 from coinfer_gateway import schemas
 from coinfer_gateway.context import context_of
-from coinfer_gateway.gateway import TaskName, gateway_of
+from coinfer_gateway.gateway import SnapshotName, TaskName, gateway_of
 from coinfer_gateway.responses import json_response, row_chunks
 from coinfer_gateway.routes.network import describe
 from coinfer_gateway.uploads import Fields, Upload, read_body
@@ -37,6 +38,7 @@ _Keep = Annotated[
 
 class _PredictOptions(BaseModel):
     task: str = ""
+    snapshot: str = ""
     rule: str = ""
     top_k: int | None = Field(None, ge=1)
     explain: bool = False
@@ -44,6 +46,7 @@ class _PredictOptions(BaseModel):
 
 class _CompareOptions(BaseModel):
     task: str = ""
+    snapshot: str = ""
     rule: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
     answers: bool = False
 
@@ -73,6 +76,7 @@ def _options(model: type[_Options], fields: Fields, **in_url: Any) -> _Options:
 async def predict(
     request: Request,
     task: TaskName = "",
+    snapshot: SnapshotName = "",
     rule: Annotated[str, Query(description="By default the aggregator's.")] = "",
     top_k: Annotated[int | None, Query(ge=1, description="Only the likeliest classes.")] = None,
     explain: Annotated[bool, Query(description="Add each client's vote.")] = False,
@@ -83,13 +87,20 @@ async def predict(
     uploads, fields = await _read(request)
     if fields:
         given = _options(
-            _PredictOptions, fields, task=task, rule=rule, top_k=top_k, explain=explain
+            _PredictOptions,
+            fields,
+            task=task,
+            snapshot=snapshot,
+            rule=rule,
+            top_k=top_k,
+            explain=explain,
         )
-        task, rule, top_k, explain = given.task, given.rule, given.top_k, given.explain
+        task, snapshot = given.task, given.snapshot
+        rule, top_k, explain = given.rule, given.top_k, given.explain
     if explain:
         context.require("votes")
     asking = Question({}, (rule,), explain=explain, encoder=encoder)
-    result, _ = await gateway.ask(context, task, uploads, asking)
+    result, _ = await gateway.ask(context, task, snapshot, uploads, asking)
     gateway.metrics.count_decisions(context.task, result)
     values_each = len(result.labels) + 10 * len(result.votes)
     space = LabelSpace(result.labels) if result.votes else _NO_LABELS
@@ -99,6 +110,7 @@ async def predict(
     reply: dict[str, Any] = {
         "predictions": chunks,
         "task": context.task,
+        "snapshot": context.snapshot,
         "rule": result.rule,
         "asked": result.asked,
         "answered": result.answered,
@@ -135,6 +147,7 @@ class Shortcut:
 async def compare(
     request: Request,
     task: TaskName = "",
+    snapshot: SnapshotName = "",
     rule: Annotated[list[str] | None, Query(description="By default all rules.")] = None,
     answers: Annotated[bool, Query(description="Add each client's whole answer.")] = False,
     details: Annotated[bool, Query(description="Add the first rule's whole result.")] = False,
@@ -145,10 +158,12 @@ async def compare(
     """The label that each rule gives each image, from one round of answers."""
     gateway, context = gateway_of(request), context_of(request)
     uploads, fields = await _read(request)
-    given = _options(_CompareOptions, fields, task=task, rule=rule, answers=answers)
+    given = _options(
+        _CompareOptions, fields, task=task, snapshot=snapshot, rule=rule, answers=answers
+    )
     if given.answers:
         context.require("votes")
-    status = gateway.task(context, given.task).status
+    status = gateway.answering(context, given.task, given.snapshot).status
     rules = tuple(dict.fromkeys(given.rule or (each.name for each in status.rules)))
     # The average never fails, so it is what carries the votes and the counts.
     asking = Question(
@@ -157,9 +172,10 @@ async def compare(
     # `coinfer up` calibrates without the gateway's --allow-rules, and holding changes no answer.
     if keep and not calibrated and context.user and context.user.may("rules"):
         asking.keep = tuple(sorted(set(keep)))
-    lead, results = await gateway.ask(context, status.name, uploads, asking)
+    lead, results = await gateway.ask(context, context.task, context.snapshot, uploads, asking)
     reply: dict[str, Any] = {
         "task": context.task,
+        "snapshot": context.snapshot,
         "rules": dict(zip(rules, map(_winners, results), strict=True)),
         "asked": lead.asked,
         "answered": lead.answered,
@@ -178,30 +194,7 @@ async def compare(
 def _predictions(
     result: Result, rows: slice, top_k: int | None, space: LabelSpace
 ) -> list[dict[str, Any]]:
-    labels, probabilities = result.labels, result.probabilities[rows]
-    orders = (-result.ranked(rows)).argsort(1, kind="stable")[
-        :, : min(top_k or len(labels), len(labels))
-    ]
-    predictions: list[dict[str, Any]] = [
-        {
-            "label": labels[order[0]],
-            "probability": row[order[0]],
-            "probabilities": {labels[column]: row[column] for column in order},
-            "familiarity": familiarity,
-            "candidates": candidates,
-            "decision": decision,
-        }
-        for order, row, familiarity, candidates, decision in zip(
-            orders.tolist(),
-            probabilities,
-            result.familiarity[rows],
-            result.candidate_names(rows),
-            result.decision_names(rows),
-            strict=True,
-        )
-    ]
-    for prediction, flagged in zip(predictions, result.flagged(rows) or (), strict=False):
-        prediction["flagged"] = flagged
+    predictions = predictions_of(result, rows, top_k)
     for vote in result.votes:
         for prediction, own in zip(predictions, _votes(vote, rows, space), strict=True):
             prediction.setdefault("votes", []).append(own)

@@ -19,6 +19,7 @@ import { classesOf } from "./classes.js";
 import { $, say } from "./dom.js";
 import { showNetwork } from "./network.js";
 import { offerSamples } from "./samples.js";
+import { showSnapshots } from "./snapshots.js";
 import { isReady, render, state } from "./state.js";
 import { showTasks } from "./tasks.js";
 import { showTraffic } from "./traffic.js";
@@ -38,8 +39,8 @@ function showStatus(tone, text, trouble) {
 function publish(changes) {
   Object.assign(state, changes);
   const models = state.clients?.filter(isReady).map((c) => [c.name, c.model_id, c.defence, c.merging]);
-  const { refusals, calibrations } = state.gateway ?? {};
-  const now = JSON.stringify([models, state.rules, refusals, calibrations]);
+  const { refusals, calibrations, snapshot } = state.gateway ?? {};
+  const now = JSON.stringify([models, state.rules, refusals, calibrations, snapshot]);
   if (now !== situation) state.epoch++;
   situation = now;
   render();
@@ -59,7 +60,9 @@ async function readGateway() {
 
 async function refresh() {
   await readGateway();
-  const [network, rules] = await Promise.all([call("v1/clients"), call("v1/rules")]);
+  const answering = new URLSearchParams({ snapshot: state.gateway.snapshot });
+  const paths = [`v1/clients?${answering}`, "v1/rules", "v1/snapshots"];
+  const [network, rules, snapshots] = await Promise.all(paths.map((path) => call(path)));
   const { clients, quorum } = network;
   const ready = clients.filter(isReady);
   const hasQuorum = ready.length >= quorum;
@@ -71,6 +74,7 @@ async function refresh() {
   const held = { ready: new Set(ready.map(({ name }) => name)), classes: classesOf(ready) };
   publish({ clients, ...held, rules: rules.rules, rule, hasQuorum });
   showNetwork(network);
+  showSnapshots(snapshots);
   showAudits();
   offerSamples();
 }

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,7 +20,11 @@ from coinfer_lab.tables import markdown_table
 def command(
     data: Annotated[str, Option(help="Data with a test split.")] = "cifar10",
     recipes: Annotated[
-        str, Option(help="With commas; NAME:ε adds differential privacy, as in ridge:8.")
+        str,
+        Option(
+            help="With commas; NAME:ε adds differential privacy, as in ridge:8. The name `export` "
+            "attacks an exported snapshot of ridge."
+        ),
     ] = "turns,plain,ensemble,early-exit",
     sizes: Annotated[str, Option(help="Images a site, with commas.")] = "100,400,4000",
     sites: Annotated[int, Option(help="Of each size, as far as the data lasts.", min=2)] = 3,
@@ -32,6 +37,7 @@ def command(
 ) -> None:
     """Attack sites of several sizes, for each recipe, with every attack of an audit."""
     from coinfer_lab.cells import Cell, make_folders, run_cells, write_json
+    from coinfer_lab.leaks.exports import measure_export
     from coinfer_lab.leaks.sites import HEAD_OF, Sites
 
     if not all(size.strip().isdecimal() and int(size) >= 25 for size in sizes.split(",")):
@@ -39,7 +45,8 @@ def command(
     make_folders(out, state)
     cells, rows = [], list[dict[str, Any]]()
     for name in map(str.strip, recipes.split(",")):
-        training = _training(name)
+        is_export = name.partition(":")[0] == "export"
+        training = _training(name.replace("export", "ridge"))
         own = encoder if training.recipe in HEAD_OF else None
         if training.recipe in HEAD_OF and not own:
             raise InvalidInput(f"{name} needs --encoder DIR; `coinfer encoder` makes one")
@@ -47,8 +54,9 @@ def command(
             plan = Sites(data, training, size, sites, classes, state, own)
             key = {"data": plan.source.fingerprint(), "training": training.effective()}
             key |= {"encoder": read_encoder(own).digest} if own else {}
+            measure = partial(measure_export, plan) if is_export else plan.measure
             counts = {"images": size, "sites": sites, "classes": classes}
-            cells.append(Cell(f"leaks {name} {size}", key | counts, plan.measure))
+            cells.append(Cell(f"leaks {name} {size}", key | counts, measure))
             rows.append({"recipe": name, "images": size})
     results = run_cells(cells, state / "lab" / "cells", workers)
     rows = [row | result for row, result in zip(rows, results, strict=True)]

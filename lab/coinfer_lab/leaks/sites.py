@@ -45,7 +45,7 @@ Ask = Callable[[Split, Integers], Answer]
 
 
 @dataclass(frozen=True)
-class _Site:
+class Site:
     rows: Integers
     """Its training images."""
     ask: Ask
@@ -119,24 +119,24 @@ class Sites:
         assert self.encoder
         return load_features(self.source, split, read_encoder(self.encoder), rows, self.state)
 
-    def train(self, rows: Integers, seed: int, progress: Progress) -> _Site:
+    def train(self, rows: Integers, seed: int, progress: Progress) -> Site:
         images, settings = self.load("train", rows), self.training
         if self.encoder:
             head = Refits(HEAD_OF[settings.recipe], settings, images).fit(
                 np.arange(len(rows)), seed
             )
-            return _Site(rows, lambda *asked: head.answer(self.features(*asked)), head)
+            return Site(rows, lambda *asked: head.answer(self.features(*asked)), head)
         settings = settings.model_copy(update={"flips": self.source.mirror_safe})
         job = Job(settings, images, images.take(rows[:0]), seed, progress)
         with tempfile.TemporaryDirectory() as folder:
             train_model(job, Path(folder, "model"))
             model = Model(Path(folder, "model"))
-        return _Site(rows, lambda *asked: model.answer(self.load(*asked).pixels))
+        return Site(rows, lambda *asked: model.answer(self.load(*asked).pixels))
 
     def features(self, split: Split, rows: Integers) -> Floats:
         return features_of(self.load(split, rows))
 
-    def observe(self, site: _Site, peers: Sequence[_Site]) -> Observed:
+    def observe(self, site: Site, peers: Sequence[Site]) -> Observed:
         members, others = self.judged(site.rows)
         own, *theirs = (
             concatenate([each.ask("train", members), each.ask("test", others)])
@@ -171,10 +171,10 @@ class Sites:
         ]
         right = [(o.answer.probabilities.argmax(1) == o.targets)[~o.is_member].mean() for o in seen]
         findings = [judge(each, self.source.labels, AuditSettings().level) for each in seen]
-        return {"accuracy": round(float(np.mean(right)), 4), **_means(findings)}
+        return {"accuracy": round(float(np.mean(right)), 4), **mean_findings(findings)}
 
 
-def _means(findings: Sequence[Findings]) -> Result:
+def mean_findings(findings: Sequence[Findings]) -> Result:
     aucs = {
         name: round(statistics.mean(each.attacks[name].auc for each in findings), 4)
         for name in findings[0].attacks

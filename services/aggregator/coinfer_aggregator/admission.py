@@ -13,9 +13,11 @@ import grpc
 from coinfer.core.heartbeats import SILENCE_SECONDS
 from coinfer.core.lifecycle import race
 from coinfer.core.spec import ClientStatus
+from coinfer.core.tasks import Pin
 from coinfer.errors import CoinferError, Forbidden, InvalidInput, Unavailable
 from coinfer.federation.members import ClientProxy
 from coinfer.federation.membership import Membership
+from coinfer.tasks.snapshots import MOST_SNAPSHOTS
 from coinfer.tasks.task import Task
 from coinfer.transport.callers import host_of, log_refusal
 from coinfer.transport.channels import until_silent
@@ -23,7 +25,7 @@ from coinfer.transport.failures import Context
 from coinfer.transport.messages import pack, unpack
 from coinfer.transport.protocol import PROTOCOL, TASK_HEADER, check_caller, header
 from coinfer.transport.tls.identity import Identity
-from coinfer.v1.aggregator_pb2 import JoinRequest, JoinResponse
+from coinfer.v1.aggregator_pb2 import JoinRequest, JoinResponse, Pins
 from coinfer_aggregator.metrics import AggregatorMetrics
 from coinfer_aggregator.tasks import Tasks
 from coinfer_aggregator.work import WorkLink
@@ -106,7 +108,7 @@ class Admission:
             assert link
             series = self._metrics.of_task(task.name).of_member(client.status.name)
             with self._metrics.certificates.peer(identity), series:
-                await self._hold(context, task.membership, client, link)
+                await self._hold(context, task, client, link)
         finally:
             if link:
                 link.closed.set()
@@ -135,10 +137,11 @@ class Admission:
         return client
 
     async def _hold(
-        self, context: Context, membership: Membership, client: ClientProxy, link: WorkLink
+        self, context: Context, task: Task, client: ClientProxy, link: WorkLink
     ) -> None:
+        membership = task.membership
         link.on_message = lambda: setattr(client, "heard_at", membership.clock())
-        why, heartbeats = "its stream closed", self._heartbeats(context, membership, client)
+        why, heartbeats = "its stream closed", self._heartbeats(context, task, client)
         try:
             await race(heartbeats, client.gone.wait(), link.closed.wait())
         except CoinferError as error:
@@ -148,19 +151,21 @@ class Admission:
             # No cycle may keep the client, and with it its contribution, in memory.
             link.on_message = lambda: None
             membership.remove(client, why)
+            task.snapshots.follow(client)
 
-    async def _heartbeats(
-        self, context: Context, membership: Membership, client: ClientProxy
-    ) -> None:
-        refusal, told = "", set[str]()
+    async def _heartbeats(self, context: Context, task: Task, client: ClientProxy) -> None:
+        membership, refusal, told, pinned = task.membership, "", set[str](), list[Pin]()
         while True:
             warnings = [*client.class_warnings, client.twin_warning]
             if client.unscreened:
                 warnings.append(client.status.reason)
             news = [warning for warning in warnings if warning and warning not in told]
             told = set(warnings)
+            response = JoinResponse(model_refusal=refusal, warnings=news)
+            if pinned != (pins := task.snapshots.pins(client)):
+                response.pins.CopyFrom(Pins(pins=map(pack, pinned := pins)))
             try:
-                await context.write(JoinResponse(model_refusal=refusal, warnings=news))
+                await context.write(response)
             except grpc.aio.BaseError:
                 return
             if not isinstance(request := await context.read(), JoinRequest):
@@ -169,8 +174,12 @@ class Admission:
             started = time.thread_time()
             membership.heard(client, request.paused_seconds)
             refusal = _update(membership, client, request) if request.HasField("client") else ""
+            if request.HasField("kept"):
+                client.kept = frozenset(request.kept.model_ids[:MOST_SNAPSHOTS])
+            task.snapshots.follow(client)
             work = time.thread_time() - started
-            if client.status.state == "leaving" and not client.calls:
+            is_asked = client.calls or any(each.is_asking(client) for each in task.snapshots)
+            if client.status.state == "leaving" and not is_asked:
                 # The end of the stream tells it that no query needs it any more.
                 return
             await asyncio.sleep(min(_LEAST_REST + _REST_FOR_WORK * work, _LONGEST_REST))

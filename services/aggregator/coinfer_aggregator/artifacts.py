@@ -8,11 +8,14 @@ from typing import BinaryIO
 
 from coinfer.core.spec import ClientStatus
 from coinfer.core.storage import digest_bytes
+from coinfer.core.task_names import frozen_name
 from coinfer.core.tasks import Artifact
 from coinfer.decisions.calibration_set import model_key
 from coinfer.errors import CoinferError, Forbidden, InvalidInput, NotFound, Unavailable
 from coinfer.strategies import strategy_of
+from coinfer.tasks.answering import Answering
 from coinfer.tasks.artifacts import require_access
+from coinfer.tasks.snapshot import Snapshot
 from coinfer.tasks.task import Task
 from coinfer.transport.addresses import join_address, split_address
 from coinfer.transport.aggregator_link import AggregatorLink
@@ -52,7 +55,7 @@ class Artifacts:
         artifact = unpack(Artifact, request.artifact)
         self._require(context, "fetch", artifact)
         try:
-            with _open(self._tasks.named(request.task), artifact) as file:
+            with _open(self._tasks.answering(request.task), artifact) as file:
                 while piece := await asyncio.to_thread(file.read, PIECE_BYTES):
                     await context.write(FetchArtifactResponse(piece=piece))
         except OSError as error:
@@ -93,9 +96,16 @@ class Artifacts:
         async with open_channel(f"dns:///{address}", own.tls) as channel:
             link = AggregatorLink(address, channel, credentials(own.service_token))
             content = await link.fetch(task.name, artifact) if artifact.digest else b""
+            if artifact.kind == "snapshot" and content:
+                # It must be there first, and the task may have another by now.
+                frozen, store = Snapshot.from_bytes(content).frozen, task.rules.snapshots.encoders
+                if frozen.encoder:
+                    name = frozen_name(task.name, frozen.name)
+                    await link.encoder(name, frozen.encoder.digest, store, gpu=True)
         if await asyncio.to_thread(task.rules.copy, artifact, content):
             what = f"{artifact.kind} of {artifact.name!r} in the task {task.name!r}"
             log.info("%s the %s, as at %r", "copied" if content else "removed", what, address)
+            task.snapshots.take_up()
 
     async def _take_contribution(
         self, context: Context, task: Task, first: PutArtifactRequest
@@ -107,9 +117,13 @@ class Artifacts:
             raise Unavailable("only a member can give a contribution; join again") from None
         if not hmac.compare_digest(client.secret.encode(), first.secret.encode()):
             raise Forbidden("that name belongs to another client; pass another --name")
-        if not (model := unpack(ClientStatus, first.client).model) or not model.contribution:
+        pinned = {model.model_id: model for model in task.snapshots.models(client).values()}
+        name = first.artifact.name
+        model = pinned.get(name) if name else unpack(ClientStatus, first.client).model
+        if not model or not model.contribution:
             raise InvalidInput("a contribution must come with its model's description")
-        task.membership.check(model)
+        if not name:
+            task.membership.check(model)
         if client.is_giving:
             raise Unavailable("this client is giving a contribution already; try again")
         strategy, client.is_giving = strategy_of(model), True
@@ -119,12 +133,16 @@ class Artifacts:
                 raise InvalidInput(f"this model's contribution must have {size} bytes")
             async with self._checks:
                 kept = await asyncio.to_thread(strategy.read_contribution, content, model)
-            client.given = model, kept
+            if name:
+                client.kept_contributions[model.contribution] = kept
+                task.snapshots.follow(client)
+            else:
+                client.given = model, kept
         finally:
             client.is_giving = False
 
 
-def _open(task: Task, artifact: Artifact) -> BinaryIO:
+def _open(task: Answering, artifact: Artifact) -> BinaryIO:
     encoder, classes = task.definition.encoder, task.definition.classes
     if artifact.kind == "encoder":
         if encoder and artifact.digest == encoder.digest:
@@ -132,7 +150,7 @@ def _open(task: Task, artifact: Artifact) -> BinaryIO:
     elif artifact.kind == "classes":
         if classes and artifact.digest == task.class_digest:
             return io.BytesIO(classes.content)
-    else:
+    elif isinstance(task, Task):
         file = task.rules.file(artifact.kind, artifact.name)
         if file.installed.value and artifact.digest in ("", file.installed.artifact.digest):
             return file.path.open("rb")
@@ -157,7 +175,7 @@ def _install(task: Task, artifact: Artifact, content: bytes) -> str:
     if artifact.digest:
         return f"installed a calibration of {task.rules.install_calibration(content).rule!r}"
     task.rules.remove_calibration(artifact.name)
-    task.follower.recorder.forget_unclaimed(at_once=True)
+    task.recorder.forget_unclaimed(at_once=True)
     return f"removed the calibration of {artifact.name!r}"
 
 

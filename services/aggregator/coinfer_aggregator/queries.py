@@ -14,7 +14,8 @@ from coinfer.decisions.calibration_set import CalibrationSet
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
 from coinfer.federation.batching import BATCH_RESULTS
 from coinfer.federation.members import ReadyClients
-from coinfer.tasks.task import Answers, Task
+from coinfer.tasks.answering import Answering, Answers
+from coinfer.tasks.task import Task
 from coinfer.transport.queries import pack_result
 from coinfer.transport.tensors import unpack_tensors
 from coinfer.v1 import aggregator_pb2 as pb
@@ -26,14 +27,14 @@ _LONGEST_USER = 256
 
 @dataclass(frozen=True)
 class Query:
-    task: Task
+    task: Answering
     inputs: Tensors
     requests: Sequence[pb.Request]
     origins: Origins
     """One run for each request."""
 
     @classmethod
-    def checked(cls, task: Task, message: pb.QueryRequest, user: str = "") -> "Query":
+    def checked(cls, task: Answering, message: pb.QueryRequest, user: str = "") -> "Query":
         """With `user`, all of it is asked in that name."""
         inputs, encoder = unpack_tensors(message.inputs), task.membership.encoder
         if inputs.keys() - {"pixels", "features"}:
@@ -154,6 +155,8 @@ class Query:
         rows: range,
         statistics: Tensors,
     ) -> Tensors:
+        if not isinstance(self.task, Task):
+            return {}
         if not keep or len(whole := [answer for answer in answers if answer]) < len(answers):
             return {}
         inputs = {
@@ -161,4 +164,4 @@ class Query:
         }
         encoder = ready.encoder.digest if ready.encoder else ""
         part = CalibrationSet.of(ready.cohort, whole, inputs | statistics, encoder)
-        return {"receipts": self.task.follower.recorder.hold(part)}
+        return {"receipts": self.task.recorder.hold(part)}

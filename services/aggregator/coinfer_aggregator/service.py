@@ -61,6 +61,8 @@ async def _upkeep(aggregator: Aggregator, server: Server, settings: AggregatorSe
     while True:
         for task in aggregator.tasks:
             task.membership.remove_silent(settings.quorum, settings.patience)
-            task.fanout.probe()
-        await server.set_ready(any(task.has_quorum for task in aggregator.tasks))
+        answering = [each for each, _ in aggregator.tasks.with_snapshots()]
+        for each in answering:
+            each.fanout.probe()
+        await server.set_ready(any(each.has_quorum for each in answering))
         await asyncio.sleep(_UPKEEP_SECONDS)

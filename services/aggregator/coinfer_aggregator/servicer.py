@@ -15,9 +15,9 @@ from coinfer.core.origins import AUDITOR, Origins
 from coinfer.core.tasks import TaskStatus
 from coinfer.errors import CoinferError, Forbidden, Unavailable
 from coinfer.federation.memory import MemoryBudget
-from coinfer.tasks.task import Task
+from coinfer.tasks.answering import Answering
 from coinfer.transport.auth import AuthInterceptor
-from coinfer.transport.callers import log_refusal
+from coinfer.transport.callers import describe_caller, log_refusal
 from coinfer.transport.failures import Context, abort, current_call, unary
 from coinfer.transport.metrics import Metrics
 from coinfer.transport.predictions import inputs_of
@@ -30,6 +30,7 @@ from coinfer_aggregator.artifacts import Artifacts
 from coinfer_aggregator.metrics import AggregatorMetrics
 from coinfer_aggregator.queries import Query
 from coinfer_aggregator.settings import AggregatorSettings
+from coinfer_aggregator.snapshots import Actions
 from coinfer_aggregator.tasks import Tasks
 from coinfer_aggregator.work import WorkLink
 
@@ -63,6 +64,7 @@ class Aggregator:
         self._caller, self._settings = caller, settings
         self._memory = MemoryBudget(settings.max_query_megabytes)
         self._query_log = QueryLog(settings)
+        self._actions = Actions()
         self._in_flight = 0
         self._draining = False
 
@@ -90,6 +92,7 @@ class Aggregator:
             "Work": grpc.stream_stream_rpc_method_handler(work),
             "Query": grpc.unary_unary_rpc_method_handler(self.Query, *_coders("Query")),
             "Relay": grpc.unary_unary_rpc_method_handler(self.Relay, *_coders("Relay")),
+            "Snapshot": grpc.unary_unary_rpc_method_handler(self.Snapshot, *_coders("Snapshot")),
             "Watch": grpc.unary_stream_rpc_method_handler(watch, *_coders("Watch")),
             "FetchArtifact": grpc.unary_stream_rpc_method_handler(
                 self._streaming("FetchArtifact", artifacts.fetch), *_coders("FetchArtifact")
@@ -121,12 +124,12 @@ class Aggregator:
 
         return handler
 
-    def _task(self, name: str) -> Task:
+    def _task(self, name: str) -> Answering:
         """A gateway tries another replica for one that has just gone here."""
         if self._admission.is_closed:
             raise Unavailable("the aggregator is stopping; try again")
         try:
-            return self.tasks.named(name)
+            return self.tasks.answering(name)
         except CoinferError as error:
             raise Unavailable(str(error)) from None
 
@@ -141,7 +144,7 @@ class Aggregator:
         try:
             patience = task.fanout.time_left(time.monotonic() - began)
             async with AsyncExitStack() as held:
-                with self._query_log.failures(task.name, origins.runs):
+                with self._query_log.failures(task.task_name, origins.runs):
                     await held.enter_async_context(
                         self._memory.hold(images, size // images, patience)
                     )
@@ -151,7 +154,7 @@ class Aggregator:
                 for run in runs:
                     own = origins.of_images(run.rows.start, run.rows.stop) if runs[1:] else origins
                     self._query_log.note(
-                        task.name, own.runs, run.error.status if run.error else 200
+                        task.task_name, own.runs, run.error.status if run.error else 200
                     )
                 if len(runs) == 1 and runs[0].error:
                     raise runs[0].error
@@ -172,15 +175,22 @@ class Aggregator:
             raise error
         return AUDITOR
 
+    @unary
+    async def Snapshot(self, request: pb.SnapshotRequest) -> pb.SnapshotResponse:
+        who = describe_caller(context := current_call.get(), self._caller(context))
+        task, action = self.tasks.named(request.task), request.action
+        content = await self._actions.do(task, action, request.name, request.options, who)
+        return pb.SnapshotResponse(content=content)
+
     async def _watch(self) -> AsyncIterator[pb.WatchResponse]:
         sent: dict[str, tuple[object, TaskStatus]] = {}
         while not self._draining:
             seen, started = self.tasks.changes.count, time.thread_time()
             message, before, sent = pb.WatchResponse(protocol=PROTOCOL), sent, {}
-            for task in self.tasks:
+            for task, is_cut_off in self.tasks.with_snapshots():
                 version = task.membership.changes, task.membership.changes.count
                 earlier, status = before.get(task.name) or (None, TaskStatus())
-                update = message.tasks.add(name=task.name, cut_off=task.membership.is_cut_off)
+                update = message.tasks.add(name=task.name, cut_off=is_cut_off)
                 if earlier != version:
                     update.MergeFrom(pack_update(status, status := task.status()))
                 sent[task.name] = version, status
@@ -200,10 +210,10 @@ class Aggregator:
         inputs, started = inputs_of(request.predict), time.perf_counter()
         check_inputs(inputs, encoder.width if encoder else 0)
         origins = Origins.of(AUDITOR, images_in(inputs))
-        with self._query_log.failures(task.name, origins.runs):
+        with self._query_log.failures(task.task_name, origins.runs):
             outputs = await task.fanout.ask_one(client, inputs, request.predict.model_id, origins)
         seconds = time.perf_counter() - started
-        self._query_log.note(task.name, origins.runs)
+        self._query_log.note(task.task_name, origins.runs)
         return pb.RelayResponse(outputs=pack_tensors(outputs), seconds=seconds)
 
 

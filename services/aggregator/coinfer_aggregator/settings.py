@@ -9,8 +9,8 @@ from coinfer.accounts.query_log import QueryLogSettings
 from coinfer.core.heartbeats import SILENCE_SECONDS
 from coinfer.datasets.catalog import DEFAULT_STATE
 from coinfer.errors import InvalidInput
+from coinfer.tasks.answering import TaskPolicy
 from coinfer.tasks.definitions import TaskOptions
-from coinfer.tasks.task import TaskPolicy
 from coinfer.transport.access import GrpcListener, JoinToken, ServiceToken
 
 

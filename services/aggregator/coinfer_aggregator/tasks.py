@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from coinfer.core.changes import Changes
 from coinfer.core.reloading import LOOK_SECONDS
 from coinfer.core.task_names import DEFAULT_TASK, choose_task
+from coinfer.tasks.answering import Answering
 from coinfer.tasks.definitions import Definition, Definitions
 from coinfer.tasks.folders import end_inheritance, folder_of, heir_of_default
 from coinfer.tasks.rule_store import RuleStore
@@ -23,7 +24,7 @@ class Tasks:
         self.changes = Changes()
         self._settings, self._metrics = settings, metrics
         self._tasks: dict[str, Task] = {}
-        self._upkeep: dict[str, asyncio.Task[None]] = {}
+        self._upkeep: dict[Answering, asyncio.Task[None]] = {}
         self._definitions = Definitions(settings.tasks, settings)
         self._heir: str | None = None
         self._take_up(self._definitions.now())
@@ -38,6 +39,17 @@ class Tasks:
             name = self._heir or name
         return self._tasks.get(name) or self._tasks[choose_task(name, self._tasks)]
 
+    def answering(self, name: str) -> Answering:
+        """A task, or under its `frozen_name` a snapshot of one."""
+        task, _, snapshot = name.partition("@")
+        return self.named(task).snapshots[snapshot] if snapshot else self.named(task)
+
+    def with_snapshots(self) -> Iterator[tuple[Answering, bool]]:
+        """Each with whether its task's clients are cut off."""
+        for task in self:
+            for each in task, *task.snapshots:
+                yield each, task.membership.is_cut_off
+
     async def follow(self) -> None:
         if not self._tasks:
             log.warning(
@@ -45,9 +57,8 @@ class Tasks:
             )
         told: list[Definition] = []
         while True:
+            self._keep_up()
             for task in self:
-                if task.name not in self._upkeep:
-                    self._upkeep[task.name] = asyncio.create_task(task.upkeep())
                 if task.definition not in told:
                     log.info("holding the task %r%s", task.name, task.definition.in_words())
             told = [task.definition for task in self]
@@ -56,6 +67,14 @@ class Tasks:
             for task in self:
                 if await asyncio.to_thread(task.rules.reload):
                     task.membership.changes.announce()
+                task.snapshots.take_up()
+
+    def _keep_up(self) -> None:
+        running = [each for each, _ in self.with_snapshots()]
+        for gone in self._upkeep.keys() - set(running):
+            self._upkeep.pop(gone).cancel()
+        for each in running:
+            self._upkeep[each] = self._upkeep.get(each) or asyncio.create_task(each.upkeep())
 
     def _take_up(self, definitions: Mapping[str, Definition]) -> None:
         if self._settings.tasks and self._heir is None and definitions:
@@ -69,7 +88,7 @@ class Tasks:
                 why = "its task has a new encoder" if new else "its task was removed"
                 log.info("the members of the task %r are let go: %s", task.name, why)
                 self._tasks.pop(task.name).close(why)
-                self._upkeep.pop(task.name).cancel()
+                self._keep_up()
                 self.changes.announce()
             elif new is not task.definition:
                 task.redefine(new)

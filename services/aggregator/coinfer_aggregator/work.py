@@ -18,7 +18,7 @@ from coinfer.federation.links import Reply
 from coinfer.transport.failures import Context, unpack_failure
 from coinfer.transport.predictions import Chunks, field, predict_request
 from coinfer.transport.tensors import unpack_tensors
-from coinfer.v1.aggregator_pb2 import AuditOrder, AuditProgress, WorkRequest, WorkResponse
+from coinfer.v1.aggregator_pb2 import AuditOrder, AuditProgress, Order, WorkRequest, WorkResponse
 
 _MOST_JOBS = 64
 """Unanswered at one time, however small they are."""
@@ -57,8 +57,16 @@ class WorkLink:
         return Reply(unpack_tensors(reply.outputs), reply.busy_seconds)
 
     async def audit(self, order: AuditOrder) -> AuditProgress:
+        return (await self._ask_aside(WorkResponse(audit=order))).audit
+
+    async def order(self, kind: str, content: bytes) -> bytes:
+        return (
+            await self._ask_aside(WorkResponse(order=Order(kind=kind, content=content)))
+        ).content
+
+    async def _ask_aside(self, job: WorkResponse) -> WorkRequest:
         try:
-            return (await self._ask(WorkResponse(audit=order), [], 0)).audit
+            return await self._ask(job, [], 0)
         except asyncio.CancelledError:
             # That is also how a closed stream ends its jobs.
             if (task := asyncio.current_task()) and task.cancelling():

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from coinfer.core.spec import EncoderSpec
 from coinfer.errors import InvalidInput, Unavailable
+from coinfer.learning.history import History
 from coinfer.learning.settings import Training
 from coinfer.models.encoder_folder import digest_of, is_digest
 from coinfer.models.manifest import read_manifest
 from coinfer.strategies import HEADS
-from coinfer_client.history import History
 from coinfer_client.settings import ClientSettings
 
 log = logging.getLogger(__name__)

@@ -32,6 +32,7 @@ from coinfer_client.encoders import EncoderFollower
 from coinfer_client.servicer import Predictor
 from coinfer_client.session import JoinCall, Session
 from coinfer_client.settings import ClientSettings
+from coinfer_client.sharing import Sharer
 from coinfer_client.state import ClientState
 from coinfer_client.work import Auditor, WorkStream
 
@@ -65,9 +66,10 @@ class Joiner:
         settings: ClientSettings,
         encoders: EncoderFollower,
         auditor: Auditor | None,
+        sharer: Sharer,
     ) -> None:
         self._state, self._predictor, self._settings = state, predictor, settings
-        self._encoders, self._auditor = encoders, auditor
+        self._encoders, self._auditor, self._sharer = encoders, auditor, sharer
         self._dialer = Dialer(settings.aggregator, settings)
         self._metadata = credentials(settings.join_token)
         self._secret = secrets.token_urlsafe(32)
@@ -152,7 +154,7 @@ class Joiner:
             if not greeting.one_connection:
                 channel = await channels.enter_async_context(self._dialer.open(endpoint))
             stream = AggregatorStub(channel).Work(metadata=self._metadata)
-            work = WorkStream(stream, self._predictor, self._auditor)
+            work = WorkStream(stream, self._predictor, self._auditor, self._sharer)
             async with until_silent(_CONNECT_SECONDS):
                 hello = JoinRequest(secret=self._secret, ticket=await work.ticket())
             # On the work stream's connection, so that no heartbeat waits behind a contribution.
@@ -189,8 +191,9 @@ class Joiner:
             link = AggregatorLink(endpoint, channel, self._metadata)
             await link.encoder(self._asks_for, digest, store)
 
-    async def _contribute(self, link: AggregatorLink, model: Model) -> None:
+    async def _contribute(self, link: AggregatorLink, model: Model, is_pinned: bool) -> None:
         client = pack(replace(self._state.status(model), model=model.spec))
-        artifact = Artifact("contribution", digest=model.spec.contribution)
+        name = model.model_id if is_pinned else ""
+        artifact = Artifact("contribution", name, model.spec.contribution)
         content = await asyncio.to_thread(model.contribution)
         await link.put(self._asks_for, artifact, content, client=client, secret=self._secret)

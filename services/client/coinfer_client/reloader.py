@@ -10,11 +10,11 @@ from pathlib import Path
 
 from coinfer.datasets.holdout import Selection
 from coinfer.errors import CoinferError, InvalidInput
+from coinfer.learning.history import History
 from coinfer.learning.settings import Training
 from coinfer.models.manifest import Manifest
 from coinfer.models.runtime import Model
 from coinfer.privacy.ledger import BudgetSpent
-from coinfer_client.history import History
 from coinfer_client.settings import ClientSettings
 from coinfer_client.store import ModelStore, ModelVersion, Progress, listing_of
 

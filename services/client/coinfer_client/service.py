@@ -32,9 +32,11 @@ from coinfer_client.audits import SiteAuditor
 from coinfer_client.budget import Budget
 from coinfer_client.encoders import EncoderFollower
 from coinfer_client.joining import Joiner
+from coinfer_client.keeper import Keeper
 from coinfer_client.reloader import ModelReloader, check_guarantee
 from coinfer_client.servicer import Predictor
 from coinfer_client.settings import ClientSettings
+from coinfer_client.sharing import Sharer
 from coinfer_client.state import ClientState
 
 log = logging.getLogger(__name__)
@@ -58,14 +60,26 @@ async def serve(
     check_text("name", name)
     task = task_name(settings.task) if settings.task else ""
     status = ClientStatus(
-        name, recipe=training.recipe, allows_audits=settings.allow_audits, defence=defence.flags()
+        name,
+        recipe=training.recipe,
+        allows_audits=settings.allow_audits,
+        defence=defence.flags(),
+        share_with=settings.share_with,
     )
     state = ClientState(status, trains=not settings.model, task=task)
     reloader = ModelReloader(settings, training, selection)
     own_data = not (settings.model or selection.name)
     history = reloader.history if own_data else None
     encoders = EncoderFollower(settings, training, reloader.retrain, history)
-    await _run(settings, defence, state, reloader, encoders, stop)
+
+    def check_kept(model: Model) -> None:
+        check_guarantee(model.folder, model.manifest, training)
+        if model.spec.score == "partial":
+            defence.refuse_for_partial_scores()
+
+    keeper, sharer = Keeper(state, settings, check_kept), Sharer(state, settings, selection)
+    async with alongside(stop, keeper.run()):
+        await _run(settings, defence, state, reloader, encoders, sharer, stop)
 
 
 def _check_training(settings: ClientSettings, training: Training, selection: Selection) -> None:
@@ -126,6 +140,7 @@ async def _run(
     state: ClientState,
     reloader: ModelReloader,
     encoders: EncoderFollower,
+    sharer: Sharer,
     stop: asyncio.Event,
 ) -> None:
     # Every client knows the join token, so it cannot guard this one's port, which is then closed.
@@ -138,7 +153,7 @@ async def _run(
     add_ClientServicer_to_server(predictor, server.grpc)
     auditor = SiteAuditor(state, settings, defence)
     orders = auditor.answer if settings.allow_audits else None
-    joiner = Joiner(state, predictor, settings, encoders, orders)
+    joiner = Joiner(state, predictor, settings, encoders, orders, sharer)
     _add_gauges(metrics, state, joiner)
     await server.start()
 

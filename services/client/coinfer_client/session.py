@@ -13,19 +13,20 @@ import grpc
 from coinfer.core.heartbeats import HEARTBEAT_SECONDS
 from coinfer.core.lifecycle import race
 from coinfer.core.spec import EncoderSpec
+from coinfer.core.tasks import Pin
 from coinfer.errors import CoinferError, InvalidInput
 from coinfer.models.runtime import Model
 from coinfer.transport.dialing import Endpoint
-from coinfer.transport.messages import pack
-from coinfer.v1.aggregator_pb2 import JoinRequest, JoinResponse
+from coinfer.transport.messages import pack, unpack
+from coinfer.v1.aggregator_pb2 import JoinRequest, JoinResponse, KeptModels
 from coinfer_client.state import ClientState
 from coinfer_client.work import WorkStream
 
 log = logging.getLogger(__name__)
 
 JoinCall = grpc.aio.StreamStreamCall[JoinRequest, JoinResponse]
-Contribute = Callable[[Model], Awaitable[None]]
-"""Gives the aggregator a model's contribution, which only a member may do."""
+Contribute = Callable[[Model, bool], Awaitable[None]]
+"""Gives the aggregator a model's contribution, perhaps a pinned one's. Only a member may."""
 _LEAVING_SECONDS = 0.05
 
 
@@ -47,6 +48,7 @@ class Session:
         self._refused: WeakSet[Model] = WeakSet()
         self._contributed: Model | None = None
         self._declared: Model | None = None
+        self._given_for_pins: set[str] = set()
         self._heard_at = self._asked_at = time.monotonic()
 
     async def run(
@@ -63,6 +65,7 @@ class Session:
             )
         finally:
             self._state.accepted.pop(self._endpoint, None)
+            self._state.pins.pop(self._endpoint, None)
 
     async def _take_work(self) -> None:
         await self._work.run()
@@ -91,7 +94,8 @@ class Session:
                 seen, offered = state.changes.count, self._new_model()
                 status = state.status(offered or self._declared)
                 status = replace(status, model=offered.spec if offered else None)
-                request.MergeFrom(JoinRequest(client=pack(status)))
+                kept = KeptModels(model_ids=self._kept())
+                request.MergeFrom(JoinRequest(client=pack(status), kept=kept))
             request.paused_seconds = self._capped_for()
             self._asked_at = time.monotonic()
             with contextlib.suppress(asyncio.InvalidStateError):
@@ -103,6 +107,10 @@ class Session:
             await state.changes.wait(
                 seen, _LEAVING_SECONDS if state.is_leaving else HEARTBEAT_SECONDS
             )
+
+    def _kept(self) -> list[str]:
+        pins = self._state.pins.get(self._endpoint, ())
+        return [pin.model_id for pin in pins if pin.model_id in self._state.kept]
 
     def _new_model(self) -> Model | None:
         """The model to declare now, if any. Its contribution must have gone before it."""
@@ -117,6 +125,10 @@ class Session:
         if not self.is_member:
             self.is_member = True
             log.info("joined the aggregator at %s as %r", self._endpoint, state.name)
+            state.changes.announce()
+        if response.HasField("pins"):
+            pins = state.pins[self._endpoint] = [unpack(Pin, pin) for pin in response.pins.pins]
+            self._given_for_pins &= {pin.model_id for pin in pins if pin.lacks_contribution}
             state.changes.announce()
         for warning in response.warnings:
             log.warning("the aggregator at %s says: %s", self._endpoint, warning)
@@ -149,7 +161,7 @@ class Session:
                 and model not in (self._contributed, self._declared)
             ):
                 try:
-                    await contribute(model)
+                    await contribute(model, False)
                 except CoinferError as error:
                     if error.status >= 429:
                         raise
@@ -157,7 +169,24 @@ class Session:
                 else:
                     self._contributed = model
                     changes.announce()
+            await self._contribute_for_pins(contribute)
             await changes.wait(seen)
+
+    async def _contribute_for_pins(self, contribute: Contribute) -> None:
+        """The aggregator takes the newest model's from the task, so that goes only once."""
+        for pin in self._state.pins.get(self._endpoint, ()):
+            model, newest = self._state.kept.get(pin.model_id), self._wanted()
+            is_due = pin.lacks_contribution and pin.model_id not in self._given_for_pins
+            if model and is_due and not (newest and newest.model_id == pin.model_id):
+                self._given_for_pins.add(pin.model_id)
+                try:
+                    await contribute(model, True)
+                except CoinferError as error:
+                    if error.status >= 429:
+                        raise
+                    log.warning(
+                        "the aggregator at %s refuses a kept model: %s", self._endpoint, error
+                    )
 
     async def _watch(self, patience: float) -> None:
         """Counts ticks and not seconds, so that a stall of this process is blamed on nobody."""

@@ -5,15 +5,15 @@ from pathlib import Path
 from pydantic import Field
 
 from coinfer.accounts.query_log import SiteRecordSettings
-from coinfer.core.settings import Settings
 from coinfer.datasets.catalog import DEFAULT_STATE
 from coinfer.learning.devices import Device
+from coinfer.privacy.sharing import Sharing
 from coinfer.transport.access import GrpcListener, JoinToken
 from coinfer.transport.dialing import DialSettings
 from coinfer.transport.discovery import Target
 
 
-class Resources(Settings):
+class Resources(Sharing):
     state: Path = DEFAULT_STATE
     """The folder for models and downloads. Clients that share it share slots and take turns."""
     trainers: int | None = Field(None, ge=1)
@@ -21,7 +21,8 @@ class Resources(Settings):
     device: Device = "auto"
     """Where to train. `auto` takes a GPU if the installed torch can use it."""
     epsilon_budget: float | None = Field(None, gt=0)
-    """The most ε that all fits on these images may spend together. By default, that of one fit."""
+    """The most ε that all fits may spend together, and apart from that all validations. By
+    default, that of one."""
 
 
 class ClientSettings(GrpcListener, DialSettings, JoinToken, SiteRecordSettings, Resources):

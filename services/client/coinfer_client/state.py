@@ -8,6 +8,7 @@ from dataclasses import replace
 from coinfer.core.changes import Changes
 from coinfer.core.declarations import check_model
 from coinfer.core.spec import ClientStatus, State
+from coinfer.core.tasks import Pin
 from coinfer.errors import Unavailable
 from coinfer.models.runtime import Model
 
@@ -26,6 +27,10 @@ class ClientState:
         self.current: Model | None = None
         self.accepted: dict[Hashable, Model] = {}
         """The model that each aggregator last took. It stays in use where a newer is refused."""
+        self.pins: dict[Hashable, list[Pin]] = {}
+        """What each aggregator that it has joined asks it to keep for snapshots."""
+        self.kept: dict[str, Model] = {}
+        """Those that it does keep, by id."""
         self._status = status
         self._trains = trains
         self._previous: Model | None = None
@@ -58,6 +63,8 @@ class ClientState:
         """The model with this id, or the current one for an empty id."""
         if self._previous and time.monotonic() - self._swapped_at > _OVERLAP_SECONDS:
             self._previous = None
+        if model_id in self.kept:
+            return self.kept[model_id]
         if self.current is None:
             raise Unavailable(f"{self.name} is still training; ask again when it is ready")
         for model in (self.current, self._previous, *self.accepted.values()):

@@ -18,13 +18,13 @@ from coinfer.core.lifecycle import cores
 from coinfer.core.storage import partials, remove_partials, try_lock
 from coinfer.datasets.catalog import locate, open_source
 from coinfer.datasets.holdout import Selection
-from coinfer.datasets.options import split_spec
 from coinfer.datasets.sides import find_sides, image_keys
 from coinfer.datasets.source import Source
 from coinfer.errors import BadImage, InvalidInput, TooLarge, Unavailable
 from coinfer.images.decoding import decode
 from coinfer.learning.devices import default_trainers, gpu_turns
 from coinfer.learning.feature_cache import erase_removed
+from coinfer.learning.history import History
 from coinfer.learning.job import Job
 from coinfer.learning.loading import make_job
 from coinfer.learning.recipes import RECIPES
@@ -33,7 +33,6 @@ from coinfer.learning.training import train_model
 from coinfer.learning.unseen import open_unseen
 from coinfer.models.encoder_folder import digest_of
 from coinfer.models.manifest import Manifest, read_manifest
-from coinfer_client.history import History
 from coinfer_client.settings import Resources
 
 log = logging.getLogger(__name__)
@@ -146,12 +145,10 @@ class ModelStore:
 
     def finished(self, folder: Path, listing: str) -> ModelVersion:
         """A folder that was given as --model, with the ε spent if it was fitted here."""
-        manifest, state = read_manifest(folder), self.resources.state
-        sides = find_sides(manifest.model_id, state) if manifest.privacy else None
-        if not sides or sides.slot:
+        manifest = read_manifest(folder)
+        if not (known := manifest.privacy and History.of_model(manifest, self.resources.state)):
             return ModelVersion(folder, listing)
-        history = History(state, self.selection, split_spec(sides.data)[0])
-        return ModelVersion(folder, listing, spent=history.spent(manifest, sides.images))
+        return ModelVersion(folder, listing, spent=known[0].spent(manifest, known[1]))
 
     def _look(self, source: Source) -> ModelVersion:
         """Locate the model, and bring what is kept about the images in line with them."""

@@ -16,6 +16,7 @@ from coinfer.transport.tensors import pack_tensors
 from coinfer.v1.aggregator_pb2 import AuditOrder, AuditProgress, WorkRequest, WorkResponse
 from coinfer.v1.common_pb2 import Failure
 from coinfer_client.servicer import Predictor
+from coinfer_client.sharing import Sharer
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +35,13 @@ class WorkStream:
         call: grpc.aio.StreamStreamCall[WorkRequest, WorkResponse],
         predictor: Predictor,
         auditor: Auditor | None,
+        sharer: Sharer,
     ) -> None:
         self.on_message: Callable[[], None] = lambda: None
         self._call = call
         self._predictor = predictor
         self._auditor = auditor
+        self._sharer = sharer
         self._jobs: dict[int, asyncio.Task[WorkRequest]] = {}
         self._replies: asyncio.Queue[WorkRequest] = asyncio.Queue()
         self._replies.put_nowait(WorkRequest(window_bytes=_WINDOW_BYTES))
@@ -75,10 +78,12 @@ class WorkStream:
             if message.cancel and message.id in self._jobs:
                 self._jobs[message.id].cancel()
             elif message.id and not message.cancel:
-                route = "Audit" if message.HasField("audit") else "Predict"
+                is_order = message.HasField("order")
+                route = "Audit" if message.HasField("audit") else "Order" if is_order else "Predict"
                 size, started = message.ByteSize(), time.perf_counter()
                 finish = partial(self._finish, message.id, route, size, started)
-                if size <= self._quick_bytes and not (self._jobs or self._writing.locked()):
+                is_quick = size <= self._quick_bytes and not is_order
+                if is_quick and not (self._jobs or self._writing.locked()):
                     await self._send(finish(await self._do(message)))
                 else:
                     job = self._jobs[message.id] = asyncio.create_task(self._do(message))
@@ -100,6 +105,8 @@ class WorkStream:
                 if not self._auditor:
                     raise Forbidden("this client takes no audits; its site can pass --allow-audits")
                 return WorkRequest(audit=self._auditor(job.audit))
+            if job.HasField("order"):
+                return WorkRequest(content=await self._sharer.do(job.order.kind, job.order.content))
             outputs, _ = await self._predictor.answer(job.predict, job.images_after)
             return WorkRequest(outputs=pack_tensors(outputs))
         except CoinferError as error:

@@ -13,9 +13,10 @@ from coinfer.core.arrays import images_in
 from coinfer.core.origins import Origin, Origins
 from coinfer.core.spec import ClientStatus, ModelSpec
 from coinfer.federation.links import Reply
+from coinfer.tasks.answering import TaskPolicy
 from coinfer.tasks.definitions import Definition
 from coinfer.tasks.rule_store import RuleStore
-from coinfer.tasks.task import Task, TaskPolicy
+from coinfer.tasks.task import Task
 from tests.virtual_time import now, run
 
 

@@ -34,7 +34,7 @@ class Followed(Sites):
         fit = calibrate(Observations(votes.cohort, AUTO(votes), TRUTHS, groups), Aims(error=0.05))
         inputs = {"features": features} if keep else {}
         part = CalibrationSet.of(votes.cohort, votes.answers, inputs, ENCODER.digest)
-        receipts = [bytes(row).hex() for row in self.task.follower.recorder.hold(part)]
+        receipts = [bytes(row).hex() for row in self.task.recorder.hold(part)]
         labelled = LabelledImages(receipts=receipts, truths=[*TRUTHS], groups=groups.tolist())
         calibration = fit.calibration.model_copy(update={"labelled": labelled})
         self.task.rules.install_calibration(Calibrations("auto", (calibration,)).to_bytes())

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from coinfer.core.storage import check_version, locked, user_state, write_file
-from coinfer.datasets.holdout import Selection
+from coinfer.datasets.holdout import OwnData, Selection
 from coinfer.datasets.options import split_spec
 from coinfer.datasets.sides import Sides, all_sides, find_sides, save_sides
 from coinfer.errors import BadFormat, InvalidInput
@@ -28,6 +28,13 @@ class History:
     place: str
     """The folder or sheet of the data, without its options."""
     budget: float | None = None
+
+    @classmethod
+    def of_model(cls, manifest: Manifest, state: Path) -> tuple["History", Set[str]] | None:
+        """That of the real site which fitted a model, with its images' keys, if it is known."""
+        if not (sides := find_sides(manifest.model_id, state)) or sides.slot:
+            return None
+        return cls(state, OwnData(), split_spec(sides.data)[0]), sides.images
 
     def _may_be_own(self, data: str) -> bool:
         """Whether data in that place is this client's, or may have moved to it."""

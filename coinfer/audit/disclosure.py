@@ -1,0 +1,91 @@
+"""What leaves a site that serves a model, in words for its data-protection officer."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from coinfer.learning.history import History
+from coinfer.models.manifest import Manifest
+from coinfer.privacy.defences import Defence
+from coinfer.privacy.ledger import Spend
+from coinfer.strategies.ridge.head import RidgeHead
+
+_OPERATOR = "The operator"
+
+
+class Flow(NamedTuple):
+    what: str
+    seen_by: str
+    is_covered: bool
+    """By differential privacy."""
+
+
+@dataclass(frozen=True)
+class Disclosure:
+    manifest: Manifest
+    defence: Defence
+    share_with: str
+    allow_audits: bool
+    state: Path
+
+    @property
+    def options(self) -> str:
+        """Those of the client that this holds for, as they are typed."""
+        privacy = self.manifest.privacy
+        options = [
+            f"--recipe {self.manifest.recipe}",
+            f"--epsilon {privacy.epsilon:g}" if privacy else "--epsilon inf",
+            self.defence.flags(),
+            f"--share-with {self.share_with}",
+            "--allow-audits" * self.allow_audits,
+        ]
+        return " ".join(filter(None, options))
+
+    @property
+    def has_gram_matrix(self) -> bool:
+        return self.manifest.head == RidgeHead.kind
+
+    @property
+    def shares(self) -> bool:
+        return self.has_gram_matrix and self.share_with != "nobody"
+
+    def flows(self) -> Iterator[Flow]:
+        is_noisy, everyone = bool(self.manifest.privacy), "The operator and every user"
+        yield Flow("The site's name, its classes' names, and when it trains", everyone, False)
+        yield Flow("Its network address", _OPERATOR, False)
+        yield Flow("The number of training images of each class", everyone, is_noisy)
+        if not is_noisy:
+            yield Flow("Its accuracy on its held-out images", everyone, False)
+        yield Flow(
+            "Its answer to each query, from enough of which its model can be imitated",
+            "The operator, and users who may see votes. Every user sees the combined answer.",
+            is_noisy,
+        )
+        if self.has_gram_matrix:
+            yield Flow("The Gram matrix of its training images' features", _OPERATOR, is_noisy)
+            how = "which it hands over" if self.shares else "which its answers give away"
+            yield Flow(f"The sum of those features for each class, {how}", _OPERATOR, is_noisy)
+        if self.shares:
+            analysts = ", and users with the role analyst" * (self.share_with == "users")
+            yield Flow(
+                "A snapshot's pooled head, with all sites' mean and up to 16 leading directions",
+                f"The operator and the snapshot's other sites{analysts}",
+                is_noisy,
+            )
+            yield Flow(
+                "Counts of how a snapshot scores its held-out images",
+                "The operator. Every user sees the rates in the promoted snapshot's report.",
+                is_noisy,
+            )
+        if self.allow_audits:
+            yield Flow("The reports of audits like this one", "The operator and analysts", False)
+
+    def spending(self) -> tuple[float, list[Spend]] | None:
+        """The ε of all fits on a private model's images, and the ledger's entries for those."""
+        if not (known := self.manifest.privacy and History.of_model(self.manifest, self.state)):
+            return None
+        history, images = known
+        ledger = history.ledger(images)
+        spends = [*ledger.spends(), *replace(ledger, purpose="validation").spends()]
+        return history.spent(self.manifest, images), spends

@@ -1,0 +1,71 @@
+"""What an aggregator asks of a site for a snapshot, and what the site gives back."""
+
+from functools import cached_property
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from coinfer.core.arrays import Floats
+from coinfer.core.results import Result
+from coinfer.decisions.calibration import Calibration
+from coinfer.decisions.decider import Decider
+from coinfer.strategies.ridge.pooled_head import PooledHead
+
+Audience = Literal["members", "users"]
+Step = Literal["cuts", "bars", "report", "comparison"]
+"""The first two are about one half of the held-out images, and set a calibration."""
+_Digest = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
+
+
+def is_shared(share_with: str, audience: Audience) -> bool:
+    return share_with in (audience, "users")
+
+
+class Standalone(BaseModel):
+    """All that a snapshot of ridge sites needs to answer by itself, but for its encoder."""
+
+    model_config = ConfigDict(frozen=True)
+
+    head: PooledHead
+    normal: str
+    calibration: Calibration | None
+
+    @cached_property
+    def _decider(self) -> Decider | None:
+        calibration = self.calibration
+        return Decider(calibration, self.head.cohort, self.normal) if calibration else None
+
+    def result(self, features: Floats) -> Result:
+        result = self.head.result(features)
+        return self._decider(result) if self._decider else result
+
+
+class PartOrder(BaseModel):
+    """Asks for a model's part of a pooled head. The reply is a `Matrix`."""
+
+    model_id: str
+    audience: Audience
+
+
+class Subject(BaseModel):
+    """A snapshot, as one of its sites is sent it."""
+
+    snapshot: str = Field(max_length=63)
+    answers: Standalone
+    model_id: str
+    """Of the site's own model in it."""
+    columns: tuple[int, ...]
+    """For each of that model's labels, its position among the head's, or -1."""
+
+
+class CountOrder(BaseModel):
+    """Asks for counts on the held-out images. The reply is `Counts`."""
+
+    step: Step
+    validation: _Digest
+    """Equal for the steps that share one spend of ε."""
+    key: _Digest
+    """Equal for orders that would get the same counts."""
+    subject: Subject
+    rival: Subject | None = None
+    """In a comparison. Otherwise the rival is the site's own model."""

@@ -1,0 +1,212 @@
+"""Validating a snapshot at its sites: calibrating it on their counts, and reporting on others."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from coinfer.core.storage import digest_bytes
+from coinfer.decisions.calibration import Aims, Calibration, Calibrations
+from coinfer.decisions.counts import Counts
+from coinfer.decisions.from_counts import with_bars, with_cuts
+from coinfer.decisions.orders import CountOrder, Standalone, Step, Subject
+from coinfer.errors import CoinferError, InvalidInput, Unavailable
+from coinfer.evaluation.validation import Figures, figures
+from coinfer.federation.members import ClientProxy
+from coinfer.tasks.sharing import Shared, order, share, standalone
+from coinfer.tasks.snapshot import Snapshot
+from coinfer.tasks.snapshots import Snapshots
+
+_STEP_SECONDS = 3600.0
+"""A site that has lost its cache must encode its held-out images again."""
+_STAGES: dict[Step, str] = {
+    "cuts": "setting the cuts",
+    "bars": "checking `sure`",
+    "report": "measuring",
+    "comparison": "comparing",
+}
+_Version = tuple[Shared, Standalone]
+Progress = Callable[[float, str], None]
+
+
+def _digest(*facts: object) -> str:
+    return digest_bytes(json.dumps(facts, sort_keys=True).encode())[:16]
+
+
+def _identity(shared: Shared) -> str:
+    """Equal for snapshots that have the same head."""
+    definition = shared.snapshot.definition
+    models = {
+        name: member.model and member.model.model_id
+        for name, member in shared.snapshot.members.items()
+    }
+    return _digest(models, shared.snapshot.class_digest, definition.normal)
+
+
+def _subject(version: _Version, name: str) -> Subject:
+    (shared, answers), classes = version, version[0].snapshot.definition.classes
+    model = shared.snapshot.members[name].model
+    assert model
+    names = [classes.name_of(label) or "" for label in model.labels] if classes else model.labels
+    return Subject(
+        snapshot=shared.snapshot.snapshot.frozen.name,
+        answers=answers,
+        model_id=model.model_id,
+        columns=shared.ready.cohort.label_space.positions(names).tolist(),
+    )
+
+
+class Validation:
+    def __init__(
+        self, snapshots: Snapshots, name: str, aims: Aims, against: str, progress: Progress
+    ) -> None:
+        """`against` names a snapshot to compare it with, or is empty."""
+        self._snapshots, self._snapshot = snapshots, snapshots[name]
+        self._aims = aims.model_copy(update={"normal": self._snapshot.definition.normal})
+        self._rival = snapshots[against] if against else None
+        if self._rival and self._rival.definition.normal != self._aims.normal:
+            raise InvalidInput(f"{name!r} and {against!r} differ in their normal class")
+        if self._rival is self._snapshot:
+            raise InvalidInput("--against names the same snapshot; name another")
+        self._progress = progress
+        self._absent: dict[Step, dict[str, str]] = {step: {} for step in _STAGES}
+        """Why a site gave no counts."""
+
+    async def run(self) -> None:
+        """Store the report with the snapshot, and before that is sealed its new calibration."""
+        before, notes = self._snapshot.snapshot, []
+        self._progress(0, "pooling the head")
+        shared, rival = await share(self._snapshot, "members"), None
+        if self._rival:
+            rival = (other := await share(self._rival, "members")), standalone(other)
+        answers = None if before.is_sealed else await self._calibrated(shared)
+        after = self._with(before, answers) if answers else before
+        if before.is_sealed:
+            notes.append("It was promoted or exported before, so its calibration is unchanged.")
+        elif not answers:
+            notes.append("The sites hold out too few images to calibrate it, so it is unchanged.")
+        version = shared, answers or standalone(shared)
+        report = self._heading(after, version) | await self._figures("report", version)
+        if rival:
+            stored = rival[0].snapshot.snapshot
+            names = {"snapshot": stored.frozen.name, "digest": stored.digest}
+            report["comparison"] = names | await self._figures("comparison", version, rival)
+        for row in (report["overall"], *report["sites"].values()):
+            row["alone"] = row.pop("rival", None)
+        report["notes"] = notes
+
+        def change(now: Snapshot) -> Snapshot:
+            if answers and now.is_sealed:
+                raise Unavailable("it was promoted or exported meanwhile; run this again")
+            return after.model_copy(update={"report": report, "is_sealed": now.is_sealed})
+
+        await self._snapshots.update(before.frozen.name, before.digest, change)
+
+    async def _calibrated(self, shared: Shared) -> Standalone | None:
+        head, cohort = shared.head, shared.ready.cohort
+
+        def answers(calibration: Calibration | None) -> Standalone:
+            return Standalone(head=head, normal=self._aims.normal, calibration=calibration)
+
+        counts = await self._ask("cuts", (shared, answers(None)))
+        sites = []
+        for row, name in enumerate(cohort.identity):
+            if name in counts:
+                held = cohort.by_class(cohort.counts * (cohort.owners == row)) > 0
+                sites.append((counts[name], held if counts[name].sigma else np.ones_like(held)))
+        if not (first := with_cuts(sites, head, self._aims, cohort.identity)):
+            return None
+        counts = await self._ask("bars", (shared, answers(first)))
+        return answers(await asyncio.to_thread(with_bars, list(counts.values()), head, first))
+
+    def _with(self, snapshot: Snapshot, answers: Standalone) -> Snapshot:
+        assert answers.calibration
+        rule = snapshot.frozen.rule
+        file = Calibrations(rule, (answers.calibration,)).to_bytes().decode()
+        update = {"calibrations": {rule: file}, "subspace": answers.head.subspace}
+        return Snapshot.of(snapshot.frozen.model_copy(update=update))
+
+    def _heading(self, snapshot: Snapshot, version: _Version) -> dict[str, Any]:
+        calibration = version[1].calibration
+        aims = {"error", "miss", "flag_level", "never_sure"}
+        return {
+            "task": self._snapshot.task_name,
+            "snapshot": snapshot.frozen.name,
+            "digest": snapshot.digest,
+            "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+            "normal": self._aims.normal or None,
+            "calibration": calibration and calibration.model_dump(include=aims),
+        }
+
+    async def _figures(
+        self, step: Step, version: _Version, rival: _Version | None = None
+    ) -> Figures:
+        (shared, answers), counts = version, await self._ask(step, version, rival)
+        calibrated = bool(answers.calibration), bool(rival and rival[1].calibration)
+        found = figures(counts, answers.head.labels, bool(answers.normal), calibrated)
+        sites = {}
+        for name, model in zip(shared.ready.cohort.identity, shared.ready.models, strict=True):
+            own = found["sites"].get(name) or {"images": None, "accuracy": None}
+            sites[name] = own | {
+                "model_id": model.model_id,
+                "epsilon": model.privacy.epsilon if model.privacy else "inf",
+                "epsilon_unit": model.privacy and model.privacy.unit,
+                "counts_epsilon": (counts[name].epsilon or "inf") if name in counts else None,
+                "absent": self._absent[step].get(name),
+            }
+        return found | {"sites": sites}
+
+    async def _ask(
+        self, step: Step, version: _Version, rival: _Version | None = None
+    ) -> dict[str, Counts]:
+        """Of the sites that give them."""
+        versions, clients = list(filter(None, [version, rival])), version[0].ready.clients
+        validation = _digest(*(_identity(shared) for shared, _ in versions))
+        calibrations = (
+            a.calibration and a.calibration.model_dump(mode="json") for _, a in versions
+        )
+        key = _digest(validation, step, *calibrations)
+        counts, absent = dict[str, Counts](), self._absent[step]
+
+        def show() -> None:
+            done = list(_STAGES).index(step) + (len(counts) + len(absent)) / len(clients)
+            self._progress(done / (len(_STAGES) - (not self._rival)), _STAGES[step])
+
+        async def ask(client: ClientProxy) -> None:
+            name = client.status.name
+            try:
+                if rival and name not in rival[0].snapshot.members:
+                    raise InvalidInput("it is no site of the other snapshot")
+                subjects = _subject(version, name), rival and _subject(rival, name)
+                wanted = CountOrder(
+                    step=step,
+                    validation=validation,
+                    key=key,
+                    subject=subjects[0],
+                    rival=subjects[1],
+                )
+                own = Counts.model_validate_json(
+                    await order(client, "counts", wanted, _STEP_SECONDS)
+                )
+                if not own.fits(step, len(version[1].head.labels)):
+                    raise ValueError("shape")
+                counts[name] = own
+            except Unavailable as error:
+                raise Unavailable(f"{name!r} gave no counts: {error}; run this again") from error
+            except (CoinferError, ValueError) as error:
+                absent[name] = (
+                    str(error) if isinstance(error, CoinferError) else "it sent no counts"
+                )
+            show()
+
+        show()
+        failures = await asyncio.gather(*map(ask, clients), return_exceptions=True)
+        for failure in filter(None, failures):
+            raise failure
+        if not counts:
+            reasons = "; ".join(f"{name}: {why}" for name, why in sorted(absent.items())[:5])
+            raise InvalidInput(f"no site gave counts for {_STAGES[step]} ({reasons})")
+        return dict(sorted(counts.items()))
