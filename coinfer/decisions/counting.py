@@ -10,6 +10,7 @@ from coinfer.core.arrays import Floats, Integers, Mask
 from coinfer.core.decisions import CLEARED, SURE, UNCALIBRATED
 from coinfer.core.results import Result
 from coinfer.decisions.counts import COARSE, TABLES, Counts, deviation_of
+from coinfer.decisions.decider import Decider
 from coinfer.decisions.orders import CountOrder, Step, Subject
 from coinfer.privacy.noise import add_noise, group_weights
 
@@ -28,11 +29,20 @@ class Judged:
     """The position of the normal class, or -1."""
 
     @classmethod
-    def by(cls, subject: Subject, features: Floats, targets: Integers) -> "Judged":
-        """`targets` are positions in the labels of the site's own model."""
+    def by(cls, subject: Subject, features: Floats, targets: Integers, folds: Integers) -> "Judged":
+        """`targets` are positions in the labels of the site's own model.
+
+        No image is judged by cuts that its own fold has set.
+        """
         answers = subject.answers
+        result = answers.result(features)
+        for fold, calibration in enumerate(subject.folds):
+            rows = folds == fold
+            own = Decider(calibration, answers.head.cohort, answers.normal)
+            for name, values in own(answers.head.result(features[rows])).tensors.items():
+                result.tensors[name][rows] = values
         normal = answers.head.cohort.label_space.positions([answers.normal])[0]
-        return cls(answers.result(features), np.array(subject.columns)[targets], int(normal))
+        return cls(result, np.array(subject.columns)[targets], int(normal))
 
     def alone(self, subject: Subject, probabilities: Floats) -> "Judged":
         """The same images, by `probabilities: [images, labels]` of the site's own model."""
@@ -80,13 +90,12 @@ def count(
     features: Floats,
     judged: tuple[Judged, Judged],
     groups: Integers,
-    is_first_half: Mask,
+    folds: Integers,
     sigma: float = 0.0,
 ) -> Counts:
     """`judged` is by the snapshot and by its rival. With `sigma`, a group weighs 1."""
     tables, classes = TABLES[order.step], len(order.subject.answers.head.labels)
     weights = group_weights(groups if sigma else None, len(groups))
-    halves = {"first": is_first_half, "second": ~is_first_half, "both": True}
     arrays: dict[str, Floats] = {
         name: np.zeros(t.whole_shape(classes, bool(sigma))) for name, t in tables.items()
     }
@@ -94,8 +103,9 @@ def count(
         if (grid := tables[name].grid) is not None:
             bins = np.searchsorted(grid[1:], places[-1], "right") // (COARSE if sigma else 1)
             places = *places[:-1], bins
+        places = folds % len(arrays[name]), *places
         index = tuple(np.broadcast_to(place, len(groups)).astype(int) for place in places)
-        np.add.at(arrays[name], index, weights * weight * halves[tables[name].half])
+        np.add.at(arrays[name], index, weights * weight)
     if sigma:
         arrays = {n: add_noise(x, deviation_of(tables[n], sigma)) for n, x in arrays.items()}
     clustering = 1 if sigma else np.bincount(groups)[groups].mean()

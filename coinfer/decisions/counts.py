@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -13,6 +13,8 @@ from coinfer.decisions.orders import Step
 FORMAT_VERSION = 1
 LEAST_COUNT = 5
 """No figure is shown that rests on fewer images, and a site with fewer sends nothing."""
+FOLDS, NOISY_FOLDS = 10, 2
+"""Each patient is in one fold. A site that adds noise merges them, as it does bins."""
 COARSE = 4
 """A site that adds noise merges so many neighbouring bins, as each bin adds noise to a sum."""
 
@@ -26,42 +28,44 @@ class Table(NamedTuple):
     shape: tuple[int, ...]
     """Before the axis of its grid. 0 stands for the number of classes."""
     grid: Floats | None
-    half: Literal["first", "second", "both"]
     share: float
-    """Of 1/σ². Those that one spend of ε covers add up to 1 for each half."""
+    """Of 1/σ². Those that one spend of ε covers add up to 1."""
     entries: int = 1
     """One image adds at most 1 to so many."""
+    by_fold: bool = False
 
     def whole_shape(self, classes: int, is_coarse: bool) -> tuple[int, ...]:
+        """Its first axis runs over the folds."""
+        folds = 1 if not self.by_fold else NOISY_FOLDS if is_coarse else FOLDS
         bins = () if self.grid is None else (len(self.grid) // (COARSE if is_coarse else 1),)
-        return *(size or classes for size in self.shape), *bins
+        return folds, *(size or classes for size in self.shape), *bins
 
 
 _REPORT = {
     # The snapshot is right, and the rival is.
-    "right": Table((2, 2), None, "both", 0.08),
+    "right": Table((2, 2), None, 0.04),
     # The true class, and the snapshot is right.
-    "classes": Table((0, 2), None, "both", 0.04),
+    "classes": Table((0, 2), None, 0.03),
     # The snapshot or the rival, and the image is a positive.
-    "scores": Table((2, 2), PROBABILITIES, "both", 0.18, entries=4),
+    "scores": Table((2, 2), PROBABILITIES, 0.13, entries=4),
     # The image is abnormal, the snapshot flags it, and the rival does.
-    "flags": Table((2, 2, 2), None, "second", 0.45),
+    "flags": Table((2, 2, 2), None, 0.14),
     # The snapshot or the rival, its decision, and its likeliest class is right.
-    "decisions": Table((2, 4, 2), None, "second", 0.25, entries=2),
+    "decisions": Table((2, 4, 2), None, 0.08, entries=2),
 }
 TABLES: dict[Step, dict[str, Table]] = {
     "cuts": {
         # By the true class, its probability.
-        "truths": Table((0,), PROBABILITIES, "first", 0.15),
+        "truths": Table((0,), PROBABILITIES, 0.12, by_fold=True),
         # Of abnormal images, the probability that they are.
-        "abnormal": Table((), PROBABILITIES, "first", 0.35),
-        "distances": Table((), DISTANCES, "first", 0.06),
+        "abnormal": Table((), PROBABILITIES, 0.3, by_fold=True),
+        "distances": Table((), DISTANCES, 0.05, by_fold=True),
     },
     "bars": {
         # Of answers with one candidate: that class, whether it is right, and its probability.
-        "sure": Table((0, 2), PROBABILITIES, "first", 0.1),
+        "sure": Table((0, 2), PROBABILITIES, 0.08, by_fold=True),
         # Of those that are right.
-        "misfits": Table((), MISFITS, "first", 0.04),
+        "misfits": Table((), MISFITS, 0.03, by_fold=True),
     },
     "report": _REPORT,
     "comparison": _REPORT,
@@ -100,11 +104,19 @@ class Tally(NamedTuple):
     """The counts, each times its site's clustering."""
 
     @classmethod
-    def of(cls, counts: Counts, step: Step, name: str, classes: int, at: float = 0.0) -> "Tally":
-        """`at` places a coarse bin's count, from its start at 0 to its end at 1."""
+    def of(
+        cls, counts: Counts, step: Step, name: str, classes: int, at: float, without: int | None
+    ) -> "Tally":
+        """Of all folds, or `without` one.
+
+        `at` places a coarse bin's count on the fine grid, from its start at 0 to its end at 1.
+        """
         table, is_coarse = TABLES[step][name], bool(counts.sigma)
-        values = np.reshape(counts.tables[name], table.whole_shape(classes, is_coarse))
-        noise = np.full(values.shape, deviation_of(table, counts.sigma) ** 2)
+        folds = np.reshape(counts.tables[name], table.whole_shape(classes, is_coarse))
+        if without is not None:
+            folds = np.delete(folds, without % len(folds), 0)
+        values = folds.sum(0)
+        noise = np.full(values.shape, len(folds) * deviation_of(table, counts.sigma) ** 2)
         if is_coarse and table.grid is not None:
             place = np.eye(COARSE)[round(at * (COARSE - 1))]
             values, noise = np.kron(values, place), np.kron(noise, place)

@@ -12,7 +12,7 @@ from coinfer.core.arrays import Floats, Mask
 from coinfer.decisions.calibration import Aims, Calibration
 from coinfer.decisions.conformal import MISFITS_GIVEN_UP, ROUNDING
 from coinfer.decisions.counts import DISTANCES, MISFITS, PROBABILITIES, Counts, Tally
-from coinfer.decisions.observations import LEAST_IMAGES, images_needed
+from coinfer.decisions.observations import LEAST_IMAGES
 from coinfer.decisions.oddness import unknown_rank
 from coinfer.decisions.sure_bars import sure_bars
 from coinfer.strategies.ridge.pooled_head import PooledHead
@@ -40,20 +40,25 @@ def _upper_limit(scores: Tally, grid: Floats, rank: float) -> float:
 
 
 def with_cuts(
-    sites: Sequence[tuple[Counts, Mask]], head: PooledHead, aims: Aims, clients: dict[str, str]
-) -> Calibration | None:
-    """From the step `cuts`, or None if there are too few images.
+    sites: Sequence[tuple[Counts, Mask]],
+    head: PooledHead,
+    aims: Aims,
+    clients: dict[str, str],
+    without: int | None = None,
+) -> Calibration:
+    """From the step `cuts`: of all folds, or `without` one.
 
     Each site's counts come with the classes that it holds, as its other rows are mere noise.
     """
 
     def tallies(name: str, at: float = 0.0) -> list[Tally]:
-        return [Tally.of(counts, "cuts", name, len(head.labels), at) for counts, _ in sites]
+        return [
+            Tally.of(counts, "cuts", name, len(head.labels), at, without) for counts, _ in sites
+        ]
 
     pairs = zip(tallies("truths"), sites, strict=True)
     truths = Tally.total([Tally(*(x * held[:, None] for x in own)) for own, (_, held) in pairs])
-    if truths.images < max(images_needed(aims.error), LEAST_IMAGES):
-        return None
+    images = max(round(truths.images), 1)
     common, _ = _lower_cut(Tally(*(x.sum(0) for x in truths)), aims.error)
     cuts, levels, never_sure = {}, {}, {}
     for column in np.flatnonzero(head.held).tolist():
@@ -67,15 +72,15 @@ def with_cuts(
         flag_cut, flag_level = _lower_cut(abnormal, aims.miss)
         flag_cut = min(flag_cut * ROUNDING, 0.5)
     distances = Tally.total(tallies("distances", at=1))
-    ranked = min(round(truths.images), _MOST_ANSWERS)
-    rank = max(unknown_rank(ranked) * truths.images / ranked, 1)
+    ranked = min(images, _MOST_ANSWERS)
+    rank = max(unknown_rank(ranked) * images / ranked, 1)
     farthest = _upper_limit(distances, DISTANCES, rank)
     return Calibration(
         **aims.model_dump(),
         basis=Sum.name,
         clients=clients,
         revision=REVISION,
-        images=round(truths.images),
+        images=images,
         temperature=1,
         cuts=cuts,
         cut=min(common * ROUNDING, 1 - aims.error),
@@ -87,11 +92,15 @@ def with_cuts(
     )
 
 
-def with_bars(sites: Sequence[Counts], head: PooledHead, calibration: Calibration) -> Calibration:
+def with_bars(
+    sites: Sequence[Counts], head: PooledHead, calibration: Calibration, without: int | None = None
+) -> Calibration:
     """The same with what else `sure` needs, from the step `bars`."""
 
     def total(name: str, at: float = 0.0) -> Tally:
-        return Tally.total([Tally.of(each, "bars", name, len(head.labels), at) for each in sites])
+        return Tally.total(
+            [Tally.of(each, "bars", name, len(head.labels), at, without) for each in sites]
+        )
 
     answers = total("sure").values.clip(0)
     answers = (answers * min(1, _MOST_ANSWERS / max(answers.sum(), 1))).round().astype(int)

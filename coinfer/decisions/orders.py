@@ -13,7 +13,7 @@ from coinfer.strategies.ridge.pooled_head import PooledHead
 
 Audience = Literal["members", "users"]
 Step = Literal["cuts", "bars", "report", "comparison"]
-"""The first two are about one half of the held-out images, and set a calibration."""
+"""The first two set a calibration."""
 _Digest = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
 
 
@@ -52,6 +52,8 @@ class Subject(BaseModel):
 
     snapshot: str = Field(max_length=63)
     answers: Standalone
+    folds: tuple[Calibration, ...] = ()
+    """If the sites' counts calibrate it: for each fold, the calibration from the others."""
     model_id: str
     """Of the site's own model in it."""
     columns: tuple[int, ...]

@@ -26,7 +26,9 @@ class _Sites:
 
         Otherwise the overall figure, less those of the other sites, would show its own.
         """
-        own = [Tally.of(c, "report", name, self._classes, 0.5).part(*index) for c in self._sites]
+        own = [
+            Tally.of(c, "report", name, self._classes, 0.5, None).part(*index) for c in self._sites
+        ]
         enough = [each for each in own if counted.is_enough(each)]
         few = [each for each in own if not counted.is_enough(each)]
         if enough and few and not counted.is_enough(Tally.total(few)):

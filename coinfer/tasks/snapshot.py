@@ -63,6 +63,8 @@ class Snapshot(BaseModel):
     is_sealed: bool = False
     report: dict[str, Any] | None = None
     """Of its last validation."""
+    folds: str = ""
+    """Once it is validated: a file of calibrations that each lack one fold, to measure it by."""
 
     @classmethod
     def of(cls, frozen: Frozen) -> Self:

@@ -4,14 +4,16 @@ import asyncio
 import json
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from coinfer.core.storage import digest_bytes
 from coinfer.decisions.calibration import Aims, Calibration, Calibrations
-from coinfer.decisions.counts import Counts
+from coinfer.decisions.counts import FOLDS, Counts
 from coinfer.decisions.from_counts import with_bars, with_cuts
+from coinfer.decisions.observations import LEAST_IMAGES, images_needed
 from coinfer.decisions.orders import CountOrder, Standalone, Step, Subject
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
 from coinfer.evaluation.validation import Figures, figures
@@ -28,8 +30,21 @@ _STAGES: dict[Step, str] = {
     "report": "measuring",
     "comparison": "comparing",
 }
-_Version = tuple[Shared, Standalone]
+_FITS = (None, *range(FOLDS))
+"""The calibration that will answer is of all folds, and each that measures it lacks one."""
 Progress = Callable[[float, str], None]
+
+
+class _Version(NamedTuple):
+    shared: Shared
+    answers: Standalone
+    folds: tuple[Calibration, ...] = ()
+
+    @classmethod
+    def as_stored(cls, shared: Shared) -> "_Version":
+        folds = shared.snapshot.snapshot.folds
+        every = Calibrations.from_bytes(folds.encode()).every if folds else ()
+        return cls(shared, standalone(shared), every)
 
 
 def _digest(*facts: object) -> str:
@@ -47,13 +62,14 @@ def _identity(shared: Shared) -> str:
 
 
 def _subject(version: _Version, name: str) -> Subject:
-    (shared, answers), classes = version, version[0].snapshot.definition.classes
+    shared, classes = version.shared, version.shared.snapshot.definition.classes
     model = shared.snapshot.members[name].model
     assert model
     names = [classes.name_of(label) or "" for label in model.labels] if classes else model.labels
     return Subject(
         snapshot=shared.snapshot.snapshot.frozen.name,
-        answers=answers,
+        answers=version.answers,
+        folds=version.folds,
         model_id=model.model_id,
         columns=shared.ready.cohort.label_space.positions(names).tolist(),
     )
@@ -81,17 +97,17 @@ class Validation:
         self._progress(0, "pooling the head")
         shared, rival = await share(self._snapshot, "members"), None
         if self._rival:
-            rival = (other := await share(self._rival, "members")), standalone(other)
-        answers = None if before.is_sealed else await self._calibrated(shared)
-        after = self._with(before, answers) if answers else before
+            rival = _Version.as_stored(await share(self._rival, "members"))
+        new = None if before.is_sealed else await self._calibrated(shared)
+        after = self._with(before, new) if new else before
         if before.is_sealed:
             notes.append("It was promoted or exported before, so its calibration is unchanged.")
-        elif not answers:
+        elif not new:
             notes.append("The sites hold out too few images to calibrate it, so it is unchanged.")
-        version = shared, answers or standalone(shared)
+        version = new or _Version.as_stored(shared)
         report = self._heading(after, version) | await self._figures("report", version)
         if rival:
-            stored = rival[0].snapshot.snapshot
+            stored = rival.shared.snapshot.snapshot
             names = {"snapshot": stored.frozen.name, "digest": stored.digest}
             report["comparison"] = names | await self._figures("comparison", version, rival)
         for row in (report["overall"], *report["sites"].values()):
@@ -99,38 +115,44 @@ class Validation:
         report["notes"] = notes
 
         def change(now: Snapshot) -> Snapshot:
-            if answers and now.is_sealed:
+            if new and now.is_sealed:
                 raise Unavailable("it was promoted or exported meanwhile; run this again")
             return after.model_copy(update={"report": report, "is_sealed": now.is_sealed})
 
         await self._snapshots.update(before.frozen.name, before.digest, change)
 
-    async def _calibrated(self, shared: Shared) -> Standalone | None:
-        head, cohort = shared.head, shared.ready.cohort
+    async def _calibrated(self, shared: Shared) -> _Version | None:
+        """None if the sites hold out too few images."""
+        head, cohort, aims = shared.head, shared.ready.cohort, self._aims
 
-        def answers(calibration: Calibration | None) -> Standalone:
-            return Standalone(head=head, normal=self._aims.normal, calibration=calibration)
+        def version(fits: list[Calibration]) -> _Version:
+            answers = Standalone(head=head, normal=aims.normal, calibration=next(iter(fits), None))
+            return _Version(shared, answers, tuple(fits[1:]))
 
-        counts = await self._ask("cuts", (shared, answers(None)))
-        sites = []
+        counts, sites = await self._ask("cuts", version([])), []
         for row, name in enumerate(cohort.identity):
             if name in counts:
                 held = cohort.by_class(cohort.counts * (cohort.owners == row)) > 0
                 sites.append((counts[name], held if counts[name].sigma else np.ones_like(held)))
-        if not (first := with_cuts(sites, head, self._aims, cohort.identity)):
+        cut = partial(with_cuts, sites, head, aims, cohort.identity)
+        fits = await asyncio.to_thread(list, map(cut, _FITS))
+        if fits[0].images < max(images_needed(aims.error), LEAST_IMAGES):
             return None
-        counts = await self._ask("bars", (shared, answers(first)))
-        return answers(await asyncio.to_thread(with_bars, list(counts.values()), head, first))
+        bar = partial(with_bars, list((await self._ask("bars", version(fits))).values()), head)
+        return version(await asyncio.to_thread(list, map(bar, fits, _FITS)))
 
-    def _with(self, snapshot: Snapshot, answers: Standalone) -> Snapshot:
+    def _with(self, snapshot: Snapshot, version: _Version) -> Snapshot:
+        rule, answers = snapshot.frozen.rule, version.answers
         assert answers.calibration
-        rule = snapshot.frozen.rule
         file = Calibrations(rule, (answers.calibration,)).to_bytes().decode()
         update = {"calibrations": {rule: file}, "subspace": answers.head.subspace}
-        return Snapshot.of(snapshot.frozen.model_copy(update=update))
+        folds = Calibrations(rule, version.folds).to_bytes().decode()
+        return Snapshot.of(snapshot.frozen.model_copy(update=update)).model_copy(
+            update={"folds": folds}
+        )
 
     def _heading(self, snapshot: Snapshot, version: _Version) -> dict[str, Any]:
-        calibration = version[1].calibration
+        calibration = version.answers.calibration
         aims = {"error", "miss", "flag_level", "never_sure"}
         return {
             "task": self._snapshot.task_name,
@@ -144,8 +166,8 @@ class Validation:
     async def _figures(
         self, step: Step, version: _Version, rival: _Version | None = None
     ) -> Figures:
-        (shared, answers), counts = version, await self._ask(step, version, rival)
-        calibrated = bool(answers.calibration), bool(rival and rival[1].calibration)
+        (shared, answers, _), counts = version, await self._ask(step, version, rival)
+        calibrated = bool(answers.calibration), bool(rival and rival.answers.calibration)
         found = figures(counts, answers.head.labels, bool(answers.normal), calibrated)
         sites = {}
         for name, model in zip(shared.ready.cohort.identity, shared.ready.models, strict=True):
@@ -163,10 +185,10 @@ class Validation:
         self, step: Step, version: _Version, rival: _Version | None = None
     ) -> dict[str, Counts]:
         """Of the sites that give them."""
-        versions, clients = list(filter(None, [version, rival])), version[0].ready.clients
-        validation = _digest(*(_identity(shared) for shared, _ in versions))
+        versions, clients = list(filter(None, [version, rival])), version.shared.ready.clients
+        validation = _digest(*(_identity(shared) for shared, *_ in versions))
         calibrations = (
-            a.calibration and a.calibration.model_dump(mode="json") for _, a in versions
+            a.calibration and a.calibration.model_dump(mode="json") for _, a, _ in versions
         )
         key = _digest(validation, step, *calibrations)
         counts, absent = dict[str, Counts](), self._absent[step]
@@ -178,7 +200,7 @@ class Validation:
         async def ask(client: ClientProxy) -> None:
             name = client.status.name
             try:
-                if rival and name not in rival[0].snapshot.members:
+                if rival and name not in rival.shared.snapshot.members:
                     raise InvalidInput("it is no site of the other snapshot")
                 subjects = _subject(version, name), rival and _subject(rival, name)
                 wanted = CountOrder(
@@ -191,7 +213,7 @@ class Validation:
                 own = Counts.model_validate_json(
                     await order(client, "counts", wanted, _STEP_SECONDS)
                 )
-                if not own.fits(step, len(version[1].head.labels)):
+                if not own.fits(step, len(version.answers.head.labels)):
                     raise ValueError("shape")
                 counts[name] = own
             except Unavailable as error:

@@ -100,8 +100,8 @@ def validate(
 ) -> None:
     """Have each site score a snapshot on its held-out images. Only counts come back.
 
-    One half of the images calibrates it, unless it has been promoted or exported, and the other
-    half measures it. Every site needs --recipe ridge, and --share-with members or users.
+    They calibrate it, unless it has been promoted or exported, and measure it by cross-validation.
+    Every site needs --recipe ridge, and --share-with members or users.
     """
     _check_page(html)
     options = {"error": error, "miss": miss, "against": against}

@@ -18,7 +18,7 @@ from coinfer.datasets.options import split_spec
 from coinfer.datasets.sides import find_sides, image_keys
 from coinfer.datasets.source import Dataset, Source
 from coinfer.decisions.counting import Judged, count
-from coinfer.decisions.counts import FORMAT_VERSION, LEAST_COUNT, Counts
+from coinfer.decisions.counts import FOLDS, FORMAT_VERSION, LEAST_COUNT, Counts
 from coinfer.decisions.orders import CountOrder
 from coinfer.errors import InvalidInput
 from coinfer.learning.features import load_features
@@ -131,18 +131,20 @@ class SiteValidation:
             raise Declined(f"it holds out fewer than {LEAST_COUNT} images")
         sets = [each.take(np.searchsorted(each.indices, indices)) for each in sets]
         features = [np.asarray(each.features) for each in sets]
-        own, *others = map(Judged.by, subjects, features, (each.targets for each in sets))
+        names = source.group_names("train")
+        tokens = [ascii(names[i]) if names and names[i] else keys[i] for i in indices.tolist()]
+        digests = (hashlib.sha256(f"fold {token}".encode()).digest() for token in tokens)
+        folds = np.array([int.from_bytes(digest) % FOLDS for digest in digests], int)
+        own, *others = (
+            Judged.by(subject, x, images.targets, folds)
+            for subject, x, images in zip(subjects, features, sets, strict=True)
+        )
         if not others:
             head = Model(self.folders[0]).head
             assert head
             others = [own.alone(subjects[0], head.answer(features[0]).probabilities)]
-        names = source.group_names("train")
-        tokens = [ascii(names[i]) if names and names[i] else keys[i] for i in indices.tolist()]
-        is_first = np.array(
-            [hashlib.sha256(f"half {t}".encode()).digest()[0] < 128 for t in tokens], bool
-        )
         groups = np.unique(tokens, return_inverse=True)[1]
-        return count(self.order, features[0], (own, others[0]), groups, is_first, sigma)
+        return count(self.order, features[0], (own, others[0]), groups, folds, sigma)
 
     def _load(self, source: Source, indices: Integers, folder: Path, manifest: Manifest) -> Dataset:
         """With positions in the model's labels as targets, or -1."""

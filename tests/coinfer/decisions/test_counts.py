@@ -45,10 +45,10 @@ def hard(images, seed):
 def counts_of(step, answers, features, targets, groups=None, sigma=0.0):
     subject = Subject(snapshot="v", answers=answers, model_id="", columns=(0, 1, 2))
     order = CountOrder(step=step, validation="0" * 16, key="0" * 16, subject=subject)
-    judged = Judged.by(subject, features, targets)
     groups = np.arange(len(targets)) if groups is None else groups
+    judged = Judged.by(subject, features, targets, groups % 10)
     rival = judged.alone(subject, judged.result.probabilities[:, ::-1])
-    return count(order, features, (judged, rival), groups, groups % 2 == 0, sigma)
+    return count(order, features, (judged, rival), groups, groups % 10, sigma)
 
 
 def calibrated(head, sites, sigma=0.0):
@@ -113,10 +113,8 @@ def test_one_group_moves_all_that_one_spend_covers_by_at_most_one_sigma(
             less = counts_of(step, answers, features[rows], targets[rows], groups[rows], 1).tables
             squares += sum(np.square(np.subtract(whole[n], less[n])).sum() for n in whole)
         moves.append(math.sqrt(squares))
-    assert 0.8 < max(moves) <= 1 + 1e-6
-    for half in "first", "second":
-        tables = [t for step in steps for t in TABLES[step].values() if t.half in (half, "both")]
-        assert sum(table.share for table in tables) <= 1 + 1e-9
+    assert 0.55 < max(moves) <= 1 + 1e-6
+    assert sum(table.share for step in steps for table in TABLES[step].values()) <= 1 + 1e-9
 
 
 @pytest.mark.parametrize(("copies", "sigma"), [(1, 0), (5, 0), (1, 0.6)])
@@ -139,10 +137,24 @@ def test_intervals_hold_the_true_figures_with_groups_and_noise(head, copies, sig
 
 def test_a_figure_on_few_images_is_suppressed_and_cannot_be_had_by_subtraction(head):
     answers, (features, targets) = calibrated(head, [hard(600, 0)]), hard(300, 1)
-    rows = np.r_[np.flatnonzero(targets == 0), np.flatnonzero(targets > 0)[:6]]
+    rows = np.r_[np.flatnonzero(targets == 0), np.flatnonzero(targets > 0)[:3]]
     small = counts_of("report", answers, features[rows], targets[rows])
     sites = {"large": counts_of("report", answers, *hard(300, 2)), "small": small}
     found = figures(sites, LABELS, True, (True, False))
     assert found["sites"]["small"]["sensitivity"] is None
     assert found["sites"]["small"]["specificity"] is not None
     assert found["overall"]["sensitivity"] == found["sites"]["large"]["sensitivity"]
+
+
+def test_no_image_is_judged_by_cuts_that_its_own_fold_set(head):
+    features, targets = hard(400, 0)
+    folds, answers = np.arange(400) % 10, Standalone(head=head, normal="a", calibration=None)
+    # Abnormal images that look normal drag the flag's cut down, and they are all in one fold.
+    features[folds == 3], targets[folds == 3] = drawn("a" * 40), 1
+    sites = [(counts_of("cuts", answers, features, targets), np.ones(3, bool))]
+    aims = Aims(error=0.05, normal="a")
+    whole, *fits = (with_cuts(sites, head, aims, {}, fold) for fold in (None, *range(10)))
+    answers = Standalone(head=head, normal="a", calibration=whole)
+    subject = Subject(snapshot="v", answers=answers, folds=fits, model_id="", columns=(0, 1, 2))
+    assert np.mean(answers.result(features).flags[folds == 3] != CLEARED) > 0.5
+    assert Judged.by(subject, features, targets, folds).is_flagged[folds == 3].mean() < 0.2
