@@ -18,8 +18,15 @@ FOLDS, NOISY_FOLDS = 10, 2
 COARSE = 4
 """A site that adds noise merges so many neighbouring bins, as each bin adds noise to a sum."""
 
-# A grid has each bin's lower edge. The last bin is open.
-PROBABILITIES = np.r_[0, 1 / (1 + np.exp(-np.linspace(-8, 8, 65)[1:-1]))]
+
+def _by_log_odds(low: int, high: int) -> Floats:
+    """A grid has each bin's lower edge, and its last bin is open."""
+    return np.r_[0, 1 / (1 + np.exp(-np.arange(low, high, 0.25)[1:]))]
+
+
+PROBABILITIES = _by_log_odds(-8, 8)
+TRUTHS = _by_log_odds(-14, 4)
+"""A rare class can get a far smaller probability on one of its own images."""
 DISTANCES = np.r_[0, np.geomspace(1e-3, 1.5, 255)]
 MISFITS = np.arange(64) / 50
 
@@ -56,7 +63,7 @@ _REPORT = {
 TABLES: dict[Step, dict[str, Table]] = {
     "cuts": {
         # By the true class, its probability.
-        "truths": Table((0,), PROBABILITIES, 0.12, by_fold=True),
+        "truths": Table((0,), TRUTHS, 0.12, by_fold=True),
         # Of abnormal images, the probability that they are.
         "abnormal": Table((), PROBABILITIES, 0.3, by_fold=True),
         "distances": Table((), DISTANCES, 0.05, by_fold=True),

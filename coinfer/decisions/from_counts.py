@@ -11,7 +11,7 @@ import numpy as np
 from coinfer.core.arrays import Floats, Mask
 from coinfer.decisions.calibration import Aims, Calibration
 from coinfer.decisions.conformal import MISFITS_GIVEN_UP, ROUNDING
-from coinfer.decisions.counts import DISTANCES, MISFITS, PROBABILITIES, Counts, Tally
+from coinfer.decisions.counts import DISTANCES, MISFITS, PROBABILITIES, TRUTHS, Counts, Tally
 from coinfer.decisions.observations import LEAST_IMAGES
 from coinfer.decisions.oddness import unknown_rank
 from coinfer.decisions.sure_bars import sure_bars
@@ -24,12 +24,12 @@ _MARGIN = 1.3
 _MOST_ANSWERS = 10**6
 
 
-def _lower_cut(scores: Tally, error: float) -> tuple[float, float]:
+def _lower_cut(scores: Tally, grid: Floats, error: float) -> tuple[float, float]:
     """The edge under the ⌊error · (n + 1)⌋-th smallest score, and the share that this covers."""
     images = max(scores.images, 1)
     rank = max(math.floor(round(error * (images + 1), 9)), 1)
     reached = scores.values.cumsum() + _MARGIN * np.sqrt(scores.noise.cumsum()) > rank - 0.5
-    return float(PROBABILITIES[reached.argmax()]), 1 - rank / (images + 1)
+    return float(grid[reached.argmax()]), 1 - rank / (images + 1)
 
 
 def _upper_limit(scores: Tally, grid: Floats, rank: float) -> float:
@@ -59,17 +59,17 @@ def with_cuts(
     pairs = zip(tallies("truths"), sites, strict=True)
     truths = Tally.total([Tally(*(x * held[:, None] for x in own)) for own, (_, held) in pairs])
     images = max(round(truths.images), 1)
-    common, _ = _lower_cut(Tally(*(x.sum(0) for x in truths)), aims.error)
+    common, _ = _lower_cut(Tally(*(x.sum(0) for x in truths)), TRUTHS, aims.error)
     cuts, levels, never_sure = {}, {}, {}
     for column in np.flatnonzero(head.held).tolist():
         label, own = head.labels[column], truths.part(column)
-        cut, levels[label] = _lower_cut(own, aims.error)
+        cut, levels[label] = _lower_cut(own, TRUTHS, aims.error)
         if own.images < 1 and not own.noise.any():
             cut, levels[label], never_sure[label] = common, 0, "the calibration has no image of it"
         cuts[label] = min(cut * ROUNDING, 1 - aims.error)
     flag_cut = flag_level = None
     if aims.normal and (abnormal := Tally.total(tallies("abnormal"))).images >= 1:
-        flag_cut, flag_level = _lower_cut(abnormal, aims.miss)
+        flag_cut, flag_level = _lower_cut(abnormal, PROBABILITIES, aims.miss)
         flag_cut = min(flag_cut * ROUNDING, 0.5)
     distances = Tally.total(tallies("distances", at=1))
     ranked = min(images, _MOST_ANSWERS)

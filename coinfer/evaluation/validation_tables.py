@@ -61,7 +61,7 @@ def summary(report: Report) -> list[str]:
     if not report["calibration"]:
         lines.append("It has no calibration, so an image counts as flagged by its label.")
     elif never_sure := report["calibration"]["never_sure"]:
-        lines.append(f"These classes are never `sure`: {', '.join(never_sure)}.")
+        lines.append(f"These classes are never sure: {', '.join(never_sure)}.")
     return [*lines, *report["notes"]]
 
 

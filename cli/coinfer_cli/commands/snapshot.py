@@ -58,6 +58,7 @@ def show(remote: Remote, name: _Name, html: _Page = None, as_json: JsonFlag = Fa
     shown, report = gateway.json("GET", route_of(name)), None
     if shown["reported"] or html:
         report = gateway.json("GET", route_of(name, "/report"))
+    _write_page(html, report)
     if as_json:
         print_json(shown | {"report": report})
     else:
@@ -65,7 +66,6 @@ def show(remote: Remote, name: _Name, html: _Page = None, as_json: JsonFlag = Fa
         if report:
             print()
             _show_report(report)
-    _write_page(html, report)
 
 
 def promote(
@@ -107,8 +107,8 @@ def validate(
     options = {"error": error, "miss": miss, "against": against}
     with progress("validating") as update:
         report = snapshots.validate(remote.transport(), name, options, update)
-    print_json(report) if as_json else _show_report(report)
     _write_page(html, report)
+    print_json(report) if as_json else _show_report(report)
 
 
 def export(

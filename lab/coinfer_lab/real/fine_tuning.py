@@ -15,7 +15,7 @@ from coinfer_lab.real.methods import Encoded, scores
 from coinfer_lab.real.tail import BLOCKS, Stem, Tail, beside_earlier, fine_tuned, passes_of
 
 _ROUNDS = 50
-_SERVER_RATES = (3e-5, 2e-4, 1e-3)
+_SERVER_RATES = (1e-5, 3e-5, 9e-5)
 
 
 def fine_tuning(encoded: Encoded, progress: Progress, rounds: int = _ROUNDS) -> Result:
@@ -54,9 +54,10 @@ def fine_tuning(encoded: Encoded, progress: Progress, rounds: int = _ROUNDS) -> 
     trials = {}
     for rate in _SERVER_RATES:
         tail, head = tuned(fit, rate, trial)
-        guesses = head.guesses(replace(judge, features=tail.features(tokens[rows(judge)], worked)))
-        trials[rate] = float(np.mean(guesses == judge.targets))
-    rate, started = max(trials, key=trials.__getitem__), time.process_time()
+        features = tail.features(tokens[rows(judge)], worked)
+        # Centred, as the last head will be on its own.
+        trials[rate] = head.loss(replace(judge, features=features - features.mean(0)))
+    rate, started = min(trials, key=trials.__getitem__), time.process_time()
     tail, first = tuned(train, rate, rounds)
     head = head_of(beside_earlier(tail.features(tokens, worked), train, train))
     minutes = (setting_up + time.process_time() - started) / 60
@@ -69,5 +70,5 @@ def fine_tuning(encoded: Encoded, progress: Progress, rounds: int = _ROUNDS) -> 
         "training_bytes": traffic,
         "processor_minutes": minutes,
         "rate": rate,
-        "trials": {str(rate): accuracy for rate, accuracy in trials.items()},
+        "trial_losses": {str(rate): loss for rate, loss in trials.items()},
     }

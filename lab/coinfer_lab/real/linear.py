@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+from scipy.special import log_softmax
 
 from coinfer.core.arrays import Floats, Integers
 from coinfer.datasets.source import Dataset
@@ -24,6 +25,10 @@ class LinearHead:
 
     def guesses(self, images: Dataset) -> Integers:
         return np.asarray((features_of(images) @ self.weights + self.bias).argmax(1))
+
+    def loss(self, images: Dataset) -> float:
+        logs = log_softmax(features_of(images) @ self.weights + self.bias, 1)
+        return -float(logs[np.arange(len(images)), images.targets].mean())
 
     def training_bytes(self, sites: int) -> int:
         return 2 * _ROUNDS * sites * (self.weights.nbytes + self.bias.nbytes)

@@ -2,6 +2,7 @@
 
 The blocks before them stay frozen, so each image's tokens are worked out once. The head stays
 frozen while the blocks train, as sites of few classes would pull it apart (Oh et al., FedBABU).
+Images differ so little that a step moves their mean by more, so each round also centres them again.
 """
 
 import copy
@@ -114,14 +115,18 @@ def fine_tuned(
     local = torch.optim.SGD(own.parameters(), _LOCAL_RATE)
     for _ in range(rounds):
         changes = [torch.zeros_like(each) for each in shared.parameters()]
+        drift = torch.zeros(len(weights))
         for rows in sites:
             share = len(rows) / sum(map(len, sites))
             size = math.ceil(share * _ROUND_IMAGES / _LOCAL_STEPS)
             own.load_state_dict(shared.state_dict())
-            for _ in range(_LOCAL_STEPS):
+            own.centres = shared.centres
+            for step in range(_LOCAL_STEPS):
                 batch = random.permutation(rows)[:size]
                 local.zero_grad()
-                logits = own(tokens[batch]) @ weights + bias
+                logits = (features := own(tokens[batch])) @ weights + bias
+                if not step:
+                    drift += share * features.detach().mean(0)
                 torch.autograd.backward(functional.cross_entropy(logits, truths[batch]))
                 local.step()
             pairs = zip(shared.parameters(), own.parameters(), strict=True)
@@ -129,6 +134,7 @@ def fine_tuned(
                 change += (before - after).detach() * share
         for parameter, change in zip(shared.parameters(), changes, strict=True):
             parameter.grad = change / _LOCAL_RATE
+        shared.centres = shared.centres + drift.view_as(shared.centres) * shared.spreads
         server.step()
         schedule.step()
         worked(passes_of(1))
