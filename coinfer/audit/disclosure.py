@@ -63,7 +63,16 @@ class Disclosure:
             is_noisy,
         )
         if self.has_gram_matrix:
-            yield Flow("The Gram matrix of its training images' features", _OPERATOR, is_noisy)
+            yield Flow(
+                "The Gram matrix of its training images' features",
+                "The operator. A site that can also query can work out the sum of all sites'.",
+                is_noisy,
+            )
+            yield Flow(
+                "The pooled head that it is a part of",
+                "Any user, who can work it out from as many queries as there are features",
+                is_noisy,
+            )
             how = "which it hands over" if self.shares else "which its answers give away"
             yield Flow(f"The sum of those features for each class, {how}", _OPERATOR, is_noisy)
         if self.shares:
@@ -74,8 +83,14 @@ class Disclosure:
                 is_noisy,
             )
             yield Flow(
-                "Counts of how a snapshot scores its held-out images",
-                "The operator. Every user sees the rates in the promoted snapshot's report.",
+                "Counts of how a snapshot scores its held-out images"
+                + ", by which an image can be tested for being among them" * (not is_noisy),
+                _OPERATOR,
+                is_noisy,
+            )
+            yield Flow(
+                "The cuts and the report that come of all sites' counts",
+                "Whoever gets the head. Every user sees the promoted snapshot's report.",
                 is_noisy,
             )
         if self.allow_audits:

@@ -47,6 +47,8 @@ class SnapshotStatus:
     """The id of each site's model."""
     taken: dict[str, str]
     """The digest of each fitted rule and calibration that it took from its task, by name."""
+    time: int = 0
+    """When this aggregator's copy was last written, in nanoseconds."""
     is_sealed: bool = False
     """It has been promoted or exported, and so never changes."""
     is_validated: bool = False

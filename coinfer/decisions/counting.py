@@ -104,8 +104,9 @@ def count(
             bins = np.searchsorted(grid[1:], places[-1], "right") // (COARSE if sigma else 1)
             places = *places[:-1], bins
         places = folds % len(arrays[name]), *places
+        is_counted = np.isin(folds % 2, tables[name].halves) if sigma else True
         index = tuple(np.broadcast_to(place, len(groups)).astype(int) for place in places)
-        np.add.at(arrays[name], index, weights * weight)
+        np.add.at(arrays[name], index, weights * weight * is_counted)
     if sigma:
         arrays = {n: add_noise(x, deviation_of(tables[n], sigma)) for n, x in arrays.items()}
     clustering = 1 if sigma else np.bincount(groups)[groups].mean()

@@ -13,15 +13,18 @@ from coinfer.decisions.orders import Step
 FORMAT_VERSION = 1
 LEAST_COUNT = 5
 """No figure is shown that rests on fewer images, and a site with fewer sends nothing."""
-FOLDS, NOISY_FOLDS = 10, 2
-"""Each patient is in one fold. A site that adds noise merges them, as it does bins."""
+FOLDS = 10
+"""Each patient is in one. A table for each would multiply a site's noise, so there the even folds
+set the cuts and the odd ones measure them."""
+EVEN, ODD, BOTH = (0,), (1,), (0, 1)
+_MOST_DEVIATIONS = 8
 COARSE = 4
 """A site that adds noise merges so many neighbouring bins, as each bin adds noise to a sum."""
 
 
 def _by_log_odds(low: int, high: int) -> Floats:
     """A grid has each bin's lower edge, and its last bin is open."""
-    return np.r_[0, 1 / (1 + np.exp(-np.arange(low, high, 0.25)[1:]))]
+    return np.append(0.0, 1 / (1 + np.exp(-np.arange(low, high, 0.25)[1:])))
 
 
 PROBABILITIES = _by_log_odds(-8, 8)
@@ -35,44 +38,45 @@ class Table(NamedTuple):
     shape: tuple[int, ...]
     """Before the axis of its grid. 0 stands for the number of classes."""
     grid: Floats | None
+    halves: tuple[int, ...]
+    """The folds that it counts under noise."""
     share: float
-    """Of 1/σ². Those that one spend of ε covers add up to 1."""
+    """Of 1/σ². Those that one spend of ε covers add up to 1 in either half."""
     entries: int = 1
     """One image adds at most 1 to so many."""
-    by_fold: bool = False
 
     def whole_shape(self, classes: int, is_coarse: bool) -> tuple[int, ...]:
         """Its first axis runs over the folds."""
-        folds = 1 if not self.by_fold else NOISY_FOLDS if is_coarse else FOLDS
+        folds = FOLDS if self.halves == EVEN and not is_coarse else 1
         bins = () if self.grid is None else (len(self.grid) // (COARSE if is_coarse else 1),)
         return folds, *(size or classes for size in self.shape), *bins
 
 
 _REPORT = {
     # The snapshot is right, and the rival is.
-    "right": Table((2, 2), None, 0.04),
+    "right": Table((2, 2), None, BOTH, 0.1),
     # The true class, and the snapshot is right.
-    "classes": Table((0, 2), None, 0.03),
+    "classes": Table((0, 2), None, ODD, 0.07),
     # The snapshot or the rival, and the image is a positive.
-    "scores": Table((2, 2), PROBABILITIES, 0.13, entries=4),
+    "scores": Table((2, 2), PROBABILITIES, ODD, 0.28, entries=4),
     # The image is abnormal, the snapshot flags it, and the rival does.
-    "flags": Table((2, 2, 2), None, 0.14),
+    "flags": Table((2, 2, 2), None, ODD, 0.33),
     # The snapshot or the rival, its decision, and its likeliest class is right.
-    "decisions": Table((2, 4, 2), None, 0.08, entries=2),
+    "decisions": Table((2, 4, 2), None, ODD, 0.22, entries=2),
 }
 TABLES: dict[Step, dict[str, Table]] = {
     "cuts": {
         # By the true class, its probability.
-        "truths": Table((0,), TRUTHS, 0.12, by_fold=True),
+        "truths": Table((0,), TRUTHS, EVEN, 0.19),
         # Of abnormal images, the probability that they are.
-        "abnormal": Table((), PROBABILITIES, 0.3, by_fold=True),
-        "distances": Table((), DISTANCES, 0.05, by_fold=True),
+        "abnormal": Table((), PROBABILITIES, EVEN, 0.44),
+        "distances": Table((), DISTANCES, EVEN, 0.08),
     },
     "bars": {
         # Of answers with one candidate: that class, whether it is right, and its probability.
-        "sure": Table((0, 2), PROBABILITIES, 0.08, by_fold=True),
+        "sure": Table((0, 2), PROBABILITIES, EVEN, 0.14),
         # Of those that are right.
-        "misfits": Table((), MISFITS, 0.03, by_fold=True),
+        "misfits": Table((), MISFITS, EVEN, 0.05),
     },
     "report": _REPORT,
     "comparison": _REPORT,
@@ -91,11 +95,23 @@ class Counts(BaseModel):
     clustering: float = Field(1, ge=1, le=1e9)
     """The mean size of an image's group, by which intervals widen."""
 
-    def fits(self, step: Step, classes: int) -> bool:
-        sizes = {name: len(values) for name, values in self.tables.items()}
-        shapes = {n: t.whole_shape(classes, bool(self.sigma)) for n, t in TABLES[step].items()}
-        is_whole = sizes == {name: math.prod(shape) for name, shape in shapes.items()}
-        return is_whole and bool(self.sigma or min(map(min, self.tables.values())) >= 0)
+    def fits(self, step: Step, classes: int, most_images: float) -> bool:
+        """Whether so many held-out images can give these."""
+        tables, is_coarse = TABLES[step], bool(self.sigma)
+        sizes = {name: math.prod(t.whole_shape(classes, is_coarse)) for name, t in tables.items()}
+        if sizes != {name: len(values) for name, values in self.tables.items()}:
+            return False
+        for name, table in tables.items():
+            values, slack = (
+                np.array(self.tables[name]),
+                _MOST_DEVIATIONS * deviation_of(table, self.sigma),
+            )
+            images = (values - slack).clip(0).sum() / table.entries
+            if values.min() < -slack or images > most_images + 1e-3:
+                return False
+            # The first table has every image that the others have.
+            most_images = images if not is_coarse and name == next(iter(tables)) else most_images
+        return True
 
 
 def deviation_of(table: Table, sigma: float) -> float:
@@ -120,14 +136,16 @@ class Tally(NamedTuple):
         """
         table, is_coarse = TABLES[step][name], bool(counts.sigma)
         folds = np.reshape(counts.tables[name], table.whole_shape(classes, is_coarse))
-        if without is not None:
-            folds = np.delete(folds, without % len(folds), 0)
-        values = folds.sum(0)
-        noise = np.full(values.shape, len(folds) * deviation_of(table, counts.sigma) ** 2)
+        if without is not None and len(folds) > 1:
+            folds = np.delete(folds, without, 0)
+        # Half of a site's patients stand for all of them in an overall figure.
+        scale = 2 if is_coarse and table.halves == ODD else 1
+        values = scale * folds.sum(0)
+        noise = np.full(values.shape, (scale * deviation_of(table, counts.sigma)) ** 2)
         if is_coarse and table.grid is not None:
             place = np.eye(COARSE)[round(at * (COARSE - 1))]
             values, noise = np.kron(values, place), np.kron(noise, place)
-        return cls(values, noise, values * counts.clustering)
+        return cls(values, noise, values * scale * counts.clustering)
 
     @classmethod
     def total(cls, tallies: Sequence["Tally"]) -> "Tally":
@@ -139,3 +157,8 @@ class Tally(NamedTuple):
     @property
     def images(self) -> float:
         return float(self.values.sum())
+
+    @property
+    def is_enough(self) -> bool:
+        """Whether a figure may rest on these. Noise alone must not pass for images."""
+        return self.images - math.sqrt(self.noise.sum()) > LEAST_COUNT - 0.5

@@ -1,10 +1,12 @@
 """Fitting a calibration on the sites' counts, where `conformal` fits one on images.
 
-A cut falls on the edge of a bin, and on its safe side. Noise moves it further that way.
+A cut falls on the edge of a bin, and on its safe side. Noise moves a class's cut and the
+flag's further that way.
 """
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -21,7 +23,26 @@ from coinfer.strategies.rule import REVISION
 
 _MARGIN = 1.3
 """In deviations of the noise. A cut is then on the safe side nine times in ten."""
+_UPPER_MARGIN = 2.5
+"""An upper limit is looked for over many empty bins, each of which may seem to reach it."""
+_TAIL = 0.05
 _MOST_ANSWERS = 10**6
+
+
+def _useful(tallies: Sequence[Tally]) -> Tally:
+    """The sum of sites' histograms, less those that would add more noise than they add images."""
+
+    def doubt(total: Tally) -> float:
+        """The variance of the share in a tail, which has about half of the bins."""
+        images = max(total.images - math.sqrt(total.noise.sum()), 1e-9)
+        return float(total.noise.sum() / 2 + _TAIL * images) / images**2
+
+    exact = [Tally(*(0 * x for x in tallies[0])), *(t for t in tallies if not t.noise.any())]
+    noisy = sorted((t for t in tallies if t.noise.any()), key=doubt)
+    sums = accumulate(
+        noisy, lambda total, each: Tally.total([total, each]), initial=Tally.total(exact)
+    )
+    return min(sums, key=doubt)
 
 
 def _lower_cut(scores: Tally, grid: Floats, error: float) -> tuple[float, float]:
@@ -29,52 +50,56 @@ def _lower_cut(scores: Tally, grid: Floats, error: float) -> tuple[float, float]
     images = max(scores.images, 1)
     rank = max(math.floor(round(error * (images + 1), 9)), 1)
     reached = scores.values.cumsum() + _MARGIN * np.sqrt(scores.noise.cumsum()) > rank - 0.5
-    return float(grid[reached.argmax()]), 1 - rank / (images + 1)
+    return float(grid[reached.argmax()]), math.floor(100 * (1 - rank / (images + 1))) / 100
 
 
 def _upper_limit(scores: Tally, grid: Floats, rank: float) -> float:
     """The edge over the score of this rank from the top, or ∞."""
     values, noise = scores.values[::-1].cumsum(), scores.noise[::-1].cumsum()
-    reached = values - _MARGIN * np.sqrt(noise) > rank - 0.5
+    reached = values - _UPPER_MARGIN * np.sqrt(noise) > rank - 0.5
     return float(np.r_[math.inf, grid[::-1]][reached.argmax()])
 
 
-def with_cuts(
-    sites: Sequence[tuple[Counts, Mask]],
-    head: PooledHead,
-    aims: Aims,
-    clients: dict[str, str],
-    without: int | None = None,
-) -> Calibration:
-    """From the step `cuts`: of all folds, or `without` one.
+Sites = Sequence[tuple[Counts, Mask]]
+"""Each one's counts, and the classes that it may have images of. Its other rows are mere noise."""
 
-    Each site's counts come with the classes that it holds, as its other rows are mere noise.
-    """
+
+def _by_class(sites: Sites, tallies: Sequence[Tally], column: int) -> Tally:
+    pairs = zip(tallies, sites, strict=True)
+    return _useful([Tally(*(x[column] * held[column] for x in own)) for own, (_, held) in pairs])
+
+
+def with_cuts(
+    sites: Sites, head: PooledHead, aims: Aims, clients: dict[str, str], without: int | None = None
+) -> Calibration:
+    """From the step `cuts`: of all folds, or `without` one."""
 
     def tallies(name: str, at: float = 0.0) -> list[Tally]:
         return [
             Tally.of(counts, "cuts", name, len(head.labels), at, without) for counts, _ in sites
         ]
 
-    pairs = zip(tallies("truths"), sites, strict=True)
-    truths = Tally.total([Tally(*(x * held[:, None] for x in own)) for own, (_, held) in pairs])
-    images = max(round(truths.images), 1)
-    common, _ = _lower_cut(Tally(*(x.sum(0) for x in truths)), TRUTHS, aims.error)
+    rows, columns = tallies("truths"), np.flatnonzero(head.held).tolist()
+    truths = {head.labels[column]: _by_class(sites, rows, column) for column in columns}
+    every = Tally.total(list(truths.values()))
+    images, (common, _) = max(round(every.images), 1), _lower_cut(every, TRUTHS, aims.error)
     cuts, levels, never_sure = {}, {}, {}
-    for column in np.flatnonzero(head.held).tolist():
-        label, own = head.labels[column], truths.part(column)
+    for label, own in truths.items():
         cut, levels[label] = _lower_cut(own, TRUTHS, aims.error)
-        if own.images < 1 and not own.noise.any():
-            cut, levels[label], never_sure[label] = common, 0, "the calibration has no image of it"
+        if not own.is_enough:
+            cut, levels[label], never_sure[label] = common, 0, "the sites hold out too few of it"
         cuts[label] = min(cut * ROUNDING, 1 - aims.error)
     flag_cut = flag_level = None
-    if aims.normal and (abnormal := Tally.total(tallies("abnormal"))).images >= 1:
+    if aims.normal and (abnormal := _useful(tallies("abnormal"))).is_enough:
         flag_cut, flag_level = _lower_cut(abnormal, PROBABILITIES, aims.miss)
         flag_cut = min(flag_cut * ROUNDING, 0.5)
-    distances = Tally.total(tallies("distances", at=1))
-    ranked = min(images, _MOST_ANSWERS)
-    rank = max(unknown_rank(ranked) * images / ranked, 1)
-    farthest = _upper_limit(distances, DISTANCES, rank)
+    distances = _useful(tallies("distances", at=1))
+    ranked = min(max(round(distances.images), 1), _MOST_ANSWERS)
+    farthest = _upper_limit(
+        distances, DISTANCES, max(unknown_rank(ranked) * distances.images / ranked, 1)
+    )
+    # Where noise hides the limit, it lies at the familiarity of a half.
+    least = head.subspace.familiarity_at(np.array(farthest)).item() if farthest < math.inf else 0.5
     return Calibration(
         **aims.model_dump(),
         basis=Sum.name,
@@ -88,7 +113,7 @@ def with_cuts(
         never_sure=never_sure,
         flag_cut=flag_cut,
         flag_level=flag_level,
-        least_familiarity=head.subspace.familiarity_at(np.array(farthest)).item(),
+        least_familiarity=least,
     )
 
 
@@ -97,12 +122,14 @@ def with_bars(
 ) -> Calibration:
     """The same with what else `sure` needs, from the step `bars`."""
 
-    def total(name: str, at: float = 0.0) -> Tally:
-        return Tally.total(
-            [Tally.of(each, "bars", name, len(head.labels), at, without) for each in sites]
-        )
+    def tallies(name: str, at: float = 0.0) -> list[Tally]:
+        return [Tally.of(counts, "bars", name, len(head.labels), at, without) for counts in sites]
 
-    answers = total("sure").values.clip(0)
+    # Any site's image may get any label.
+    rows = tallies("sure")
+    answers = np.array(
+        [_useful([own.part(c) for own in rows]).values for c in range(len(head.labels))]
+    ).clip(0)
     answers = (answers * min(1, _MOST_ANSWERS / max(answers.sum(), 1))).round().astype(int)
     labels, right, bins = np.repeat(np.argwhere(answers), answers[answers > 0], 0).T
     bars = sure_bars(labels, PROBABILITIES[bins], right == 0, calibration.error)
@@ -112,7 +139,7 @@ def with_bars(
         for column in np.flatnonzero(head.held).tolist()
         if bars.get(column) == math.inf or not answers[column, 1].any()
     }
-    misfits, most = total("misfits", at=1), math.inf
+    misfits, most = _useful(tallies("misfits", at=1)), math.inf
     if misfits.images >= LEAST_IMAGES:
         most = _upper_limit(misfits, MISFITS, max(MISFITS_GIVEN_UP * misfits.images, 1))
     update = {

@@ -5,13 +5,8 @@ import math
 import numpy as np
 
 from coinfer.core.arrays import Floats
-from coinfer.decisions.counts import LEAST_COUNT, Tally
+from coinfer.decisions.counts import Tally
 from coinfer.evaluation.intervals import Estimate, Z, wilson_interval
-
-
-def is_enough(tally: Tally) -> bool:
-    """Whether a figure may rest on these. Noise alone must not pass for images."""
-    return tally.images - math.sqrt(tally.noise.sum()) > LEAST_COUNT - 0.5
 
 
 def _independent(tally: Tally) -> float:
@@ -24,7 +19,10 @@ def _widened(value: float, low: float, high: float, noise: float, least: float =
         value - math.hypot(value - low, Z * noise),
         value + math.hypot(high - value, Z * noise),
     )
-    return Estimate(round(value, 4), (round(max(low, least), 4), round(min(high, 1), 4)))
+    return Estimate(
+        round(value, 4),
+        (max(math.floor(100 * low) / 100, least), min(math.ceil(100 * high) / 100, 1)),
+    )
 
 
 def _mean(tally: Tally, scores: Floats) -> tuple[float, float]:
@@ -35,7 +33,7 @@ def _mean(tally: Tally, scores: Floats) -> tuple[float, float]:
 
 def share(tally: Tally, is_hit: Floats) -> Estimate:
     """Wilson's interval, with a correction for continuity. `is_hit` marks entries by a 1."""
-    if not is_enough(tally):
+    if not tally.is_enough:
         return Estimate()
     (value, noise), images = _mean(tally, is_hit), _independent(tally)
     low, _ = wilson_interval(max(value * images - 0.5, 0), images)
@@ -45,7 +43,7 @@ def share(tally: Tally, is_hit: Floats) -> Estimate:
 
 def difference(pairs: Tally) -> Estimate:
     """From [the first hits, the second hits]: the first's share less the second's."""
-    if not is_enough(pairs):
+    if not pairs.is_enough:
         return Estimate()
     (value, noise), images = _mean(pairs, np.array([[0.0, -1], [1, 0]])), _independent(pairs)
     discordant = max(pairs.values[0, 1] + pairs.values[1, 0], 0) / pairs.images
@@ -55,7 +53,7 @@ def difference(pairs: Tally) -> Estimate:
 
 def auc(negatives: Tally, positives: Tally) -> Estimate:
     """From two histograms, with DeLong's interval. Scores in one bin count as a tie."""
-    if not (is_enough(negatives) and is_enough(positives)):
+    if not (negatives.is_enough and positives.is_enough):
         return Estimate()
 
     def below(tally: Tally) -> Floats:

@@ -1,18 +1,21 @@
 """The figures of a snapshot's validation, for each site and overall, from the sites' counts."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from coinfer.core.decisions import DECISIONS, SURE, UNCALIBRATED
-from coinfer.decisions.counts import Counts, Tally
+from coinfer.decisions.counts import LEAST_COUNT, Counts, Tally
 from coinfer.evaluation import counted
 from coinfer.evaluation.intervals import Estimate
 
 Figures = dict[str, Any]
 _SECOND = np.array([0.0, 1.0])
 """Marks the entries in which the last axis is true."""
+_OF_ALL_IMAGES = "accuracy", "auc"
+"""Other rates are rounded, as their digits would give a suppressed count by subtraction."""
 
 
 class _Sites:
@@ -29,9 +32,9 @@ class _Sites:
         own = [
             Tally.of(c, "report", name, self._classes, 0.5, None).part(*index) for c in self._sites
         ]
-        enough = [each for each in own if counted.is_enough(each)]
-        few = [each for each in own if not counted.is_enough(each)]
-        if enough and few and not counted.is_enough(Tally.total(few)):
+        enough = [each for each in own if each.is_enough]
+        few = [each for each in own if not each.is_enough]
+        if enough and few and not Tally.total(few).is_enough:
             return Tally.total(enough)
         return Tally.total(own)
 
@@ -39,12 +42,14 @@ class _Sites:
 def _flat(**estimates: Estimate) -> Figures:
     figures: Figures = {}
     for name, (value, interval) in estimates.items():
+        if value is not None and name not in _OF_ALL_IMAGES:
+            value = round(value, 2)
         figures |= {name: value, f"{name}_interval": interval}
     return figures
 
 
-def _images(tally: Tally) -> int | None:
-    return round(tally.images) if counted.is_enough(tally) else None
+def _images(tally: Tally, step: int = 1) -> int | None:
+    return step * round(tally.images / step) if tally.is_enough else None
 
 
 def _of_model(sites: _Sites, row: int, classes: int, has_normal: bool) -> Figures:
@@ -57,7 +62,7 @@ def _of_model(sites: _Sites, row: int, classes: int, has_normal: bool) -> Figure
     elif accuracy.value is not None and accuracy.interval and classes > 1:
         # Each wrong label is a false alarm of one of the other classes.
         value, low, high = 1 - (1 - np.r_[accuracy.value, accuracy.interval]) / (classes - 1)
-        specificity = Estimate(round(value, 4), (round(low, 4), round(high, 4)))
+        specificity = Estimate(value, (math.floor(100 * low) / 100, math.ceil(100 * high) / 100))
     else:
         specificity = Estimate()
     auc = counted.auc(sites.tally("scores", row, 0), sites.tally("scores", row, 1))
@@ -105,7 +110,8 @@ def figures(
             for name, own in counts.items()
         },
         "classes": {
-            label: {"images": _images(own)} | _flat(sensitivity=counted.share(own, _SECOND))
+            label: {"images": _images(own, LEAST_COUNT)}
+            | _flat(sensitivity=counted.share(own, _SECOND))
             for label, own in by_class.items()
         },
     }

@@ -31,9 +31,10 @@ class Table(NamedTuple):
 def _cell(figures: Report | None, name: str, sign: str = "") -> str:
     if not figures or figures.get(name) is None:
         return _SUPPRESSED
-    scale, digits = (1, 3) if name == "auc" else (100, 1)
-    value, low, high = (scale * each for each in (figures[name], *figures[f"{name}_interval"]))
-    return f"{value:{sign}.{digits}f} ({low:{sign}.{digits - 1}f} to {high:{sign}.{digits - 1}f})"
+    value, (low, high) = figures[name], figures[f"{name}_interval"]
+    if name == "auc":
+        return f"{value:.3f} ({low:.2f} to {high:.2f})"
+    return f"{100 * value:{sign}.0f} ({100 * low:{sign}.0f} to {100 * high:{sign}.0f})"
 
 
 def _count(images: int | None) -> str:
@@ -55,8 +56,8 @@ def summary(report: Report) -> list[str]:
     ]
     if normal and None not in (overall["sensitivity"], overall["specificity"]):
         lines.append(
-            f"It flags {overall['sensitivity']:.1%} of the images that are not {normal!r}, and "
-            f"clears {overall['specificity']:.1%} of those that are."
+            f"It flags {overall['sensitivity']:.0%} of the images that are not {normal!r}, and "
+            f"clears {overall['specificity']:.0%} of those that are."
         )
     if not report["calibration"]:
         lines.append("It has no calibration, so an image counts as flagged by its label.")
@@ -86,7 +87,7 @@ def tables(report: Report) -> Iterator[Table]:
         [label, _count(row["images"]), _cell(row, "sensitivity")]
         for label, row in report["classes"].items()
     ]
-    yield Table("Each class, as the likeliest", ["Class", "Images", "Sensitivity"], rows)
+    yield Table("Each class, as the likeliest", ["Class", "Images, about", "Sensitivity"], rows)
     if comparison := report.get("comparison"):
         other = comparison["snapshot"]
         yield _side_by_side(

@@ -89,6 +89,8 @@ class Fanout:
         self._policy = policy
         self._observer = observer
         self.clock = membership.clock
+        self.advice = "start one with `coinfer client`"
+        """For a user who finds too few clients."""
 
     def time_left(self, waited: float) -> float:
         deadline = self._policy.deadline
@@ -106,7 +108,7 @@ class Fanout:
                 f"{asked} ready clients take {form}, and the quorum is {quorum}; {fix}"
             )
         count = f"{asked} clients are ready, and the quorum is {quorum}"
-        fix = "start one with `coinfer client`"
+        fix = self.advice
         for state in "training", "screening":
             if waiting := sum(client.status.state == state for client in self._membership):
                 fix = f"wait for the {waiting} in {state}"

@@ -30,6 +30,8 @@ class Replica(Generic[_Link]):
     """It has not been heard since it left a query unanswered, or it cannot hear its clients."""
     lacks: Sequence[tuple[Artifact, _Link]] = ()
     """What another has installed more recently, and that other."""
+    is_outdated: bool = False
+    """Another has a later snapshot under this name, so this one is never asked."""
 
 
 class Replicas(Generic[_Link]):
@@ -54,7 +56,11 @@ class Replicas(Generic[_Link]):
         held = [(each, replica.link) for replica in self.all for each in replica.status.installed]
         held.sort(key=lambda pair: (pair[0].time, pair[0].digest))
         latest = {(each.kind, each.name): (each, link) for each, link in held}
+        copies = filter(None, (replica.status.snapshot for replica in self.all))
+        newest = max(copies, key=lambda s: (s.created, s.is_sealed, s.time), default=None)
         for replica in self.all:
+            copy = replica.status.snapshot
+            replica.is_outdated = bool(copy and newest and copy.digest != newest.digest)
             own = {(each.kind, each.name): each.digest for each in replica.status.installed}
             replica.lacks = [
                 (new, link)
@@ -90,8 +96,8 @@ class Replicas(Generic[_Link]):
             return send(replica, waited)
 
         if pinned and self.all:
-            rank = self._rank(self.best())[:2]
-            peers = (each for each in self.all if self._rank(each)[:2] == rank)
+            rank = self._rank(self.best())[:3]
+            peers = (each for each in self.all if self._rank(each)[:3] == rank)
             return await in_time(min(peers, key=lambda each: str(each.link)))
         if len(self.all) < 2:
             return await self._first(in_time, Unavailable, [])
@@ -101,10 +107,10 @@ class Replicas(Generic[_Link]):
         """The first reply that is no error, for what only some may have."""
         return await self._first(send, CoinferError, [])
 
-    def _rank(self, replica: Replica[_Link]) -> tuple[bool, int, bool]:
+    def _rank(self, replica: Replica[_Link]) -> tuple[bool, bool, int, bool]:
         """The highest is asked first. One that has just started has few clients."""
         lively = not replica.stalled and self._clock() - replica.heard_at < _QUIET_SECONDS
-        return lively, len(replica.status.models), not replica.lacks
+        return not replica.is_outdated, lively, len(replica.status.models), not replica.lacks
 
     async def _hedged(
         self, send: Callable[[Replica[_Link]], Awaitable[_Reply]], since: float
@@ -138,7 +144,7 @@ class Replicas(Generic[_Link]):
         tried: list[Replica[_Link]],
     ) -> _Reply:
         failure: CoinferError | None = None
-        while ranks := {r: self._rank(r) for r in self.all if r not in tried}:
+        while ranks := {r: self._rank(r) for r in self.all if r not in tried and not r.is_outdated}:
             highest = max(ranks.values())
             best = [replica for replica, rank in ranks.items() if rank == highest]
             tried.append(replica := best[next(self._turn) % len(best)])

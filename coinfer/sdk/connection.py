@@ -106,7 +106,7 @@ class Connection:
             self._transport.about(task, snapshot),
         )
         parameters = {name: value for name, value in given.items() if value is not None}
-        encoder = self._local_encoder(gateway) if local else None
+        gateway, encoder = self._local_encoder(gateway) if local else (gateway, None)
         numbered = enumerate(each_image(images))
         items = (Item(name_of(image, row), image, tag=path_of(image)) for row, image in numbered)
         return map(_prediction, Batches(gateway, "/v1/predict", parameters, encoder).send(items))
@@ -174,13 +174,13 @@ class Connection:
             local=local,
         )
 
-    def _local_encoder(self, gateway: Transport) -> "LocalEncoder":
-        from coinfer.sdk.local import LocalEncoder, offered_digest
+    def _local_encoder(self, gateway: Transport) -> "tuple[Transport, LocalEncoder]":
+        from coinfer.sdk.local import LocalEncoder, offered_encoder
 
-        digest, encoder = offered_digest(gateway), self._encoder
+        (gateway, digest), encoder = offered_encoder(gateway), self._encoder
         if not encoder or encoder.digest != digest:
             encoder = self._encoder = LocalEncoder(gateway, digest)
-        return encoder
+        return gateway, encoder
 
     def tasks(self) -> list[Task]:
         """The questions that the network answers, as far as the key may ask them."""

@@ -15,7 +15,7 @@ from coinfer.datasets.catalog import open_source
 from coinfer.datasets.source import Source, Split
 from coinfer.errors import InvalidInput, Unavailable
 from coinfer.models.runtime import Model
-from coinfer.sdk.local import LocalEncoder, offered_digest
+from coinfer.sdk.local import LocalEncoder, offered_encoder
 from coinfer.sdk.surveys import Progress, Surveyor, class_names, evenly_spread, ready_cohort
 from coinfer.sdk.transport import Transport
 
@@ -35,7 +35,7 @@ def measure_gain(
     model = Model(folder)
     source, split, indices = _unseen(model, data, state)
     try:
-        digest = offered_digest(gateway)
+        _, digest = offered_encoder(gateway)
     except InvalidInput:
         raise InvalidInput(
             "no ready client takes features, so the network cannot be asked without sending "

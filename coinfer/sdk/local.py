@@ -14,8 +14,8 @@ log = logging.getLogger(__name__)
 _THREADS = 4
 
 
-def offered_digest(gateway: Transport) -> str:
-    """Of the network's encoder, if a ready client takes its features."""
+def offered_encoder(gateway: Transport) -> tuple[Transport, str]:
+    """The snapshot that answers now and its encoder's digest, if a ready client takes features."""
     fix = "send images, without --local"
     try:
         offered = gateway.json("GET", "/v1/encoder")
@@ -23,7 +23,7 @@ def offered_digest(gateway: Transport) -> str:
         raise InvalidInput(f"no client takes features: the network has no encoder; {fix}") from None
     if not offered["clients"]:
         raise InvalidInput(f"no ready client takes features; wait for a ridge client, or {fix}")
-    return str(offered["digest"])
+    return gateway.about(snapshot=offered["snapshot"]), offered["digest"]
 
 
 class LocalEncoder:

@@ -193,6 +193,6 @@ def _rounds(indices: Integers) -> Iterator[Integers]:
 def local_encoder(gateway: Transport, local: bool) -> "LocalEncoder | None":
     if not local:
         return None
-    from coinfer.sdk.local import LocalEncoder, offered_digest
+    from coinfer.sdk.local import LocalEncoder, offered_encoder
 
-    return LocalEncoder(gateway, offered_digest(gateway))
+    return LocalEncoder(*offered_encoder(gateway))

@@ -10,6 +10,7 @@ from coinfer.core.spec import ClientStatus
 from coinfer.core.task_names import frozen_name
 from coinfer.core.tasks import TaskStatus
 from coinfer.decisions.calibration import Calibrations
+from coinfer.decisions.missing import RollCall
 from coinfer.decisions.observations import held_positions
 from coinfer.decisions.refits import Refits
 from coinfer.federation.fanout import Observer
@@ -53,7 +54,7 @@ class FrozenRules(Rulebook):
         return self._frozen.calibrations_by_rule.get(rule)
 
     def missing(self, cohort: Cohort, local: bool = False) -> Missing:
-        """Of the snapshot's members, whether or not it has a calibration."""
+        """Of the snapshot's members, and of those that its calibration had."""
         return cohort.derived(self._missing_of_local if local else self._missing)
 
     def _missing_of_local(self, cohort: Cohort) -> Missing:
@@ -72,7 +73,9 @@ class FrozenRules(Rulebook):
         if cohort and classes:
             pairs = zip(classes, held_positions(cohort, classes), strict=True)
             classes = {name: None for name, position in pairs if position < 0}
-        return Missing(tuple(clients), tuple(classes))
+        every = (each for own in frozen.calibrations_by_rule.values() for each in own.every)
+        earlier = RollCall(every, local, frozen.class_list)(cohort)
+        return Missing.union([Missing(tuple(clients), tuple(classes)), earlier])
 
 
 class FrozenTask(Answering):
@@ -99,7 +102,8 @@ class FrozenTask(Answering):
             changes,
             _QUIET,
         )
-        self.snapshot = snapshot
+        self.fanout.advice = f"`coinfer snapshot show {frozen.name}` says who is missing"
+        self.snapshot, self._time = snapshot, 0
         self.members = {member.name: member for member in frozen.members}
         self._stand_ins: dict[ClientProxy, ClientProxy] = {}
         """For each of the task's clients that serves this snapshot, its member here."""
@@ -109,6 +113,7 @@ class FrozenTask(Answering):
         if self.rules.take_up(snapshot.frozen, store) or snapshot is not self.snapshot:
             self.snapshot = snapshot
             self.membership.changes.announce()
+        self._time = store.snapshots.file(snapshot.frozen.name).installed.artifact.time
 
     def follow(self, client: ClientProxy) -> None:
         """Have one of the task's clients heard here for as long as it serves its frozen model."""
@@ -145,7 +150,7 @@ class FrozenTask(Answering):
         return client in self._stand_ins and bool(self._stand_ins[client].calls)
 
     def status(self) -> TaskStatus:
-        return replace(super().status(), snapshot=self.snapshot.status)
+        return replace(super().status(), snapshot=replace(self.snapshot.status, time=self._time))
 
     def _transform(self, plan: CohortPlan, query: Tensors) -> Tensors:
         forms = plan.transform(query)

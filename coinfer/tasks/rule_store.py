@@ -24,6 +24,7 @@ from coinfer.strategies.voting import learned
 from coinfer.strategies.voting.learned import Learned
 from coinfer.tasks.artifacts import ArtifactFile
 from coinfer.tasks.rulebook import Rulebook
+from coinfer.tasks.snapshot import Snapshot
 from coinfer.tasks.snapshot_files import SnapshotFiles
 
 _NO_VERDICTS = Verdicts()
@@ -138,8 +139,12 @@ class RuleStore(Rulebook):
             file = self.file(artifact.kind, artifact.name)
             own = file.installed.artifact
             if is_newer := (artifact.time, artifact.digest) > (own.time, own.digest):
-                if content:
-                    file.parse(content, f"the replica's {artifact.kind}")
+                new = file.parse(content, f"the replica's {artifact.kind}") if content else None
+                if isinstance(old := file.installed.value, Snapshot) and new and old.outranks(new):
+                    # Dated after the other, it then goes to that replica.
+                    file.write(old.to_bytes(), artifact.time + 1)
+                    self.reload()
+                    return False
                 file.write(content or None, artifact.time)
                 self.reload()
                 if artifact.kind == "snapshot" and not content:

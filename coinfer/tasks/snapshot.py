@@ -87,13 +87,17 @@ class Snapshot(BaseModel):
         return SnapshotStatus(
             name=frozen.name,
             digest=self.digest,
-            created=frozen.created.isoformat(timespec="seconds"),
+            created=frozen.created.isoformat(timespec="microseconds"),
             members={each.name: each.model.model_id for each in frozen.members if each.model},
             taken=frozen.taken,
             is_sealed=self.is_sealed,
             is_validated=frozen.subspace is not None,
             reported=self.report["time"] if self.report else "",
         )
+
+    def outranks(self, later: "Snapshot") -> bool:
+        """Whether `later` is a change by a replica that had not heard of this one's seal."""
+        return self.frozen.created == later.frozen.created and self.is_sealed > later.is_sealed
 
     def to_bytes(self) -> bytes:
         return self.model_dump_json().encode()

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from coinfer.core.labels import listed
 from coinfer.core.storage import digest_bytes
 from coinfer.decisions.calibration import Aims, Calibration, Calibrations
 from coinfer.decisions.counts import FOLDS, Counts
 from coinfer.decisions.from_counts import with_bars, with_cuts
-from coinfer.decisions.observations import LEAST_IMAGES, images_needed
+from coinfer.decisions.observations import LEAST_IMAGES, held_positions, images_needed
 from coinfer.decisions.orders import CountOrder, Standalone, Step, Subject
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
 from coinfer.evaluation.validation import Figures, figures
@@ -22,6 +23,8 @@ from coinfer.tasks.sharing import Shared, order, share, standalone
 from coinfer.tasks.snapshot import Snapshot
 from coinfer.tasks.snapshots import Snapshots
 
+_MOST_HELD_OUT = 100
+"""For each training image."""
 _STEP_SECONDS = 3600.0
 """A site that has lost its cache must encode its held-out images again."""
 _STAGES: dict[Step, str] = {
@@ -98,11 +101,17 @@ class Validation:
         shared, rival = await share(self._snapshot, "members"), None
         if self._rival:
             rival = _Version.as_stored(await share(self._rival, "members"))
-        new = None if before.is_sealed else await self._calibrated(shared)
+        if (normal := self._aims.normal) and held_positions(shared.ready.cohort, [normal])[0] < 0:
+            raise InvalidInput(
+                f"no site holds the normal class {normal!r}; they have "
+                f"{listed(shared.head.labels)}, so name one of those, and create another snapshot"
+            )
+        is_due = not (before.is_sealed or self._is_calibrated_alike(before))
+        new = await self._calibrated(shared) if is_due else None
         after = self._with(before, new) if new else before
         if before.is_sealed:
             notes.append("It was promoted or exported before, so its calibration is unchanged.")
-        elif not new:
+        elif is_due and not new:
             notes.append("The sites hold out too few images to calibrate it, so it is unchanged.")
         version = new or _Version.as_stored(shared)
         report = self._heading(after, version) | await self._figures("report", version)
@@ -112,6 +121,10 @@ class Validation:
             report["comparison"] = names | await self._figures("comparison", version, rival)
         for row in (report["overall"], *report["sites"].values()):
             row["alone"] = row.pop("rival", None)
+        if new and any(
+            site["counts_epsilon"] not in (None, "inf") for site in report["sites"].values()
+        ):
+            notes.append("Counts that hold more noise than images did not help to set the cuts.")
         report["notes"] = notes
 
         def change(now: Snapshot) -> Snapshot:
@@ -120,6 +133,14 @@ class Validation:
             return after.model_copy(update={"report": report, "is_sealed": now.is_sealed})
 
         await self._snapshots.update(before.frozen.name, before.digest, change)
+
+    def _is_calibrated_alike(self, snapshot: Snapshot) -> bool:
+        """Other cuts would need new counts, which a site with noise must pay for."""
+        if not (snapshot.folds and snapshot.report):
+            return False
+        aims, sites = snapshot.report["calibration"], snapshot.report["sites"].values()
+        is_alike = (aims["error"], aims["miss"]) == (self._aims.error, self._aims.miss)
+        return is_alike and any(site["counts_epsilon"] not in (None, "inf") for site in sites)
 
     async def _calibrated(self, shared: Shared) -> _Version | None:
         """None if the sites hold out too few images."""
@@ -191,7 +212,11 @@ class Validation:
             a.calibration and a.calibration.model_dump(mode="json") for _, a, _ in versions
         )
         key = _digest(validation, step, *calibrations)
-        counts, absent = dict[str, Counts](), self._absent[step]
+        counts, absent, labels = (
+            dict[str, Counts](),
+            self._absent[step],
+            version.answers.head.labels,
+        )
 
         def show() -> None:
             done = list(_STAGES).index(step) + (len(counts) + len(absent)) / len(clients)
@@ -213,14 +238,17 @@ class Validation:
                 own = Counts.model_validate_json(
                     await order(client, "counts", wanted, _STEP_SECONDS)
                 )
-                if not own.fits(step, len(version.answers.head.labels)):
-                    raise ValueError("shape")
+                models = [each.shared.snapshot.members[name].model for each in versions]
+                most = _MOST_HELD_OUT * max(sum(model.counts) for model in models if model)
+                is_private = any(model and model.privacy for model in models)
+                if bool(own.sigma) != is_private or not own.fits(step, len(labels), most):
+                    raise ValueError("counts")
                 counts[name] = own
             except Unavailable as error:
                 raise Unavailable(f"{name!r} gave no counts: {error}; run this again") from error
             except (CoinferError, ValueError) as error:
                 absent[name] = (
-                    str(error) if isinstance(error, CoinferError) else "it sent no counts"
+                    str(error) if isinstance(error, CoinferError) else "its counts do not add up"
                 )
             show()
 

@@ -52,7 +52,12 @@ class Aggregators:
     def with_snapshots(self) -> list[TaskStatus]:
         """Every task and snapshot by name. Another thread may ask, as for the next two."""
         replicas = (list(each.all) for _, each in sorted(self.tasks.copy().items()))
-        return [max(each, key=lambda r: len(r.status.models)).status for each in replicas if each]
+        fullest = (
+            max(each, key=lambda r: (not r.is_outdated, len(r.status.models)))
+            for each in replicas
+            if each
+        )
+        return [replica.status for replica in fullest]
 
     def statuses(self) -> list[TaskStatus]:
         """Every task by name."""

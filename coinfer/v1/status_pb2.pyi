@@ -473,12 +473,14 @@ class SnapshotStatus(_message.Message):
     IS_SEALED_FIELD_NUMBER: _builtins.int
     IS_VALIDATED_FIELD_NUMBER: _builtins.int
     REPORTED_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     digest: _builtins.str
     created: _builtins.str
     is_sealed: _builtins.bool
     is_validated: _builtins.bool
     reported: _builtins.str
+    time: _builtins.int
     @_builtins.property
     def members(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -494,10 +496,11 @@ class SnapshotStatus(_message.Message):
         is_sealed: _builtins.bool = ...,
         is_validated: _builtins.bool = ...,
         reported: _builtins.str = ...,
+        time: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "digest", b"digest", "is_sealed", b"is_sealed", "is_validated", b"is_validated", "members", b"members", "name", b"name", "reported", b"reported", "taken", b"taken"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "digest", b"digest", "is_sealed", b"is_sealed", "is_validated", b"is_validated", "members", b"members", "name", b"name", "reported", b"reported", "taken", b"taken", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -257,3 +257,25 @@ def test_a_plain_install_from_git_runs_a_whole_network(roles, scratch):
         url = re.search(r"ready: (\S+)", up.log)[1]
         image = next(state.glob("samples/*/07-7.png")).read_bytes()
         assert httpx.post(f"{url}/v1/predict", content=image).json()["answered"] == 2
+
+
+def test_the_sdk_alone_exports_a_validated_snapshot_and_answers_from_it(roles, scratch):
+    sdk, folder = roles["sdk"], scratch / "snapshots"
+    photos = colour_folder(folder / "photos", ["red", "blue"], images=90, seed=7)
+    with Network(folder) as network:
+        with roles["aggregator"].active():
+            network.aggregator("--encoder", colour_encoder(folder / "encoder").path)
+        with roles["gateway"].active():
+            network.gateway("--allow-rules")
+        with roles["site"].active():
+            network.client(
+                "--data", photos, "--recipe", "ridge", "--epsilon", "inf", "--share-with", "users"
+            )
+        network.wait_until_ready(1)
+        for words in ["create"], ["validate"], ["export", "--out", folder / "v1"]:
+            sdk.output("snapshot", *words, "v1", "--url", network.url)
+    (folder / "image.png").write_bytes(png("blue"))
+    reply = json.loads(
+        sdk.output("predict", folder / "image.png", "--snapshot", folder / "v1", "--json")
+    )
+    assert (reply["predictions"][0]["label"], reply["calibration"]) == ("blue", "current")

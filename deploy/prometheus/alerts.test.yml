@@ -8,9 +8,9 @@ tests:
     input_series:
       - {series: 'coinfer_aggregator_quorum{instance="a"}', values: 3x12}
       - {series: 'coinfer_aggregator_quorum{instance="b"}', values: 3x12}
-      - {series: 'coinfer_aggregator_members{instance="a", state="ready"}', values: 0x12}
-      - {series: 'coinfer_aggregator_members{instance="b", state="ready"}', values: 3x4 2x4 3x2}
-      - {series: 'coinfer_aggregator_members{instance="b", state="training"}', values: 9x12}
+      - {series: 'coinfer_aggregator_answering_members{instance="a"}', values: 0x12}
+      - {series: 'coinfer_aggregator_answering_members{instance="b"}', values: 3x4 2x4 3x2}
+      - {series: 'coinfer_aggregator_members{instance="b", state="ready"}', values: 9x12}
     alert_rule_test:
       - {alertname: NoQuorum, eval_time: 4m}
       - {alertname: NoQuorum, eval_time: 5m}

@@ -6,7 +6,7 @@ groups:
       - alert: NoQuorum
         expr: |
           max by (task) (
-            coinfer_aggregator_members{state="ready"} - ignoring(state) coinfer_aggregator_quorum
+            coinfer_aggregator_answering_members - coinfer_aggregator_quorum
           ) < 0
         for: 1m
         labels: {severity: critical}

@@ -153,6 +153,8 @@ class Encoder(_Schema):
     """Features of one image."""
     clients: int
     """The ready clients that take its features."""
+    snapshot: str
+    """Whose encoder it is. Name that with the features, as another may be promoted meanwhile."""
 
 
 class Rule(_Schema):

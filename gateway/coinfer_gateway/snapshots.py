@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 from coinfer.core.task_names import frozen_name
@@ -31,7 +32,10 @@ class TaskSnapshots:
 
     def statuses(self) -> dict[str, TaskStatus]:
         own = (each for each in self._aggregators.with_snapshots() if each.task == self.task)
-        return {each.snapshot.name: each for each in own if each.snapshot}
+        pairs = sorted(
+            (each.snapshot.created, each.snapshot.name, each) for each in own if each.snapshot
+        )
+        return {name: each for _, name, each in pairs}
 
     def copies(self, name: str) -> list[TaskStatus]:
         """Of a snapshot, at each aggregator that holds it."""
@@ -75,7 +79,7 @@ class TaskSnapshots:
             task=self.task,
             name=snapshot.name,
             digest=snapshot.digest,
-            created=snapshot.created,
+            created=datetime.fromisoformat(snapshot.created).isoformat(timespec="seconds"),
             promoted=snapshot.name == self.promoted,
             sealed=snapshot.is_sealed,
             validated=snapshot.is_validated,

@@ -171,3 +171,26 @@ def test_live_never_stands_in_for_a_promoted_snapshot_that_is_damaged(network):
     snapshot(network, "promote", "live")
     snapshot(network, "remove", "v1")
     assert answer(network)[0] == "live"
+
+
+def test_a_promoted_snapshot_outlasts_an_encoder_that_its_site_has_not_approved(network):
+    folder = network.folder
+    (folder / "tasks").mkdir()
+    colour_encoder(folder / "old"), colour_encoder(folder / "new", seed=1)
+    (task := folder / "tasks" / "parts.toml").write_text('encoder = "../old"')
+    aggregator = network.aggregator("--tasks", folder / "tasks")
+    network.gateway("--allow-rules")
+    colour_folder(folder / "north", ["red", "green"], 20)
+    north = ridge_site(network, "north")
+    network.wait_until_ready(1)
+    snapshot(network, "create", "v1"), snapshot(network, "promote", "v1")
+    before = answer(network)
+    task.write_text('encoder = "../new"')
+    for _ in range(2):
+        north.wait_for_log("serves snapshots alone")
+        wait_for(lambda: answer(network) == before)
+        assert network.predict(PROBE, snapshot="live").status_code == 503
+        assert aggregator.metrics["coinfer_aggregator_answering_members", "parts"] == 1
+        north.stop()
+        north = ridge_site(network, "north")
+    assert len(list(network.state.glob("models/[!.]*"))) == 1

@@ -159,3 +159,18 @@ def test_a_private_site_pays_once_for_noisy_counts(network):
     for words in "ε = 8 and", "<b>one image</b>", "a validation", "cannot be taken back":
         assert words in page
     assert "role analyst" not in page
+
+
+def test_a_patient_is_one_however_their_id_is_spelt(network):
+    network.aggregator("--encoder", colour_encoder(network.folder / "encoder").path)
+    network.gateway("--allow-rules")
+    data = colour_folder(network.folder / "north", ["red", "green"], 450)
+    rows = [
+        f"{file.relative_to(data)},{file.parent.name},{['AB', 'ab', 'Ab'][n % 3]}{n // 3}"
+        for n, file in enumerate(sorted(data.glob("*/*")))
+    ]
+    (data / "labels.csv").write_text("\n".join(["file,label,patient", *rows]))
+    ridge_site(network, "north", "--epsilon", 50, "--hold-out", 0.5, "--share-with", "members")
+    network.wait_until_ready(1)
+    snapshot(network, "create", "v1")
+    assert snapshot(network, "validate", "v1")["overall"]["images"] == pytest.approx(150, abs=30)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+import coinfer
 from coinfer.accounts import journal, keys
 from coinfer.accounts.usage import count_usage
 from coinfer.accounts.users import User
@@ -16,22 +17,23 @@ from coinfer.core import audits
 from coinfer.core.results import Result
 from coinfer.datasets import sides
 from coinfer.datasets.holdout import OwnData
-from coinfer.decisions import admissions, calibration, calibration_set, verdicts
+from coinfer.decisions import admissions, calibration, calibration_set, counts, verdicts
 from coinfer.decisions.appearance import appearance
 from coinfer.decisions.decider import Decider
 from coinfer.errors import BadFormat
 from coinfer.learning.history import History
-from coinfer.models import encoder_folder, manifest
+from coinfer.models import encoder_folder, exported, kept, manifest
 from coinfer.models.encoder import Encoder
 from coinfer.models.runtime import Model
 from coinfer.privacy import ledger
 from coinfer.strategies import Cohort
 from coinfer.strategies.ridge.folding import folded
 from coinfer.strategies.voting import learned
-from coinfer.tasks import artifacts, folders
+from coinfer.tasks import artifacts, folders, snapshot
 from coinfer_auditor.store import AuditStore
 from coinfer_lab import cells
 from tests.cohorts import client
+from tests.colours import png
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -60,6 +62,11 @@ def samples(kind):
         ("installed", artifacts),
         ("record", journal),
         ("calibration", calibration),
+        ("snapshot", snapshot),
+        ("promotion", snapshot),
+        ("export", exported),
+        ("kept", kept),
+        ("counts", counts),
     ],
 )
 def test_every_format_version_has_a_sample(kind, module):
@@ -216,3 +223,24 @@ def test_a_screened_site_keeps_its_verdict(sample):
     passed, held = verdicts.Verdicts.from_bytes(sample.read_bytes()).models.values()
     assert (passed.objection, passed.rank, passed.compared) == ("", 1, ("x", "y"))
     assert held.objection == "it takes 'x' and 'y' for each other"
+
+
+@samples("snapshot")
+def test_a_snapshot_keeps_its_digest_and_its_export_answers(sample):
+    stored, export = (
+        snapshot.Snapshot.from_bytes(sample.read_bytes()),
+        coinfer.load(SAMPLES / "export-1"),
+    )
+    assert snapshot.Snapshot.from_bytes(stored.to_bytes()).digest == export.digest
+    assert stored.frozen.calibrations_by_rule["auto"].every[0].flag_cut
+    assert stored.status.is_validated
+    answers = export.predict([png("green"), png("red")])
+    assert [(each.label, each.flagged) for each in answers] == [("green", False), ("red", True)]
+
+
+def test_a_promotion_a_kept_model_and_stored_counts_open(tmp_path):
+    promotion = snapshot.Promotion.from_bytes((SAMPLES / "promotion-1.json").read_bytes(), "")
+    shutil.copy(SAMPLES / "kept-1.json", tmp_path / "note.json")
+    assert kept.KeptModel(tmp_path).note().snapshots == (promotion.snapshot,)
+    stored = counts.Counts.model_validate_json((SAMPLES / "counts-1.json").read_bytes())
+    assert (stored.fits("report", 3, 1000), stored.epsilon) == (True, 8)

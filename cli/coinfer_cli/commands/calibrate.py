@@ -59,7 +59,7 @@ def command(
     if remove == (data is not None):
         raise InvalidInput("give either --data, with labelled images, or --remove")
     if data is None:
-        gateway, route = remote.transport(), "/v1/calibration"
+        gateway, route = remote.transport().about(snapshot=LIVE), "/v1/calibration"
         rule = gateway.json("GET", route, params={"rule": rule})["rule"]
         reply = {"rule": rule} | gateway.json("DELETE", route, params={"rule": rule})
         if as_json:

@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 from dataclasses import asdict
@@ -13,6 +14,8 @@ from coinfer.sdk.inputs import each_image
 from coinfer.sdk.results import Prediction
 from coinfer_cli.remote import JsonFlag, LocalFlag, Remote
 from coinfer_cli.terminal import missing_lines, print_json, print_table, progress, to_csv
+
+log = logging.getLogger(__name__)
 
 _Results = list[tuple[Path, Prediction]]
 _FLAGS = {True: "flagged", False: "clear", None: ""}
@@ -50,13 +53,17 @@ def command(
         raise InvalidInput(f"there is no image in {str(files[0])!r}; give images or their folder")
     results: _Results = []
     errors: list[tuple[Path, CoinferError]] = []
-    if snapshot and (os.sep in snapshot or Path(snapshot).exists()):
+    if snapshot and (os.sep in snapshot or Path(snapshot, "snapshot.json").exists()):
         if explain or rule not in (None, "auto", "sum"):
             raise InvalidInput("an exported snapshot has one head; leave out --explain and --rule")
         from coinfer.sdk.home import load
 
         answers = load(snapshot).predict_each(paths, top_k=top_k)
     else:
+        if snapshot:
+            # A mistyped folder must send no image.
+            remote.transport().about(snapshot=snapshot).json("GET", "/v1/rules")
+            log.info("asking the gateway's snapshot %r", snapshot)
         answers = Connection(remote.transport()).predict_each(
             paths, snapshot=snapshot, rule=rule, top_k=top_k, explain=explain, local=local
         )

@@ -1,4 +1,5 @@
 import logging
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,7 +42,7 @@ def list_(remote: Remote, as_json: JsonFlag = False) -> None:
             each["name"],
             each["digest"][:12],
             each["created"],
-            f"{len(each['sites']) - len(each['missing_clients'])} of {len(each['sites'])}",
+            f"{len(each['sites'].keys() - each['missing_clients'])} of {len(each['sites'])}",
             _state(each),
         ]
         for each in reply["snapshots"]
@@ -129,11 +130,11 @@ def export(
         print(
             "It was not calibrated by validation, so its `unknown` may differ from the network's."
         )
-    print(printable(f"Try: coinfer predict --snapshot {out} IMAGE"))
+    print(printable(f"Try: coinfer predict --snapshot {shlex.quote(str(out.resolve()))} IMAGE"))
 
 
 def remove(remote: Remote, name: _Name, as_json: JsonFlag = False) -> None:
-    """Remove a snapshot that is not promoted, with its report and what only it keeps."""
+    """Remove a snapshot that is not promoted, with its report and its kept images."""
     reply = remote.transport().json("DELETE", route_of(name))
     print_json(reply) if as_json else print(f"Removed {reply['removed']!r}.")
 

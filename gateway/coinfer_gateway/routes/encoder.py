@@ -7,6 +7,7 @@ from coinfer.core.spec import EncoderSpec
 from coinfer.core.tasks import TaskStatus
 from coinfer.errors import NotFound
 from coinfer_gateway import schemas
+from coinfer_gateway.context import context_of
 from coinfer_gateway.gateway import SnapshotName, TaskName, answering, gateway_of
 
 router = APIRouter(tags=["encoder"])
@@ -25,7 +26,11 @@ async def encoder(
 ) -> schemas.Encoder:
     """The encoder whose features `encoder=DIGEST` takes in place of images."""
     status = answering(request, task, snapshot).status
-    return schemas.Encoder(**vars(_offered(status)), clients=status.feature_clients)
+    return schemas.Encoder(
+        **vars(_offered(status)),
+        clients=status.feature_clients,
+        snapshot=context_of(request).snapshot,
+    )
 
 
 @router.get(

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Request
 
 from coinfer.core.decisions import FITTING
 from coinfer.core.task_names import task_name
+from coinfer.core.tasks import TaskStatus
 from coinfer.errors import Forbidden, NotFound
 from coinfer_gateway import schemas
 from coinfer_gateway.context import context_of
@@ -36,6 +37,10 @@ def _visible(request: Request, snapshots: TaskSnapshots) -> dict[str, schemas.Sn
     }
 
 
+def _has_all_sites(status: TaskStatus) -> bool:
+    return bool(status.snapshot and status.snapshot.members.keys() == status.models.keys())
+
+
 def _shown(request: Request, snapshots: TaskSnapshots, name: str) -> schemas.Snapshot:
     if not (shown := _visible(request, snapshots).get(unicodedata.normalize("NFC", name))):
         raise NotFound(f"there is no snapshot {name[:70]!r}; `coinfer snapshot list` shows them")
@@ -46,7 +51,7 @@ def _shown(request: Request, snapshots: TaskSnapshots, name: str) -> schemas.Sna
 async def list_snapshots(request: Request, task: TaskName = "") -> schemas.Snapshots:
     """The promoted snapshot, and for an admin the others, with the oldest first."""
     snapshots = _of(request, task)
-    shown = sorted(_visible(request, snapshots).values(), key=lambda each: each.created)
+    shown = list(_visible(request, snapshots).values())
     return schemas.Snapshots(task=snapshots.task, promoted=snapshots.promoted, snapshots=shown)
 
 
@@ -65,7 +70,8 @@ async def create(request: Request, name: str, task: TaskName = "") -> schemas.Sn
     def is_everywhere() -> bool:
         copies = snapshots.copies(name)
         is_whole = all(
-            not each.missing and FITTING not in each.rule().calibration.reason for each in copies
+            _has_all_sites(each) and FITTING not in each.rule().calibration.reason
+            for each in copies
         )
         return is_whole and len(copies) == len(snapshots.replicas)
 
@@ -150,4 +156,6 @@ async def export(request: Request, name: str, task: TaskName = "") -> Json:
     await snapshots.until(
         lambda: all(c.snapshot and c.snapshot.is_sealed for c in snapshots.copies(name))
     )
+    if files["report"] and not context.user.may("rules"):
+        files["report"]["comparison"] = None
     return Json(files)

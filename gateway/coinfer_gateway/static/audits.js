@@ -136,7 +136,7 @@ async function read() {
   nextRead = audits.some(isRunning) && !unreadable ? 0 : Date.now() + IDLE_MS;
 }
 
-const readyNames = () => (state.clients ?? []).filter(isReady).map(({ name }) => name);
+const readyNames = () => (state.clients ? state.live : []).filter(isReady).map(({ name }) => name);
 
 /** A client that has gone stays selected, lest the next click audit the whole network instead. */
 function offerSubjects() {

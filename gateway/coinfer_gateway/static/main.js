@@ -64,6 +64,7 @@ async function refresh() {
   const paths = [`v1/clients?${answering}`, "v1/rules", "v1/snapshots"];
   const [network, rules, snapshots] = await Promise.all(paths.map((path) => call(path)));
   const { clients, quorum } = network;
+  const { clients: live } = state.gateway.snapshot === "live" ? network : await call("v1/clients");
   const ready = clients.filter(isReady);
   const hasQuorum = ready.length >= quorum;
   const rule = state.rule || rules.default;
@@ -72,7 +73,7 @@ async function refresh() {
   else showStatus("good", "Ready");
   followConnection("");
   const held = { ready: new Set(ready.map(({ name }) => name)), classes: classesOf(ready) };
-  publish({ clients, ...held, rules: rules.rules, rule, hasQuorum });
+  publish({ clients, live, ...held, rules: rules.rules, rule, hasQuorum });
   showNetwork(network);
   showSnapshots(snapshots);
   showAudits();

@@ -7,6 +7,8 @@ export const state = {
   gateway: null,
   /** Null while the network cannot be seen. */
   clients: null,
+  /** The task's own clients, where `clients` are those of its promoted snapshot. */
+  live: [],
   /** The names of the clients that were last seen ready. */
   ready: new Set(),
   /** Those that a ready client holds, by key. */

@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import io
 import logging
+from contextlib import nullcontext
 from typing import BinaryIO
 
 from coinfer.core.spec import ClientStatus
@@ -50,6 +51,7 @@ class Artifacts:
     def __init__(self, tasks: Tasks, settings: AggregatorSettings, auth: AuthInterceptor) -> None:
         self._tasks, self._settings, self._auth = tasks, settings, auth
         self._checks = asyncio.Semaphore(_CHECKS_AT_ONCE)
+        self._snapshots = asyncio.Lock()
 
     async def fetch(self, request: FetchArtifactRequest, context: Context) -> None:
         artifact = unpack(Artifact, request.artifact)
@@ -72,7 +74,9 @@ class Artifacts:
         if artifact.kind == "contribution":
             return await self._take_contribution(context, task, first)
         if first.replica:
-            await self._catch_up(task, artifact, first.replica)
+            # The removal of one snapshot must not sweep away the encoder of one that is coming.
+            async with self._snapshots if artifact.kind == "snapshot" else nullcontext():
+                await self._catch_up(task, artifact, first.replica)
         else:
             content = bytes(await _content(context, artifact.digest, MAX_MESSAGE_BYTES))
             what = await asyncio.to_thread(_install, task, artifact, content)

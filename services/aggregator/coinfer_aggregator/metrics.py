@@ -8,6 +8,7 @@ from typing import get_args
 from prometheus_client import Counter, Histogram
 
 from coinfer.core.spec import State
+from coinfer.core.task_names import frozen_name
 from coinfer.federation.fanout import FAILURES
 from coinfer.tasks.task import Task
 from coinfer.transport.metrics import SECONDS, Metrics, Samples
@@ -41,6 +42,17 @@ class AggregatorMetrics(Metrics):
             return (((task.name,), task.policy.quorum) for task in tasks)
 
         self.gauges("members", "Members.", ["task", "state"], members)
+
+        def answering() -> Samples:
+            for task in tasks:
+                promoted = frozen_name(task.name, task.rules.snapshots.promoted)
+                members = (
+                    c for t in (task, *task.snapshots) if t.name == promoted for c in t.membership
+                )
+                yield (task.name,), sum(client.status.state == "ready" for client in members)
+
+        meaning = "Ready members of the promoted snapshot, or else of the task."
+        self.gauges("answering_members", meaning, ["task"], answering)
         self.gauges("quorum", "Answers that a query needs.", ["task"], quorums)
 
     def of_task(self, name: str) -> "ClientSeries":

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import traceback
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from pydantic import ValidationError
 
 from coinfer.core.storage import digest_bytes
 from coinfer.decisions.calibration import Aims
-from coinfer.errors import CoinferError, InvalidInput, NotFound, unknown_name
+from coinfer.errors import CoinferError, InvalidInput, NotFound, error_for_status, unknown_name
 from coinfer.models.exported import ExportManifest
 from coinfer.tasks.sharing import share, standalone
 from coinfer.tasks.task import Task
@@ -38,6 +39,20 @@ class _Run:
     progress: float = 0.0
     stage: str = ""
     job: asyncio.Task[None] | None = None
+    """While it runs."""
+    failure: tuple[int, str] | None = None
+    """A status and a message. The error itself would keep every site's Gram matrix in memory."""
+
+    def end(self, job: asyncio.Task[None]) -> None:
+        self.job = None
+        if not job.cancelled() and (error := job.exception()):
+            self.failure = 503, "the validation failed; see the aggregator's log"
+            if isinstance(error, CoinferError):
+                self.failure = error.status, str(error)
+            log.error(
+                "%s", self.failure[1], exc_info=None if self.failure[1] == str(error) else error
+            )
+            traceback.clear_frames(error.__traceback__)
 
 
 class Actions:
@@ -75,7 +90,7 @@ class Actions:
             run = _Run(_Options.model_validate_json(options))
         except ValidationError:
             raise InvalidInput("--error and --miss must lie between 0 and 1") from None
-        if (before := self._runs.get((task.name, name))) and before.job and not before.job.done():
+        if (before := self._runs.get((task.name, name))) and before.job:
             if before.options != run.options:
                 raise InvalidInput(f"{name!r} is being validated with other options; wait for that")
             return
@@ -86,15 +101,15 @@ class Actions:
         aims = Aims(error=run.options.error, miss=run.options.miss)
         validation = Validation(task.snapshots, name, aims, run.options.against, progress)
         run.job, self._runs[task.name, name] = asyncio.create_task(validation.run()), run
-        run.job.add_done_callback(_log_end)
+        run.job.add_done_callback(run.end)
 
     async def _validation(self, task: Task, name: str, options: bytes) -> dict[str, Any]:
         """How far the last one has come. If it has failed, this raises its error."""
-        if not (run := self._runs.get((task.name, name))) or not run.job:
+        if not (run := self._runs.get((task.name, name))):
             raise NotFound(f"no validation of {name!r} runs here; run `coinfer snapshot validate`")
-        if run.job.done():
-            run.job.result()
-        report = await self._report(task, name, options) if run.job.done() else None
+        if run.failure:
+            raise error_for_status(*run.failure)
+        report = None if run.job else await self._report(task, name, options)
         return {"progress": 1 if report else run.progress, "stage": run.stage, "report": report}
 
     async def _export(self, task: Task, name: str, options: bytes) -> dict[str, Any]:
@@ -113,12 +128,3 @@ class Actions:
             is_validated=stored.status.is_validated,
         )
         return {"manifest": manifest.model_dump(), "head": head, "report": stored.report}
-
-
-def _log_end(job: asyncio.Task[None]) -> None:
-    if not job.cancelled() and (error := job.exception()):
-        log.error(
-            "a validation failed: %s",
-            error,
-            exc_info=None if isinstance(error, CoinferError) else error,
-        )

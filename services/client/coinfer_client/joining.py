@@ -17,6 +17,7 @@ from coinfer.core.spec import EncoderSpec
 from coinfer.core.task_names import DEFAULT_TASK
 from coinfer.core.tasks import Artifact
 from coinfer.errors import CoinferError, Forbidden, NotFound, Unavailable
+from coinfer.models.kept import KeptModel
 from coinfer.models.runtime import Model
 from coinfer.transport.aggregator_link import AggregatorLink
 from coinfer.transport.channels import credentials, until_silent
@@ -150,7 +151,7 @@ class Joiner:
             offered = (
                 unpack(EncoderSpec, greeting.encoder) if greeting.HasField("encoder") else None
             )
-            self._encoders.check(offered)
+            joins_live = self._joins_live(offered)
             if not greeting.one_connection:
                 channel = await channels.enter_async_context(self._dialer.open(endpoint))
             stream = AggregatorStub(channel).Work(metadata=self._metadata)
@@ -162,12 +163,27 @@ class Joiner:
                 self._contribute, AggregatorLink(endpoint, channel, self._metadata)
             )
             record.session = Session(
-                endpoint, self._state, offered, work, lambda: self._predictor.capped_for
+                endpoint, self._state, offered, work, lambda: self._predictor.capped_for, joins_live
             )
+            fetch = partial(self._fetch_encoder, endpoint)
             await race(
                 record.session.run(call, hello, greeting.patience_seconds, contribute),
-                self._encoders.follow(offered, partial(self._fetch_encoder, endpoint)),
+                self._encoders.follow(offered, fetch) if joins_live else asyncio.Event().wait(),
             )
+
+    def _joins_live(self, offered: EncoderSpec | None) -> bool:
+        """A site that cannot take the task's encoder still joins, if snapshots may need it."""
+        try:
+            self._encoders.check(offered)
+        except CoinferError as refusal:
+            copies = KeptModel.all_in(self._settings.state)
+            if not any(
+                note.site == self._state.name and copy.folder.exists() for copy, note in copies
+            ):
+                raise
+            log.warning("%s; until then it serves snapshots alone", refusal)
+            return False
+        return True
 
     async def _greeting(self, endpoint: Endpoint, call: JoinCall) -> JoinResponse:
         """The aggregator speaks first, as a write to a refused stream would hide the reason."""

@@ -40,9 +40,10 @@ class Session:
         encoder: EncoderSpec | None,
         work: WorkStream,
         capped_for: Callable[[], float],
+        joins_live: bool = True,
     ) -> None:
-        """`encoder` is the one that this aggregator offers."""
-        self.is_member = False
+        """`encoder` is the one that this aggregator offers. Some clients serve snapshots alone."""
+        self.is_member, self._joins_live = False, joins_live
         self._endpoint, self._state, self._encoder = endpoint, state, encoder
         self._work, self._capped_for = work, capped_for
         self._refused: WeakSet[Model] = WeakSet()
@@ -84,7 +85,7 @@ class Session:
     def _may_offer(self, model: Model) -> bool:
         """A contribution is of use only beside those from the same encoder."""
         fits = not model.spec.contribution or model.spec.takes_features(self._encoder)
-        return self.is_member and fits and model not in self._refused
+        return self.is_member and self._joins_live and fits and model not in self._refused
 
     async def _heartbeats(self, call: JoinCall, request: JoinRequest) -> None:
         state, seen = self._state, -1

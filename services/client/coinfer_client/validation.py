@@ -10,7 +10,7 @@ import numpy as np
 
 from coinfer.core.arrays import Integers
 from coinfer.core.documents import parse_document
-from coinfer.core.labels import LabelSpace
+from coinfer.core.labels import LabelSpace, label_key
 from coinfer.core.storage import locked, write_file
 from coinfer.datasets.catalog import open_source
 from coinfer.datasets.holdout import Selection
@@ -131,8 +131,9 @@ class SiteValidation:
             raise Declined(f"it holds out fewer than {LEAST_COUNT} images")
         sets = [each.take(np.searchsorted(each.indices, indices)) for each in sets]
         features = [np.asarray(each.features) for each in sets]
-        names = source.group_names("train")
-        tokens = [ascii(names[i]) if names and names[i] else keys[i] for i in indices.tolist()]
+        every = source.group_names("train")
+        names = {index: label_key(every[index]) for index in indices.tolist()}
+        tokens = [ascii(name) if name else keys[index] for index, name in names.items()]
         digests = (hashlib.sha256(f"fold {token}".encode()).digest() for token in tokens)
         folds = np.array([int.from_bytes(digest) % FOLDS for digest in digests], int)
         own, *others = (

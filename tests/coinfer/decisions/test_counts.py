@@ -73,7 +73,7 @@ def test_the_pooled_head_gives_what_the_network_does(seed):
     np.testing.assert_allclose(own.misfit, asked.misfit, atol=2e-5)
 
 
-@pytest.mark.parametrize(("images", "sigma"), [(200, 0), (3000, 0.6)])
+@pytest.mark.parametrize(("images", "sigma"), [(200, 0), (4000, 0.6)])
 def test_counts_keep_the_flag_and_sure_to_their_aims(head, images, sigma):
     (features, targets), rates = hard(4000, 99), []
     for seed in range(10):
@@ -114,7 +114,9 @@ def test_one_group_moves_all_that_one_spend_covers_by_at_most_one_sigma(
             squares += sum(np.square(np.subtract(whole[n], less[n])).sum() for n in whole)
         moves.append(math.sqrt(squares))
     assert 0.55 < max(moves) <= 1 + 1e-6
-    assert sum(table.share for step in steps for table in TABLES[step].values()) <= 1 + 1e-9
+    tables = [table for step in steps for table in TABLES[step].values()]
+    for half in 0, 1:
+        assert sum(table.share for table in tables if half in table.halves) <= 1 + 1e-9
 
 
 @pytest.mark.parametrize(("copies", "sigma"), [(1, 0), (5, 0), (1, 0.6)])
@@ -132,7 +134,7 @@ def test_intervals_hold_the_true_figures_with_groups_and_noise(head, copies, sig
     for name in "sensitivity", "specificity", "auc", "accuracy", "sure":
         low, high = np.transpose([draw[f"{name}_interval"] for draw in draws])
         assert np.mean((low <= truth[name]) & (truth[name] <= high)) > 0.8, name
-        assert np.mean(high - low) < 0.35, name
+        assert np.mean(high - low) < 0.4, name
 
 
 def test_a_figure_on_few_images_is_suppressed_and_cannot_be_had_by_subtraction(head):
@@ -158,3 +160,25 @@ def test_no_image_is_judged_by_cuts_that_its_own_fold_set(head):
     subject = Subject(snapshot="v", answers=answers, folds=fits, model_id="", columns=(0, 1, 2))
     assert np.mean(answers.result(features).flags[folds == 3] != CLEARED) > 0.5
     assert Judged.by(subject, features, targets, folds).is_flagged[folds == 3].mean() < 0.2
+
+
+def test_a_tiny_noisy_site_does_not_spoil_the_cuts_of_exact_ones(head):
+    answers, aims = (
+        Standalone(head=head, normal="a", calibration=None),
+        Aims(error=0.05, normal="a"),
+    )
+    exact = counts_of("cuts", answers, *hard(600, 0)), np.ones(3, bool)
+    noisy = counts_of("cuts", answers, *hard(20, 1), sigma=3.7), np.ones(3, bool)
+    assert with_cuts([exact, noisy], head, aims, {}) == with_cuts([exact], head, aims, {})
+
+
+@pytest.mark.parametrize("sigma", [0, 1])
+def test_counts_that_no_images_give_are_refused(head, sigma):
+    answers = calibrated(head, [hard(600, 0)])
+    for step in TABLES:
+        counts = counts_of(step, answers, *hard(100, 1), sigma=sigma)
+        assert counts.fits(step, 3, 100)
+        for name, values in counts.tables.items():
+            for wrong in values[1:], (-500, *values[1:]), (5000, *values[1:]):
+                spoilt = counts.model_copy(update={"tables": counts.tables | {name: wrong}})
+                assert not spoilt.fits(step, 3, 100)

@@ -135,3 +135,15 @@ def test_under_epsilon_no_failure_of_the_encoder_shows(tmp_path, monkeypatch, pa
     settings = Training(recipe="ridge", encoder=str(encoder.path), epsilon=1)
     store = ModelStore(str(data), settings, OwnData(), Resources(state=tmp_path))
     assert min(read_manifest(store._train(lambda done: None).folder).counts) >= 1
+
+
+def test_large_files_are_held_a_few_at_a_time(tmp_path, monkeypatch):
+    source = open_source(str(colour_folder(tmp_path / "data", ["red", "blue"])))
+    encoder, told = colour_encoder(tmp_path / "encoder"), []
+    sizes = [len(content) for _, content in source.encoded("train", np.arange(20))]
+    whole = features.load_features(source, "train", encoder)
+    monkeypatch.setattr(features, "_CHUNK_BYTES", 2 * max(sizes))
+    chunked = features.load_features(source, "train", encoder, progress=told.append)
+    # Progress is told for each file that is looked up, and then for each chunk.
+    assert len(told) - len(sizes) == 7
+    np.testing.assert_array_equal(chunked.features, whole.features)
