@@ -161,4 +161,4 @@ class Tally(NamedTuple):
     @property
     def is_enough(self) -> bool:
         """Whether a figure may rest on these. Noise alone must not pass for images."""
-        return self.images - math.sqrt(self.noise.sum()) > LEAST_COUNT - 0.5
+        return self.images - 2 * math.sqrt(self.noise.sum()) > LEAST_COUNT - 0.5

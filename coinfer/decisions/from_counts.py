@@ -6,14 +6,21 @@ flag's further that way.
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate
 
 import numpy as np
 
 from coinfer.core.arrays import Floats, Mask
 from coinfer.decisions.calibration import Aims, Calibration
 from coinfer.decisions.conformal import MISFITS_GIVEN_UP, ROUNDING
-from coinfer.decisions.counts import DISTANCES, MISFITS, PROBABILITIES, TRUTHS, Counts, Tally
+from coinfer.decisions.counts import (
+    COARSE,
+    DISTANCES,
+    MISFITS,
+    PROBABILITIES,
+    TRUTHS,
+    Counts,
+    Tally,
+)
 from coinfer.decisions.observations import LEAST_IMAGES
 from coinfer.decisions.oddness import unknown_rank
 from coinfer.decisions.sure_bars import sure_bars
@@ -25,24 +32,25 @@ _MARGIN = 1.3
 """In deviations of the noise. A cut is then on the safe side nine times in ten."""
 _UPPER_MARGIN = 2.5
 """An upper limit is looked for over many empty bins, each of which may seem to reach it."""
-_TAIL = 0.05
+_TAIL_BINS = 2 * COARSE
+_HEARD = 3.0
+"""Deviations of its noise that a site's images must exceed."""
 _MOST_ANSWERS = 10**6
 
 
+def _is_heard(tally: Tally) -> bool:
+    """False for counts that are lost in their noise, and so would only spoil the others'."""
+    return tally.images >= _HEARD * math.sqrt(tally.noise.sum())
+
+
 def _useful(tallies: Sequence[Tally]) -> Tally:
-    """The sum of sites' histograms, less those that would add more noise than they add images."""
+    return Tally.total([Tally(*(0 * x for x in tallies[0])), *filter(_is_heard, tallies)])
 
-    def doubt(total: Tally) -> float:
-        """The variance of the share in a tail, which has about half of the bins."""
-        images = max(total.images - math.sqrt(total.noise.sum()), 1e-9)
-        return float(total.noise.sum() / 2 + _TAIL * images) / images**2
 
-    exact = [Tally(*(0 * x for x in tallies[0])), *(t for t in tallies if not t.noise.any())]
-    noisy = sorted((t for t in tallies if t.noise.any()), key=doubt)
-    sums = accumulate(
-        noisy, lambda total, each: Tally.total([total, each]), initial=Tally.total(exact)
-    )
-    return min(sums, key=doubt)
+def sets_cuts(counts: Counts, classes: int, has_normal: bool) -> bool:
+    """Whether a site's counts help to set the flag, or else the classes' cuts."""
+    name = "abnormal" if has_normal else "truths"
+    return _is_heard(Tally.of(counts, "cuts", name, classes, 0, None))
 
 
 def _lower_cut(scores: Tally, grid: Floats, error: float) -> tuple[float, float]:
@@ -55,9 +63,11 @@ def _lower_cut(scores: Tally, grid: Floats, error: float) -> tuple[float, float]
 
 def _upper_limit(scores: Tally, grid: Floats, rank: float) -> float:
     """The edge over the score of this rank from the top, or ∞."""
-    values, noise = scores.values[::-1].cumsum(), scores.noise[::-1].cumsum()
-    reached = values - _UPPER_MARGIN * np.sqrt(noise) > rank - 0.5
-    return float(np.r_[math.inf, grid[::-1]][reached.argmax()])
+    margins = _UPPER_MARGIN * np.sqrt(scores.noise[::-1].cumsum())
+    place = int(np.argmax(scores.values[::-1].cumsum() - margins > rank - 0.5))
+    # Noise has then hidden the tail, and this is the edge of the bulk.
+    place -= _TAIL_BINS * bool(margins[place] > rank)
+    return float(np.r_[math.inf, grid[::-1]][max(place, 0)])
 
 
 Sites = Sequence[tuple[Counts, Mask]]

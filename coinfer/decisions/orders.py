@@ -1,9 +1,9 @@
 """What an aggregator asks of a site for a snapshot, and what the site gives back."""
 
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from coinfer.core.arrays import Floats
 from coinfer.core.results import Result
@@ -71,3 +71,10 @@ class CountOrder(BaseModel):
     subject: Subject
     rival: Subject | None = None
     """In a comparison. Otherwise the rival is the site's own model."""
+
+    @model_validator(mode="after")
+    def _only_a_comparison_has_a_rival(self) -> Self:
+        """Steps that share a spend must be about the same models, which decide its ε."""
+        if (self.step == "comparison") != (self.rival is not None):
+            raise ValueError("rival")
+        return self

@@ -90,6 +90,11 @@ def _row(sites: _Sites, classes: int, has_normal: bool, calibrated: tuple[bool, 
         cleared = sites.tally("flags", 0).part(slice(None, None, -1), slice(None, None, -1))
         gains["sensitivity"] = counted.difference(sites.tally("flags", 1))
         gains["specificity"] = counted.difference(cleared)
+    sides = (sites.tally("flags", side) for side in (0, 1))
+    if has_normal and any(s.images and not s.is_enough and not s.noise.any() for s in sides):
+        # The other side's rate and interval would tell its size, and so the few.
+        hidden = {"sensitivity": Estimate(), "specificity": Estimate()}
+        models, gains = [model | _flat(**hidden) for model in models], gains | hidden
     images = {"images": _images(sites.tally("right"))}
     return images | models[0] | {"rival": models[1], "gain": _flat(**gains)}
 

@@ -63,6 +63,19 @@ def summary(report: Report) -> list[str]:
         lines.append("It has no calibration, so an image counts as flagged by its label.")
     elif never_sure := report["calibration"]["never_sure"]:
         lines.append(f"These classes are never sure: {', '.join(never_sure)}.")
+    if normal and report["calibration"]:
+        level, aim = report["calibration"]["flag_level"], 1 - report["calibration"]["miss"]
+        if not level:
+            lines.append("There were too few abnormal images to set the flag, so none is cleared.")
+        elif level < aim - 0.01:
+            lines.append(
+                f"With so few abnormal images, the flag can promise to find {level:.0%}, "
+                f"and not {100 * aim:g}%."
+            )
+    if sites := ", ".join(report["too_noisy"]):
+        lines.append(
+            f"The counts of {sites} were lost in their noise, so the cuts may not hold there."
+        )
     return [*lines, *report["notes"]]
 
 

@@ -82,6 +82,7 @@ class History:
             spend
             for spend in listed
             if not spend.images
+            and spend.purpose == "fit"
             and (spend.model in models or not (self.state / "models" / spend.model).exists())
         ]
         shared = None if name else user_state() / "ledger.json"

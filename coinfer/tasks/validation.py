@@ -13,7 +13,7 @@ from coinfer.core.labels import listed
 from coinfer.core.storage import digest_bytes
 from coinfer.decisions.calibration import Aims, Calibration, Calibrations
 from coinfer.decisions.counts import FOLDS, Counts
-from coinfer.decisions.from_counts import with_bars, with_cuts
+from coinfer.decisions.from_counts import sets_cuts, with_bars, with_cuts
 from coinfer.decisions.observations import LEAST_IMAGES, held_positions, images_needed
 from coinfer.decisions.orders import CountOrder, Standalone, Step, Subject
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
@@ -91,6 +91,7 @@ class Validation:
         if self._rival is self._snapshot:
             raise InvalidInput("--against names the same snapshot; name another")
         self._progress = progress
+        self._too_noisy: list[str] = []
         self._absent: dict[Step, dict[str, str]] = {step: {} for step in _STAGES}
         """Why a site gave no counts."""
 
@@ -112,19 +113,22 @@ class Validation:
         if before.is_sealed:
             notes.append("It was promoted or exported before, so its calibration is unchanged.")
         elif is_due and not new:
-            notes.append("The sites hold out too few images to calibrate it, so it is unchanged.")
+            notes.append(
+                "The sites hold out too few images, or add too much noise, to calibrate it anew."
+            )
         version = new or _Version.as_stored(shared)
         report = self._heading(after, version) | await self._figures("report", version)
         if rival:
             stored = rival.shared.snapshot.snapshot
             names = {"snapshot": stored.frozen.name, "digest": stored.digest}
-            report["comparison"] = names | await self._figures("comparison", version, rival)
+            try:
+                report["comparison"] = names | await self._figures("comparison", version, rival)
+            except InvalidInput as error:
+                notes.append(f"It was not compared with {stored.frozen.name!r}: {error}.")
         for row in (report["overall"], *report["sites"].values()):
             row["alone"] = row.pop("rival", None)
-        if new and any(
-            site["counts_epsilon"] not in (None, "inf") for site in report["sites"].values()
-        ):
-            notes.append("Counts that hold more noise than images did not help to set the cuts.")
+        earlier = before.report.get("too_noisy", []) if before.report and not new else []
+        report["too_noisy"] = self._too_noisy if new else earlier
         report["notes"] = notes
 
         def change(now: Snapshot) -> Snapshot:
@@ -155,6 +159,11 @@ class Validation:
             if name in counts:
                 held = cohort.by_class(cohort.counts * (cohort.owners == row)) > 0
                 sites.append((counts[name], held if counts[name].sigma else np.ones_like(held)))
+        self._too_noisy = [
+            name
+            for name, own in counts.items()
+            if not sets_cuts(own, len(head.labels), bool(aims.normal))
+        ]
         cut = partial(with_cuts, sites, head, aims, cohort.identity)
         fits = await asyncio.to_thread(list, map(cut, _FITS))
         if fits[0].images < max(images_needed(aims.error), LEAST_IMAGES):

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from coinfer.core.task_names import LIVE
 from coinfer.core.text import printable
 from coinfer.errors import CoinferError, InvalidInput
 from coinfer.sdk.connection import Connection
@@ -19,10 +20,7 @@ log = logging.getLogger(__name__)
 
 _Results = list[tuple[Path, Prediction]]
 _FLAGS = {True: "flagged", False: "clear", None: ""}
-_STALE = (
-    "the calibration is stale, so no answer is `sure` or cleared; if it stays so, "
-    "run `coinfer calibrate` again"
-)
+_STALE = "the calibration is stale, so no answer is `sure` or cleared"
 
 
 def command(
@@ -82,8 +80,9 @@ def command(
         elif results:
             (_print_csv if as_csv else _print_table)(results)
         sys.stdout.flush()
-        if any(prediction.calibration == "stale" for _, prediction in results):
-            print(f"warning: {_STALE}", file=sys.stderr)
+        for name in {each.snapshot for _, each in results if each.calibration == "stale"}:
+            fix = "`coinfer calibrate` again" if name == LIVE else f"`coinfer snapshot show {name}`"
+            print(printable(f"warning: {_STALE}; if it stays so, run {fix}"), file=sys.stderr)
         for line in missing_lines(_missing(results)):
             print(line, file=sys.stderr)
         for _, error in errors:

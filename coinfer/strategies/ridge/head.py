@@ -89,4 +89,9 @@ class RidgeHead(Head):
         return answer_of(self.scores(features), self.counts > 0)
 
     def reply(self, name: str, vectors: Floats) -> Tensors | None:
-        return {"scores": vectors @ self.sums} if name == "whitened" else None
+        return {"scores": vectors @ self._exact_sums} if name == "whitened" else None
+
+    @cached_property
+    def _exact_sums(self) -> Floats:
+        """A score is small beside the terms that it adds up, so float32 would lose its digits."""
+        return self.sums.astype(np.float64)

@@ -63,7 +63,7 @@ class SiteValidation:
             spend = Spend(
                 epsilon=privacy.epsilon,
                 delta=privacy.delta,
-                unit="group",
+                unit="group" if any(source.group_names("train")) else "image",
                 model=order.subject.snapshot,
                 time=datetime.now(UTC),
                 model_id=manifests[0].model_id,

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from coinfer.decisions.counts import TABLES
 from coinfer.decisions.from_counts import with_bars, with_cuts
 from coinfer.decisions.orders import CountOrder, Standalone, Subject
 from coinfer.evaluation.validation import figures
+from coinfer.privacy.noise import add_noise
 from coinfer.strategies import AUTO, STRATEGIES
 from coinfer.strategies.ridge.pooled_head import PooledHead, pooled_subspace
 from tests.coinfer.strategies.sites import Sites, drawn
@@ -26,6 +28,12 @@ def pooled(network):
     sums, images = [c.link.head.sums for c in ready.clients], [sum(m.counts) for m in ready.models]
     subspace = pooled_subspace(ready.cohort, ready.contributions, sums, images)
     return PooledHead.of(ready.cohort, asyncio.run(ready.plan()), sums, subspace)
+
+
+@pytest.fixture(autouse=True)
+def seeded_noise(monkeypatch):
+    entropy = np.random.default_rng(0).bytes
+    monkeypatch.setattr(counting, "add_noise", partial(add_noise, entropy=entropy))
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +52,8 @@ def hard(images, seed):
 
 def counts_of(step, answers, features, targets, groups=None, sigma=0.0):
     subject = Subject(snapshot="v", answers=answers, model_id="", columns=(0, 1, 2))
-    order = CountOrder(step=step, validation="0" * 16, key="0" * 16, subject=subject)
+    rival = subject if step == "comparison" else None
+    order = CountOrder(step=step, validation="0" * 16, key="0" * 16, subject=subject, rival=rival)
     groups = np.arange(len(targets)) if groups is None else groups
     judged = Judged.by(subject, features, targets, groups % 10)
     rival = judged.alone(subject, judged.result.probabilities[:, ::-1])
@@ -144,7 +153,8 @@ def test_a_figure_on_few_images_is_suppressed_and_cannot_be_had_by_subtraction(h
     sites = {"large": counts_of("report", answers, *hard(300, 2)), "small": small}
     found = figures(sites, LABELS, True, (True, False))
     assert found["sites"]["small"]["sensitivity"] is None
-    assert found["sites"]["small"]["specificity"] is not None
+    assert found["sites"]["small"]["specificity"] is None
+    assert found["sites"]["small"]["accuracy"] is not None
     assert found["overall"]["sensitivity"] == found["sites"]["large"]["sensitivity"]
 
 
@@ -182,3 +192,23 @@ def test_counts_that_no_images_give_are_refused(head, sigma):
             for wrong in values[1:], (-500, *values[1:]), (5000, *values[1:]):
                 spoilt = counts.model_copy(update={"tables": counts.tables | {name: wrong}})
                 assert not spoilt.fits(step, 3, 100)
+
+
+def test_a_large_noisy_site_has_its_say_in_the_flag(head):
+    answers, aims = (
+        Standalone(head=head, normal="a", calibration=None),
+        Aims(error=0.05, normal="a"),
+    )
+    features, targets = hard(600, 1)
+    features[:100], targets[:100] = drawn("a" * 100), 1
+    exact = counts_of("cuts", answers, *hard(600, 0)), np.ones(3, bool)
+    noisy = counts_of("cuts", answers, features, targets, sigma=1.1), np.ones(3, bool)
+    cuts = [with_cuts(sites, head, aims, {}).flag_cut for sites in ([exact, noisy], [exact])]
+    assert cuts[0] < cuts[1] / 10
+
+
+def test_only_a_comparison_may_name_a_second_model(head):
+    answers = Standalone(head=head, normal="", calibration=None)
+    own = Subject(snapshot="v", answers=answers, model_id="", columns=(0, 1, 2))
+    with pytest.raises(ValueError, match="rival"):
+        CountOrder(step="bars", validation="0" * 16, key="0" * 16, subject=own, rival=own)
