@@ -1,32 +1,26 @@
 """Validating a snapshot at its sites: calibrating it on their counts, and reporting on others."""
 
 import asyncio
-import json
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from coinfer.core.labels import listed
-from coinfer.core.storage import digest_bytes
 from coinfer.decisions.calibration import Aims, Calibration, Calibrations
-from coinfer.decisions.counts import FOLDS, Counts
+from coinfer.decisions.counts import FOLDS
 from coinfer.decisions.from_counts import sets_cuts, with_bars, with_cuts
 from coinfer.decisions.observations import LEAST_IMAGES, held_positions, images_needed
-from coinfer.decisions.orders import CountOrder, Standalone, Step, Subject
-from coinfer.errors import CoinferError, InvalidInput, Unavailable
+from coinfer.decisions.orders import Standalone, Step
+from coinfer.errors import InvalidInput, Unavailable
 from coinfer.evaluation.validation import Figures, figures
-from coinfer.federation.members import ClientProxy
-from coinfer.tasks.sharing import Shared, order, share, standalone
+from coinfer.tasks.sharing import Shared, share
 from coinfer.tasks.snapshot import Snapshot
 from coinfer.tasks.snapshots import Snapshots
+from coinfer.tasks.tallying import Replies, Version, ask_for_counts
 
-_MOST_HELD_OUT = 100
-"""For each training image."""
-_STEP_SECONDS = 3600.0
-"""A site that has lost its cache must encode its held-out images again."""
 _STAGES: dict[Step, str] = {
     "cuts": "setting the cuts",
     "bars": "checking `sure`",
@@ -36,46 +30,6 @@ _STAGES: dict[Step, str] = {
 _FITS = (None, *range(FOLDS))
 """The calibration that will answer is of all folds, and each that measures it lacks one."""
 Progress = Callable[[float, str], None]
-
-
-class _Version(NamedTuple):
-    shared: Shared
-    answers: Standalone
-    folds: tuple[Calibration, ...] = ()
-
-    @classmethod
-    def as_stored(cls, shared: Shared) -> "_Version":
-        folds = shared.snapshot.snapshot.folds
-        every = Calibrations.from_bytes(folds.encode()).every if folds else ()
-        return cls(shared, standalone(shared), every)
-
-
-def _digest(*facts: object) -> str:
-    return digest_bytes(json.dumps(facts, sort_keys=True).encode())[:16]
-
-
-def _identity(shared: Shared) -> str:
-    """Equal for snapshots that have the same head."""
-    definition = shared.snapshot.definition
-    models = {
-        name: member.model and member.model.model_id
-        for name, member in shared.snapshot.members.items()
-    }
-    return _digest(models, shared.snapshot.class_digest, definition.normal)
-
-
-def _subject(version: _Version, name: str) -> Subject:
-    shared, classes = version.shared, version.shared.snapshot.definition.classes
-    model = shared.snapshot.members[name].model
-    assert model
-    names = [classes.name_of(label) or "" for label in model.labels] if classes else model.labels
-    return Subject(
-        snapshot=shared.snapshot.snapshot.frozen.name,
-        answers=version.answers,
-        folds=version.folds,
-        model_id=model.model_id,
-        columns=shared.ready.cohort.label_space.positions(names).tolist(),
-    )
 
 
 class Validation:
@@ -92,8 +46,6 @@ class Validation:
             raise InvalidInput("--against names the same snapshot; name another")
         self._progress = progress
         self._too_noisy: list[str] = []
-        self._absent: dict[Step, dict[str, str]] = {step: {} for step in _STAGES}
-        """Why a site gave no counts."""
 
     async def run(self) -> None:
         """Store the report with the snapshot, and before that is sealed its new calibration."""
@@ -101,7 +53,7 @@ class Validation:
         self._progress(0, "pooling the head")
         shared, rival = await share(self._snapshot, "members"), None
         if self._rival:
-            rival = _Version.as_stored(await share(self._rival, "members"))
+            rival = Version.as_stored(await share(self._rival, "members"))
         if (normal := self._aims.normal) and held_positions(shared.ready.cohort, [normal])[0] < 0:
             raise InvalidInput(
                 f"no site holds the normal class {normal!r}; they have "
@@ -116,7 +68,7 @@ class Validation:
             notes.append(
                 "The sites hold out too few images, or add too much noise, to calibrate it anew."
             )
-        version = new or _Version.as_stored(shared)
+        version = new or Version.as_stored(shared)
         report = self._heading(after, version) | await self._figures("report", version)
         if rival:
             stored = rival.shared.snapshot.snapshot
@@ -127,7 +79,7 @@ class Validation:
                 notes.append(f"It was not compared with {stored.frozen.name!r}: {error}.")
         for row in (report["overall"], *report["sites"].values()):
             row["alone"] = row.pop("rival", None)
-        earlier = before.report.get("too_noisy", []) if before.report and not new else []
+        earlier = before.report["too_noisy"] if before.report else []
         report["too_noisy"] = self._too_noisy if new else earlier
         report["notes"] = notes
 
@@ -146,15 +98,15 @@ class Validation:
         is_alike = (aims["error"], aims["miss"]) == (self._aims.error, self._aims.miss)
         return is_alike and any(site["counts_epsilon"] not in (None, "inf") for site in sites)
 
-    async def _calibrated(self, shared: Shared) -> _Version | None:
+    async def _calibrated(self, shared: Shared) -> Version | None:
         """None if the sites hold out too few images."""
         head, cohort, aims = shared.head, shared.ready.cohort, self._aims
 
-        def version(fits: list[Calibration]) -> _Version:
+        def version(fits: list[Calibration]) -> Version:
             answers = Standalone(head=head, normal=aims.normal, calibration=next(iter(fits), None))
-            return _Version(shared, answers, tuple(fits[1:]))
+            return Version(shared, answers, tuple(fits[1:]))
 
-        counts, sites = await self._ask("cuts", version([])), []
+        (counts, _), sites = await self._ask("cuts", version([])), []
         for row, name in enumerate(cohort.identity):
             if name in counts:
                 held = cohort.by_class(cohort.counts * (cohort.owners == row)) > 0
@@ -168,10 +120,11 @@ class Validation:
         fits = await asyncio.to_thread(list, map(cut, _FITS))
         if fits[0].images < max(images_needed(aims.error), LEAST_IMAGES):
             return None
-        bar = partial(with_bars, list((await self._ask("bars", version(fits))).values()), head)
+        counts, _ = await self._ask("bars", version(fits))
+        bar = partial(with_bars, list(counts.values()), head)
         return version(await asyncio.to_thread(list, map(bar, fits, _FITS)))
 
-    def _with(self, snapshot: Snapshot, version: _Version) -> Snapshot:
+    def _with(self, snapshot: Snapshot, version: Version) -> Snapshot:
         rule, answers = snapshot.frozen.rule, version.answers
         assert answers.calibration
         file = Calibrations(rule, (answers.calibration,)).to_bytes().decode()
@@ -181,7 +134,7 @@ class Validation:
             update={"folds": folds}
         )
 
-    def _heading(self, snapshot: Snapshot, version: _Version) -> dict[str, Any]:
+    def _heading(self, snapshot: Snapshot, version: Version) -> dict[str, Any]:
         calibration = version.answers.calibration
         aims = {"error", "miss", "flag_level", "never_sure"}
         return {
@@ -193,10 +146,9 @@ class Validation:
             "calibration": calibration and calibration.model_dump(include=aims),
         }
 
-    async def _figures(
-        self, step: Step, version: _Version, rival: _Version | None = None
-    ) -> Figures:
-        (shared, answers, _), counts = version, await self._ask(step, version, rival)
+    async def _figures(self, step: Step, version: Version, rival: Version | None = None) -> Figures:
+        shared, answers = version.shared, version.answers
+        counts, absent = await self._ask(step, version, rival)
         calibrated = bool(answers.calibration), bool(rival and rival.answers.calibration)
         found = figures(counts, answers.head.labels, bool(answers.normal), calibrated)
         sites = {}
@@ -207,65 +159,13 @@ class Validation:
                 "epsilon": model.privacy.epsilon if model.privacy else "inf",
                 "epsilon_unit": model.privacy and model.privacy.unit,
                 "counts_epsilon": (counts[name].epsilon or "inf") if name in counts else None,
-                "absent": self._absent[step].get(name),
+                "absent": absent.get(name),
             }
         return found | {"sites": sites}
 
-    async def _ask(
-        self, step: Step, version: _Version, rival: _Version | None = None
-    ) -> dict[str, Counts]:
-        """Of the sites that give them."""
-        versions, clients = list(filter(None, [version, rival])), version.shared.ready.clients
-        validation = _digest(*(_identity(shared) for shared, *_ in versions))
-        calibrations = (
-            a.calibration and a.calibration.model_dump(mode="json") for _, a, _ in versions
-        )
-        key = _digest(validation, step, *calibrations)
-        counts, absent, labels = (
-            dict[str, Counts](),
-            self._absent[step],
-            version.answers.head.labels,
-        )
+    async def _ask(self, step: Step, version: Version, rival: Version | None = None) -> Replies:
+        def progress(done: float) -> None:
+            steps = len(_STAGES) - (not self._rival)
+            self._progress((list(_STAGES).index(step) + done) / steps, _STAGES[step])
 
-        def show() -> None:
-            done = list(_STAGES).index(step) + (len(counts) + len(absent)) / len(clients)
-            self._progress(done / (len(_STAGES) - (not self._rival)), _STAGES[step])
-
-        async def ask(client: ClientProxy) -> None:
-            name = client.status.name
-            try:
-                if rival and name not in rival.shared.snapshot.members:
-                    raise InvalidInput("it is no site of the other snapshot")
-                subjects = _subject(version, name), rival and _subject(rival, name)
-                wanted = CountOrder(
-                    step=step,
-                    validation=validation,
-                    key=key,
-                    subject=subjects[0],
-                    rival=subjects[1],
-                )
-                own = Counts.model_validate_json(
-                    await order(client, "counts", wanted, _STEP_SECONDS)
-                )
-                models = [each.shared.snapshot.members[name].model for each in versions]
-                most = _MOST_HELD_OUT * max(sum(model.counts) for model in models if model)
-                is_private = any(model and model.privacy for model in models)
-                if bool(own.sigma) != is_private or not own.fits(step, len(labels), most):
-                    raise ValueError("counts")
-                counts[name] = own
-            except Unavailable as error:
-                raise Unavailable(f"{name!r} gave no counts: {error}; run this again") from error
-            except (CoinferError, ValueError) as error:
-                absent[name] = (
-                    str(error) if isinstance(error, CoinferError) else "its counts do not add up"
-                )
-            show()
-
-        show()
-        failures = await asyncio.gather(*map(ask, clients), return_exceptions=True)
-        for failure in filter(None, failures):
-            raise failure
-        if not counts:
-            reasons = "; ".join(f"{name}: {why}" for name, why in sorted(absent.items())[:5])
-            raise InvalidInput(f"no site gave counts for {_STAGES[step]} ({reasons})")
-        return dict(sorted(counts.items()))
+        return await ask_for_counts(step, [version, rival] if rival else [version], progress)

@@ -21,6 +21,7 @@ from coinfer.decisions import admissions, calibration, calibration_set, counts, 
 from coinfer.decisions.appearance import appearance
 from coinfer.decisions.decider import Decider
 from coinfer.errors import BadFormat
+from coinfer.evaluation import validation_tables
 from coinfer.learning.history import History
 from coinfer.models import encoder_folder, exported, kept, manifest
 from coinfer.models.encoder import Encoder
@@ -234,6 +235,7 @@ def test_a_snapshot_keeps_its_digest_and_its_export_answers(sample):
     assert snapshot.Snapshot.from_bytes(stored.to_bytes()).digest == export.digest
     assert stored.frozen.calibrations_by_rule["auto"].every[0].flag_cut
     assert stored.status.is_validated
+    assert stored.digest in validation_tables.page(stored.report)
     answers = export.predict([png("green"), png("red")])
     assert [(each.label, each.flagged) for each in answers] == [("green", False), ("red", True)]
 
