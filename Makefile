@@ -20,8 +20,9 @@ $(VENV)/.made:
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	touch $@
 
+# Compiling every module would nearly double the time, and few of them are ever imported.
 $(VENV)/.runnable: pyproject.toml constraints.txt | $(VENV)/.made
-	$(PIP) --editable .
+	$(PIP) --no-compile --editable .
 	touch $@
 
 $(VENV)/.installed: pyproject.toml lab/pyproject.toml constraints.txt | $(VENV)/.made
