@@ -47,10 +47,12 @@ def _useful(tallies: Sequence[Tally]) -> Tally:
     return Tally.total([Tally(*(0 * x for x in tallies[0])), *filter(_is_heard, tallies)])
 
 
-def sets_cuts(counts: Counts, classes: int, has_normal: bool) -> bool:
-    """Whether a site's counts help to set the flag, or else the classes' cuts."""
-    name = "abnormal" if has_normal else "truths"
-    return _is_heard(Tally.of(counts, "cuts", name, classes, 0, None))
+def sets_cuts(counts: Counts, held: Mask, has_normal: bool) -> bool:
+    """Whether a site's counts help to set the flag, or else some class's cut."""
+    if has_normal:
+        return _is_heard(Tally.of(counts, "cuts", "abnormal", len(held), 0, None))
+    truths = Tally.of(counts, "cuts", "truths", len(held), 0, None)
+    return any(_is_heard(truths.part(column)) for column in np.flatnonzero(held).tolist())
 
 
 def _lower_cut(scores: Tally, grid: Floats, error: float) -> tuple[float, float]:

@@ -43,8 +43,6 @@ class Pool:
 
 
 _EMPTY = Pool((), frozenset(), {})
-_IN_USE: WeakValueDictionary[Key, Pool] = WeakValueDictionary()
-"""A snapshot often has the very members of its task, or of another snapshot."""
 
 
 class Pools:
@@ -52,6 +50,8 @@ class Pools:
         self.is_slow = bool(encoder and encoder.width > _WIDEST_AWAITED)
         """If so, queries use `serving`, and a site is not heard until that has its part."""
         self.serving = _EMPTY
+        self.in_use: WeakValueDictionary[Key, Pool] = WeakValueDictionary()
+        """A task's snapshots share this with it, as they often have the very same members."""
         self._spare = _EMPTY
         """The one that served before, for a site that is set aside and comes back."""
         self._latest: tuple[Key, frozenset[object], asyncio.Future[Pool]] | None = None
@@ -63,7 +63,7 @@ class Pools:
     async def of(self, cohort: Cohort, contributions: Sequence[object]) -> Pool:
         """The pool of exactly these clients."""
         key = cohort.derived(pool_key)
-        for pool in _EMPTY, self.serving, self._spare, _IN_USE.get(key, _EMPTY):
+        for pool in _EMPTY, self.serving, self._spare, self.in_use.get(key, _EMPTY):
             if pool.key == key:
                 return pool
         if not self._latest or self._latest[0] != key:
@@ -80,7 +80,7 @@ class Pools:
 
     def serve(self, pool: Pool) -> None:
         self._spare, self.serving = self.serving, pool
-        _IN_USE[pool.key] = pool
+        self.in_use[pool.key] = pool
 
     def forget_all_but(self, members: Iterable[ClientStatus]) -> None:
         """Drop the idle pools that hold a part of a site that has left, or of an old model."""

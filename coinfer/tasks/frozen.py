@@ -102,6 +102,7 @@ class FrozenTask(Answering):
             changes,
             _QUIET,
         )
+        self.membership.pools.in_use = task.membership.pools.in_use
         self.fanout.advice = f"`coinfer snapshot show {frozen.name}` says who is missing"
         self.snapshot, self._time = snapshot, 0
         self.members = {member.name: member for member in frozen.members}

@@ -80,7 +80,11 @@ class Validation:
         for row in (report["overall"], *report["sites"].values()):
             row["alone"] = row.pop("rival", None)
         earlier = before.report["too_noisy"] if before.report else []
-        report["too_noisy"] = self._too_noisy if new else earlier
+        report["too_noisy"] = self._too_noisy if is_due else earlier
+        if new and new.answers.calibration and new.answers.calibration.flag_cut == 0:
+            notes.append(
+                "Noise or rare scores put the flag's cut at zero, so it flags every image."
+            )
         report["notes"] = notes
 
         def change(now: Snapshot) -> Snapshot:
@@ -111,11 +115,8 @@ class Validation:
             if name in counts:
                 held = cohort.by_class(cohort.counts * (cohort.owners == row)) > 0
                 sites.append((counts[name], held if counts[name].sigma else np.ones_like(held)))
-        self._too_noisy = [
-            name
-            for name, own in counts.items()
-            if not sets_cuts(own, len(head.labels), bool(aims.normal))
-        ]
+                if not sets_cuts(*sites[-1], bool(aims.normal)):
+                    self._too_noisy.append(name)
         cut = partial(with_cuts, sites, head, aims, cohort.identity)
         fits = await asyncio.to_thread(list, map(cut, _FITS))
         if fits[0].images < max(images_needed(aims.error), LEAST_IMAGES):

@@ -98,7 +98,7 @@ def test_a_confined_key_reaches_no_other_task_by_any_route(two):
             sdk.predict(png("red"), task="warm")
     headers, tried = {"authorization": f"Bearer {two.keys['ice']}"}, {}
     digest = two.http.get("/v1/encoder?task=warm").json()["digest"]
-    names = {"model": "warm", "digest": digest, "file": "encoder.json"}
+    names = {"model": "warm", "digest": digest, "file": "encoder.json", "name": "v1"}
     for path, methods in two.http.get("/openapi.json").json()["paths"].items():
         for method, described in methods.items():
             if {"task", "model"} & {each["name"] for each in described.get("parameters", ())}:

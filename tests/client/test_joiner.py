@@ -24,7 +24,9 @@ def tries(monkeypatch, *failures, has_joined=False, times=None):
 
     async def scenario():
         settings = ClientSettings(aggregator=",".join(addresses))
-        joiner = joining.Joiner(ClientState(ClientStatus("north")), None, settings, None, None)
+        joiner = joining.Joiner(
+            ClientState(ClientStatus("north")), None, settings, None, None, None
+        )
         joiner._has_found_task = has_joined
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(joiner.run(), 60)

@@ -45,7 +45,7 @@ class Aggregator:
         await asyncio.sleep(1000 if self.is_frozen else 0.01)
         return JoinResponse(model_refusal="too large" * (self.offered in self.refused))
 
-    async def contribute(self, model):
+    async def contribute(self, model, is_pinned):
         await asyncio.sleep(5)
         self.events.append(f"contribution of {model.model_id}")
 

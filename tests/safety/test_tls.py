@@ -112,7 +112,10 @@ def test_only_a_services_certificate_may_ask(secured, holder, status):
     ("role", "refused"),
     [
         ("gateway", "Relay Predict fetch-set"),
-        ("auditor", "Predict ListAudits votes fetch-set fetch-rule put-rule put-calibration"),
+        (
+            "auditor",
+            "Predict Snapshot ListAudits votes fetch-set fetch-rule put-rule put-calibration",
+        ),
     ],
 )
 def test_the_gateway_and_the_auditor_may_do_only_their_own_work(secured, role, refused):

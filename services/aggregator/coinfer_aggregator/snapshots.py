@@ -41,7 +41,7 @@ class _Run:
     job: asyncio.Task[None] | None = None
     """While it runs."""
     failure: tuple[int, str] | None = None
-    """A status and a message. The error itself would keep every site's Gram matrix in memory."""
+    """A status and a message. The error itself would keep every site's contribution in memory."""
 
     def end(self, job: asyncio.Task[None]) -> None:
         self.job = None
