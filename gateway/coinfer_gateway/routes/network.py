@@ -52,10 +52,10 @@ async def tasks(request: Request) -> schemas.Tasks:
 async def clients(
     request: Request,
     task: TaskName = "",
-    snapshot: Annotated[str, Query(description="The sites that serve this snapshot.")] = LIVE,
+    snapshot: Annotated[str, Query(description="Only the sites that serve this snapshot.")] = "",
 ) -> schemas.Clients:
     """Every member, with its state and its classes."""
-    status = answering(request, task, snapshot).status
+    status = answering(request, task, snapshot or LIVE).status
     shown = [describe(client, status.label_space, status.encoder) for client in status.clients]
     return schemas.Clients(
         task=status.task, clients=shown, quorum=status.quorum, **status.missing.to_json()
