@@ -12,6 +12,12 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON alone on stan
 LocalFlag = Annotated[
     bool, typer.Option("--local", help="Encode the images here, and send only their features.")
 ]
+ErrorOption = Annotated[
+    float, typer.Option(help="The share of a class's images whose candidates may lack it.")
+]
+MissOption = Annotated[
+    float, typer.Option(help="The share of abnormal images that may go unflagged.")
+]
 
 
 class Remote(ApiKey):

@@ -9,9 +9,11 @@ import re
 import threading
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from coinfer.core.text import printable
+from coinfer.errors import InvalidInput
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -30,6 +32,11 @@ _PLOT_STYLE = {
 }
 # Matplotlib's settings belong to the whole process.
 _PLOTTING = threading.Lock()
+
+
+def check_page_path(html: Path | None) -> None:
+    if html and (html.is_dir() or not html.parent.is_dir()):
+        raise InvalidInput(f"--html takes a file in a folder that exists, not {str(html)!r}")
 
 
 def render_page(template: str, **values: object) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from coinfer.core.pages import check_page_path
 from coinfer.core.storage import write_file
 from coinfer.datasets.catalog import open_source
 from coinfer.datasets.sides import find_sides
@@ -40,8 +41,7 @@ def evaluate_task(
     local: bool,
 ) -> Report:
     """With no `rules`, every rule is scored. `html` is a file for the report as a page."""
-    if html and (html.is_dir() or not html.parent.is_dir()):
-        raise InvalidInput(f"--html takes a file in a folder that exists, not {str(html)!r}")
+    check_page_path(html)
     if pictures and not html:
         raise InvalidInput("--pictures are for the page; give --html too")
     source, gateway = open_source(data, state), one_version(gateway)

@@ -41,7 +41,7 @@ class FrozenRules(Rulebook):
     def take_up(self, frozen: Frozen, store: RuleStore) -> bool:
         """Follow a validation, and the sets that `store` keeps. Says whether either has changed."""
         refits = {}
-        for each in (c for own in frozen.calibrations_by_rule.values() for c in own.every):
+        for each in frozen.every_calibration:
             if each.labelled and (kept := store.kept_set(key := each.labelled.id)):
                 before = self.refits.get(key)
                 refits[key] = before if before and before.kept is kept else Refits(each, kept)
@@ -73,8 +73,7 @@ class FrozenRules(Rulebook):
         if cohort and classes:
             pairs = zip(classes, held_positions(cohort, classes), strict=True)
             classes = {name: None for name, position in pairs if position < 0}
-        every = (each for own in frozen.calibrations_by_rule.values() for each in own.every)
-        earlier = RollCall(every, local, frozen.class_list)(cohort)
+        earlier = RollCall(frozen.every_calibration, local, frozen.class_list)(cohort)
         return Missing.union([Missing(tuple(clients), tuple(classes)), earlier])
 
 

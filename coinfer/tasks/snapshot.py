@@ -11,7 +11,7 @@ from coinfer.core.documents import parse_document
 from coinfer.core.spec import ClientStatus, EncoderSpec
 from coinfer.core.storage import digest_bytes
 from coinfer.core.tasks import SnapshotStatus
-from coinfer.decisions.calibration import Calibrations
+from coinfer.decisions.calibration import Calibration, Calibrations
 from coinfer.strategies.ridge.subspace import Subspace
 
 FORMAT_VERSION = 1
@@ -50,6 +50,10 @@ class Frozen(BaseModel):
     def calibrations_by_rule(self) -> dict[str, Calibrations]:
         pairs = self.calibrations.items()
         return {rule: Calibrations.from_bytes(text.encode()) for rule, text in pairs}
+
+    @property
+    def every_calibration(self) -> list[Calibration]:
+        return [each for own in self.calibrations_by_rule.values() for each in own.every]
 
 
 class Snapshot(BaseModel):

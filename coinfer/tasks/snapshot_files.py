@@ -74,10 +74,12 @@ class SnapshotFiles:
 
     def sets(self) -> set[str]:
         """The ids of the images that their calibrations are fitted again on."""
-        rules = (
-            c for each in self.every.values() for c in each.frozen.calibrations_by_rule.values()
-        )
-        return {each.labelled.id for own in rules for each in own.every if each.labelled}
+        return {
+            each.labelled.id
+            for snapshot in self.every.values()
+            for each in snapshot.frozen.every_calibration
+            if each.labelled
+        }
 
     def keep_encoder(self, encoder: EncoderFolder) -> None:
         def read(digest: str, name: str) -> Iterator[bytes]:

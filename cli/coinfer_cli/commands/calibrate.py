@@ -8,7 +8,7 @@ from coinfer.datasets.catalog import DEFAULT_STATE
 from coinfer.datasets.source import Split
 from coinfer.errors import InvalidInput
 from coinfer.sdk.connection import Connection
-from coinfer_cli.remote import JsonFlag, LocalFlag, Remote
+from coinfer_cli.remote import ErrorOption, JsonFlag, LocalFlag, MissOption, Remote
 from coinfer_cli.terminal import print_json, print_table, progress
 
 _CLASSES_SHOWN = 20
@@ -19,12 +19,8 @@ def command(
     data: Annotated[
         str | None, typer.Option(help="Labelled images that no client trained on.")
     ] = None,
-    error: Annotated[
-        float, typer.Option(help="The share of a class's images whose candidates may lack it.")
-    ] = 0.05,
-    miss: Annotated[
-        float, typer.Option(help="The share of abnormal images that may go unflagged.")
-    ] = 0.05,
+    error: ErrorOption = 0.05,
+    miss: MissOption = 0.05,
     per_class: Annotated[
         bool, typer.Option("--per-class", help="Refuse if a class has too few images for --error.")
     ] = False,

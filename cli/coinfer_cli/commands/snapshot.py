@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from coinfer.core.pages import check_page_path
 from coinfer.core.storage import write_file
 from coinfer.core.task_names import LIVE
 from coinfer.core.text import printable
@@ -14,7 +15,7 @@ from coinfer.evaluation import validation_tables
 from coinfer.models.kept import KeptModel
 from coinfer.sdk import snapshots
 from coinfer.sdk.snapshots import route_of
-from coinfer_cli.remote import JsonFlag, Remote
+from coinfer_cli.remote import ErrorOption, JsonFlag, MissOption, Remote
 from coinfer_cli.terminal import print_json, print_table, progress
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ def list_(remote: Remote, as_json: JsonFlag = False) -> None:
 
 def show(remote: Remote, name: _Name, html: _Page = None, as_json: JsonFlag = False) -> None:
     """Say who is missing from a snapshot and what differs from `live`, and give its report."""
-    _check_page(html)
+    check_page_path(html)
     gateway = remote.transport()
     shown, report = gateway.json("GET", route_of(name)), None
     if shown["reported"] or html:
@@ -87,12 +88,8 @@ def promote(
 def validate(
     remote: Remote,
     name: _Name,
-    error: Annotated[
-        float, typer.Option(help="The share of a class's images whose candidates may lack it.")
-    ] = 0.05,
-    miss: Annotated[
-        float, typer.Option(help="The share of abnormal images that may go unflagged.")
-    ] = 0.05,
+    error: ErrorOption = 0.05,
+    miss: MissOption = 0.05,
     against: Annotated[
         str, typer.Option(help="Also compare it with this snapshot, on the same patients.")
     ] = "",
@@ -104,7 +101,7 @@ def validate(
     They calibrate it, unless it has been promoted or exported, and measure it by cross-validation.
     Every site needs --recipe ridge, and --share-with members or users.
     """
-    _check_page(html)
+    check_page_path(html)
     options = {"error": error, "miss": miss, "against": against}
     with progress("validating") as update:
         report = snapshots.validate(remote.transport(), name, options, update)
@@ -203,11 +200,6 @@ def _show_report(report: dict[str, Any]) -> None:
     for table in validation_tables.tables(report):
         print(f"\n{printable(table.title)}")
         print_table(table.headers, table.rows)
-
-
-def _check_page(html: Path | None) -> None:
-    if html and (html.is_dir() or not html.parent.is_dir()):
-        raise InvalidInput(f"--html takes a file in a folder that exists, not {str(html)!r}")
 
 
 def _write_page(html: Path | None, report: dict[str, Any] | None) -> None:
