@@ -7,12 +7,16 @@ from contextlib import suppress
 from typing import Literal
 from urllib.parse import parse_qsl, urlencode
 
+from coinfer.core.kinds import SINGLE_LABEL, KindName
 from coinfer.core.settings import Settings
 
 NO_COLUMN = "none"
 
 
 class DataOptions(Settings):
+    kind: KindName = SINGLE_LABEL
+    """Whether an image has one class, or any number of findings. A task that is asked or joined
+    says this itself."""
     file_column: str | None = None
     """The column of --data that names each image. By default it is found by its name."""
     label_column: str | None = None

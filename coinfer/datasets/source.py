@@ -14,6 +14,8 @@ import numpy as np
 
 from coinfer.core.arrays import Floats, Integers, ModelInput, Pixels
 from coinfer.core.declarations import check_text
+from coinfer.core.findings import NOT_KNOWN, Marks
+from coinfer.core.kinds import MULTI_LABEL
 from coinfer.core.labels import label_key, tidy_label
 from coinfer.datasets.options import DataOptions, split_spec
 from coinfer.datasets.table import Row, Table, check_one_label
@@ -65,6 +67,8 @@ class Dataset:
     """[images, width], for a recipe that builds on an encoder. The pixels then have the size 0."""
     unencoded: tuple[int, ...] = ()
     """The positions of sound images that were left out because the encoder fails on them."""
+    marks: Marks | None = None
+    """[images, labels], for multi-label data."""
 
     @property
     def inputs(self) -> ModelInput:
@@ -76,12 +80,16 @@ class Dataset:
     @property
     def counts(self) -> Integers:
         """[labels]; images of each label."""
+        if self.marks is not None:
+            counts: Integers = (self.marks > 0).sum(0)
+            return counts
         return np.bincount(self.targets, minlength=len(self.labels))
 
     def take(self, rows: Integers) -> "Dataset":
         features = None if self.features is None else self.features[rows]
         targets, indices = self.targets[rows], self.indices[rows]
-        return Dataset(self.pixels[rows], targets, self.labels, indices, features)
+        marks = None if self.marks is None else self.marks[rows]
+        return Dataset(self.pixels[rows], targets, self.labels, indices, features, marks=marks)
 
 
 class Source(ABC):
@@ -103,6 +111,8 @@ class Source(ABC):
 
     @cached_property
     def _usable(self) -> list[Row]:
+        if self.options.kind == MULTI_LABEL:
+            return self.table.labelled
         check_one_label(self.table, self.options)
         return [row for row in self.table.rows if len(row.labels) == 1]
 
@@ -114,7 +124,8 @@ class Source(ABC):
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        given = (row.labels[0] for split in SPLITS for row in self.rows[split])
+        rows = (row for split in SPLITS for row in self.rows[split])
+        given = (label for row in rows for label in (*row.labels, *row.unknown))
         return merge_labels([*self.table.classes, *given], self.spec)
 
     @abstractmethod
@@ -131,7 +142,7 @@ class Source(ABC):
 
     def skipped(self, split: Split) -> list[Skipped]:
         """What was left out of a split before any image was decoded."""
-        check_one_label(self.table, self.options)
+        usable = set(map(id, self._usable))
         found = [
             (kind, Skipped(name, reason))
             for (kind, reason), names in self.table.skipped.items()
@@ -140,7 +151,7 @@ class Source(ABC):
         found += [
             (row.split, Skipped(row.place, "a row with several labels"))
             for row in self.table.rows
-            if len(row.labels) > 1
+            if row.labels and id(row) not in usable
         ]
         return [each for kind, each in found if (kind == "train") == (split == "train")]
 
@@ -155,8 +166,35 @@ class Source(ABC):
         return self.notes() + summarise(self.skipped(split))
 
     def targets(self, split: Split) -> Integers:
-        """[images]; positions in `labels`. Empty if the source has no such split."""
-        return self._targets[split].copy()
+        """[images]; positions in `labels`. Empty if the source has no such split.
+
+        Multi-label data is only divided by these: an image's first finding, or else the first
+        of all. Its truths are its `marks`.
+        """
+        marks = self.marks(split)
+        return self._targets[split].copy() if marks is None else (marks > 0).argmax(1)
+
+    def marks(self, split: Split) -> Marks | None:
+        """[images, labels], if the data is multi-label."""
+        return self._marks[split] if self.options.kind == MULTI_LABEL else None
+
+    @cached_property
+    def _marks(self) -> dict[Split, Marks]:
+        if not self.labels:
+            raise InvalidInput(f"{self.spec} names no finding; see `coinfer check --sheet`")
+        columns = {label_key(label): column for column, label in enumerate(self.labels)}
+        marks = {s: np.zeros((len(self.rows[s]), len(columns)), np.int8) for s in SPLITS}
+        for split in SPLITS:
+            for own, row in zip(marks[split], self.rows[split], strict=True):
+                own[[columns[label_key(label)] for label in row.unknown]] = NOT_KNOWN
+                own[[columns[label_key(label)] for label in row.labels]] = 1
+        return marks
+
+    def dataset(self, split: Split, indices: Integers, pixels: Pixels) -> Dataset:
+        """The images at `indices`, with their labels."""
+        marks = self.marks(split)
+        marks = None if marks is None else marks[indices]
+        return Dataset(pixels, self.targets(split)[indices], self.labels, indices, marks=marks)
 
     @cached_property
     def _targets(self) -> dict[Split, Integers]:
@@ -175,6 +213,10 @@ class Source(ABC):
     def group_names(self, split: Split) -> Sequence[str]:
         """Each image's group as the data spells it, or blank. It must never reach a log."""
         return [row.group for row in self.rows[split]]
+
+    def case_names(self, split: Split) -> Sequence[str]:
+        """What each image gets one answer with: its DICOM study, or else its group, or blank."""
+        return self.group_names(split)
 
     def sites(self, split: Split) -> Sequence[str] | None:
         """Each image's site, or blank. None if the data names no sites."""
@@ -236,8 +278,7 @@ class Source(ABC):
             if image.pixels is not None:
                 pixels[len(kept)] = image.pixels
                 kept.append(image.position)
-        indices = np.array(kept, np.int64)
-        return Dataset(pixels[: len(kept)], self.targets(split)[indices], self.labels, indices)
+        return self.dataset(split, np.array(kept, np.int64), pixels[: len(kept)])
 
 
 def _logged(images: Iterable[Decoded]) -> Iterator[Decoded]:

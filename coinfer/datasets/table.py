@@ -16,7 +16,7 @@ SEPARATOR = "|"
 class Row:
     file: Path
     labels: tuple[str, ...]
-    """Empty for an image that nobody has labelled."""
+    """Its class, or the findings that it has. Empty for an image that nobody has labelled."""
     split: str = "train"
     """Or `test` or `validation`."""
     site: str = ""
@@ -25,6 +25,10 @@ class Row:
     """Where its labels are written, such as `labels.csv row 4`."""
     member: int = 0
     """Its position in a file that holds many images."""
+    has_no_finding: bool = False
+    """In multi-label data: it has been labelled, and no finding is known to be present."""
+    unknown: tuple[str, ...] = ()
+    """In multi-label data: the findings that are neither present nor absent."""
 
     @property
     def label(self) -> str:
@@ -51,7 +55,7 @@ class Table:
 
     @property
     def labelled(self) -> list[Row]:
-        return [row for row in self.rows if row.labels]
+        return [row for row in self.rows if row.labels or row.has_no_finding]
 
 
 def check_one_label(table: Table, options: DataOptions) -> None:

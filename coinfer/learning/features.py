@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -39,8 +40,7 @@ def load_features(
     """As `Source.load`, with features in the place of pixels. Only new files are decoded."""
     for remark in source.remarks(split):
         log.warning("%s", remark)
-    targets = source.targets(split)
-    indices = np.arange(len(targets)) if indices is None else np.sort(indices)
+    indices = np.arange(len(source.targets(split))) if indices is None else np.sort(indices)
     features = np.empty((len(indices), encoder.manifest.width), np.float32)
     done_rows, unencoded = [], []
     with open_cache(state, encoder.digest) as cache:
@@ -64,8 +64,8 @@ def load_features(
     if len(done_rows) < len(indices):
         log.warning("skipped %d of %d images", len(indices) - len(done_rows), len(indices))
     rows = sorted(done_rows)
-    kept, pixels = indices[rows], no_pixels(len(rows))
-    return Dataset(pixels, targets[kept], source.labels, kept, features[rows], tuple(unencoded))
+    images = source.dataset(split, indices[rows], no_pixels(len(rows)))
+    return replace(images, features=features[rows], unencoded=tuple(unencoded))
 
 
 def _encoded(
