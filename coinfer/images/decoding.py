@@ -3,8 +3,8 @@
 import io
 import math
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import cache
 from importlib import import_module
 from typing import BinaryIO
@@ -24,6 +24,7 @@ from coinfer.images.tiff import open_tiff
 from coinfer.images.tones import to_srgb
 
 MAX_PIXELS = 120_000_000
+MOST_FRAMES = 2000
 FIRST_FRAME = "only the first of several frames is used"
 _PLUGINS = ("Png", "Jpeg", "WebP", "Gif", "Bmp", "Avif")
 _FORMATS = (*map(str.upper, _PLUGINS), "HEIF")
@@ -105,8 +106,41 @@ def pixel_count(image: Image.Image) -> int:
     return image.width * image.height * math.ceil(getattr(image, "channels", 1) / 4)
 
 
+def frame_count(image: Image.Image) -> int:
+    """The frames that count, by the header alone: all of a DICOM file's, and else one."""
+    count = image.n_frames if isinstance(image, IsolatedImage) and image.format == "DICOM" else 1
+    if count > MOST_FRAMES:
+        raise TooLarge(
+            f"{count:,} frames is over the limit of {MOST_FRAMES:,}; export it in shorter parts"
+        )
+    return max(count, 1)
+
+
+def frames(image: Image.Image, indices: Sequence[int] | None = None) -> Generator[Image.Image]:
+    """Each frame that counts, or those at `indices`, for `to_pixels` or `upright_rgb`.
+
+    They are decoded one at a time, by a process that is taken up until the generator ends or
+    is dropped. A frame that is damaged or missing raises `BadImage`.
+    """
+    count = frame_count(image)
+    if count == 1 or not isinstance(image, IsolatedImage):
+        yield image
+        return
+    indices = range(count) if indices is None else indices
+    with closing(image.frames(indices)) as pictures:
+        for index in indices:
+            try:
+                with decoding():
+                    picture = next(pictures)
+            except BadImage as error:
+                raise BadImage(f"frame {index + 1} of {count}: {error}") from error
+            yield picture
+
+
 def has_more_frames(image: Image.Image) -> bool:
-    """Whether it is a stack or a film. A photo's further frames are only previews of it."""
+    """Whether it is a TIFF stack, whose further frames do not count. A photo's are previews."""
+    if image.format == "DICOM":
+        return False
     if isinstance(image, LazyImage):
         return image.n_frames > 1
     return image.format == "TIFF" and bool(getattr(image, "is_animated", False))

@@ -1,6 +1,8 @@
 """From a DICOM file's stored values to what a viewer shows, by pydicom."""
 
 import io
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,17 +31,25 @@ def read_header(data: bytes) -> dict[str, Any]:
         "frames": int(file.get("NumberOfFrames") or 1),
         "channels": 1 if file.PhotometricInterpretation in _GREY else 3,
         "patient": patient or study,
+        "study": study,
     }
 
 
-def read_picture(data: bytes) -> tuple[Image.Image, str]:
-    """The first frame in 8 bits, and the depth that it had."""
-    file = _open(data)
-    stored = _first_frame(file)
+def frame_reader(data: bytes) -> Callable[[int], tuple[Image.Image, str]]:
+    """A function from a frame's index to its picture in 8 bits, and the depth that it had."""
+    return partial(_read_frame, _open(data))
+
+
+def _read_frame(file: Dataset, index: int) -> tuple[Image.Image, str]:
+    """Without a window, each frame is stretched by itself, as it would be in a file of its own.
+
+    The range of the first will not do for the rest, since a volume often starts with air.
+    """
+    stored = _stored(file, index)
     stored = stored.astype(stored.dtype.newbyteorder("="), copy=False)
     bits = int(file.get("BitsStored") or file.BitsAllocated)
     if file.PhotometricInterpretation in _GREY:
-        levels = _grey(stored, file)
+        levels = _grey(stored, _frame_tags(file, index))
     elif file.PhotometricInterpretation == "PALETTE COLOR":
         table = pixels.apply_color_lut(np.arange(2**bits, dtype=stored.dtype), file)[..., :3]
         colours = pixels.apply_color_lut(stored, file)[..., :3]
@@ -57,7 +67,7 @@ def _open(data: bytes, stop_before_pixels: bool = False) -> Dataset:
     return dcmread(io.BytesIO(data), stop_before_pixels=stop_before_pixels, force=True)
 
 
-def _first_frame(file: Dataset) -> Values:
+def _stored(file: Dataset, index: int) -> Values:
     syntax = file.file_meta.get("TransferSyntaxUID")
     if syntax is None:
         implicit, little_endian = file.original_encoding
@@ -81,22 +91,25 @@ def _first_frame(file: Dataset) -> Values:
     # Pillow goes first, so that a file gives the same pixels whatever else is installed.
     plugin = "pillow" if "pillow" in decoder.available_plugins else ""
     try:
-        return pixels.pixel_array(file, index=0, decoding_plugin=plugin)
+        return pixels.pixel_array(file, index=index, decoding_plugin=plugin)
     except RuntimeError:
-        return pixels.pixel_array(file, index=0)
+        return pixels.pixel_array(file, index=index)
 
 
-def _lift_first_frame_tags(file: Dataset) -> None:
-    """An enhanced CT or MR file has its rescale and its window in functional groups."""
-    for keyword in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
-        for group in (file.get(keyword) or [])[:1]:
-            for part in ("PixelValueTransformationSequence", "FrameVOILUTSequence"):
-                for item in (group.get(part) or [])[:1]:
-                    file.update(item)
+def _frame_tags(file: Dataset, index: int) -> Dataset:
+    """The tags for one frame. An enhanced file has its rescale and window in functional groups."""
+    shared = (file.get("SharedFunctionalGroupsSequence") or [])[:1]
+    own = (file.get("PerFrameFunctionalGroupsSequence") or [])[index : index + 1]
+    # A copy, so that no frame inherits from the one that was read before it.
+    tags = file[:]
+    for group in (*shared, *own):
+        for part in ("PixelValueTransformationSequence", "FrameVOILUTSequence"):
+            for item in (group.get(part) or [])[:1]:
+                tags.update(item)
+    return tags
 
 
 def _grey(stored: Values, file: Dataset) -> Pixels:
-    _lift_first_frame_tags(file)
     padding = _padding(stored, file)
     if stored.dtype.kind == "f" or stored.itemsize > 2:
         grey = _shown(finite(stored), stored, padding, file)

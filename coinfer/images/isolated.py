@@ -10,13 +10,16 @@ import os
 import subprocess
 import sys
 from collections import deque
-from contextlib import suppress
+from collections.abc import Generator, Iterable
+from contextlib import closing, suppress
 from multiprocessing import Pipe
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from PIL import Image
 
 from coinfer.errors import BadImage
+from coinfer.images.files import SIGNATURE_BYTES, is_dicom
 from coinfer.images.lazy import ORIENTATION, LazyImage
 
 _SECONDS = 60
@@ -36,27 +39,65 @@ class IsolatedImage(LazyImage):
         self.n_frames, self.channels = header["frames"], header["channels"]
         self.patient: str = header.get("patient", "")
         """The patient's id. Where that is blank, the study stands for the patient."""
+        self.study: str = header.get("study", "")
+        """The StudyInstanceUID, or blank."""
         if "orientation" in header:
             self.getexif()[ORIENTATION] = header["orientation"]
         if header.get("profile"):
             self.info["icc_profile"] = bytes.fromhex(header["profile"])
 
     def read(self) -> tuple[Image.Image, str]:
+        with closing(self.frames([0])) as frames:
+            return next(frames).read()
+
+    def frames(self, indices: Iterable[int]) -> Generator[LazyImage]:
+        """The frames at `indices`. One worker holds the file until the generator ends."""
         self._file.seek(0)
-        reply, pixels = _ask(self.format, "pixels", self._file.read())
-        return Image.frombytes(reply["mode"], self.size, pixels), reply["depth"]
+        with closing(_Reading(self.format, self._file.read())) as reading:
+            for index in indices:
+                reply, pixels = reading.ask(str(index))
+                yield _Frame(Image.frombytes(reply["mode"], self.size, pixels), reply["depth"])
+
+
+class _Frame(LazyImage):
+    def __init__(self, picture: Image.Image, depth: str) -> None:
+        super().__init__(*picture.size)
+        self._picture, self.depth = picture, depth
+        self.load()
+
+    def read(self) -> tuple[Image.Image, str]:
+        return self._picture, self.depth
+
+
+def dicom_header(path: Path) -> IsolatedImage | None:
+    """A DICOM image whose file is closed again. None for any other file, or a damaged one."""
+    with suppress(OSError, ValueError, BadImage), path.open("rb") as file:
+        if is_dicom(file.read(SIGNATURE_BYTES)):
+            return IsolatedImage(file, "DICOM")
+    return None
+
+
+def study_of(path: Path) -> str:
+    """A DICOM file's StudyInstanceUID. It is blank for any other file, or a damaged one."""
+    header = dicom_header(path)
+    return "" if header is None else header.study
 
 
 def _header(file: BinaryIO, kind: str) -> dict[str, Any]:
     file.seek(0)
     if kind == "DICOM":
         try:
-            return _ask(kind, "header", file.read(_DICOM_HEADER_BYTES))[0]
+            return _ask_header(kind, file.read(_DICOM_HEADER_BYTES))
         except BadImage:
             if not file.read(1):
                 raise
             file.seek(0)
-    return _ask(kind, "header", file.read())[0]
+    return _ask_header(kind, file.read())
+
+
+def _ask_header(kind: str, data: bytes) -> dict[str, Any]:
+    with closing(_Reading(kind, data)) as reading:
+        return reading.ask("header")[0]
 
 
 class _Worker:
@@ -99,23 +140,40 @@ def _take_worker() -> _Worker:
     return _Worker()
 
 
-def _ask(kind: str, part: str, data: bytes) -> tuple[dict[str, Any], bytes]:
-    """The `header` or the `pixels` of a file of this kind, `DICOM` or `TIFF`."""
-    worker = _take_worker()
-    try:
-        worker.connection.send_bytes(f"{kind} {part}".encode())
-        worker.connection.send_bytes(data)
-        if not worker.connection.poll(_SECONDS):
-            raise TimeoutError
-        reply, pixels = json.loads(worker.connection.recv_bytes()), worker.connection.recv_bytes()
-    except (OSError, EOFError) as error:
-        worker.end()
-        raise BadImage(
-            f"the {kind} file is damaged (its decoder failed); export it again"
-        ) from error
-    _idle.append(worker)
-    if "missing" in reply:
-        raise ModuleNotFoundError(f"No module named {reply['missing']!r}", name=reply["missing"])
-    if "error" in reply:
-        raise BadImage(reply["error"])
-    return reply, pixels
+class _Reading:
+    """A worker that holds one file of this kind, `DICOM` or `TIFF`, until it is closed."""
+
+    def __init__(self, kind: str, data: bytes) -> None:
+        self._kind, self._worker = kind, _take_worker()
+        self._unsent = [kind.encode(), data]
+        self._is_in_step = False
+        """Whether the worker has the file and owes no reply, so that it can serve another."""
+
+    def ask(self, part: str) -> tuple[dict[str, Any], bytes]:
+        """The `header`, or the pixels of the frame with this index."""
+        connection, self._is_in_step = self._worker.connection, False
+        try:
+            while self._unsent:
+                connection.send_bytes(self._unsent.pop(0))
+            connection.send_bytes(part.encode())
+            if not connection.poll(_SECONDS):
+                raise TimeoutError
+            reply, pixels = json.loads(connection.recv_bytes()), connection.recv_bytes()
+        except (OSError, EOFError) as error:
+            raise BadImage(
+                f"the {self._kind} file is damaged (its decoder failed); export it again"
+            ) from error
+        self._is_in_step = True
+        if missing := reply.get("missing"):
+            raise ModuleNotFoundError(f"No module named {missing!r}", name=missing)
+        if "error" in reply:
+            raise BadImage(reply["error"])
+        return reply, pixels
+
+    def close(self) -> None:
+        if self._is_in_step:
+            with suppress(OSError):
+                self._worker.connection.send_bytes(b"")
+                _idle.append(self._worker)
+                return
+        self._worker.end()

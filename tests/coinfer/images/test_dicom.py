@@ -164,7 +164,6 @@ def test_the_patient_is_the_group_and_no_tag_reaches_the_log(tmp_path, caplog, c
     source = open_source(str(tmp_path))
     assert source.groups("train").tolist() == [0, 1, 0, 2]
     assert source.load("train", 16).targets.tolist() == [0, 0, 1]
-    assert "IM0002.dcm': only the first of several frames" in caplog.text
     assert "cut.dcm': the DICOM file is damaged" in caplog.text
     assert not any(tag in caplog.text + "".join(capfd.readouterr()) for tag in ("Secret", "id-7"))
     assert len(set(open_source(f"{tmp_path}?group_column=none").groups("train"))) == 4
