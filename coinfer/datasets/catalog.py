@@ -3,10 +3,12 @@
 import os
 from pathlib import Path
 
+from coinfer.core.kinds import MULTI_LABEL
 from coinfer.datasets.cifar10 import Cifar10
 from coinfer.datasets.digits import Digits
 from coinfer.datasets.image_files import ImageFiles
 from coinfer.datasets.importers.choice import import_folder, import_sheet
+from coinfer.datasets.importers.findings import settle
 from coinfer.datasets.importers.parquet import holds_images
 from coinfer.datasets.importers.sheet_files import SHEET_SUFFIXES, find_sheets
 from coinfer.datasets.options import DataOptions, join_spec, split_spec
@@ -40,6 +42,9 @@ def import_source(spec: str, state: Path = DEFAULT_STATE, like: str = "") -> Sou
     if place in _BUILT_IN:
         _refuse(options, f"`{place}`", *options.given())
         return Digits() if place == "digits" else Cifar10(state / "data")
+    has_findings = options.kind == MULTI_LABEL
+    if has_findings and options.several_labels == "skip":
+        _refuse(options, "multi-label data", "several_labels")
     path = locate(place)
     folder = path if path.is_dir() else path.parent
     images = folder
@@ -60,7 +65,7 @@ def import_source(spec: str, state: Path = DEFAULT_STATE, like: str = "") -> Sou
     else:
         _refuse(options, "a sheet", "class_from_name")
         table = import_sheet(path, images, options)
-    return ImageFiles(spec, table)
+    return ImageFiles(spec, settle(table, repr(str(path))) if has_findings else table)
 
 
 def locate(spec: str) -> Path:

@@ -11,8 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from coinfer.core.arrays import Integers
+from coinfer.core.kinds import MULTI_LABEL
 from coinfer.core.storage import write_file
 from coinfer.datasets.importers.parquet import import_parquet, own_column, reading
+from coinfer.datasets.importers.parquet_findings import import_parquet_findings
 from coinfer.datasets.source import (
     Source,
     Split,
@@ -43,7 +45,12 @@ class ParquetFiles(Source):
 
     @cached_property
     def table(self) -> Table:
-        return import_parquet(self._splits, self.options)
+        read = import_parquet_findings if self._has_findings else import_parquet
+        return read(self._splits, self.options)
+
+    @property
+    def _has_findings(self) -> bool:
+        return self.options.kind == MULTI_LABEL
 
     def files(self) -> list[Path]:
         return [path for path, split in self._splits.items() if split == "train"]
@@ -61,7 +68,7 @@ class ParquetFiles(Source):
         return in_files - len(self.rows["train"])
 
     def earlier_fingerprints(self) -> tuple[str, ...]:
-        if self._unused_rows() or self.table.is_reworded:
+        if self._unused_rows() or self.table.is_reworded or self._has_findings:
             return ()
         return self._digest, rehash(self._digest, "reading 2")
 
@@ -89,6 +96,8 @@ class ParquetFiles(Source):
             digest = rehash(digest, "reading 2")
         if self.table.is_reworded:
             digest = rehash(digest, "reworded")
+        if self._has_findings:
+            digest = rehash(digest, json.dumps([row.label for row in rows]))
         if unused := self._unused_rows():
             digest = rehash(digest, f"less {unused} rows")
         images = self.encoded("train", np.arange(len(rows)))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from coinfer.core.findings import NOT_KNOWN
 from coinfer.core.labels import listed
 from coinfer.datasets.options import DataOptions
 from coinfer.errors import InvalidInput
@@ -29,10 +30,20 @@ class Row:
     """In multi-label data: it has been labelled, and no finding is known to be present."""
     unknown: tuple[str, ...] = ()
     """In multi-label data: the findings that are neither present nor absent."""
+    findings: tuple[str, ...] = ()
+    """In multi-label data: all that it has a mark for, whether present, absent or unknown."""
+
+    @property
+    def marks(self) -> list[int]:
+        """For each of `findings`: 1, 0 or `NOT_KNOWN`."""
+        marks = dict.fromkeys(self.unknown, NOT_KNOWN) | dict.fromkeys(self.labels, 1)
+        return [marks.get(name, 0) for name in self.findings]
 
     @property
     def label(self) -> str:
-        return SEPARATOR.join(self.labels)
+        """All that is known of it, as the text that a fingerprint covers."""
+        marks = zip(self.findings, self.marks, strict=True)
+        return SEPARATOR.join([f"{name}={mark}" for name, mark in marks] or self.labels)
 
 
 @dataclass
@@ -66,7 +77,8 @@ def check_one_label(table: Table, options: DataOptions) -> None:
         classes = dict.fromkeys(label for row in table.rows for label in row.labels)
         raise InvalidInput(
             f"{places} {'have' if len(several) > 1 else 'has'} several labels, of "
-            f"{listed([*classes])}, and an image has one class; leave such rows out with "
-            "--several-labels skip, take each cell for one name with --several-labels keep, or "
-            "correct the table that `coinfer check --sheet FILE` writes"
+            f"{listed([*classes])}, and an image has one class; read them as findings with "
+            "--kind multi-label, leave such rows out with --several-labels skip, take each cell "
+            "for one name with --several-labels keep, or correct the table that "
+            "`coinfer check --sheet FILE` writes"
         )

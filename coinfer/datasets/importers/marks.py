@@ -17,7 +17,7 @@ NAME = "a column for each class"
 _MARKS = {"1": "1", "true": "1", "0": "0", "false": "0", "": "", "-1": "-1"}
 _MAY_BE_CLASSES = ("defect", "finding", "pathology", "condition")
 """The usual names of a label's column that are also names of classes."""
-_ROBOFLOW = "_classes.csv"
+ROBOFLOW = "_classes.csv"
 _SLIPS = 0.02
 """So many rows, or one, may be unclear in a sheet that is meant to give each image one class."""
 _PATIENT_FOLDER = re.compile(r"(?:^|[/\\])(patient\d+)[/\\]study\d+[/\\]")
@@ -38,12 +38,11 @@ class Marks:
         """None if there are no such columns, or another one gives the label."""
         meanings = {name: _meanings(cells) for name, cells in columns.items()}
         marks = {name: cells for name, cells in meanings.items() if cells and any(cells)}
-        is_roboflow = sheet.path.name == _ROBOFLOW
+        is_roboflow = sheet.path.name == ROBOFLOW
         rows = zip(*marks.values(), strict=True)
         is_one_hot = len(marks) > 2 and all(row.count("1") == 1 for row in rows)
         for name in usual("label", [*columns]):
-            may_be_class = column_key(name).removesuffix("s") in _MAY_BE_CLASSES
-            if not (name in marks and (may_be_class or is_roboflow or is_one_hot)):
+            if not (name in marks and (may_be_class(name) or is_roboflow or is_one_hot)):
                 return None
         return cls(sheet, marks) if len(marks) > 1 or (marks and is_roboflow) else None
 
@@ -61,7 +60,7 @@ class Marks:
                 own, reasons[row] = (), "a row with -1, or another mark that is not 0 or 1"
             elif not own:
                 reasons[row] = "a row with no mark"
-            is_unsorted = self.sheet.path.name == _ROBOFLOW or "1" in cells.values()
+            is_unsorted = self.sheet.path.name == ROBOFLOW or "1" in cells.values()
             if len(own) > 1 or "-1" in cells.values() or not (own or is_unsorted):
                 unclear.append(row)
             keeps = own and options.several_labels == "keep"
@@ -79,14 +78,19 @@ class Marks:
         rows = listed(list(map(str, numbers))).replace("'", "")
         return (
             f"{self.sheet} marks {listed([*self.columns])} with 0 and 1, and has several labels, "
-            f"none or a -1 in row {rows}, but an image has one class; take one column as the label "
-            "with --label-column, or leave such rows out with --several-labels skip"
+            f"none or a -1 in row {rows}, but an image has one class; read them as findings with "
+            "--kind multi-label, take one column as the label with --label-column, or leave such "
+            "rows out with --several-labels skip"
         )
 
     @property
     def blank_is_absent(self) -> bool:
         """As in CheXpert, whose images may have any number of findings."""
         return "No Finding" in self.columns
+
+
+def may_be_class(column: str) -> bool:
+    return column_key(column).removesuffix("s") in _MAY_BE_CLASSES
 
 
 def _meanings(cells: list[str]) -> list[str] | None:

@@ -1,9 +1,9 @@
 """Hugging Face's Parquet layout: a column of encoded images and a column of labels."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -39,9 +39,7 @@ class _Shard:
     values: list[tuple[Any, ...]]
     names: list[str] | None
     """The classes that its numbers stand for, if its schema has them."""
-    splits: list[str]
-    sites: list[str]
-    groups: list[str]
+    rows: list[Row]
 
     @property
     def distinct(self) -> list[str | int]:
@@ -74,13 +72,17 @@ def import_parquet(splits: Mapping[Path, str], options: DataOptions) -> Table:
         table.classes += [name for name in names if not is_unlabelled(name)]
         _add_rows(table, shard, meanings, options)
     table.classes = list(dict.fromkeys(table.classes))
+    check_training_rows(table, splits)
+    return table
+
+
+def check_training_rows(table: Table, splits: Mapping[Path, str]) -> None:
     kinds = {row.split for row in table.rows if splits[row.file] == "train"}
     if kinds and "train" not in kinds:
         raise InvalidInput(
-            f"the column of splits in {shards[0].path} leaves no row for training; name the file "
-            f"test.parquet, or give --split-column {NO_COLUMN}"
+            f"the column of splits in {table.rows[0].file} leaves no row for training; name the "
+            f"file test.parquet, or give --split-column {NO_COLUMN}"
         )
-    return table
 
 
 def _read(path: Path, split: str, options: DataOptions) -> _Shard:
@@ -88,29 +90,47 @@ def _read(path: Path, split: str, options: DataOptions) -> _Shard:
         column = own_column("label", path, file, options)
         cells = file.read([column])[column].to_pylist()
         values = [tuple(map(_whole, c if isinstance(c, list) else [c])) for c in cells]
-        others = [name for name in file.schema_arrow.names if name != column]
-        read = cache(partial(_texts, file))
+        rows, _ = unlabelled_rows(path, file, split, options, [column])
+        names = class_names(file, column)
+    # Competitions publish their test images with the labels withheld.
+    given = {
+        row.split for row, own in zip(rows, values, strict=True) if own not in ((None,), (-1,))
+    }
+    values = [own * (row.split in {"train", *given}) for row, own in zip(rows, values, strict=True)]
+    return _Shard(path, column, values, names, rows)
 
-        def texts(role: Role, candidates: list[str]) -> list[str]:
-            name = find_column(role, file.schema_arrow.names, options, path, candidates)
-            return read(name) if name in others else [""] * len(cells)
 
-        stated = texts("split", [n for n in usual("split", others) if holds_splits(n, read(n))])
-        sites, groups = (texts(role, usual(role, others)) for role in ("site", "group"))
-        names = _class_names(file, column)
+def unlabelled_rows(
+    path: Path, file: Any, split: str, options: DataOptions, labels: Collection[str] = ()
+) -> tuple[list[Row], list[str]]:
+    """Each row with its split, site and group, and the columns that gave those."""
+    count, taken = file.metadata.num_rows, []
+    others = [name for name in file.schema_arrow.names if name not in labels]
+    read = cache(partial(_texts, file))
+
+    def texts(role: Role, candidates: list[str]) -> list[str]:
+        name = find_column(role, file.schema_arrow.names, options, path, candidates)
+        if name is None or name not in others:
+            return [""] * count
+        taken.append(name)
+        return read(name)
+
+    stated = texts("split", [n for n in usual("split", others) if holds_splits(n, read(n))])
+    sites, groups = (texts(role, usual(role, others)) for role in ("site", "group"))
     check_ids(groups, path)
-    splits = [own or split for own in split_values(stated, range(len(cells)), path)]
+    splits = [own or split for own in split_values(stated, range(count), path)]
     if split != "train" and "train" in splits:
         raise InvalidInput(
             f"{path} is named as a {split} file, but row {splits.index('train')} has the split "
             f"'train'; rename the file, or give --split-column {NO_COLUMN}"
         )
     if split != "train":
-        splits = [split] * len(splits)
-    # Competitions publish their test images with the labels withheld.
-    given = {own for own, row in zip(splits, values, strict=True) if row not in ((None,), (-1,))}
-    values = [row * (own in {"train", *given}) for own, row in zip(splits, values, strict=True)]
-    return _Shard(path, column, values, names, splits, sites, groups)
+        splits = [split] * count
+    rows = [
+        Row(path, (), splits[n], sites[n], groups[n], f"{path.name} row {n}", n)
+        for n in range(count)
+    ]
+    return rows, taken
 
 
 def _whole(value: object) -> object:
@@ -131,15 +151,13 @@ def _add_rows(
         own = tuple(name for value in values for name in meanings[value] if not is_unlabelled(name))
         if own and options.several_labels == "keep":
             own = (SEPARATOR.join(own),)
-        place, split = f"{shard.path.name} row {member}", shard.splits[member]
-        site, group = shard.sites[member], shard.groups[member]
-        table.rows.append(Row(shard.path, own, split, site, group, place, member))
+        table.rows.append(row := replace(shard.rows[member], labels=own))
         if not own:
-            table.skip(place, "a row with no label", split)
+            table.skip(row.place, "a row with no label", row.split)
 
 
 def _texts(file: Any, column: str) -> list[str]:
-    names = dict(enumerate(_class_names(file, column) or ()))
+    names = dict(enumerate(class_names(file, column) or ()))
     cells = file.read([column])[0].to_pylist()
     cells = [names.get(cell, cell) if isinstance(cell, int) else cell for cell in cells]
     return ["" if cell is None else cell_value(str(cell).strip()) for cell in cells]
@@ -178,8 +196,10 @@ def own_column(role: Role, path: Path, file: Any, options: DataOptions) -> str:
     raise no_column(role, names, path)
 
 
-def _class_names(file: Any, column: str) -> list[str] | None:
+def class_names(file: Any, column: str) -> list[str] | None:
     metadata = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
     feature = metadata.get("info", {}).get("features", {}).get(column, {})
+    # A list of classes is written as a `Sequence`, or as a JSON list of its one element's type.
+    [feature, *_] = feature if isinstance(feature, list) else [feature]
     names: list[str] | None = feature.get("feature", feature).get("names")
     return names

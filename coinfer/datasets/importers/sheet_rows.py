@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from coinfer.core.kinds import MULTI_LABEL
 from coinfer.core.labels import label_key
 from coinfer.datasets.importers import label_studio, marks
 from coinfer.datasets.importers.cells import (
@@ -16,6 +17,8 @@ from coinfer.datasets.importers.cells import (
 )
 from coinfer.datasets.importers.columns import Role, column_key, find_column, no_column, usual
 from coinfer.datasets.importers.finder import Finder
+from coinfer.datasets.importers.finding_columns import FindingColumns, NoFindings, list_columns
+from coinfer.datasets.importers.findings import Statements
 from coinfer.datasets.importers.sheet_files import Sheet
 from coinfer.datasets.options import NO_COLUMN, DataOptions
 from coinfer.errors import InvalidInput
@@ -39,6 +42,8 @@ class SheetRows:
     files: list[str]
     labels: list[tuple[str, ...]] | None = None
     """None if the sheet gives none."""
+    statements: Statements | None = None
+    """What it says beside `labels`, in multi-label data."""
     reasons: dict[int, str] = field(default_factory=dict)
     """Why a row has no label, unless that is blank."""
     doubt: InvalidInput | None = None
@@ -77,7 +82,7 @@ class RowReader:
         check_ids(rows.groups, sheet)
         rows.splits = self._splits(rows) or blank
         if self.options.label_column != NO_COLUMN:
-            self._add_labels(rows)
+            (self._add_findings if self.options.kind == MULTI_LABEL else self._add_labels)(rows)
         return rows
 
     def _file_column(self, sheet: Sheet) -> str:
@@ -147,6 +152,37 @@ class RowReader:
             n for n in usual("split", [*sheet.columns]) if holds_splits(n, sheet.columns[n])
         ]
         return split_values(self._take("split", rows, candidates) or (), sheet.numbers, sheet)
+
+    def _add_findings(self, rows: SheetRows) -> None:
+        sheet, columns = rows.sheet, _unread(rows)
+        if "group" not in rows.roles and self.options.group_column != NO_COLUMN:
+            rows.groups = marks.patients_in(rows.files)
+        files = list(filter(None, rows.files))
+        reader = FindingColumns(
+            columns,
+            rows.sites,
+            rows.splits,
+            self.options,
+            sheet,
+            are_all_findings=sheet.path.name == marks.ROBOFLOW,
+            repeats_images=len(set(files)) < len(files),
+        )
+        try:
+            rows.statements = said = reader.read()
+        except NoFindings as error:
+            if (
+                self.options.label_column
+                or list_columns([*columns])
+                or any(map(any, columns.values()))
+            ):
+                rows.doubt = error
+            return
+        rows.labels, rows.roles["label"] = said.labels, ", ".join(said.columns)
+        if said.findings:
+            rows.importer = "a column for each finding"
+        else:
+            for name in said.columns:
+                _check_quotes(sheet, columns[name])
 
     def _add_labels(self, rows: SheetRows) -> None:
         sheet, columns = rows.sheet, _unread(rows)

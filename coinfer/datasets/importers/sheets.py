@@ -3,11 +3,14 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from coinfer.core.kinds import MULTI_LABEL
 from coinfer.core.labels import label_key
 from coinfer.datasets.importers.columns import column_key, usual
 from coinfer.datasets.importers.finder import Finder
+from coinfer.datasets.importers.findings import joined
 from coinfer.datasets.importers.layout import split_of_name
 from coinfer.datasets.importers.sheet_files import Sheet, read_sheets
 from coinfer.datasets.importers.sheet_rows import NoImages, RowReader, SheetRows, is_about_images
@@ -128,6 +131,8 @@ class SheetImporter:
         table.columns[str(sheet)] = rows.roles
         table.importers += [rows.importer] * (rows.importer not in table.importers)
         self.gives_labels |= rows.labels is not None
+        said = rows.statements
+        table.notes += said.notes if said else []
         for index, (number, name) in enumerate(zip(sheet.numbers, rows.files, strict=True)):
             place, labels = sheet.place(number), rows.labels[index] if rows.labels else ()
             stated = rows.splits[index] or own_split
@@ -144,6 +149,8 @@ class SheetImporter:
                 table.skip(f"{name} ({place})", reason, split)
                 self.left_blank.add(found[0])
             row = Row(found[0], labels, split, rows.sites[index], rows.groups[index], place)
+            if said:
+                row = replace(row, unknown=said.unknown[index], findings=said.findings)
             self._rows[row.file].append((row, bool(stated)))
             trained.update(found if split == "train" else ())
         return trained
@@ -153,8 +160,12 @@ class SheetImporter:
         rows = [row for row, _ in said]
         labelled = [row for row in rows if row.labels] or rows
         placed = [row for row, states_split in said if states_split] or rows
+        first = labelled[0]
+        labels = [row.label for row in labelled]
+        if self._options.kind == MULTI_LABEL and len(set(labels)) > 1 and (one := joined(labelled)):
+            first, labels = one, []
         values = {
-            "label": [row.label for row in labelled],
+            "label": labels,
             "split": [row.split for row in placed],
             "site": [row.site for row in rows if row.site] or [""],
             "group": [row.group for row in rows if row.group] or [""],
@@ -165,8 +176,8 @@ class SheetImporter:
                 self._table.skip(name, f"rows that contradict each other on its {role}")
                 self.left_blank.add(rows[0].file)
                 return []
-        first, site, group = labelled[0], values["site"][0], values["group"][0]
-        return [Row(first.file, first.labels, placed[0].split, site, group, first.place)]
+        site, group = values["site"][0], values["group"][0]
+        return [replace(first, split=placed[0].split, site=site, group=group)]
 
 
 def _id_key(name: str) -> str:
