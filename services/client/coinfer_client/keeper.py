@@ -30,30 +30,31 @@ class Keeper:
         self._retries: dict[str, float] = {}
 
     async def run(self) -> None:
-        state = self._state
+        state, wanted = self._state, dict[str, set[str]]()
         while True:
-            seen, wanted = state.changes.count, dict[str, set[str]]()
+            seen, kept = state.changes.count, {}
+            # With no aggregator to ask, the last pins stand.
+            wanted = {} if state.pins else wanted
             for pin in (pin for pins in state.pins.values() for pin in pins if pin.model_id):
                 wanted.setdefault(pin.model_id, set()).update(pin.snapshots)
-            # With no aggregator to ask, only what is withdrawn is let go.
-            idle = {} if state.pins else state.kept
-            kept = {key: model for key, model in idle.items() if not self._copy(key).is_withdrawn}
             for model_id, snapshots in wanted.items():
                 if model := await self._kept(model_id, tuple(sorted(snapshots))):
                     kept[model_id] = model
             if kept != state.kept:
                 state.kept = kept
                 state.changes.announce()
-            await state.changes.wait(seen, _LOOK_SECONDS if wanted or kept else None)
+            await state.changes.wait(seen, _LOOK_SECONDS if wanted else None)
 
     async def _kept(self, model_id: str, snapshots: tuple[str, ...]) -> Model | None:
         state, model = self._state, self._state.kept.get(model_id)
-        copy = self._copy(model_id)
+        copy = KeptModel.of(self._settings.state, state.name, model_id)
         note = Note(site=state.name, task=state.task, model_id=model_id, snapshots=snapshots)
         what = f"the model {model_id[:40]!r} for the snapshots {list(snapshots)}"
         news = f"serving {what}; `coinfer snapshot withdraw` ends that"
         try:
             if copy.is_withdrawn:
+                if copy.folder.exists():  # It was still being copied then.
+                    await asyncio.to_thread(copy.withdraw)
                 raise InvalidInput("it is withdrawn")
             if not model and time.monotonic() < self._retries.get(model_id, 0):
                 return None
@@ -72,9 +73,6 @@ class Keeper:
             log.error("a restart will end %s, as it cannot be copied: %s", what, error)
         self._say(model_id, logging.INFO, news)
         return model
-
-    def _copy(self, model_id: str) -> KeptModel:
-        return KeptModel.of(self._settings.state, self._state.name, model_id)
 
     def _load(self, copy: KeptModel, note: Note) -> Model:
         before = copy.note()

@@ -18,6 +18,7 @@ from coinfer.tasks.rule_store import RuleStore
 from coinfer.tasks.snapshot import Snapshot
 from coinfer.tasks.snapshot_files import SnapshotFiles
 from coinfer_aggregator.snapshots import Actions
+from tests.coinfer.federation.test_pools import Pooling
 from tests.coinfer.strategies.sites import ENCODER
 from tests.coinfer.tasks.test_following import Followed
 
@@ -97,3 +98,16 @@ def test_a_replica_with_an_earlier_digest_is_never_asked(network):
     for pinned in False, False, True:
         asyncio.run(replicas.query(send, time.monotonic(), pinned))
     assert (asked, replicas.status.snapshot) == (["current"] * 3, later)
+
+
+def test_a_snapshot_of_the_same_members_takes_its_own_tasks_pool(network, tmp_path, monkeypatch):
+    other, pooling = Followed(STRATEGIES["ridge"], tmp_path / "b"), Pooling(monkeypatch)
+    for each in network, other:
+        each.membership.pools.is_slow = True
+        asyncio.run(each.membership.pool())
+    frozen, before = freeze(network), pooling.count
+    asyncio.run(frozen.membership.pool())
+    assert (len(frozen.membership.ready().clients), pooling.count) == (4, before)
+    ours, theirs = (each.membership.pools.serving for each in (network, other))
+    assert frozen.membership.pools.serving is ours is not theirs
+    assert ours.key == theirs.key
