@@ -103,8 +103,10 @@ def with_cuts(
         cuts[label] = min(cut * ROUNDING, 1 - aims.error)
     flag_cut = flag_level = None
     if aims.normal and (abnormal := _useful(tallies("abnormal"))).is_enough:
-        flag_cut, flag_level = _lower_cut(abnormal, PROBABILITIES, aims.miss)
-        flag_cut = min(flag_cut * ROUNDING, 0.5)
+        cut, level = _lower_cut(abnormal, PROBABILITIES, aims.miss)
+        # No cut flags every image as one of zero does, but lets a normal image keep its label.
+        if cut:
+            flag_cut, flag_level = min(cut * ROUNDING, 0.5), level
     distances = _useful(tallies("distances", at=1))
     ranked = min(max(round(distances.images), 1), _MOST_ANSWERS)
     farthest = _upper_limit(

@@ -66,7 +66,7 @@ def summary(report: Report) -> list[str]:
     if normal and report["calibration"]:
         level, aim = report["calibration"]["flag_level"], 1 - report["calibration"]["miss"]
         if not level:
-            lines.append("There were too few abnormal images to set the flag, so none is cleared.")
+            lines.append("Too few abnormal images stood out to set the flag, so none is cleared.")
         elif level < aim - 0.01:
             lines.append(
                 f"With so few abnormal images, the flag can promise to find {level:.0%}, "

@@ -81,10 +81,6 @@ class Validation:
             row["alone"] = row.pop("rival", None)
         earlier = before.report["too_noisy"] if before.report else []
         report["too_noisy"] = self._too_noisy if is_due else earlier
-        if new and new.answers.calibration and new.answers.calibration.flag_cut == 0:
-            notes.append(
-                "Noise or rare scores put the flag's cut at zero, so it flags every image."
-            )
         report["notes"] = notes
 
         def change(now: Snapshot) -> Snapshot:

@@ -174,3 +174,21 @@ def test_a_patient_is_one_however_their_id_is_spelt(network):
     network.wait_until_ready(1)
     snapshot(network, "create", "v1")
     assert snapshot(network, "validate", "v1")["overall"]["images"] == pytest.approx(150, abs=30)
+
+
+def test_a_flag_that_can_clear_nothing_says_so_and_leaves_the_labels(network):
+    encoder = colour_encoder(network.folder / "encoder").path
+    network.aggregator("--encoder", encoder, "--normal", "green")
+    network.gateway("--allow-rules")
+    data = colour_folder(network.folder / "north", ["red", "green"], 300)
+    for file in sorted(data.glob("green/*"))[:8]:
+        file.rename(data / "red" / f"green-{file.name}")
+    ridge_site(network, "north", "--hold-out", 0.5, "--share-with", "members")
+    network.wait_until_ready(1)
+    snapshot(network, "create", "v1")
+    for _ in "as it calibrates", "and once it is sealed":
+        validate = command(network, "snapshot", "validate", "v1", "--miss", 0.001)
+        assert "none is cleared" in validate.stdout
+        snapshot(network, "promote", "v1")
+    (answer,) = network.predict(min(data.glob("green/*")).read_bytes()).json()["predictions"]
+    assert (answer["flagged"], answer["label"]) == (True, "green")

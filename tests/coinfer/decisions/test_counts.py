@@ -204,7 +204,7 @@ def test_a_large_noisy_site_has_its_say_in_the_flag(head):
     exact = counts_of("cuts", answers, *hard(600, 0)), np.ones(3, bool)
     noisy = counts_of("cuts", answers, features, targets, sigma=1.1), np.ones(3, bool)
     cuts = [with_cuts(sites, head, aims, {}).flag_cut for sites in ([exact, noisy], [exact])]
-    assert cuts[0] < cuts[1] / 10
+    assert (cuts[0] or 0) < cuts[1] / 10
 
 
 def test_only_a_comparison_may_name_a_second_model(head):
