@@ -1,42 +1,86 @@
 """Image files with their labels, whether those came from folders, file names or a sheet."""
 
 import hashlib
+import io
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import cached_property
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import cache, cached_property
+from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image
 
 from coinfer.core.arrays import Integers
 from coinfer.core.labels import label_key
 from coinfer.datasets.options import NO_COLUMN
 from coinfer.datasets.source import SPLITS, Source, Split, digest_files, rehash, with_decoder
-from coinfer.datasets.table import Table
-from coinfer.errors import BadImage
-from coinfer.images.files import SIGNATURE_BYTES, is_dicom, read_image_file
-from coinfer.images.isolated import IsolatedImage
+from coinfer.datasets.table import Row, Table
+from coinfer.errors import BadImage, TooLarge
+from coinfer.images.decoding import Unreadable, frame_count, frames, open_image
+from coinfer.images.files import SIGNATURE_BYTES, read_image_file
+from coinfer.images.isolated import dicom_header
+
+
+class _Header(NamedTuple):
+    """What a file's DICOM tags say. Any other file has the defaults."""
+
+    patient: str = ""
+    study: str = ""
+    frames: int = 1
+    problem: str = ""
+    """Why none of its frames is used."""
 
 
 class ImageFiles(Source):
-    """Sidecars and other files that are no images take no position, so they change no shard."""
+    """Sidecars and other files that are no images take no position, so they change no shard.
+
+    Each frame of a DICOM file takes one. `files` and `labels` need no header, as a client asks
+    for them whenever it looks for a change.
+    """
 
     def __init__(self, spec: str, table: Table) -> None:
         self.spec = spec
         self.table = table
         self._no_groups = self.options.group_column == NO_COLUMN
+        self._header = cache(_read_header)
+        self._file_digest = cache(_file_digest)
+
+    @cached_property
+    def rows(self) -> dict[Split, list[Row]]:
+        return {
+            split: [
+                replace(row, member=frame) if frame else row
+                for row in self.listed[split]
+                for frame in range(self._header(row.file).frames)
+            ]
+            for split in SPLITS
+        }
 
     def files(self) -> list[Path]:
-        return [*self.table.sheets, *(row.file for row in self.rows["train"])]
+        return [*self.table.sheets, *(row.file for row in self.listed["train"])]
 
     def fingerprint(self) -> str:
-        return with_decoder(self._digest, (_start(row.file) for row in self.rows["train"]))
+        return self._with_frames(self._first_frames_fingerprint)
 
     def earlier_fingerprints(self) -> tuple[str, ...]:
-        return self._digest, rehash(self._digest, "reading 2")
+        return self._digest, rehash(self._digest, "reading 2"), self._first_frames_fingerprint
+
+    @cached_property
+    def _first_frames_fingerprint(self) -> str:
+        return with_decoder(self._digest, (_start(row.file) for row in self.listed["train"]))
+
+    def _with_frames(self, fingerprint: str) -> str:
+        """Data with no multi-frame file keeps its fingerprint, and so its models."""
+        headers = (self._header(row.file) for row in self.listed["train"])
+        has_frames = any(header.frames > 1 or header.problem for header in headers)
+        return rehash(fingerprint, "all frames") if has_frames else fingerprint
 
     @cached_property
     def _digest(self) -> str:
-        rows = self.rows["train"]
+        rows = self.listed["train"]
         digest = digest_files((row.label, row.file) for row in rows)
         columns = [(label_key(row.site), label_key(row.group)) for row in rows]
         if self._no_groups or any(map(any, columns)):
@@ -49,17 +93,84 @@ class ImageFiles(Source):
 
     @cached_property
     def _group_names(self) -> dict[Split, list[str]]:
-        return {
-            split: [
-                "" if self._no_groups else r.group or _patient(r.file) for r in self.rows[split]
-            ]
-            for split in SPLITS
-        }
+        return {split: list(map(self._group_name, self.rows[split])) for split in SPLITS}
+
+    def _group_name(self, row: Row) -> str:
+        """A file's frames are always one group. Named by its content, it survives a move."""
+        header = self._header(row.file)
+        stated = "" if self._no_groups else row.group or header.patient
+        return stated or (f"file {self._file_digest(row.file)}" if header.frames > 1 else "")
+
+    def case_names(self, split: Split) -> Sequence[str]:
+        """Each image's group in the sheet, else its study, else its file if that has frames."""
+        headers = ((row, self._header(row.file)) for row in self.rows[split])
+        return [
+            row.group or header.study or (str(row.file) if header.frames > 1 else "")
+            for row, header in headers
+        ]
+
+    def origins(self, split: Split, indices: Integers) -> Iterator[tuple[str, int]]:
+        for path, members in self._by_file(split, indices):
+            digest = _file_digest(path)
+            yield from ((digest, member) for member in members)
 
     def encoded(self, split: Split, indices: Integers) -> Iterator[tuple[str, bytes]]:
-        for index in indices:
-            path = self.rows[split][index].file
-            yield str(path), _content(path)
+        """A frame comes as a PNG file of its own."""
+        for name, content in self._contents(split, indices):
+            yield name, content if isinstance(content, bytes) else _png(content)
+
+    def _contents(
+        self, split: Split, indices: Integers
+    ) -> Iterator[tuple[str, bytes | Image.Image]]:
+        for path, members in self._by_file(split, indices):
+            header = self._header(path)
+            if header.frames > 1:
+                names = (f"{path} frame {member + 1}" for member in members)
+                yield from zip(names, _frames(path, header.frames, members), strict=True)
+            else:
+                content = Unreadable.because(header.problem) if header.problem else _content(path)
+                yield from ((str(path), content) for _ in members)
+
+    def _by_file(self, split: Split, indices: Integers) -> Iterator[tuple[Path, list[int]]]:
+        chosen = (self.rows[split][index] for index in indices)
+        for path, rows in groupby(chosen, lambda row: row.file):
+            yield path, [row.member for row in rows]
+
+
+def _read_header(path: Path) -> _Header:
+    if (image := dicom_header(path)) is None:
+        return _Header()
+    try:
+        return _Header(image.patient, image.study, frame_count(image))
+    except TooLarge as error:
+        return _Header(image.patient, image.study, problem=str(error))
+
+
+def _frames(path: Path, count: int, indices: list[int]) -> Iterator[bytes | Image.Image]:
+    """The frames at `indices`, of a file that had `count` when it was listed.
+
+    Those after a damaged one are not tried, since each could hang the decoder anew.
+    """
+    left = len(indices)
+    try:
+        image = open_image(_content(path))
+        if frame_count(image) != count:
+            raise BadImage("the file has changed since it was listed; try again")
+        with closing(frames(image, indices)) as pictures:
+            for picture in pictures:
+                left -= 1
+                yield picture
+    except (BadImage, TooLarge) as error:
+        yield from [Unreadable.because(error)] * left
+
+
+def _png(picture: Image.Image) -> bytes:
+    picture.save(file := io.BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def _file_digest(path: Path) -> str:
+    return hashlib.sha256(_content(path)).hexdigest()
 
 
 def _content(path: Path) -> bytes:
@@ -73,10 +184,3 @@ def _start(path: Path) -> bytes:
     with suppress(OSError), path.open("rb") as file:
         return file.read(SIGNATURE_BYTES)
     return b""
-
-
-def _patient(path: Path) -> str:
-    if is_dicom(_start(path)):
-        with suppress(OSError, BadImage), path.open("rb") as file:
-            return IsolatedImage(file, "DICOM").patient
-    return ""

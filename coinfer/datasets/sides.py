@@ -4,7 +4,7 @@ A manifest names images by their positions, which one new file shifts.
 """
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -24,8 +24,23 @@ _MOST_INHERITED = 20
 
 
 def image_keys(source: Source, split: Split, indices: Integers) -> list[str]:
-    """A short digest of each image's file. `indices` must be ascending."""
-    return [hashlib.sha256(data).hexdigest()[:16] for _, data in source.encoded(split, indices)]
+    """A short digest of each image's file. `indices` must be ascending.
+
+    A first frame has the key of its file, so a record that names the file names that frame, and
+    through its group the rest. The others add their index.
+    """
+    origins = source.origins(split, indices)
+    return [digest[:16] + f".{frame}" * (frame > 0) for digest, frame in origins]
+
+
+def file_key(key: str) -> str:
+    """The key of an image's file. Records from before all frames counted hold only these."""
+    return key.partition(".")[0]
+
+
+def keys_by_file(keys: Iterable[str]) -> dict[int, str]:
+    """The key at each position of a whole split, as it was when a file took one position."""
+    return dict(enumerate(key for key in keys if key == file_key(key)))
 
 
 class Sides(BaseModel):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from coinfer.core.arrays import Floats, Integers, ModelInput, Pixels
 from coinfer.core.declarations import check_text
@@ -22,6 +23,7 @@ from coinfer.datasets.table import Row, Table, check_one_label
 from coinfer.errors import BadImage, InvalidInput, TooLarge
 from coinfer.images.decoding import FIRST_FRAME, depth_of, has_more_frames, open_image, to_pixels
 from coinfer.images.files import SIGNATURE_BYTES, decoder_version
+from coinfer.images.lazy import LazyImage
 
 Split = Literal["train", "test"]
 SPLITS: tuple[Split, ...] = ("train", "test")
@@ -118,13 +120,19 @@ class Source(ABC):
 
     @cached_property
     def rows(self) -> dict[Split, list[Row]]:
+        """A row for each image. Where a file has frames, they are more than the table's."""
+        return self.listed
+
+    @cached_property
+    def listed(self) -> dict[Split, list[Row]]:
+        """The table's rows that are used."""
         test = "test" if any(row.split == "test" for row in self._usable) else "validation"
         kinds = zip(SPLITS, ("train", test), strict=True)
         return {split: [r for r in self._usable if r.split == kind] for split, kind in kinds}
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        rows = (row for split in SPLITS for row in self.rows[split])
+        rows = (row for split in SPLITS for row in self.listed[split])
         given = (label for row in rows for label in (*row.labels, *row.unknown))
         return merge_labels([*self.table.classes, *given], self.spec)
 
@@ -157,7 +165,7 @@ class Source(ABC):
 
     def notes(self) -> list[str]:
         """Doubts about the layout, one line each."""
-        unused = len(self._usable) - sum(map(len, self.rows.values()))
+        unused = len(self._usable) - sum(map(len, self.listed.values()))
         note = f"{unused} validation images are not used, as there is a test split"
         return self.table.notes + [note] * (unused > 0)
 
@@ -215,7 +223,7 @@ class Source(ABC):
         return [row.group for row in self.rows[split]]
 
     def case_names(self, split: Split) -> Sequence[str]:
-        """What each image gets one answer with: its DICOM study, or else its group, or blank."""
+        """What each image gets one answer with: its stated group or its study, or blank."""
         return self.group_names(split)
 
     def sites(self, split: Split) -> Sequence[str] | None:
@@ -235,6 +243,16 @@ class Source(ABC):
     @abstractmethod
     def encoded(self, split: Split, indices: Integers) -> Iterator[tuple[str, bytes]]:
         """The name and file content of each image at `indices`, which must be ascending."""
+
+    def origins(self, split: Split, indices: Integers) -> Iterator[tuple[str, int]]:
+        """The SHA-256 of each image's file, and the index of its frame there."""
+        return ((hashlib.sha256(data).hexdigest(), 0) for _, data in self.encoded(split, indices))
+
+    def _contents(
+        self, split: Split, indices: Integers
+    ) -> Iterator[tuple[str, bytes | Image.Image]]:
+        """As `encoded`, but a picture that the source has had to decode may come as it is."""
+        return self.encoded(split, indices)
 
     def load(
         self,
@@ -259,12 +277,14 @@ class Source(ABC):
     ) -> Iterator[Decoded]:
         """One image at a time, in ascending order."""
         indices = np.arange(len(self.targets(split))) if indices is None else np.sort(indices)
-        for row, (name, data) in enumerate(self.encoded(split, indices)):
+        for row, (name, data) in enumerate(self._contents(split, indices)):
             position = int(indices[row])
             try:
-                image = open_image(data)
+                image = open_image(data) if isinstance(data, bytes) else data
                 pixels = to_pixels(image, size)
                 depth, is_stack = depth_of(image), has_more_frames(image)
+                # A DICOM file comes whole only from a source that does not divide it.
+                is_stack |= isinstance(image, LazyImage) and image.n_frames > 1
                 yield Decoded(position, name, pixels, depth=depth, has_more_frames=is_stack)
             except (BadImage, TooLarge) as error:
                 yield Decoded(position, name, None, problem=str(error))

@@ -9,7 +9,7 @@ import numpy as np
 
 from coinfer.core.arrays import Integers, Mask
 from coinfer.datasets.options import split_spec
-from coinfer.datasets.sides import RULE, Sides, find_sides, image_keys, save_sides
+from coinfer.datasets.sides import RULE, Sides, file_key, find_sides, image_keys, save_sides
 from coinfer.datasets.source import Source, Split
 from coinfer.errors import InvalidInput
 from coinfer.models.manifest import Manifest, read_manifests
@@ -99,7 +99,7 @@ class Seen:
             return np.zeros(count, bool), np.zeros(count, bool)
         keys, groups = self._keys(split), source.groups(split)
         trained = np.array([key in self._trained_on for key in keys])
-        held_out = np.array([key in self._held_out for key in keys])
+        held_out = np.array([not self._held_out.isdisjoint((key, file_key(key))) for key in keys])
         return np.isin(groups, groups[trained]), held_out
 
     def unseen(self, split: Split) -> tuple[Split, Integers]:

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cache
 from importlib import import_module
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 import numpy as np
 from PIL import Image
@@ -86,8 +86,25 @@ def decoding() -> Iterator[None]:
         raise BadImage(f"the image is damaged ({cause}); save or send it again") from error
 
 
+class Unreadable(bytes):
+    """Empty content that stands for an image which cannot be had. `open_image` says why not."""
+
+    problem: str
+
+    @classmethod
+    def because(cls, problem: object) -> Self:
+        content = cls()
+        content.problem = str(problem)
+        return content
+
+    def __bytes__(self) -> bytes:
+        return self
+
+
 def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
     """Read only the header, and refuse what is no image or too large."""
+    if isinstance(data, Unreadable):
+        raise BadImage(data.problem)
     if not data:
         raise BadImage("the file is empty or gone; save or send it again")
     image = identify(io.BytesIO(data))

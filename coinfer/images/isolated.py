@@ -23,8 +23,8 @@ from coinfer.images.files import SIGNATURE_BYTES, is_dicom
 from coinfer.images.lazy import ORIENTATION, LazyImage
 
 _SECONDS = 60
-_DICOM_HEADER_BYTES = 2**20
-"""Enough for the tags of nearly any file."""
+_DICOM_HEADER_BYTES = (2**15, 2**20)
+"""Enough for the tags of most files, and of nearly any."""
 
 
 class IsolatedImage(LazyImage):
@@ -84,14 +84,14 @@ def study_of(path: Path) -> str:
 
 
 def _header(file: BinaryIO, kind: str) -> dict[str, Any]:
-    file.seek(0)
-    if kind == "DICOM":
+    for size in _DICOM_HEADER_BYTES if kind == "DICOM" else ():
+        file.seek(0)
         try:
-            return _ask_header(kind, file.read(_DICOM_HEADER_BYTES))
+            return _ask_header(kind, file.read(size))
         except BadImage:
             if not file.read(1):
                 raise
-            file.seek(0)
+    file.seek(0)
     return _ask_header(kind, file.read())
 
 

@@ -17,7 +17,7 @@ class _Loose(ImageFiles):
     labels = ("",)
 
     def fingerprint(self) -> str:
-        return digest_files(("", path) for path in self.files())
+        return self._with_frames(digest_files(("", path) for path in self.files()))
 
 
 def open_unseen(folder: Path, flag: str = "--unseen") -> Source:

@@ -10,7 +10,7 @@ import numpy as np
 from coinfer.core.arrays import Integers, Pixels
 from coinfer.datasets.catalog import DEFAULT_STATE, open_source
 from coinfer.datasets.source import Dataset, Source, Split
-from coinfer.datasets.table import Table
+from coinfer.datasets.table import Row, Table
 from coinfer.errors import InvalidInput
 
 
@@ -26,6 +26,10 @@ class LabData(Source):
     @cached_property
     def table(self) -> Table:
         return self._source.table
+
+    @cached_property
+    def rows(self) -> dict[Split, list[Row]]:
+        return self._source.rows
 
     @cached_property
     def labels(self) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from coinfer.core.lifecycle import cores
 from coinfer.core.storage import partials, remove_partials, try_lock
 from coinfer.datasets.catalog import locate, open_source
 from coinfer.datasets.holdout import Selection
-from coinfer.datasets.sides import find_sides, image_keys
+from coinfer.datasets.sides import find_sides, image_keys, keys_by_file
 from coinfer.datasets.source import Source
 from coinfer.errors import BadImage, InvalidInput, TooLarge, Unavailable
 from coinfer.images.decoding import decode
@@ -161,7 +161,9 @@ class ModelStore:
         for folder in filter(Path.exists, [version.folder, *map(self._folder, earlier)]):
             manifest = read_manifest(folder)
             if not find_sides(manifest.model_id, state):
-                self.history.note_sides(manifest, source.spec, self._keys(source))
+                keys = self._keys(source)
+                keys = keys if folder == version.folder else keys_by_file(keys.values())
+                self.history.note_sides(manifest, source.spec, keys)
         return version
 
     def _finish_release(self, folder: Path) -> None:

@@ -15,7 +15,7 @@ from coinfer.core.storage import locked, write_file
 from coinfer.datasets.catalog import open_source
 from coinfer.datasets.holdout import Selection
 from coinfer.datasets.options import split_spec
-from coinfer.datasets.sides import find_sides, image_keys
+from coinfer.datasets.sides import file_key, find_sides, image_keys
 from coinfer.datasets.source import Dataset, Source
 from coinfer.decisions.counting import Judged, count
 from coinfer.decisions.counts import FOLDS, FORMAT_VERSION, LEAST_COUNT, Counts
@@ -105,7 +105,7 @@ class SiteValidation:
                 raise Declined("its images have changed, and it has no record of the held-out ones")
             if not (sides.hold_out if sides else manifest.held_out):
                 raise Declined("it holds no images out")
-            is_held_out &= [key in held_out for key in keys]
+            is_held_out &= [key in held_out or file_key(key) in held_out for key in keys]
             is_held_out &= ~np.isin(groups, groups[[key in trained_on for key in keys]])
         # A copy of an image counts once.
         firsts = {keys[index]: index for index in np.flatnonzero(is_held_out)[::-1].tolist()}

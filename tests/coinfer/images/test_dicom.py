@@ -162,8 +162,8 @@ def test_the_patient_is_the_group_and_no_tag_reaches_the_log(tmp_path, caplog, c
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(data)
     source = open_source(str(tmp_path))
-    assert source.groups("train").tolist() == [0, 1, 0, 2]
-    assert source.load("train", 16).targets.tolist() == [0, 0, 1]
+    assert source.groups("train").tolist() == [0, 1, 1, 0, 2]
+    assert source.load("train", 16).targets.tolist() == [0, 0, 0, 1]
     assert "cut.dcm': the DICOM file is damaged" in caplog.text
     assert not any(tag in caplog.text + "".join(capfd.readouterr()) for tag in ("Secret", "id-7"))
     assert len(set(open_source(f"{tmp_path}?group_column=none").groups("train"))) == 4

@@ -127,3 +127,10 @@ def test_a_study_is_named_by_dicom_files_alone(tmp_path):
     for name, data in files.items():
         (tmp_path / name).write_bytes(data)
     assert [study_of(tmp_path / name) for name in (*files, "gone", ".")] == ["1.2.3", *[""] * 5]
+
+
+@pytest.mark.parametrize("padding", [2**15 - 500, 2**15, 2**20])
+def test_a_long_header_is_read_to_its_end(padding):
+    data = dicom(VOLUME, RecordKey=bytes(padding), PatientID="p", StudyInstanceUID="1.2")
+    image = open_image(data)
+    assert (frame_count(image), image.patient, image.study) == (4, "p", "1.2")
