@@ -27,22 +27,30 @@ def contact_sheet(inspection: Inspection, size: int) -> str:
     source = inspection.source
     most = min(_MOST_OF_A_CLASS, max(1, _MOST_PIXELS // (2 * len(source.labels) * size**2)))
 
-    def pictures(split: Split, positions: list[int]) -> Iterator[_Picture]:
-        targets = source.targets(split)
+    labels = {split: inspection.labels(split) for split in SPLITS}
+
+    def pictures(split: Split, positions: list[int]) -> Iterator[tuple[int, _Picture]]:
         for image in source.decoded(split, size, np.array(positions, np.int64)):
             if image.pixels is not None:
-                label = source.labels[targets[image.position]]
-                yield _Picture(label, PurePath(image.name), encode_png(image.pixels))
+                label = labels[split][image.position]
+                yield (
+                    image.position,
+                    _Picture(label, PurePath(image.name), encode_png(image.pixels)),
+                )
 
     copies: list[_Picture] = []
     for same in inspection.copies()["across classes"][:_MOST_COPIES]:
         for seen in same[:4]:
-            copies += pictures(seen.split, [seen.position])
-    samples = {}
+            copies += dict(pictures(seen.split, [seen.position])).values()
+    samples = []
     for split in SPLITS:
-        targets = source.targets(split)
-        classes = (np.flatnonzero(targets == target) for target in np.unique(targets))
-        shown = [row for rows in classes for row in rows[:: math.ceil(len(rows) / most)]]
-        samples[split] = pictures(split, shown)
+        members = {label: own for label, own in inspection.members(split).items() if own}
+        shown = {label: own[:: math.ceil(len(own) / most)] for label, own in members.items()}
+        # One pass over the split, as Parquet files are read from their start.
+        positions = sorted({position for own in shown.values() for position in own})
+        found = dict(pictures(split, positions))
+        for label, own in sorted(shown.items()):
+            chosen = [found[position] for position in own if position in found]
+            samples.append((label, split, len(members[label]), chosen))
     template = "datasets/contact_sheet.html"
     return render_page(template, inspection=inspection, size=size, copies=copies, samples=samples)

@@ -2,11 +2,14 @@
 
 import hashlib
 import logging
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from coinfer.core.arrays import Integers
+from coinfer.core.findings import NO_FINDING
+from coinfer.core.kinds import MULTI_LABEL
 from coinfer.core.labels import lookalikes
 from coinfer.datasets.source import (
     SPLITS,
@@ -23,6 +26,7 @@ from coinfer.images.decoding import FIRST_FRAME
 log = logging.getLogger(__name__)
 
 THUMBNAIL_SIZE = 32
+_NEGATED = re.compile(r"(no|not|without)[ _-]|non[ _-]?defect|normal[ _-]", re.IGNORECASE)
 _COPIES = {
     "across classes": "one of the labels is wrong",
     "across splits": "a score on the test split will be too good",
@@ -48,13 +52,23 @@ class Inspection:
         self._stacks: list[str] = []
         self._by_pixels: dict[bytes, list[Seen]] = defaultdict(list)
 
+    @property
+    def has_findings(self) -> bool:
+        return self.source.options.kind == MULTI_LABEL
+
+    def labels(self, split: Split) -> list[str]:
+        """Each image's class, or its findings as one text."""
+        if self.has_findings:
+            return [", ".join(row.labels) or NO_FINDING for row in self.source.rows[split]]
+        return [self.source.labels[target] for target in self.source.targets(split)]
+
     def noting(self, split: Split, images: Iterable[Decoded]) -> Iterator[Decoded]:
-        labels, targets = self.source.labels, self.source.targets(split)
+        labels = self.labels(split)
         for image in images:
             if image.pixels is None:
                 self.skipped.append(Skipped(image.name, image.problem))
             else:
-                seen = Seen(split, image.position, image.name, labels[targets[image.position]])
+                seen = Seen(split, image.position, image.name, labels[image.position])
                 self._by_pixels[hashlib.sha256(image.pixels.tobytes()).digest()].append(seen)
                 self.depths[image.depth].append(image.name)
                 self._stacks += [image.name] * image.has_more_frames
@@ -74,9 +88,29 @@ class Inspection:
     def _seen(self, split: Split) -> list[Seen]:
         return [seen for same in self._by_pixels.values() for seen in same if seen.split == split]
 
+    def images(self, split: Split) -> int:
+        return len(self._seen(split))
+
+    def members(self, split: Split) -> dict[str, list[int]]:
+        """The positions of the readable images of each class or finding, and of those with none."""
+        found: dict[str, list[int]] = {label: [] for label in self.source.labels}
+        found |= {NO_FINDING: []} if self.has_findings else {}
+        rows = self.source.rows[split] if self.has_findings else []
+        for seen in sorted(self._seen(split)):
+            findings = rows[seen.position].labels if rows else ()
+            for label in findings or [seen.label]:
+                found[label].append(seen.position)
+        return found
+
     def counts(self, split: Split) -> dict[str, int]:
-        """Readable images of each class."""
-        counts = Counter(seen.label for seen in self._seen(split))
+        """Readable images of each class, or that have each finding."""
+        members = self.members(split)
+        return {label: len(members[label]) for label in self.source.labels}
+
+    def unknown(self, split: Split) -> dict[str, int]:
+        """Readable images in which each finding is not known."""
+        rows = self.source.rows[split]
+        counts = Counter(name for seen in self._seen(split) for name in rows[seen.position].unknown)
         return {label: counts[label] for label in self.source.labels}
 
     def sites(self) -> dict[str, int]:
@@ -111,11 +145,14 @@ class Inspection:
             if sets:
                 example = some([seen.name for seen in sets[0]])
                 yield f"copies {kind} ({len(sets)}), such as {example}: {_COPIES[kind]}"
+        one, several = ("finding", "findings") if self.has_findings else ("class", "classes")
         for label, other in lookalikes(self.source.labels):
-            yield f"the classes {other!r} and {label!r} have near-equal names; is one misspelt?"
-        counts = self.counts("train")
+            yield f"the {several} {other!r} and {label!r} have near-equal names; is one misspelt?"
+        counts, images = self.counts("train"), self.images("train")
         if untrained := [label for label, count in counts.items() if not count]:
-            yield f"no training image has the class {some(untrained)}"
+            yield f"no training image has the {one} {some(untrained)}"
+        if self.has_findings and images:
+            yield from self._doubts_of_findings(counts, images)
         if len(self.depths) > 1:
             depths = (f"{len(n)} {depth} such as {n[0]!r}" for depth, n in self.depths.items())
             yield f"mixed bit depths, {', '.join(depths)}: a model may learn the depth as a class"
@@ -127,11 +164,20 @@ class Inspection:
                 f"groups in both splits ({len(both)}), such as that of {example!r}: "
                 f"{_COPIES['across splits']}"
             )
-        if (largest := max(groups.values(), default=0)) > max(sum(counts.values()) / 2, 5):
+        if (largest := max(groups.values(), default=0)) > max(images / 2, 5):
             yield (
-                f"one group has {largest} of the {sum(counts.values())} training images, and no "
+                f"one group has {largest} of the {images} training images, and no "
                 "hold-out divides it; if its id is a placeholder, give --group-column none"
             )
+
+    def _doubts_of_findings(self, counts: dict[str, int], images: int) -> Iterator[str]:
+        unknown = self.unknown("train")
+        if always := [name for name, n in counts.items() if n and n + unknown[name] == images]:
+            yield f"no training image is known to lack {some(always)}; add some that do"
+        elif not self.members("train")[NO_FINDING]:
+            yield "every training image has a finding, so the model never sees one with none"
+        if negated := [name for name in counts if _NEGATED.match(name)]:
+            yield f"{some(negated)} counts as a finding; if it means none, call it `{NO_FINDING}`"
 
 
 def load_inspected(

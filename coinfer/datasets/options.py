@@ -20,7 +20,8 @@ class DataOptions(Settings):
     file_column: str | None = None
     """The column of --data that names each image. By default it is found by its name."""
     label_column: str | None = None
-    """The column that gives the class. `none` goes by class folders alone."""
+    """The column that gives the class or lists the findings, or several findings' columns with
+    commas between them. `none` goes by class folders alone."""
     split_column: str | None = None
     """The column that says train, val or test, or `none`."""
     site_column: str | None = None

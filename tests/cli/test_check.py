@@ -95,3 +95,32 @@ def test_a_patient_stays_on_one_side_of_the_hold_out(tmp_path, caplog):
     trained, held_out = (set(source.groups("train")[d.indices]) for d in (job.train, job.held_out))
     assert (len(trained), len(held_out), trained & held_out) == (15, 5, set())
     assert not caplog.messages
+
+
+def test_it_counts_findings_and_writes_a_sheet_that_reads_back(tmp_path, capsys):
+    names = ["<b>rash", "group", "=scar", "no cut"]
+    marks = [[1, 1, 0, 0], [1, -1, 0, 1], [0, 0, 0, -1], [0, 0, 0, 0]]
+    lines = [f"{n}.png,{','.join(map(str, row))}" for n, row in enumerate([*marks, []])]
+    for n in range(len(lines)):
+        (tmp_path / f"{n}.png").write_bytes(png((40 * n,) * 3))
+    header = ",".join(f"finding: {name}" for name in names)
+    (tmp_path / "l.csv").write_text("\n".join([f"file,{header}", *lines]))
+    data, page, sheet = (
+        f"{tmp_path}/l.csv?kind=multi-label",
+        tmp_path / "a.html",
+        tmp_path / "b.csv",
+    )
+    command(data, page, sheet, as_json=True)
+    report = json.loads(capsys.readouterr().out)
+    assert report["classes"] == dict(zip(names, [2, 1, 0, 1], strict=True))
+    assert report["unknown"]["train"] == dict(zip(names, [0, 1, 0, 1], strict=True))
+    assert (report["no_finding"]["train"], report["splits"]["train"]) == (2, 4)
+    assert "no training image has the finding '=scar'" in report["warnings"]
+    assert any("'no cut' counts as a finding" in text for text in report["warnings"])
+    headings = re.findall(r"<h2>(.*?) <span.*?(\d) of", page.read_text())
+    assert dict(headings) == {"&lt;b&gt;rash": "2", "group": "1", "no cut": "1", "no finding": "2"}
+    again = open_source(f"{sheet}?kind=multi-label")
+    assert (again.labels, again.marks("train").tolist()) == (tuple(names), marks)
+    assert again.fingerprint() == open_source(data).fingerprint()
+    command(data)
+    assert re.search(r"unknown in train\n.*\ngroup +1 +0 +1", capsys.readouterr().out, re.S)

@@ -1,18 +1,23 @@
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from coinfer.core.findings import NO_FINDING
+from coinfer.core.kinds import MULTI_LABEL
 from coinfer.core.spec import MAX_INPUT_SIZE
 from coinfer.core.storage import write_file
 from coinfer.core.text import printable
 from coinfer.datasets.catalog import DEFAULT_STATE, import_source
 from coinfer.datasets.contact_sheet import contact_sheet
 from coinfer.datasets.image_files import ImageFiles
+from coinfer.datasets.importers.finding_marks import PREFIX
 from coinfer.datasets.inspection import THUMBNAIL_SIZE, Inspection
 from coinfer.datasets.source import SPLITS, Source
+from coinfer.datasets.table import Row
 from coinfer.errors import InvalidInput
 from coinfer_cli.remote import JsonFlag
 from coinfer_cli.terminal import print_json, print_table, progress, to_csv
@@ -59,21 +64,27 @@ def _write_sheet(source: Source, path: Path) -> None:
     if path.suffix.lower() != ".csv" or path.exists():
         raise InvalidInput(f"--sheet takes a new file that ends in .csv, not {str(path)!r}")
     folder = path.resolve().parent
+    findings = source.table.classes if source.options.kind == MULTI_LABEL else []
+
+    def labels(row: Row) -> Sequence[object]:
+        return (row.marks or [""] * len(findings)) if findings else [row.label]
+
     rows = [
-        (os.path.relpath(row.file, folder), row.label, row.group, row.site, row.split)
+        (os.path.relpath(row.file, folder), *labels(row), row.group, row.site, row.split)
         for row in source.table.rows
     ]
-    write_file(path, to_csv([("file", "label", "group", "site", "split"), *rows]))
+    names = [PREFIX + name for name in findings] or ["label"]
+    write_file(path, to_csv([("file", *names, "group", "site", "split"), *rows]))
     log.info("wrote %d rows to %s; correct it, and give it as --data", len(rows), path)
 
 
 def _report(inspection: Inspection) -> dict[str, Any]:
     counts = {split: inspection.counts(split) for split in SPLITS}
-    return {
+    report = {
         "importers": inspection.source.table.importers,
         "classes": counts["train"],
         "test_classes": counts["test"],
-        "splits": {split: sum(counts[split].values()) for split in SPLITS},
+        "splits": {split: inspection.images(split) for split in SPLITS},
         "groups": {split: len(inspection.groups(split)) for split in SPLITS},
         "sites": inspection.sites(),
         "columns": inspection.source.table.columns,
@@ -85,15 +96,31 @@ def _report(inspection: Inspection) -> dict[str, Any]:
         },
         "warnings": inspection.warnings(),
     }
+    if inspection.has_findings:
+        report["no_finding"] = {
+            split: len(inspection.members(split)[NO_FINDING]) for split in SPLITS
+        }
+        report["unknown"] = {split: inspection.unknown(split) for split in SPLITS}
+    return report
+
+
+def _show_counts(report: dict[str, Any]) -> None:
+    unknown = {split: own for split, own in report.get("unknown", {}).items() if any(own.values())}
+    rows: list[tuple[object, ...]] = [
+        (name, count, report["test_classes"][name], *(own[name] for own in unknown.values()))
+        for name, count in report["classes"].items()
+    ]
+    rows.append(("", "", ""))
+    if has_findings := "no_finding" in report:
+        rows.append((NO_FINDING, *report["no_finding"].values()))
+    rows.append(("all images", *report["splits"].values()))
+    rows += [("groups", *report["groups"].values())] * any(report["groups"].values())
+    headers = [*SPLITS, *(f"unknown in {split}" for split in unknown)]
+    print_table(["finding" if has_findings else "class", *headers], rows)
 
 
 def _show(report: dict[str, Any], html: Path | None) -> None:
-    rows: list[tuple[object, ...]] = [
-        (name, count, report["test_classes"][name]) for name, count in report["classes"].items()
-    ]
-    rows += [("", "", ""), ("all images", *report["splits"].values())]
-    rows += [("groups", *report["groups"].values())] * any(report["groups"].values())
-    print_table(["class", *SPLITS], rows)
+    _show_counts(report)
     lines = [f"read by the importer: {', '.join(report['importers'])}"] + [
         f"columns of {sheet}: " + ", ".join(f"{role} {name!r}" for role, name in roles.items())
         for sheet, roles in report["columns"].items()

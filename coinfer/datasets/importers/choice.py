@@ -4,9 +4,12 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+from coinfer.core.kinds import MULTI_LABEL
 from coinfer.core.labels import label_key
 from coinfer.datasets.importers.class_folders import import_class_folders
 from coinfer.datasets.importers.file_names import import_file_names
+from coinfer.datasets.importers.finding_folders import with_copies_united
+from coinfer.datasets.importers.findings import spell_none_alike
 from coinfer.datasets.importers.sheets import SheetImporter, listing_order
 from coinfer.datasets.options import NO_COLUMN, DataOptions
 from coinfer.datasets.source import some
@@ -35,8 +38,13 @@ def import_folder(folder: Path, images: Path, sheets: list[Path], options: DataO
     table = importer.read(sheets)
     if not importer.gives_labels and options.label_column not in (None, NO_COLUMN):
         raise [*importer.obstacles, InvalidInput(f"--label-column needs a sheet in {folder}")][0]
+    has_findings = options.kind == MULTI_LABEL
+    if own and has_findings:
+        own, table = spell_none_alike(own), spell_none_alike(table)
     if own and (classes := _folders_that_are_classes(own, table, importer, options)):
-        return _merged(own, table, importer, classes)
+        table = _merged(own, table, importer, classes, options)
+        folders = {row.file: row.label for row in own.labelled}
+        return with_copies_united(table, folders, options) if has_findings else table
     if refusal and not importer.gives_labels and (not sheets or options.label_column):
         raise refusal
     if refusal and not table.rows and importer.obstacles:
@@ -79,13 +87,19 @@ def _folders_that_are_classes(
     if not stated & set(sizes):
         return set()
     differing = Counter(
-        of_file[r.file] for r in rows if r.labels and label_key(r.label) != of_file[r.file]
+        of_file[r.file] for r in rows if r.labels and not _agrees(r, of_file[r.file], options)
     )
     sorted_out = {key for key, count in differing.items() if 2 * count > sizes[key]}
     if 2 * len(sorted_out) > len(sizes) or are_groups:
         # Patients' numbers may equal some of the labels by chance.
         return {key for key in stated & set(sizes) if not key.isdecimal()}
     return set(sizes) - (sorted_out - stated)
+
+
+def _agrees(row: Row, folder: str, options: DataOptions) -> bool:
+    """Whether a sheet's row gives an image the label of its folder."""
+    labels = row.labels if options.kind == MULTI_LABEL else [row.label]
+    return label_key(folder) in map(label_key, labels)
 
 
 def _are_codes(folders: dict[Path, str], sheet: Table) -> bool:
@@ -96,7 +110,9 @@ def _are_codes(folders: dict[Path, str], sheet: Table) -> bool:
     return numeric and names == set(folders.values()) and len(names) == len(codes) == len(pairs) > 1
 
 
-def _merged(own: Table, sheet: Table, importer: SheetImporter, classes: set[str]) -> Table:
+def _merged(
+    own: Table, sheet: Table, importer: SheetImporter, classes: set[str], options: DataOptions
+) -> Table:
     """Class folders, with what the sheets add to them. Where they differ, the sheet holds."""
     names_classes = any(label_key(label) in classes for row in sheet.rows for label in row.labels)
     said = {row.file: row if names_classes else replace(row, labels=()) for row in sheet.rows}
@@ -108,7 +124,7 @@ def _merged(own: Table, sheet: Table, importer: SheetImporter, classes: set[str]
         other: Row | None = said.pop(row.file, None)
         if other and other.labels and label_key(other.label) != label_key(row.label):
             merged.rows.append(other)
-            overruled += [str(row.file)] * is_class
+            overruled += [str(row.file)] * (is_class and not _agrees(other, row.label, options))
         elif other and (other.labels or row.file not in importer.left_blank):
             merged.rows.append(replace(other, labels=row.labels if is_class else other.labels))
         elif other or row.file in unlisted or not names_classes:

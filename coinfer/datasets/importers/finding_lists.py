@@ -34,11 +34,6 @@ def read_lists(
     names = names_in(cells, options, what)
     found = LabelSpace(name for own in names.values() for name in own if not means_none(name))
     check_count(found.labels, what)
-    if found.keys and set(found.keys) <= {"0", "1"}:
-        raise InvalidInput(
-            f"{what} holds only 0 and 1, which name no finding; list the findings' names, or give "
-            "each a column of its own under its name"
-        )
     rows = list(zip(*columns.values(), strict=True))
     labels = [tuple(dict.fromkeys(name for cell in row for name in names[cell])) for row in rows]
     if not any(means_none(name) for own in names.values() for name in own):

@@ -104,7 +104,11 @@ def _check_style(
     counts: Mapping[str, Counter[str]], is_blank: list[bool], splits: Sequence[str], place: object
 ) -> None:
     used = set(sum(counts.values(), Counter()))
-    if used == {YES, UNKNOWN} and any(own[YES] and own[UNKNOWN] for own in counts.values()):
+    is_signed = any(
+        own[YES] and own[UNKNOWN] and name == finding_of(name) for name, own in counts.items()
+    )
+    # CelebA writes -1 for absent.
+    if used == {YES, UNKNOWN} and is_signed:
         raise InvalidInput(
             f"{place} marks its findings with 1 and -1 alone, and -1 means not known; "
             "write 0 where a finding is absent"

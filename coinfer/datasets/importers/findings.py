@@ -66,6 +66,24 @@ def check_blanks(is_blank: Sequence[bool], splits: Sequence[str], place: object,
         )
 
 
+def spell_none_alike(table: Table) -> Table:
+    """So that the folder `normal` and a sheet's `[]` are seen to be one label."""
+    rows = [
+        replace(row, labels=(NO_FINDING,))
+        if row.labels and all(map(means_none, row.labels))
+        else row
+        for row in table.rows
+    ]
+    return replace(table, rows=rows)
+
+
+def united(rows: Sequence[Row]) -> Row:
+    """One row for an image that is listed once for each of its findings."""
+    first = next((row for row in rows if row.group), rows[0])
+    labels = LabelSpace(name for row in rows for name in row.labels).labels
+    return replace(rows[0], labels=labels, site=first.site, group=first.group)
+
+
 def joined(rows: Sequence[Row]) -> Row | None:
     """One row with all that several say of one image, or None if they contradict each other."""
     present = {label_key(name): name for row in rows for name in row.labels if not means_none(name)}
@@ -94,6 +112,11 @@ def settle(table: Table, place: object) -> Table:
             "finding a column of 0 and 1"
         )
     check_count(findings, place)
+    if set(map(label_key, findings)) <= {"0", "1", "yes", "no", "true", "false"}:
+        raise InvalidInput(
+            f"the findings of {place} would be {listed(findings)}, which name none; label the "
+            "images with the findings' names, or give each finding a column under its name"
+        )
 
     def among(names: Names) -> Names:
         keys = set(map(label_key, names))

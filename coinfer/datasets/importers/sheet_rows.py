@@ -54,6 +54,13 @@ class SheetRows:
     groups: list[str] = field(default_factory=list)
     splits: list[str] = field(default_factory=list)
 
+    @property
+    def has_a_row_for_each_finding(self) -> bool:
+        """Whether an image's rows add up. In Label Studio, each is one person's whole list."""
+        if not self.statements or self.statements.findings or self.importer == label_studio.NAME:
+            return False
+        return all(len(labels) < 2 for labels in self.statements.labels)
+
 
 @dataclass(frozen=True)
 class RowReader:

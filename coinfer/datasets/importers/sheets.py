@@ -10,7 +10,7 @@ from coinfer.core.kinds import MULTI_LABEL
 from coinfer.core.labels import label_key
 from coinfer.datasets.importers.columns import column_key, usual
 from coinfer.datasets.importers.finder import Finder
-from coinfer.datasets.importers.findings import joined
+from coinfer.datasets.importers.findings import joined, united
 from coinfer.datasets.importers.layout import split_of_name
 from coinfer.datasets.importers.sheet_files import Sheet, read_sheets
 from coinfer.datasets.importers.sheet_rows import NoImages, RowReader, SheetRows, is_about_images
@@ -133,6 +133,7 @@ class SheetImporter:
         self.gives_labels |= rows.labels is not None
         said = rows.statements
         table.notes += said.notes if said else []
+        found_rows: dict[Path, list[tuple[Row, bool]]] = defaultdict(list)
         for index, (number, name) in enumerate(zip(sheet.numbers, rows.files, strict=True)):
             place, labels = sheet.place(number), rows.labels[index] if rows.labels else ()
             stated = rows.splits[index] or own_split
@@ -151,8 +152,14 @@ class SheetImporter:
             row = Row(found[0], labels, split, rows.sites[index], rows.groups[index], place)
             if said:
                 row = replace(row, unknown=said.unknown[index], findings=said.findings)
-            self._rows[row.file].append((row, bool(stated)))
+            found_rows[row.file].append((row, bool(stated)))
             trained.update(found if split == "train" else ())
+        is_long = rows.has_a_row_for_each_finding
+        for path, own in found_rows.items():
+            if is_long and len(own) > 1:
+                labels = united([row for row, _ in own]).labels
+                own[:] = [(replace(row, labels=labels), stated) for row, stated in own]
+            self._rows[path] += own
         return trained
 
     def _agreed(self, said: list[tuple[Row, bool]]) -> list[Row]:
