@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from coinfer.errors import CoinferError
     from coinfer.sdk.connection import Connection, connect
     from coinfer.sdk.home import ExportedSnapshot, load
-    from coinfer.sdk.results import Account, Client, Prediction, Rule, Task, Vote
+    from coinfer.sdk.results import Account, Client, Finding, Prediction, Rule, Task, Vote
 
 opt_out()
 
@@ -20,6 +20,7 @@ __all__ = [
     "CoinferError",
     "Connection",
     "ExportedSnapshot",
+    "Finding",
     "Prediction",
     "Rule",
     "Task",

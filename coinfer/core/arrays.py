@@ -47,15 +47,16 @@ def concatenated(parts: Sequence[Tensors]) -> Tensors:
     return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
 
-def check_inputs(inputs: Tensors, width: int) -> None:
-    """Refuse all but `pixels` and vectors of an encoder's `width`, about the same images."""
+def check_inputs(inputs: Tensors, shapes: Sequence[tuple[int, ...]]) -> None:
+    """Refuse all but `pixels` and vectors with one of `shapes` for an image, of the same images."""
     for name, array in inputs.items():
         if name == "pixels":
             if array.dtype != np.uint8 or array.ndim != 4 or array.shape[3] != 3:
                 raise InvalidInput(
                     f"pixels have the shape {array.shape}; send bytes [images, height, width, 3]"
                 )
-        elif array.shape[1:] != (width,) or not np.abs(array).max() <= _LARGEST_FEATURE:
+        elif array.shape[1:] not in shapes or not np.abs(array).max() <= _LARGEST_FEATURE:
+            width = shapes[0][-1]
             raise InvalidInput(f"features must be [images, {width}], and from the model's encoder")
     if len(set(map(len, inputs.values()))) != 1:
         raise InvalidInput("a query needs pixels or features, and all of the same images")

@@ -41,7 +41,7 @@ def check_model(
     if len(keys) != len(model.labels):
         ((twice, _),) = keys.most_common(1)
         raise InvalidInput(f"two labels are {twice!r}, but for case or spacing; rename one")
-    if len(model.counts) != len(model.labels) or not any(model.counts):
+    if len(model.counts) != len(model.labels) or model.is_empty:
         raise InvalidInput("a client needs one count for each label, and one above zero")
     if not 1 <= model.input_size <= max_input_size:
         raise InvalidInput(

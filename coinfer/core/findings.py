@@ -22,9 +22,12 @@ ABSENT, UNDECIDED, PRESENT = range(len(FINDING_DECISIONS))
 
 
 def truths_of(marks: Marks, findings: Sequence[str]) -> list[str]:
-    """Each image's truth as text, as a class's name is: JSON such as `{"cataract": 1}`."""
-    rows = (zip(findings, row, strict=True) for row in marks.tolist())
-    return [json.dumps({name: mark for name, mark in row if mark != NOT_KNOWN}) for row in rows]
+    """Each image's truth as text, as a class's name is: JSON such as `{"cataract": 1}`.
+
+    A name that comes twice is present if either is.
+    """
+    rows = (sorted(zip(row, findings, strict=True)) for row in marks.tolist())
+    return [json.dumps({name: mark for mark, name in row if mark != NOT_KNOWN}) for row in rows]
 
 
 def marks_of(truths: Sequence[str], findings: LabelSpace) -> Marks:

@@ -4,11 +4,12 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from coinfer.core.answers import Answer, concatenate
-from coinfer.core.arrays import Floats, Mask, Tensors, concatenated, rows_of
+from coinfer.core.arrays import Floats, Integers, Mask, Tensors, concatenated, rows_of
 from coinfer.core.decisions import (
     CLEARED,
     DECISIONS,
@@ -16,18 +17,15 @@ from coinfer.core.decisions import (
     NOTHING_MISSING,
     UNCALIBRATED,
     UNCLEARED,
+    UNKNOWN,
     CalibrationState,
     Codes,
     Missing,
     without_cleared,
     without_sure,
 )
+from coinfer.core.kinds import SINGLE_LABEL, KindName
 from coinfer.core.spec import ClientStatus
-
-_TENSORS = (
-    *("probabilities", "familiarity", "decisions", "candidates", "flags"),
-    *("misfit", "appearance", "receipts"),
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,8 +52,24 @@ class Respondents:
         return hashlib.sha256("".join(lines).encode()).hexdigest()[:16]
 
 
+class Merged(NamedTuple):
+    """A result with one row for each case, and the rows of its images that gave that."""
+
+    result: "Result"
+    drivers: Integers
+    """[cases]"""
+    by_finding: Integers | None = None
+    """[cases, findings]"""
+
+
 @dataclass(frozen=True, slots=True)
 class Result:
+    kind: ClassVar[KindName] = SINGLE_LABEL
+    tensor_names: ClassVar[tuple[str, ...]] = (
+        *("probabilities", "familiarity", "decisions", "candidates", "flags"),
+        *("misfit", "appearance", "receipts"),
+    )
+
     rule: str
     """The rule that was really used, which `auto` never is."""
     labels: Sequence[str]
@@ -90,11 +104,63 @@ class Result:
 
     @property
     def tensors(self) -> Tensors:
-        return {name: array for name in _TENSORS if (array := getattr(self, name)) is not None}
+        return {name: x for name in self.tensor_names if (x := getattr(self, name)) is not None}
 
-    def of_images(self, rows: slice) -> "Result":
-        """A part of a result that has no votes."""
-        return replace(self, **rows_of(self.tensors, rows))  # type: ignore[arg-type]
+    def of_images(self, rows: slice | Integers) -> Self:
+        votes = [Vote(v.client, v.answer.of_images(rows), v.weights[rows]) for v in self.votes]
+        return replace(self, votes=votes, **rows_of(self.tensors, rows))  # type: ignore[arg-type]
+
+    def doubted(self) -> Self:
+        """Itself with nothing `sure` or cleared, as no current calibration vouches for it."""
+        decisions = None if self.decisions is None else without_sure(self.decisions)
+        flags = None if self.flags is None else without_cleared(self.flags)
+        return replace(self, decisions=decisions, flags=flags)
+
+    def as_part_of_case(self) -> Self:
+        """Itself for a case of a size that no calibration is for.
+
+        What misses few images misses no more cases. But the worst of many is often a false alarm.
+        """
+        if self.decisions is None:
+            return self
+        is_normal = np.array(self.label_names()) == self.normal
+        decisions = np.where(is_normal, self.decisions, without_sure(self.decisions))
+        return replace(self, decisions=decisions)
+
+    def merged(self, cases: Sequence[Integers]) -> Merged:
+        """From each case's rows, the image least likely normal, or with no such class the surest.
+
+        The parts of a case may be merged first, with the same outcome.
+        """
+        if self.normal in self.labels:
+            urgency = -self.probabilities[:, self.labels.index(self.normal)].astype(float)
+            urgency += 0 if self.flags is None else 2 * (self.flags == FLAGGED)
+        else:
+            urgency = self.probabilities.max(1).astype(float)
+            urgency -= 0 if self.decisions is None else 2 * (self.decisions == UNKNOWN)
+        drivers = np.array([rows[urgency[rows].argmax()] for rows in cases])
+        return Merged(self.of_images(drivers), drivers)
+
+    def laid_out(self, labels: Sequence[str], flags: bool) -> Tensors:
+        """Its tensors with a column for each of `labels`, and decisions even if it had none."""
+        probabilities = self._widened(self.probabilities, labels, np.float32(0))
+        candidates = self._widened(self.candidates, labels, np.False_)
+        images = len(probabilities)
+        candidates[np.arange(images), probabilities.argmax(1)] = True
+        blank: Tensors = {"decisions": np.full(images, UNCALIBRATED, np.uint8)}
+        if flags:
+            blank["flags"] = np.full(images, UNCLEARED, np.uint8)
+        return blank | self.tensors | {"probabilities": probabilities, "candidates": candidates}
+
+    def _widened(self, values: Any, labels: Sequence[str], blank: np.generic) -> Any:
+        positions = {label: column for column, label in enumerate(labels)}
+        wide = np.full((len(self.familiarity), len(labels)), blank)
+        wide[:, [positions[label] for label in self.labels]] = blank if values is None else values
+        return wide
+
+    def finding_rows(self, rows: slice = slice(None)) -> list[dict[str, Any]] | None:
+        """Each image's `findings`, as a reply gives them, if its kind has any."""
+        return None
 
     def ranked(self, rows: slice = slice(None)) -> Floats:
         """The probabilities, but highest at the label, which for a flagged image is not normal."""
@@ -110,8 +176,9 @@ class Result:
     def label_names(self, rows: slice = slice(None)) -> list[str]:
         return [self.labels[column] for column in self.ranked(rows).argmax(1).tolist()]
 
-    def label_probabilities(self) -> Floats:
-        return np.take_along_axis(self.probabilities, self.ranked().argmax(1)[:, None], 1)[:, 0]
+    def label_probabilities(self, rows: slice = slice(None)) -> Floats:
+        columns = self.ranked(rows).argmax(1)
+        return np.take_along_axis(self.probabilities[rows], columns[:, None], 1)[:, 0]
 
     def flagged(self, rows: slice = slice(None)) -> list[bool] | None:
         """Whether a person should look at each image, if that is known."""
@@ -140,43 +207,22 @@ class Result:
 def join_results(results: Sequence[Result]) -> Result:
     """One result for consecutive runs of images, between which clients may have come and gone."""
     labels = list(dict.fromkeys(label for result in results for label in result.labels))
-    normal = max((result.normal for result in results if result.flags is not None), default=None)
-    tensors = concatenated([_laid_out(result, labels, normal is not None) for result in results])
+    flags = any(result.flags is not None for result in results)
     states = {result.calibration for result in results}
-    state = states.pop() if len(states) == 1 else "stale"
-    if state != "current":
-        tensors["decisions"] = without_sure(tensors["decisions"])
-        if normal is not None:
-            tensors["flags"] = without_cleared(tensors["flags"])
     heard = [set(result.respondents.clients) for result in results]
     always = set.intersection(*heard)
-    return Result(
+    joined = type(results[0])(
         rule=results[0].rule,
         labels=labels,
         votes=_join_votes(results),
-        calibration=state,
-        normal=normal or "",
+        calibration=states.pop() if len(states) == 1 else "stale",
+        normal=max(result.normal for result in results),
         missing=Missing.union([result.missing for result in results]),
         asked=max(result.asked for result in results),
         respondents=Respondents(tuple(sorted(always)), tuple(sorted(set.union(*heard) - always))),
-        **tensors,
+        **concatenated([result.laid_out(labels, flags) for result in results]),
     )
-
-
-def _laid_out(result: Result, labels: Sequence[str], flags: bool) -> Tensors:
-    """Its tensors with a column for each of `labels`, and with decisions even if it had none."""
-    positions = {label: column for column, label in enumerate(labels)}
-    columns, images = [positions[label] for label in result.labels], len(result.familiarity)
-    probabilities = np.zeros((images, len(labels)), np.float32)
-    probabilities[:, columns] = result.probabilities
-    candidates = np.zeros(probabilities.shape, bool)
-    candidates[:, columns] = False if result.candidates is None else result.candidates
-    candidates[np.arange(images), probabilities.argmax(1)] = True
-    wide: Tensors = {"probabilities": probabilities, "candidates": candidates}
-    blank: Tensors = {"decisions": np.full(images, UNCALIBRATED, np.uint8)}
-    if flags:
-        blank["flags"] = np.full(images, UNCLEARED, np.uint8)
-    return blank | result.tensors | wide
+    return joined if joined.calibration == "current" else joined.doubted()
 
 
 def _join_votes(results: Sequence[Result]) -> list[Vote]:

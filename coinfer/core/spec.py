@@ -99,6 +99,13 @@ class ModelSpec:
     """Of the features that it takes, if any."""
     revision: int = 0
     """Of its strategy's method, when it was fitted."""
+    images: int = 0
+    """All its training images, if an image may have any number of its labels."""
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has no image to say anything about its labels by."""
+        return not (any(self.counts) or (self.images and self.labels))
 
     def takes_features(self, offered: EncoderSpec | None) -> bool:
         return offered is not None and self.encoder == offered.digest

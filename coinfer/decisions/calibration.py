@@ -6,7 +6,9 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from coinfer.core.cases import LAST_BAND
 from coinfer.core.documents import parse_document
+from coinfer.core.kinds import SINGLE_LABEL, KindName
 from coinfer.core.storage import digest_bytes
 from coinfer.decisions.appearance import UsualAppearance
 from coinfer.decisions.balancing import Balancing
@@ -14,6 +16,7 @@ from coinfer.decisions.balancing import Balancing
 FORMAT_VERSION = 2
 
 _Share = Annotated[float, Field(ge=0, le=1)]
+_Number = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 
 
 class Aims(BaseModel):
@@ -37,11 +40,14 @@ class LabelledImages(BaseModel):
 
     receipts: tuple[Annotated[str, Field(pattern="^[0-9a-f]{24}$")], ...] = Field(min_length=1)
     truths: tuple[str, ...]
-    groups: tuple[Annotated[int, Field(ge=-(2**63), lt=2**63)], ...]
+    groups: tuple[_Number, ...]
+    cases: tuple[_Number, ...] = ()
+    """Equal for the images that get one answer. Empty if each is a case by itself."""
 
     @model_validator(mode="after")
     def _of_the_same_images(self) -> Self:
-        if not len(self.receipts) == len(self.truths) == len(self.groups):
+        columns = self.receipts, self.truths, self.groups, self.cases or self.groups
+        if len(set(map(len, columns))) > 1:
             raise ValueError("lengths")
         return self
 
@@ -51,6 +57,10 @@ class LabelledImages(BaseModel):
 
 
 class Calibration(Aims):
+    """Of a multi-label task too, where each finding stands for a class, and a candidate is a
+    finding that is not absent."""
+
+    kind: KindName = SINGLE_LABEL
     basis: str = Field(max_length=100)
     """The rule that did the work, which `auto` never is."""
     fit: str = ""
@@ -70,6 +80,8 @@ class Calibration(Aims):
     images: int = Field(ge=1, lt=2**32)
     temperature: float = Field(ge=1e-3, le=1e3)
     balancing: Balancing | None = None
+    scalings: dict[str, tuple[Annotated[float, Field(gt=0)], float]] = {}
+    """For each finding, the slope and the bias that calibrate its log-odds."""
     cuts: dict[str, _Share] = Field(min_length=1)
     """Each class that the network held is a candidate if its probability reaches this."""
     cut: _Share
@@ -89,6 +101,8 @@ class Calibration(Aims):
     least_familiarity: _Share
     appearance: UsualAppearance | None = None
     farthest_appearance: float = 0.0
+    cases: dict[Annotated[int, Field(ge=1, le=LAST_BAND)], "Calibration"] = {}
+    """By band, for the images of cases of that size. Its own `images` are cases."""
     labelled: LabelledImages | None = None
     """With these it can be fitted again, when the members change."""
 

@@ -1,20 +1,20 @@
-"""Fitting a calibration on labelled images that no client trained on."""
+"""Fitting a single-label calibration on labelled images that no client trained on."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from coinfer.core.arrays import Floats, Integers, Mask
 from coinfer.core.decisions import CLEARED, SURE, UNSURE
 from coinfer.core.labels import LabelSpace
-from coinfer.core.results import Result
 from coinfer.decisions.absence import MOST_SURE, AbsenceTest
 from coinfer.decisions.balancing import Balancing
 from coinfer.decisions.calibration import Aims, Calibration
 from coinfer.decisions.decider import Decider, tempered
+from coinfer.decisions.deciding import Fit
 from coinfer.decisions.numerics import out_of_fold, softmax
 from coinfer.decisions.observations import LEAST_IMAGES, Observations, check_enough, images_needed
 from coinfer.decisions.oddness import unknown_limits
@@ -29,20 +29,13 @@ ROUNDING = 1 - 1e-4
 """An equal probability must pass a cut, however the next batch is rounded."""
 
 
-class Fit(NamedTuple):
-    decider: Decider
-    result: Result
-    """What it makes of the images that it was fitted on."""
-
-    @property
-    def calibration(self) -> Calibration:
-        return self.decider.calibration
-
-
-def calibrate(seen: Observations, aims: Aims, absent: Sequence[str] = ()) -> Fit:
+def calibrate(
+    seen: Observations, aims: Aims, absent: Sequence[str] = (), limits: dict[str, Any] | None = None
+) -> Fit:
     """Images of classes that no client holds choose no cut, and count against `sure`.
 
-    The `absent` classes are those whose holders are away.
+    The `absent` classes are those whose holders are away. Any `limits` for `unknown` take the
+    place of these images' own.
     """
     cohort, raw, rows = seen.cohort, seen.result, np.flatnonzero(seen.targets >= 0)
     check_enough(cohort, seen.targets, aims.error, per_class=False)
@@ -62,7 +55,7 @@ def calibrate(seen: Observations, aims: Aims, absent: Sequence[str] = ()) -> Fit
         temperature=temperature,
         balancing=balancing,
         **_class_cuts(seen, probabilities, aims.error),
-        **unknown_limits(raw.familiarity[rows], appearance, groups),
+        **(limits or unknown_limits(raw.familiarity[rows], appearance, groups)),
     )
     result = Decider(calibration, cohort).decide(plain, probabilities, raw)
     is_unknown = np.array(result.decision_names()) == "unknown"
@@ -134,7 +127,7 @@ def _balanced(
     return balancing, balanced
 
 
-def _cut(of_truth: Floats, error: float) -> tuple[float, float]:
+def lower_cut(of_truth: Floats, error: float) -> tuple[float, float]:
     """The ⌊error · (n + 1)⌋-th smallest probability of a true class, and the share that it covers.
 
     With too few images for that, it is the smallest. Where nearly every label is right it would
@@ -149,11 +142,11 @@ def _class_cuts(seen: Observations, probabilities: Floats, error: float) -> dict
     """Each class has its own, as in Mondrian conformal prediction."""
     targets = seen.targets
     of_truth = probabilities[np.arange(len(targets)), targets]
-    common, _ = _cut(of_truth[targets >= 0], error)
+    common, _ = lower_cut(of_truth[targets >= 0], error)
     cuts, levels = {}, {}
     for column in np.flatnonzero(seen.cohort.held).tolist():
         label, own = seen.cohort.labels[column], of_truth[targets == column]
-        cuts[label], levels[label] = _cut(own, error) if len(own) else (common, 0)
+        cuts[label], levels[label] = lower_cut(own, error) if len(own) else (common, 0)
     return {"cut": common, "cuts": cuts, "levels": levels}
 
 
@@ -166,7 +159,7 @@ def _flag_cut(
     if not is_abnormal.any():
         return {}
     scores = np.where(is_unknown, 1, 1 - probabilities[:, column]).clip(0)
-    cut, level = _cut(scores[is_abnormal], aims.miss)
+    cut, level = lower_cut(scores[is_abnormal], aims.miss)
     # An image that is more likely abnormal than not is always flagged.
     return {"flag_cut": min(cut, 0.5), "flag_level": level}
 

@@ -1,7 +1,6 @@
-"""Applying a calibration to a rule's result: probabilities, candidates, decisions and flags."""
+"""Applying a single-label calibration: probabilities, candidates, decisions and flags."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,19 +12,15 @@ from coinfer.core.decisions import (
     UNCLEARED,
     UNKNOWN,
     UNSURE,
-    CalibrationStatus,
     Codes,
-    without_cleared,
-    without_sure,
 )
 from coinfer.core.labels import label_key
 from coinfer.core.results import Result
 from coinfer.decisions.absence import AbsenceTest
 from coinfer.decisions.calibration import Calibration
+from coinfer.decisions.deciding import Deciding
 from coinfer.strategies.cohort import Cohort
 
-Appearance = Callable[[], Floats]
-"""Computes the statistics of a query's pixels, if a calibration needs them."""
 _NO_CHOICE = "the clients hold no other class"
 
 
@@ -48,7 +43,7 @@ def _candidates(probabilities: Floats, cuts: Floats) -> Mask:
     return candidates
 
 
-class Decider:
+class Decider(Deciding):
     """A calibration, laid out on the classes of a cohort. `normal` is the task's now."""
 
     def __init__(
@@ -64,8 +59,7 @@ class Decider:
             array[columns[columns >= 0]] = np.array(list(values.values()))[columns >= 0]
             return array
 
-        self.calibration = calibration
-        self.never_sure = calibration.never_sure
+        super().__init__(calibration)
         if cohort.held.sum() == 1:
             self.never_sure = self.never_sure | {cohort.labels[cohort.held.argmax()]: _NO_CHOICE}
         # A class that nobody holds has a probability of zero, and is never a candidate.
@@ -79,6 +73,7 @@ class Decider:
         self._normal = cohort.labels[self._normal_column] if self._normal_column >= 0 else normal
         is_same = label_key(normal) == label_key(calibration.normal)
         self._flag_cut = calibration.flag_cut if is_same else None
+        self.flag_level = 0 if self._flag_cut is None else calibration.flag_level or 0
 
     def __call__(self, result: Result) -> Result:
         plain = tempered(result.probabilities, self.calibration.temperature)
@@ -125,48 +120,3 @@ class Decider:
         is_flagged = is_strange | (labels != self._normal_column)
         is_flagged |= 1 - plain[:, self._normal_column] >= self._flag_cut
         return np.where(is_flagged, FLAGGED, CLEARED).astype(np.uint8)
-
-    def status(self, stale: str = "") -> CalibrationStatus:
-        """`stale` is the reason, if it is."""
-        same = {"error", "miss", "images", "per_class", "balanced", "temperature", "levels"}
-        return CalibrationStatus(
-            state="stale" if stale else "current",
-            reason=stale,
-            never_sure=self.never_sure,
-            flag_level=0 if self._flag_cut is None else self.calibration.flag_level or 0,
-            **self.calibration.model_dump(include=same),
-        )
-
-
-@dataclass(frozen=True)
-class Match:
-    """What a rule's calibrations mean for one cohort."""
-
-    status: CalibrationStatus
-    decider: Decider | None = None
-
-    def stale(self, reason: str) -> "Match":
-        """Itself, unless it was current."""
-        if self.status.state != "current":
-            return self
-        return Match(replace(self.status, state="stale", reason=reason), self.decider)
-
-    def apply(self, result: Result, appearance: Appearance | None, normal: str = "") -> Result:
-        """A stale calibration still gives candidates and `unknown`. It is never `sure`, and clears
-        no image."""
-        if (state := self.status.state) == "none":
-            return result if result.misfit is None else replace(result, misfit=None)
-        if not self.decider:
-            flags = np.full(len(result.familiarity), UNCLEARED, np.uint8) if normal else None
-            return replace(result, calibration=state, flags=flags, normal=normal, misfit=None)
-        needs_pixels = self.decider.calibration.appearance
-        statistics = appearance() if appearance and needs_pixels else None
-        result = self.decider(replace(result, calibration=state, appearance=statistics))
-        if state == "current":
-            return result
-        assert result.decisions is not None
-        flags = None if result.flags is None else without_cleared(result.flags)
-        return replace(result, decisions=without_sure(result.decisions), flags=flags)
-
-
-UNCALIBRATED = Match(CalibrationStatus())

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from coinfer.core.class_list import ClassList
 from coinfer.core.labels import label_key
 from coinfer.decisions.calibration import Calibration, Calibrations
-from coinfer.decisions.decider import UNCALIBRATED, Decider, Match
-from coinfer.strategies.cohort import Cohort
+from coinfer.decisions.cases import decider_of
+from coinfer.decisions.deciding import UNCALIBRATED, Match
+from coinfer.strategies import Cohort, strategy_of
 from coinfer.strategies.rule import REVISION, Rule
 
 Refit = Callable[[Calibration, Match], Match]
@@ -21,6 +22,8 @@ def classes_of(calibration: Calibration, listed: ClassList | None) -> list[str]:
 
 def is_about(calibration: Calibration, cohort: Cohort, listed: ClassList | None) -> bool:
     """False if they have no class in common, as when a state folder has served other data."""
+    if cohort and strategy_of(cohort.models[0]).kind != calibration.kind:
+        return False
     return bool((cohort.label_space.positions(classes_of(calibration, listed)) >= 0).any())
 
 
@@ -60,7 +63,7 @@ def best_match(
 
 def _stored(rule: str, calibration: Calibration, cohort: Cohort, basis: Rule, normal: str) -> Match:
     """One that was made for other clients still serves, as stale. One for another rule cannot."""
-    decider = Decider(calibration, cohort, normal)
+    decider = decider_of(calibration, cohort, normal)
     if calibration.basis != basis.name:
         reason = f"`{rule}` stood for `{calibration.basis}` then, and stands for `{basis.name}` now"
         return Match(decider.status(reason))

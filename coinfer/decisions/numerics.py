@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from coinfer.core.arrays import Floats, Integers
+from coinfer.core.arrays import Floats, Integers, Mask
 
 _STEPS, _SETTLED = 200, 1e-5
 _FOLDS = 5
@@ -23,6 +23,48 @@ def tolerance_rank(images: int, share: float, risk: float) -> int:
     """The largest k for which more than `share` of new images pass the k-th most extreme of
     `images` only at this risk. It is 0 if they are too few."""
     return int(np.sum(binomial_tails(images, share)[1:] >= 1 - risk))
+
+
+def student_quantile(share: float, freedom: int) -> float:
+    """The value that Student's t passes with this probability, which is under a half."""
+    angles = np.linspace(0, math.pi / 2, 20_001)
+    masses = (np.cos(angles) ** (freedom - 1)).cumsum()
+    return math.sqrt(freedom) * math.tan(np.interp((1 - 2 * share) * masses[-1], masses, angles))
+
+
+def sigmoid(logits: Floats) -> Floats:
+    probabilities: Floats = 1 / (1 + np.exp(-logits.clip(-60, 60)))
+    return probabilities
+
+
+def log_odds(probabilities: Floats) -> Floats:
+    inside = probabilities.astype(np.float64).clip(1e-30, 1 - 1e-7)
+    logits: Floats = np.log(inside / (1 - inside))
+    return logits
+
+
+def platt_scaling(logits: Floats, is_positive: Mask) -> tuple[float, float]:
+    """The slope and bias of a logistic regression, on Platt's smoothed targets.
+
+    A few positives tell the slope poorly, so it is drawn toward 1 for each deviation of the logits.
+    """
+    positives, negatives = is_positive.sum(), (~is_positive).sum()
+    targets = np.where(is_positive, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+    mean, spread = logits.mean(), max(logits.std(), 1e-3)
+    x, ridge = (
+        np.column_stack([(logits - mean) / spread, np.ones(len(logits))]),
+        np.diag([0.3, 1e-6]),
+    )
+    start = solution = np.array([1.0, log_odds(targets.mean())])
+    for _ in range(_STEPS):
+        fitted = sigmoid(x @ solution)
+        curvature = (x.T * fitted * (1 - fitted)) @ x + ridge
+        step = np.linalg.solve(curvature, x.T @ (fitted - targets) + ridge @ (solution - start))
+        solution = solution - step / max(1, np.abs(step).max())
+        if np.abs(step).max() < _SETTLED:
+            break
+    slope = max(solution[0], 0.05) / spread
+    return float(slope), float(solution[1] - slope * mean)
 
 
 def softmax(logits: Floats) -> Floats:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from coinfer.core.arrays import Integers
+from coinfer.core.arrays import Integers, Mask
 from coinfer.core.labels import LabelSpace
 from coinfer.core.results import Result
 from coinfer.decisions.calibration import Aims
@@ -27,6 +27,8 @@ class Observations:
     truths: Sequence[str]
     groups: Integers
     """[images]; equal for the images of one patient or lot."""
+    cases: Sequence[int] = ()
+    """Equal for the images that get one answer. Empty if each is a case by itself."""
 
     @cached_property
     def targets(self) -> Integers:
@@ -76,8 +78,13 @@ def group_shortage(seen: Observations, aims: Aims) -> str:
     for column in np.unique(seen.targets[held]):
         what = f"the images of {seen.cohort.labels[column]!r}"
         promises += [(what, seen.targets == column, needed, f"--error {aims.error:g}")]
+    return first_shortage(seen.groups, promises)
+
+
+def first_shortage(every: Integers, promises: Iterable[tuple[str, Mask, int, str]]) -> str:
+    """From `every` image's group. A promise is its images in words, their mask, need and flag."""
     for what, rows, least, aim in promises:
-        if (groups := len(np.unique(seen.groups[rows]))) < least <= rows.sum():
+        if (groups := len(np.unique(every[rows]))) < least <= rows.sum():
             return (
                 f"{what} come from only {groups} groups, such as patients, and a promise of {aim} "
                 f"needs {least}; it may not hold for new ones, so calibrate on more groups"

@@ -1,6 +1,7 @@
 """The limits past which an image is `unknown`."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,18 @@ _FOLDS = 10
 
 
 def unknown_limits(
-    familiarity: Floats, appearance: Floats | None, groups: Integers
+    familiarity: Floats, appearance: Floats | None, groups: Integers, cases: Sequence[Integers] = ()
 ) -> dict[str, Any]:
-    """A calibration's fields for them, from images of the classes that the network holds."""
+    """A calibration's fields for them, from images of the classes that the network holds.
+
+    With the rows of each of their `cases`, the limits are for a case's oddest image.
+    """
     oddness = [-np.log(np.maximum(familiarity.astype(np.float64), 1e-30))]
     if appearance is not None:
         oddness.append(_distances_out_of_fold(appearance, groups))
-    limits = _limits(np.column_stack(oddness), len(np.unique(groups)))
+    signals = np.column_stack(oddness)
+    signals = np.array([signals[rows].max(0) for rows in cases]) if cases else signals
+    limits = _limits(signals, min(len(np.unique(groups)), len(signals)))
     return {
         "least_familiarity": math.exp(-limits[0]),
         "appearance": None if appearance is None else UsualAppearance.fit(appearance),

@@ -1,5 +1,6 @@
 """What an aggregator asks of a site for a snapshot, and what the site gives back."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
@@ -8,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from coinfer.core.arrays import Floats
 from coinfer.core.results import Result
 from coinfer.decisions.calibration import Calibration
-from coinfer.decisions.decider import Decider
+from coinfer.decisions.cases import decider_of
+from coinfer.decisions.deciding import Deciding
 from coinfer.strategies.ridge.pooled_head import PooledHead
 
 Audience = Literal["members", "users"]
@@ -31,13 +33,16 @@ class Standalone(BaseModel):
     calibration: Calibration | None
 
     @cached_property
-    def _decider(self) -> Decider | None:
+    def _decider(self) -> Deciding | None:
         calibration = self.calibration
-        return Decider(calibration, self.head.cohort, self.normal) if calibration else None
+        return decider_of(calibration, self.head.cohort, self.normal) if calibration else None
 
-    def result(self, features: Floats) -> Result:
+    def result(self, features: Floats, band: int = 0) -> Result:
+        """About images that are parts of cases of this band."""
         result = self.head.result(features)
-        return self._decider(result) if self._decider else result
+        if self.normal:
+            result = replace(result, normal=self.head.cohort.label_space.spelt([self.normal])[0])
+        return self._decider.in_band(result, band) if self._decider else result
 
 
 class PartOrder(BaseModel):

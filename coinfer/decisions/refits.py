@@ -14,8 +14,9 @@ from coinfer.core.decisions import FITTING
 from coinfer.core.storage import digest_bytes
 from coinfer.decisions.calibration import Calibration
 from coinfer.decisions.calibration_set import CalibrationSet, answer_keys
-from coinfer.decisions.conformal import calibrate
-from coinfer.decisions.decider import Match
+from coinfer.decisions.cases import calibrate
+from coinfer.decisions.deciding import Match
+from coinfer.decisions.kinds import KINDS
 from coinfer.decisions.matching import classes_of
 from coinfer.decisions.observations import Observations, held_positions
 from coinfer.errors import CoinferError
@@ -71,8 +72,11 @@ class Refits:
         self._lock = threading.RLock()
 
     def truths(self, classes: ClassList | None) -> list[str]:
-        names = {label: classes and classes.name_of(label) for label in set(self.labelled.truths)}
-        return [names[label] or label for label in self.labelled.truths]
+        kind, truths = KINDS[self.calibration.kind], self.labelled.truths
+        renamed = (
+            {each: kind.renamed(each, classes.name_of) for each in set(truths)} if classes else {}
+        )
+        return [renamed.get(each, each) for each in truths]
 
     def answers(self, cohort: Cohort) -> list[Answer | None]:
         """Those that it has of a cohort's clients."""
@@ -122,7 +126,13 @@ class Refits:
         fit: Match | str
         try:
             result = replace(occasion.basis(votes), appearance=self.kept.appearance)
-            seen = Observations(votes.cohort, result, self.truths(occasion.classes), self.groups)
+            seen = Observations(
+                votes.cohort,
+                result,
+                self.truths(occasion.classes),
+                self.groups,
+                self.labelled.cases,
+            )
             aims = self.calibration.model_copy(update={"normal": occasion.normal})
             decider = calibrate(seen, aims, self._absent(occasion)).decider
             fit = Match(decider.status(), decider)

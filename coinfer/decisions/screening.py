@@ -12,7 +12,7 @@ from coinfer.decisions.numerics import binomial_tails
 from coinfer.decisions.observations import held_positions
 from coinfer.strategies import Rule, Votes
 
-_SIGNIFICANCE = 0.005
+SIGNIFICANCE = 0.005
 _LEAST_LOSS = 0.02
 """Of all images. An honest site with few or unusual images may cost less than this."""
 _MOST_COMPARED, _LEAST_IMAGES = 20, 10
@@ -31,7 +31,7 @@ def mislabelling(
     This finds a fault that harms only images like the site's own, which the calibration may lack.
     `present` are the answers of the network as it is.
     """
-    (model,), space, groups = alone.cohort.models, LabelSpace(truths), _voices(groups)
+    (model,), space, groups = alone.cohort.models, LabelSpace(truths), voices(groups)
     targets, columns = space.positions(truths), space.positions(model.labels)
     largest = [c for c in np.argsort(model.counts)[::-1] if model.counts[c] >= _LEAST_IMAGES]
     sizes = {c: len(np.unique(groups[targets == columns[c]])) for c in largest[:_MOST_COMPARED]}
@@ -66,7 +66,7 @@ def mislabelling(
     return ""
 
 
-def _voices(groups: Integers) -> Integers:
+def voices(groups: Integers) -> Integers:
     """With a few lots no test could ever object, so each image then speaks for itself."""
     return groups if len(np.unique(groups)) >= _LEAST_GROUPS else np.arange(len(groups))
 
@@ -79,7 +79,7 @@ def _auc(high: Floats, low: Floats) -> float:
 
 def harm(rule: Rule, before: Votes, after: Votes, truths: Sequence[str], groups: Integers) -> str:
     """How the answers are worse `after` a site has joined than `before`, or ""."""
-    space, groups = LabelSpace(truths), _voices(groups)
+    space, groups = LabelSpace(truths), voices(groups)
     targets = space.positions(truths)
     was = _guesses(rule(before).probabilities, space.positions(before.labels)) == targets
     probabilities, columns = rule(after).probabilities, space.positions(after.labels)
@@ -118,4 +118,4 @@ def _is_beyond_noise(against: Mask, favouring: Mask, groups: Integers, tests: in
     """The sign test, in which the images of one patient or lot have one voice."""
     leads = np.bincount(np.unique(groups, return_inverse=True)[1], 1.0 * against - favouring)
     chance = binomial_tails(int(np.count_nonzero(leads)), 0.5)[np.sum(leads > 0)]
-    return bool(chance * tests < _SIGNIFICANCE)
+    return bool(chance * tests < SIGNIFICANCE)

@@ -8,7 +8,9 @@ import numpy as np
 from coinfer.core.answers import Answer, concatenate
 from coinfer.core.arrays import Tensors, concatenated
 from coinfer.core.decisions import CLEARED, DECISIONS, FLAGGED, UNCLEARED
+from coinfer.core.findings import UNDECIDED
 from coinfer.core.labels import LabelSpace
+from coinfer.core.predictions import RESULTS
 from coinfer.core.results import Result
 from coinfer.core.spec import ClientStatus, ModelSpec, Scale
 from coinfer.strategies import Cohort
@@ -62,7 +64,7 @@ class Survey:
         space = space or LabelSpace(label for part in parts for label in part["classes"])
         states = {part["calibration"] for part in parts}
         tensors: dict[str, Any] = concatenated([_tensors(part, space) for part in parts])
-        return Result(
+        return RESULTS[parts[-1]["kind"]](
             rule=min(self.bases),
             labels=space.labels,
             normal=parts[-1]["normal"],
@@ -100,13 +102,17 @@ def _tensors(details: dict[str, Any], space: LabelSpace) -> Tensors:
         is_normal = [names[0] == details["normal"] for names in details["candidates"]]
         flags = np.where(details["flagged"], np.where(is_normal, UNCLEARED, FLAGGED), CLEARED)
         tensors["flags"] = flags.astype(np.uint8)
+    if details["findings"]:
+        findings = np.full(probabilities.shape, UNDECIDED, np.uint8)
+        findings[:, space.positions(details["classes"])] = details["findings"]
+        tensors["findings"] = findings[:, :-1]
     names = "familiarity", "appearance", "misfit"
     return tensors | {name: np.array(details[name]) for name in names if details[name]}
 
 
 def status_of(client: dict[str, Any]) -> ClientStatus:
     """A ready client as far as rules need it, from a gateway's JSON."""
-    same = ("model_id", "score", "strategy", "noise", "width", "merging")
+    same = ("model_id", "score", "strategy", "noise", "width", "merging", "images")
     model = ModelSpec(
         labels=tuple(client["labels"]),
         counts=tuple(client["counts"]),

@@ -22,7 +22,6 @@ BATCH_IMAGES = 256
 BATCH_INPUT_BYTES = 4 * 2**20
 BATCH_ANSWER_BYTES = 16 * 2**20
 BATCH_RESULTS = 1024
-"""A request has a result for each of its rules."""
 _FULL = 1 + 1e-9
 
 _LANES = 2
@@ -125,7 +124,7 @@ class Batcher:
     def _take(self) -> _Batch | None:
         room = min(_FULL, _WINDOW - sum(batch.cost for batch in self._out))
         runs: list[tuple[_Job, int, int]] = []
-        cost, rules, since, form = 0.0, 0, 0.0, None
+        cost, results, since, form = 0.0, 0, 0.0, None
         while self._queue:
             job = self._queue.peek()
             if job.future.done():
@@ -135,7 +134,7 @@ class Batcher:
             if not runs:
                 since, form = job.since, job.request.form
             elif (
-                rules + len(job.request.rules) > BATCH_RESULTS
+                results + job.request.results > BATCH_RESULTS
                 or abs(job.since - runs[0][0].since) > _AGE_SPREAD_SECONDS
                 or job.request.form != form
             ):
@@ -145,7 +144,7 @@ class Batcher:
             self._queue.pop()
             runs.append((job, job.sent, job.sent + images))
             cost += images * job.cost
-            rules += len(job.request.rules)
+            results += job.request.results
             since = min(since, job.since)
             job.sent += images
             job.runs += 1

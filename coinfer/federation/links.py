@@ -78,7 +78,7 @@ async def ask(
         if images > step:
             some, askers = rows_of(inputs, slice(start, stop)), origins.of_images(start, stop)
         reply = await link.predict(some, model.model_id, images - stop, askers)
-        if reason := strategy.fault(reply.outputs, stop - start, model):
+        if reason := strategy.fault(reply.outputs, some, model):
             raise BadReply(reason)
         return reply
 

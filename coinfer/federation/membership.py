@@ -13,6 +13,7 @@ from coinfer.core.changes import Changes
 from coinfer.core.class_list import ClassList
 from coinfer.core.declarations import check_model, check_text, name_key
 from coinfer.core.heartbeats import SILENCE_SECONDS
+from coinfer.core.kinds import SINGLE_LABEL, other_kind
 from coinfer.core.labels import label_key, lookalikes
 from coinfer.core.settings import Settings
 from coinfer.core.spec import MAX_CLASSES, MAX_INPUT_SIZE, ClientStatus, EncoderSpec, ModelSpec
@@ -57,8 +58,9 @@ class Membership:
         encoder: EncoderSpec | None = None,
         changes: Changes | None = None,
         log: logging.Logger = log,
+        kind: str = SINGLE_LABEL,
     ) -> None:
-        self._log = log
+        self._log, self._kind = log, kind
         self.encoder = encoder
         self.pools = Pools(encoder)
         self.class_list: ClassList | None = None
@@ -246,7 +248,7 @@ class Membership:
         status = replace(client.declared, model=client.shown_model, twin_key="")
         if client.twin_warning:
             status = replace(status, state="suspended", reason=client.twin_warning)
-        if status.state == "ready" and status.model and not any(status.model.counts):
+        if status.state == "ready" and status.model and status.model.is_empty:
             status = replace(status, state="suspended", reason=_LEFT_OUT)
         if status.state == "ready" and (client.capped_until or client.breaker.is_open):
             reason = _CAPPED if client.capped_until else client.trouble
@@ -308,7 +310,9 @@ class Membership:
     def check(self, model: ModelSpec) -> None:
         """Refuse a model that no member could serve in this task."""
         check_model(model, self._limits.max_classes, self._limits.max_input_size)
-        strategy_of(model).check(model, self.encoder)
+        if (strategy := strategy_of(model)).kind != self._kind:
+            raise InvalidInput(other_kind(strategy.kind, self._kind))
+        strategy.check(model, self.encoder)
 
     def _contribution_of(self, client: ClientProxy, model: ModelSpec) -> object:
         self.check(model)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.core.arrays import no_pixels
+from coinfer.core.arrays import Mask, no_pixels
+from coinfer.core.findings import NOT_KNOWN
 from coinfer.core.labels import label_key
 from coinfer.core.lifecycle import cores
 from coinfer.datasets.catalog import DEFAULT_STATE
@@ -38,7 +39,7 @@ def make_job(
     inspect: bool = False,
 ) -> Job[Training]:
     """Load the selected images, or their features. `inspect` logs what `coinfer check` would."""
-    check_inputs(settings, selection)
+    check_inputs(settings, selection, source.options.kind)
     shard = selection.shard(source)
     own = np.concatenate([shard.train, shard.held_out])
     encoder = _encoder(settings, state) if settings.reads("encoder") else None
@@ -59,10 +60,13 @@ def make_job(
         images = source.load("train", settings.size, own, loading)
     groups = source.groups("train")[images.indices]
     failed = np.array(images.unencoded, np.int64)
-    unencoded = Dataset(
-        no_pixels(len(failed)), source.targets("train")[failed], images.labels, failed
-    )
-    if settings.private:
+    unencoded = source.dataset("train", failed, no_pixels(len(failed)))
+    if (marks := source.marks("train")) is not None:
+        # A finding that the site does not look for is unknown there, and never absent.
+        if not (is_labelled := (marks[own] != NOT_KNOWN).any(0)).any():
+            raise InvalidInput(f"no finding of {source.spec} is known for any image; label some")
+        images, unencoded = (_with_findings(each, is_labelled) for each in (images, unencoded))
+    elif settings.private:
         images, unencoded = _with_sorted_labels(images), _with_sorted_labels(unencoded)
     division = divide(source, images, shard, settings, selection, state)
     rows = division.trained_on
@@ -102,6 +106,14 @@ def _encoder(settings: Training, state: Path) -> EncoderFolder:
     if settings.needs_offered_encoder:
         raise InvalidInput(f"the recipe {settings.recipe} needs an encoder; give --encoder DIR")
     return made_encoder(settings.backbone or DEFAULT_ENCODER, settings.size, state)
+
+
+def _with_findings(images: Dataset, is_kept: Mask) -> Dataset:
+    """Only some of the findings, in the order of their names, which no one image can change."""
+    assert images.marks is not None
+    columns = sorted(np.flatnonzero(is_kept), key=lambda column: label_key(images.labels[column]))
+    labels, marks = tuple(images.labels[column] for column in columns), images.marks[:, columns]
+    return replace(images, labels=labels, marks=marks, targets=(marks > 0).argmax(1))
 
 
 def _with_sorted_labels(images: Dataset) -> Dataset:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from coinfer.core.kinds import FINDINGS_RECIPE, MULTI_LABEL, SINGLE_LABEL
 from coinfer.core.packages import missing_package
 from coinfer.core.spec import Guarantee
 from coinfer.core.storage import publish_folder
@@ -26,8 +27,12 @@ from coinfer.models.runtime import Model
 log = logging.getLogger(__name__)
 
 
-def check_inputs(settings: Training, selection: Selection) -> None:
+def check_inputs(settings: Training, selection: Selection, kind: str = SINGLE_LABEL) -> None:
     """Refuse at once what could only fail later, in training."""
+    if kind == MULTI_LABEL and not settings.needs_offered_encoder:
+        raise InvalidInput(
+            f"--recipe {settings.recipe} gives an image one class; {FINDINGS_RECIPE}"
+        )
     if recipes.RECIPES[settings.recipe].torch and not find_spec("torch"):
         raise missing_package(ModuleNotFoundError(name="torch"))
     if settings.private and not settings.reads("epsilon"):
@@ -124,7 +129,7 @@ def _write(trained: Trained, input_size: int, folder: Path) -> tuple[str, ...]:
 
 def _scored(manifest: Manifest, model: Model, job: Job[Training]) -> Manifest:
     """Add the exported model's held-out accuracy, and a warning if it learnt nothing."""
-    if not len(job.held_out):
+    if not len(job.held_out) or job.held_out.marks is not None:
         return manifest
     held_out = job.held_out.take(counted_once(job.held_out.inputs, job.held_out.targets))
     guesses = model.answer(held_out.inputs).probabilities.argmax(1)

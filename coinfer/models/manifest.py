@@ -47,7 +47,7 @@ class Manifest(BaseModel):
     """It covers the graphs or the head, the counts and the warnings, and not this file's rest."""
     graphs: tuple[FileName, ...] = Field(("model.onnx",), min_length=1)
     """ONNX files. Several form a cascade, each fed by the `features` of the one before."""
-    head: Literal["ridge", "means"] | None = None
+    head: Literal["ridge", "means", "findings"] | None = None
     """Set if `graphs` names the arrays of such a head, and the folder holds an encoder too."""
     encoder: str = ""
     """That encoder's digest."""
@@ -74,7 +74,7 @@ class Manifest(BaseModel):
             raise ValueError("there must be one count for each label")
         if len({label_key(label) for label in self.labels} - {""}) != len(self.labels):
             raise ValueError("labels must be distinct and not blank")
-        if not any(self.counts):
+        if not any(self.counts) and self.head != "findings":
             raise ValueError("at least one label needs training images")
         return self
 

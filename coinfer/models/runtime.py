@@ -143,7 +143,7 @@ class Model:
         names = ("pixels", *(head.inputs if head else ()))
         if len(inputs) != 1 or next(iter(inputs)) not in names:
             raise InvalidInput(f"this model takes one input, of {', '.join(names)}; send that")
-        check_inputs(inputs, head.width_of(next(iter(inputs)), self.width) if head else 0)
+        check_inputs(inputs, head.shapes_of(next(iter(inputs)), self.width) if head else [(0,)])
 
     def reply(self, inputs: Tensors, defence: Defence) -> Tensors:
         """What its site sends back for a checked query."""

@@ -36,6 +36,9 @@ class Item:
     row: int = 0
     """Its position in that request."""
     error: CoinferError | None = None
+    case: int = 0
+    """A number in the place of the caller's id, which stays here."""
+    case_size: int = 1
 
     def fail(self, kind: type[CoinferError], message: str) -> None:
         self.error = kind(f"{self.name}: {message}")
@@ -62,8 +65,9 @@ class Batches:
         for item in items:
             given, item.content = item.content, b""
             try:
-                file = to_file(given, item.name)
-                item.content = self._encoder(file) if self._encoder else file
+                if not item.error:
+                    file = to_file(given, item.name)
+                    item.content = self._encoder(file) if self._encoder else file
             except (BadImage, TooLarge) as error:
                 item.fail(type(error), str(error))
             if len(batch) >= self._size or size + len(item.content) > _MOST_BYTES:
@@ -84,9 +88,14 @@ class Batches:
         """Settle at least one of `items`, or make the next try smaller."""
         started = time.monotonic()
         files = [("image", (str(row), item.content)) for row, item in enumerate(items)]
+        parameters, form = self._parameters, {}
+        if any(item.case_size > 1 for item in items):
+            # A case's parts are merged here, which takes all their probabilities.
+            parameters = {name: value for name, value in parameters.items() if name != "top_k"}
+            form = {"cases": [i.case for i in items], "case_sizes": [i.case_size for i in items]}
         try:
             response = self._transport.request(
-                "POST", self._route, params=self._parameters, files=files
+                "POST", self._route, params=parameters, files=files, data=form
             )
         except Overloaded as error:
             # What is left of a quota or a query cap may still fit fewer.

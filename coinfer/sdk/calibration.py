@@ -8,25 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from coinfer.core.decisions import CLEARED, DECISIONS, SURE
-from coinfer.core.labels import LabelSpace, listed
-from coinfer.datasets.catalog import open_source
+from coinfer.core.labels import listed
 from coinfer.datasets.source import Split
 from coinfer.decisions.calibration import Aims, Calibration, Calibrations, LabelledImages
-from coinfer.decisions.conformal import Fit, calibrate
+from coinfer.decisions.cases import calibrate
+from coinfer.decisions.kinds import KINDS
 from coinfer.decisions.observations import (
     Observations,
-    check_enough,
-    group_shortage,
     held_positions,
-    images_needed,
 )
 from coinfer.errors import InvalidInput, Unavailable
+from coinfer.evaluation.calibration_summary import summary_of
 from coinfer.evaluation.unseen import Seen
 from coinfer.sdk.surveys import (
     Progress,
     Surveyor,
     local_encoder,
+    open_for,
     own_task,
     ready_cohort,
     rules_revision,
@@ -64,7 +62,7 @@ def calibrate_task(
     if "rules" not in gateway.json("GET", "/v1/account")["allowed"]:
         # Before any work, the gateway's own refusal says what this caller lacks.
         gateway.request("PUT", ROUTE)
-    source, encoder = open_source(data, state), local_encoder(gateway, local)
+    source, encoder = open_for(gateway, data, state), local_encoder(gateway, local)
     cohort = ready_cohort(gateway, local)
     fits = {each["name"]: each["fit"] for each in gateway.json("GET", "/v1/rules")["rules"]}
     known = Seen(source, cohort, state, fits[rule])
@@ -84,28 +82,24 @@ def observe(
 ) -> tuple[Calibration, dict[str, Any]]:
     """A calibration for `rule`, and its summary. Too few images are refused at once."""
     gateway, source, split = surveyor.gateway, surveyor.source, surveyor.split
-    names, labels = surveyor.classes, source.targets(split)[surveyor.indices]
-    targets = held_positions(cohort, names)[labels]
-    check_enough(cohort, targets, aims.error, aims.per_class)
+    kind, truths = KINDS[source.options.kind], [surveyor.truths[i] for i in surveyor.indices]
+    kind.check_enough(cohort, truths, aims)
     normal = own_task(gateway)["normal"] or ""
     if normal and held_positions(cohort, [normal])[0] < 0:
         raise InvalidInput(
             f"no client holds the task's normal class {normal!r}; they have "
             f"{listed(cohort.labels)}, so have the operator name one of those"
         )
-    if len(strangers := labels[targets < 0]):
-        log.warning(
-            "%d images are of classes that no client holds (%s); they can only be labelled wrong, "
-            "and count against `sure`",
-            len(strangers),
-            listed([names[label] for label in np.unique(strangers)]),
-        )
+    if warning := kind.about_unheld(cohort, truths):
+        log.warning("%s", warning)
     asked = surveyor.ask_everyone(cohort, rule, keep=keep)
     if asked.errors:
         raise Unavailable(asked.errors[rule])
     if not (result := asked.result(cohort.label_space)) or len(asked.bases) > 1:
         raise Unavailable("another rule was fitted meanwhile; run this again")
-    seen = Observations(cohort, result, asked.truths, source.groups(split)[asked.indices])
+    cases = surveyor.cases(asked.indices)
+    cases = cases if len(set(cases)) < len(cases) else []
+    seen = Observations(cohort, result, asked.truths, source.groups(split)[asked.indices], cases)
     calibration, summary = calibrated_for(gateway, seen, aims.model_copy(update={"normal": normal}))
     if surveyor.encoder and len(ready_cohort(gateway)) > len(cohort):
         log.warning("some clients take pixels, so this calibration holds for --local queries alone")
@@ -114,7 +108,7 @@ def observe(
         # A group's number tells nothing of its patient.
         groups = np.unique(seen.groups, return_inverse=True)[1].tolist()
         labelled = LabelledImages(
-            receipts=tuple(receipts), truths=tuple(asked.truths), groups=groups
+            receipts=tuple(receipts), truths=tuple(asked.truths), groups=groups, cases=tuple(cases)
         )
         calibration = calibration.model_copy(update={"labelled": labelled})
     return calibration, summary
@@ -124,12 +118,12 @@ def calibrated_for(
     gateway: Transport, seen: Observations, aims: Aims
 ) -> tuple[Calibration, dict[str, Any]]:
     """A calibration for the revision of the rules that gave the answers, and its summary."""
-    check_enough(seen.cohort, seen.targets, aims.error, aims.per_class)
+    (kind := KINDS[seen.result.kind]).check_enough(seen.cohort, seen.truths, aims)
     fit = calibrate(seen, aims)
-    if shortage := group_shortage(seen, aims):
+    if shortage := kind.group_shortage(seen, aims):
         log.warning("%s", shortage)
     calibration = fit.calibration.model_copy(update={"revision": rules_revision(gateway)})
-    return calibration, _summary(fit, seen)
+    return calibration, summary_of(fit, seen)
 
 
 def kept_for(gateway: Transport, rule: str, calibration: Calibration) -> list[str]:
@@ -141,47 +135,6 @@ def kept_for(gateway: Transport, rule: str, calibration: Calibration) -> list[st
             return str(sets[calibration.labelled.id]).split()
         time.sleep(0.1)
     return []
-
-
-def _summary(fit: Fit, seen: Observations) -> dict[str, Any]:
-    """What a calibration makes of the images that it was fitted on."""
-    calibration, result = fit.calibration, fit.result
-    assert result.decisions is not None
-    shares = np.bincount(result.decisions, minlength=len(DECISIONS)) / len(seen.targets)
-    right = (result.probabilities.argmax(1) == seen.targets)[result.decisions == SURE]
-    is_normal = LabelSpace([calibration.normal]).positions(seen.truths) == 0
-    cleared = None if result.flags is None else result.flags[is_normal] == CLEARED
-    images = np.bincount(seen.targets[seen.targets >= 0], minlength=len(seen.cohort.labels))
-    same = {*Aims.model_fields, "images", "temperature", "levels", "flag_level"}
-    return {
-        "clients": list(calibration.clients),
-        "decisions": dict(zip(DECISIONS[1:], shares[1:].tolist(), strict=True)),
-        "sure_accuracy": float(right.mean()) if len(right) else None,
-        "never_sure": fit.decider.never_sure,
-        "class_images": dict(zip(seen.cohort.labels, images.tolist(), strict=True)),
-        "cleared": None if cleared is None or not len(cleared) else float(cleared.mean()),
-        **calibration.model_dump(include=same),
-    }
-
-
-def sure_lines(summary: dict[str, Any]) -> list[str]:
-    """What the flag finds, how often `sure` is right, and each class that never is."""
-    lines, normal = [], summary["normal"]
-    if summary["flag_level"] is not None:
-        lines.append(f"The flag finds {summary['flag_level']:.1%} of what is not {normal!r}.")
-        if summary["flag_level"] < 1 - summary["miss"]:
-            lines[-1] += f" For --miss, it needs {images_needed(summary['miss'])} such images."
-        if summary["cleared"] is not None:
-            lines[-1] += f" It clears {summary['cleared']:.1%} of the images that are."
-    elif normal:
-        lines.append(f"Every image is {normal!r}, so the flag clears nothing; add some others.")
-    if summary["sure_accuracy"] is None:
-        lines.append("No answer is `sure` on these images.")
-    else:
-        lines.append(f"`sure` is right {summary['sure_accuracy']:.1%} of the time on these images.")
-    return lines + [
-        f"{name!r} is never `sure`: {why}." for name, why in summary["never_sure"].items()
-    ]
 
 
 def kept_line(kept: Sequence[str]) -> str:

@@ -4,19 +4,15 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from coinfer.core.task_names import LIVE
-from coinfer.errors import CoinferError
 from coinfer.sdk.batches import Batches, Item
-from coinfer.sdk.inputs import ImageLike, each_image, is_one_image, name_of, path_of
-from coinfer.sdk.results import Account, Client, Prediction, Rule, Task, Vote
+from coinfer.sdk.predicting import Predicting
+from coinfer.sdk.results import Account, Client, Rule, Task
 from coinfer.sdk.transport import DEFAULT_URL, Transport
 
 if TYPE_CHECKING:
-    import numpy as np
-    from PIL import Image
-
     from coinfer.sdk.audits import Audits
     from coinfer.sdk.local import LocalEncoder
 
@@ -40,54 +36,16 @@ def connect(
     return Connection(Transport(url, api_key, timeout, ca, task=task))
 
 
-class _Options(TypedDict, total=False):
-    task: str | None
-    snapshot: str | None
-    rule: str | None
-    top_k: int | None
-    explain: bool
-    local: bool
-
-
-class Connection:
+class Connection(Predicting):
     """Threads may share one. Every failure is a `CoinferError`."""
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._encoder: LocalEncoder | None = None
 
-    @overload
-    def predict(  # type: ignore[overload-overlap]
-        self, images: "bytes | BinaryIO | Image.Image", **options: Unpack[_Options]
-    ) -> Prediction: ...
-
-    @overload
-    def predict(
-        self, images: "Sequence[ImageLike] | Iterator[ImageLike]", **options: Unpack[_Options]
-    ) -> list[Prediction]: ...
-
-    @overload
-    def predict(
-        self, images: "str | os.PathLike[str] | np.ndarray[Any, Any]", **options: Unpack[_Options]
-    ) -> Any: ...
-
-    def predict(self, images: Any, **options: Unpack[_Options]) -> Any:
-        """One prediction for one image, and a list for several. A bad image raises, by name.
-
-        An image is a path, a file's bytes, an open file, a PIL image, or an array
-        [height, width] or [height, width, channels]. A folder gives a list. The options are those
-        of `predict_each`.
-        """
-        predictions = []
-        for result in self.predict_each(images, **options):
-            if isinstance(result, CoinferError):
-                raise result
-            predictions.append(result)
-        return predictions[0] if is_one_image(images) else predictions
-
-    def predict_each(
+    def _settled(
         self,
-        images: "ImageLike | Iterable[ImageLike]",
+        items: Iterable[Item],
         *,
         task: str | None = None,
         snapshot: str | None = None,
@@ -95,21 +53,13 @@ class Connection:
         top_k: int | None = None,
         explain: bool = False,
         local: bool = False,
-    ) -> Iterator[Prediction | CoinferError]:
-        """Results in order, as they come. A bad image yields its error, and the rest go on.
-
-        With `local`, the images are encoded on this machine, and only their features are sent.
-        `snapshot` is `live` or a name. By default the promoted one answers.
-        """
-        given, gateway = (
-            {"rule": rule, "top_k": top_k, "explain": explain},
-            self._transport.about(task, snapshot),
-        )
+    ) -> Iterator[Item]:
+        given = {"rule": rule, "top_k": top_k, "explain": explain}
         parameters = {name: value for name, value in given.items() if value is not None}
-        gateway, encoder = self._local_encoder(gateway) if local else (gateway, None)
-        numbered = enumerate(each_image(images))
-        items = (Item(name_of(image, row), image, tag=path_of(image)) for row, image in numbered)
-        return map(_prediction, Batches(gateway, "/v1/predict", parameters, encoder).send(items))
+        gateway, encoder = self._transport.about(task, snapshot), None
+        if local:
+            gateway, encoder = self._local_encoder(gateway)
+        return Batches(gateway, "/v1/predict", parameters, encoder).send(items)
 
     def evaluate(
         self,
@@ -221,12 +171,3 @@ class Connection:
 
     def __repr__(self) -> str:
         return f"<coinfer.Connection {self._transport.url}>"
-
-
-def _prediction(item: Item) -> Prediction | CoinferError:
-    if item.error:
-        return item.error
-    assert item.reply
-    given = item.reply["predictions"][item.row]
-    votes = [Vote.from_json(vote) for vote in given.get("votes", ())]
-    return Prediction.from_json(item.reply | given | {"votes": votes, "file": item.tag})

@@ -12,8 +12,9 @@ from coinfer.datasets.sides import find_sides
 from coinfer.decisions.calibration import Aims, Calibrations
 from coinfer.decisions.observations import Observations
 from coinfer.errors import InvalidInput, NotFound, Unavailable
+from coinfer.evaluation.calibration_summary import sure_lines
 from coinfer.evaluation.unseen import Seen, note_fit
-from coinfer.sdk.calibration import ROUTE, calibrated_for, sure_lines
+from coinfer.sdk.calibration import ROUTE, calibrated_for
 from coinfer.sdk.surveys import Progress, Surveyor, own_task, ready_cohort, rules_revision
 from coinfer.sdk.transport import Transport
 from coinfer.strategies import AUTO, Cohort
@@ -30,6 +31,8 @@ def fit_rule(
     gateway: Transport, data: str | None, progress: Progress, state: Path
 ) -> dict[str, Any]:
     """With no `data`, it is fitted again on the answers that are kept with the installed rule."""
+    if (kind := own_task(gateway)["kind"]) not in Learned.kinds:
+        raise InvalidInput(f"the rule `learned` chooses one class, and the task is {kind}")
     try:
         # This also finds out at once whether the operator allows rules.
         installed = gateway.request("GET", _RULE_ROUTE).content

@@ -70,7 +70,7 @@ def each_image(given: Any) -> Iterator[Any]:
 
 def to_file(image: Any, name: str = "an image") -> bytes:
     """Only what is needed to draw it, as a file's tags may name a patient, a place or a time."""
-    data = _as_given(image)
+    data = as_given(image)
     if not is_dicom(data) and (bare := without_metadata(data)) and len(bare) <= _MOST_BYTES:
         return bare
     from coinfer.images.decoding import FIRST_FRAME, has_more_frames, open_image
@@ -81,7 +81,16 @@ def to_file(image: Any, name: str = "an image") -> bytes:
     return _from_picture(picture)
 
 
-def _as_given(image: Any) -> bytes:
+def frames_of(data: bytes) -> tuple[int, Iterable[Any]]:
+    """How many frames of a file count, and each as `to_file` takes it."""
+    if not is_dicom(data):
+        return 1, [data]
+    from coinfer.images.decoding import frame_count, frames, open_image
+
+    return frame_count(picture := open_image(data)), frames(picture)
+
+
+def as_given(image: Any) -> bytes:
     if isinstance(image, str | os.PathLike):
         return read_image_file(Path(image).expanduser())
     if isinstance(image, _BYTES):

@@ -1,7 +1,7 @@
 """What the SDK returns."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,20 @@ class Vote(_Result):
 
 
 @dataclass(frozen=True)
+class Finding(_Result):
+    """The answer about one finding, in a multi-label task."""
+
+    probability: float
+    decision: Literal["present", "absent", "unsure"]
+    image: int | None = None
+    """For a case: the position of the image that shows it most."""
+    frame: int | None = None
+    """The frame that does, from 0, where that file has several."""
+
+
+@dataclass(frozen=True)
 class Prediction(_Result):
-    """The network's answer for one image."""
+    """The network's answer for one image, or for one case."""
 
     label: str
     probability: float
@@ -63,7 +75,23 @@ class Prediction(_Result):
     snapshot: str = field(default="live", kw_only=True)
     """The one that answered, or `live`."""
     flagged: bool | None = None
-    """Whether a person should look. None unless the task has a normal class and a calibration."""
+    """Whether a person should look. None unless the task has a normal class and a calibration,
+    or is multi-label."""
+    findings: dict[str, Finding] | None = None
+    """In a multi-label task. The label is then the leading one, or `no finding`."""
+    case: Any = None
+    """For a case: the caller's id."""
+    image: int | None = None
+    """For a case: the position among its images of the one that drove the answer."""
+    frame: int | None = None
+    """The frame that drove it, from 0, where that file has several."""
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        nested: dict[str, Any] = {"votes": list(map(Vote.from_json, content.get("votes", ())))}
+        if findings := content.get("findings"):
+            nested["findings"] = {name: Finding.from_json(each) for name, each in findings.items()}
+        return super().from_json(content | nested)
 
 
 @dataclass(frozen=True)
@@ -110,6 +138,8 @@ class Client(_Result):
     """Of the features that it takes, if any."""
     share_with: str = "nobody"
     """Who may get a pooled head that it is a part of: `nobody`, `members` or `users`."""
+    images: int = 0
+    """All its training images."""
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from coinfer.core.arrays import Integers
 from coinfer.core.class_list import ClassList
+from coinfer.core.findings import truths_of
+from coinfer.core.kinds import SINGLE_LABEL
+from coinfer.core.labels import label_key
 from coinfer.core.results import Respondents
+from coinfer.datasets.catalog import locate, open_source
+from coinfer.datasets.options import join_spec, split_spec
 from coinfer.datasets.source import Source, Split
 from coinfer.errors import InvalidInput, Unavailable
 from coinfer.evaluation.survey import Survey, status_of
@@ -53,6 +59,14 @@ def own_task(gateway: Transport) -> dict[str, Any]:
     return next(task for task in tasks if task["name"] == name)
 
 
+def open_for(gateway: Transport, data: str, state: Path) -> Source:
+    """The data, read as the task's kind asks. Data that is not there is refused first."""
+    (place, options), _ = split_spec(data), locate(data)
+    if options.kind not in (SINGLE_LABEL, kind := own_task(gateway)["kind"]):
+        raise InvalidInput(f"the task is {kind}; drop --kind, or name another --task")
+    return open_source(join_spec(place, options.model_copy(update={"kind": kind})), state)
+
+
 def one_version(gateway: Transport) -> Transport:
     """For the snapshot that answers now, whichever is promoted later."""
     return gateway if gateway.snapshot else gateway.about(snapshot=own_task(gateway)["snapshot"])
@@ -87,6 +101,18 @@ class Surveyor:
     def classes(self) -> list[str]:
         """The source's labels as the task spells them."""
         return class_names(self.gateway, self.source.labels)
+
+    @cached_property
+    def truths(self) -> list[str]:
+        """Of every image of the split, in those classes."""
+        if (marks := self.source.marks(self.split)) is not None:
+            return truths_of(marks, self.classes)
+        return [self.classes[target] for target in self.source.targets(self.split)]
+
+    def cases(self, indices: Sequence[int]) -> list[int]:
+        """A number for each image, equal for those of one case. It tells nothing of the patient."""
+        names, numbers = self.source.case_names(self.split), dict[object, int]()
+        return [numbers.setdefault(label_key(names[i]) or i, len(numbers)) for i in indices]
 
     def ask(
         self, rules: Sequence[str], with_answers: bool = False, calibrated: bool = True
@@ -157,13 +183,12 @@ class Surveyor:
                 else:
                     yield item
 
-        targets = self.source.targets(self.split)
         for _, request in groupby(answered(), lambda item: id(item.reply)):
             batch = list(request)
             for index, name in (item.tag for item in batch):
                 survey.indices.append(index)
                 survey.names.append(name)
-                survey.truths.append(self.classes[targets[index]])
+                survey.truths.append(self.truths[index])
             survey.add(batch[0].reply or {}, len(batch))
 
     def _finished(self, survey: Survey) -> Survey:

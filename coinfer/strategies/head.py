@@ -18,7 +18,7 @@ HEAD = "head.safetensors"
 class Head:
     kind: ClassVar[str]
     inputs: ClassVar[tuple[str, ...]] = ("features",)
-    """The names under which it takes vectors, each [images, width]."""
+    """The names under which it takes vectors."""
     stored_names: ClassVar[dict[str, str]] = {}
     """For each field whose array has another name in the file."""
     counts: Floats
@@ -37,9 +37,9 @@ class Head:
         """What it replies to an input of its strategy's own making; None for plain features."""
         return None
 
-    def width_of(self, name: str, features: int) -> int:
-        """The width of one of its `inputs`, on an encoder that gives so many `features`."""
-        return features
+    def shapes_of(self, name: str, features: int) -> list[tuple[int, ...]]:
+        """Those that one image may have in one of its `inputs`, on so many `features`."""
+        return [(features,)]
 
     @property
     def contribution(self) -> bytes:
@@ -52,7 +52,7 @@ class Head:
         return None
 
     def replying(self) -> Self:
-        """Itself with no more than `reply` and `width_of` need."""
+        """Itself with no more than `reply` and `shapes_of` need."""
         return self
 
     def describe(self, model: ModelSpec) -> ModelSpec:

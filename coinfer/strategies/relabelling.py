@@ -38,14 +38,14 @@ class Relabelling:
         self._either: np.ufunc = np.maximum if model.scale.is_of_distances else np.logaddexp
 
     def __call__(self, reply: Tensors) -> Tensors:
-        """A valid reply in the list's classes. Every tensor [images, labels] is merged."""
+        """A valid reply in the list's classes. Every tensor [images, ..., labels] is merged."""
 
         def merged(name: str, values: Floats) -> Floats:
             add = self._either if name == "evidence" else np.add
-            sums: Floats = add.reduceat(values.take(self._order, 1), self._starts, 1)
+            sums: Floats = add.reduceat(values.take(self._order, -1), self._starts, -1)
             return sums
 
-        reply = {name: merged(name, x) if x.ndim == 2 else x for name, x in reply.items()}
+        reply = {name: merged(name, x) if x.ndim > 1 else x for name, x in reply.items()}
         if "evidence" in reply:
             reply["evidence"] = np.minimum(reply["evidence"], 0)
         if "probabilities" in reply:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from coinfer.core.arrays import Floats
+from coinfer.core.kinds import KIND_NAMES, SINGLE_LABEL, KindName
+from coinfer.core.predictions import RESULTS
 from coinfer.core.results import Result, Vote
 from coinfer.errors import Unavailable
 from coinfer.strategies.cohort import Cohort, Votes
@@ -41,6 +43,8 @@ class Rule(ABC):
     """One sentence for users, in the API's reference and the dashboard."""
     fitted = False
     """It was fitted on labelled images, and holds for one cohort."""
+    kinds: Sequence[KindName] = (SINGLE_LABEL,)
+    """Of the tasks that it serves."""
 
     @property
     def digest(self) -> str:
@@ -86,7 +90,7 @@ class Rule(ABC):
         shares = zip(votes.cohort.clients, votes.answers, weights, strict=False)
         explained = [Vote(*share) for share in shares]
         misfit = np.concatenate(misfits) if misfits else None
-        return Result(
+        return RESULTS[rule.kinds[0]](
             rule.name, votes.labels, probabilities, familiar, misfit=misfit, votes=explained
         )
 
@@ -96,6 +100,7 @@ class Auto(Rule):
 
     name = "auto"
     summary = "The best rule that the answering clients allow."
+    kinds = KIND_NAMES
 
     def __init__(self, choices: Sequence[Rule]) -> None:
         self._choices = choices

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Tensors
+from coinfer.core.kinds import SINGLE_LABEL, KindName
 from coinfer.core.spec import EncoderSpec, ModelSpec
 from coinfer.strategies.cohort import Cohort
 from coinfer.strategies.head import Head
@@ -42,6 +43,8 @@ class Plan(ABC):
 
 class Strategy(ABC):
     name: ClassVar[str]
+    kind: ClassVar[KindName] = SINGLE_LABEL
+    """Of the tasks that it answers."""
     head: ClassVar[type[Head]]
     """What a site fits on an encoder's features."""
     rules: ClassVar[Sequence[Rule]]
@@ -81,5 +84,5 @@ class Strategy(ABC):
         """The memory that an aggregator needs for a model's answer about one image."""
 
     @abstractmethod
-    def fault(self, reply: Tensors, images: int, model: ModelSpec) -> str | None:
-        """One word for what is wrong with a reply, or None."""
+    def fault(self, reply: Tensors, inputs: Tensors, model: ModelSpec) -> str | None:
+        """One word for what is wrong with a reply to `inputs`, or None."""

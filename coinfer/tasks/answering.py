@@ -17,7 +17,7 @@ from coinfer.errors import CoinferError, unknown_name
 from coinfer.federation.fanout import Fanout, FanoutPolicy, Observer
 from coinfer.federation.members import ReadyClients
 from coinfer.federation.membership import Membership, MembershipLimits
-from coinfer.strategies import REVISION, RULES
+from coinfer.strategies import AUTO, REVISION, RULES
 from coinfer.strategies.planning import CohortPlan
 from coinfer.tasks.asking import Asker
 from coinfer.tasks.combiner import Combiner
@@ -73,10 +73,12 @@ class Answering:
         changes: Changes | None,
         members_log: logging.Logger,
     ) -> None:
+        if definition.kind not in RULES[policy.rule].kinds:
+            policy = policy.model_copy(update={"rule": AUTO.name})
         self.name, self.rules, self.policy = name, rules, policy
         self.task_name = name.partition("@")[0]
         encoder = definition.encoder.spec if definition.encoder else None
-        self.membership = Membership(policy, clock, encoder, changes, members_log)
+        self.membership = Membership(policy, clock, encoder, changes, members_log, definition.kind)
         self.fanout = Fanout(self.membership, policy, observer)
         self._asker = Asker(self.fanout)
         follower = Follower(rules, self.membership, self._asker)

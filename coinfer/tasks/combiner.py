@@ -11,7 +11,7 @@ from coinfer.core.labels import listed
 from coinfer.core.results import Result
 from coinfer.core.tasks import RuleStatus
 from coinfer.decisions.calibration import Calibration
-from coinfer.decisions.decider import UNCALIBRATED, Appearance, Match
+from coinfer.decisions.deciding import UNCALIBRATED, Appearance, Match
 from coinfer.decisions.matching import best_match
 from coinfer.decisions.refits import Occasion, remember
 from coinfer.errors import unknown_name
@@ -36,7 +36,11 @@ class Combiner:
             fit = rule.choose(cohort).digest if cohort else ""
             return RuleStatus(name, not reason, reason, self.calibration(name, cohort), fit)
 
-        return tuple(status(name, rule) for name, rule in self._store.rules.items())
+        rules = self._store.rules.items()
+        return tuple(status(name, rule) for name, rule in rules if self._serves(rule))
+
+    def _serves(self, rule: Rule) -> bool:
+        return self._definition.kind in rule.kinds
 
     def calibration(self, rule: str, cohort: Cohort) -> CalibrationStatus:
         if damage := self._store.damage(rule):
@@ -61,15 +65,17 @@ class Combiner:
         appearance: Appearance | None = None,
         local: bool = False,
         is_exact: bool = True,
+        band: int = 0,
     ) -> Result:
         """A rule's result from one answer, or None, for each client of the cohort.
 
         `unfitted` puts `auto` among the stateless rules in the place of any fitted one. `local`
         says that the query had features alone, and so passed some ready clients over. No
-        calibration vouches for answers whose plan was not exact.
+        calibration vouches for answers whose plan was not exact. Each image is judged as a part
+        of a case of this `band`.
         """
-        if rule not in (rules := self._store.rules):
-            raise unknown_name("rule", rule, rules)
+        if rule not in (rules := self._store.rules) or not self._serves(rules[rule]):
+            raise unknown_name("rule", rule, (n for n, r in rules.items() if self._serves(r)))
         votes = cohort.votes(answers)
         chosen = rules[rule].choose(votes.cohort)
         if unfitted and chosen.fitted:
@@ -77,12 +83,14 @@ class Combiner:
         result = chosen(votes, explain)
         if missing := self._store.missing(votes.cohort, local):
             result = replace(result, missing=missing)
+        if normal := self._definition.normal:
+            result = replace(result, normal=votes.cohort.label_space.spelt([normal])[0])
         if not calibrated:
             return result
         match = self._match(rule, cohort, votes.cohort, chosen, local)
         if not is_exact:
             match = match.stale("a site has just left")
-        return match.apply(result, appearance, self._definition.normal)
+        return match.apply(result, appearance, band)
 
     def _match(
         self, rule: str, asked: Cohort, answered: Cohort, basis: Rule, local: bool = False

@@ -6,9 +6,9 @@ from itertools import compress
 
 from coinfer.core.answers import Answer
 from coinfer.core.labels import label_key
+from coinfer.decisions.kinds import KINDS
 from coinfer.decisions.matching import is_about
 from coinfer.decisions.refits import Refits
-from coinfer.decisions.screening import harm, mislabelling
 from coinfer.errors import Unavailable
 from coinfer.federation.members import ClientProxy, ReadyClients
 from coinfer.federation.membership import Membership
@@ -43,10 +43,11 @@ class Comparison:
         if not is_about(refits.calibration, self._after.cohort, listed):
             return ""
         images, present = (refits.truths(listed), refits.groups), self._membership.ready().cohort
+        kind = KINDS[refits.calibration.kind]
         # The site goes first, so that nobody else is asked in vain.
         own = self._alone.cohort.votes([await self._own_answer(self._alone, 0)])
         usual = present.votes(known) if any(known := refits.answers(present)) else None
-        wrong = await asyncio.to_thread(mislabelling, AUTO, own, usual, *images)
+        wrong = await asyncio.to_thread(kind.mislabelling, AUTO, own, usual, *images)
         if wrong or not self._before.clients:
             return wrong
         self._require_classes(
@@ -65,8 +66,8 @@ class Comparison:
         votes = self._before.cohort.votes(earlier), self._after.cohort.votes(later)
         if usual is None:
             # The members have just changed, so only now is there a network to measure it by.
-            wrong = await asyncio.to_thread(mislabelling, AUTO, own, votes[0], *images)
-        return wrong or await asyncio.to_thread(harm, AUTO, *votes, *images)
+            wrong = await asyncio.to_thread(kind.mislabelling, AUTO, own, votes[0], *images)
+        return wrong or await asyncio.to_thread(kind.harm, AUTO, *votes, *images)
 
     async def _own_answer(self, ready: ReadyClients, row: int) -> Answer:
         if row in self._asker.due(self._refits, ready):

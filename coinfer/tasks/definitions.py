@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from coinfer.core.class_list import ClassList, read_class_list
 from coinfer.core.declarations import check_text
+from coinfer.core.kinds import KIND_NAMES, MULTI_LABEL, SINGLE_LABEL
 from coinfer.core.labels import tidy_label
 from coinfer.core.reloading import Reloading
 from coinfer.core.settings import Settings
@@ -19,13 +20,12 @@ from coinfer.core.text import read_text
 from coinfer.errors import InvalidInput, unknown_name
 from coinfer.models.encoder_folder import MANIFEST, EncoderFolder, read_encoder
 
-KINDS = ("single-label",)
 _MOST_BYTES = 100_000
 
 
 class TaskMeaning(Settings):
-    kind: str = KINDS[0]
-    """What the task asks of an image. `single-label` asks for its one class."""
+    kind: str = SINGLE_LABEL
+    """`single-label` asks for an image's one class, and `multi-label` for each of its findings."""
     classes: Path | None = None
     """A file of the task's classes: one a line, with its aliases after commas."""
     normal: str | None = None
@@ -46,15 +46,20 @@ class TaskOptions(TaskMeaning):
 class Definition:
     """A task's options, with the files that they name read and checked."""
 
-    kind: str = KINDS[0]
+    kind: str = SINGLE_LABEL
     encoder: EncoderFolder | None = None
     classes: ClassList | None = None
     normal: str = ""
 
     @classmethod
     def of(cls, options: TaskOptions) -> "Definition":
-        if options.kind not in KINDS:
-            raise unknown_name("kind of task", options.kind, KINDS)
+        if options.kind not in KIND_NAMES:
+            raise unknown_name("kind of task", options.kind, KIND_NAMES)
+        if options.normal and options.kind == MULTI_LABEL:
+            raise InvalidInput(
+                "a multi-label task has no normal class, as an image with no finding is normal; "
+                "drop `normal`"
+            )
         classes = read_class_list(options.classes) if options.classes else None
         normal = tidy_label(check_text("class", options.normal, 255)) if options.normal else ""
         if normal and classes and not (normal := classes.name_of(normal) or ""):

@@ -35,7 +35,7 @@ class Task(Answering):
         super().__init__(name, definition, rules, policy, observer, clock, changes, log)
         self.was_default = False
         self.recorder = Recorder()
-        screener = Screener(rules, self.membership, self._asker, policy.rule)
+        screener = Screener(rules, self.membership, self._asker, self.policy.rule)
         self.membership.screened = screener.screened
         self.steps = [self._claim, screener.step, *self.steps]
         self.snapshots = Snapshots(self, rules, observer, changes)

@@ -3,7 +3,7 @@
 from coinfer.errors import InvalidInput
 from coinfer.transport.failures import Context
 
-PROTOCOL = 3
+PROTOCOL = 4
 """Raise this with any change that a service of the version before would misread."""
 PROTOCOL_HEADER = "coinfer-protocol", str(PROTOCOL)
 TASK_HEADER = "coinfer-task-bin"

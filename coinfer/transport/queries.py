@@ -6,6 +6,7 @@ from functools import lru_cache
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import concatenated
 from coinfer.core.decisions import Missing
+from coinfer.core.predictions import RESULTS
 from coinfer.core.results import Respondents, Result, Vote
 from coinfer.core.spec import ClientStatus
 from coinfer.errors import CoinferError
@@ -27,6 +28,7 @@ def pack_query(task: str, batch: Sequence[Question]) -> pb.QueryRequest:
             unfitted=request.unfitted,
             uncalibrated=not request.calibrated,
             keep=request.keep,
+            bands=request.bands,
             user=request.user,
             request_id=request.request_id,
         )
@@ -49,6 +51,7 @@ def pack_result(result: Result | CoinferError) -> pb.Result:
         calibration=result.calibration,
         missing=pack(result.missing or None),
         normal=result.normal,
+        kind=result.kind,
     )
 
 
@@ -80,7 +83,7 @@ def _result(
 ) -> Result | CoinferError:
     if result.HasField("failure"):
         return unpack_failure(result.failure)
-    return Result(
+    return RESULTS[result.kind](
         rule=result.rule,
         labels=labels,
         votes=[_vote(vote) for vote in result.votes],

@@ -116,6 +116,7 @@ class JoinResponse(_message.Message):
     ENCODER_FIELD_NUMBER: _builtins.int
     PATIENCE_SECONDS_FIELD_NUMBER: _builtins.int
     ONE_CONNECTION_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
     model_refusal: _builtins.str
     """Why the client's new model is refused. It stays, with the model before."""
     protocol: _builtins.int
@@ -125,6 +126,8 @@ class JoinResponse(_message.Message):
     """For how long a silent link is worth holding, as queries may still be answered over it."""
     one_connection: _builtins.bool
     """The aggregator has too few files for two connections a client, so Work must share this one."""
+    kind: _builtins.str
+    """The task's."""
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Each is sent once: classes of its model that are left out or look like another client's, or
@@ -150,10 +153,11 @@ class JoinResponse(_message.Message):
         encoder: _status_pb2.EncoderSpec | None = ...,
         patience_seconds: _builtins.float = ...,
         one_connection: _builtins.bool = ...,
+        kind: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "pins", b"pins"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "model_refusal", b"model_refusal", "one_connection", b"one_connection", "patience_seconds", b"patience_seconds", "pins", b"pins", "protocol", b"protocol", "task", b"task", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "kind", b"kind", "model_refusal", b"model_refusal", "one_connection", b"one_connection", "patience_seconds", b"patience_seconds", "pins", b"pins", "protocol", b"protocol", "task", b"task", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -405,6 +409,7 @@ class Request(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     KEEP_FIELD_NUMBER: _builtins.int
+    BANDS_FIELD_NUMBER: _builtins.int
     images: _builtins.int
     explain: _builtins.bool
     """The first rule's result also has each client's own answer and weight."""
@@ -424,6 +429,12 @@ class Request(_message.Message):
         `features` and `pixels`. Each result then has `receipts`.
         """
 
+    @_builtins.property
+    def bands(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The sizes of case, as coinfer.core.cases numbers them, by whose calibrations the images are
+        also to be judged. Each rule gives a result for single images, and then one for each of these.
+        """
+
     def __init__(
         self,
         *,
@@ -435,10 +446,11 @@ class Request(_message.Message):
         user: _builtins.str = ...,
         request_id: _builtins.str = ...,
         keep: _abc.Iterable[_builtins.str] | None = ...,
+        bands: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["explain", b"explain", "images", b"images", "keep", b"keep", "request_id", b"request_id", "rules", b"rules", "uncalibrated", b"uncalibrated", "unfitted", b"unfitted", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bands", b"bands", "explain", b"explain", "images", b"images", "keep", b"keep", "request_id", b"request_id", "rules", b"rules", "uncalibrated", b"uncalibrated", "unfitted", b"unfitted", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -496,7 +508,7 @@ class ResultGroup(_message.Message):
 
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Result]:
-        """One for each rule."""
+        """One for each rule and band."""
 
     def __init__(
         self,
@@ -526,9 +538,11 @@ class Result(_message.Message):
     CALIBRATION_FIELD_NUMBER: _builtins.int
     MISSING_FIELD_NUMBER: _builtins.int
     NORMAL_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
     rule: _builtins.str
     calibration: _builtins.str
     normal: _builtins.str
+    kind: _builtins.str
     @_builtins.property
     def failure(self) -> _common_pb2.Failure:
         """If set, this rule alone failed and no other field is."""
@@ -549,10 +563,11 @@ class Result(_message.Message):
         calibration: _builtins.str = ...,
         missing: _status_pb2.Missing | None = ...,
         normal: _builtins.str = ...,
+        kind: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "missing", b"missing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "failure", b"failure", "missing", b"missing", "normal", b"normal", "outputs", b"outputs", "rule", b"rule", "votes", b"votes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "failure", b"failure", "kind", b"kind", "missing", b"missing", "normal", b"normal", "outputs", b"outputs", "rule", b"rule", "votes", b"votes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

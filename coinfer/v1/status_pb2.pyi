@@ -91,6 +91,7 @@ class ModelSpec(_message.Message):
     NOISE_FIELD_NUMBER: _builtins.int
     WIDTH_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
     model_id: _builtins.str
     input_size: _builtins.int
     score: _builtins.str
@@ -103,6 +104,7 @@ class ModelSpec(_message.Message):
     noise: _builtins.float
     width: _builtins.int
     revision: _builtins.int
+    images: _builtins.int
     @_builtins.property
     def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -133,10 +135,11 @@ class ModelSpec(_message.Message):
         noise: _builtins.float = ...,
         width: _builtins.int = ...,
         revision: _builtins.int = ...,
+        images: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "held_out_accuracy", b"held_out_accuracy", "privacy", b"privacy", "scale", b"scale"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "contribution", b"contribution", "counts", b"counts", "encoder", b"encoder", "held_out_accuracy", b"held_out_accuracy", "input_size", b"input_size", "labels", b"labels", "merging", b"merging", "model_id", b"model_id", "network", b"network", "noise", b"noise", "privacy", b"privacy", "revision", b"revision", "scale", b"scale", "score", b"score", "strategy", b"strategy", "warnings", b"warnings", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "contribution", b"contribution", "counts", b"counts", "encoder", b"encoder", "held_out_accuracy", b"held_out_accuracy", "images", b"images", "input_size", b"input_size", "labels", b"labels", "merging", b"merging", "model_id", b"model_id", "network", b"network", "noise", b"noise", "privacy", b"privacy", "revision", b"revision", "scale", b"scale", "score", b"score", "strategy", b"strategy", "warnings", b"warnings", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__held_out_accuracy: _TypeAlias = _typing.Literal["held_out_accuracy"]  # noqa: Y015
     _WhichOneofArgType__held_out_accuracy: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy"]  # noqa: Y015
@@ -307,6 +310,26 @@ class CalibrationStatus(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class CasesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     STATE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
@@ -319,6 +342,7 @@ class CalibrationStatus(_message.Message):
     BALANCED_FIELD_NUMBER: _builtins.int
     KEPT_FIELD_NUMBER: _builtins.int
     FLAG_LEVEL_FIELD_NUMBER: _builtins.int
+    CASES_FIELD_NUMBER: _builtins.int
     state: _builtins.str
     reason: _builtins.str
     error: _builtins.float
@@ -334,6 +358,8 @@ class CalibrationStatus(_message.Message):
     def levels(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
     @_builtins.property
     def kept(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def cases(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     def __init__(
         self,
         *,
@@ -349,10 +375,11 @@ class CalibrationStatus(_message.Message):
         balanced: _builtins.bool = ...,
         kept: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         flag_level: _builtins.float = ...,
+        cases: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["balanced", b"balanced", "error", b"error", "flag_level", b"flag_level", "images", b"images", "kept", b"kept", "levels", b"levels", "miss", b"miss", "never_sure", b"never_sure", "per_class", b"per_class", "reason", b"reason", "state", b"state", "temperature", b"temperature"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["balanced", b"balanced", "cases", b"cases", "error", b"error", "flag_level", b"flag_level", "images", b"images", "kept", b"kept", "levels", b"levels", "miss", b"miss", "never_sure", b"never_sure", "per_class", b"per_class", "reason", b"reason", "state", b"state", "temperature", b"temperature"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -80,6 +80,9 @@ def line_of(
         line["images"] = [dict(image) for image in context.hashes]
     if status == 200 and context.result:
         _add_answers(line, context.result, context.compared)
+        if context.drivers and (cases := context.drivers.cases):
+            places = (context.drivers.layout.place_of(row) for row in cases.drivers.tolist())
+            line["cases"] = list(map(dict.__or__, _answers(cases.result), places))
     return line
 
 
@@ -104,6 +107,8 @@ def _answers(result: Result) -> list[dict[str, Any]]:
     ]
     for answer, flagged in zip(answers, result.flagged() or (), strict=False):
         answer["flagged"] = flagged
+    for answer, findings in zip(answers, result.finding_rows() or (), strict=False):
+        answer["findings"] = findings
     if result.decisions is not None:
         for answer, candidates in zip(answers, result.candidate_names(), strict=True):
             answer["candidates"] = candidates

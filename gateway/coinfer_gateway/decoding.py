@@ -1,11 +1,14 @@
 """Decoding uploads off the event loop, in short turns that callers share fairly."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
+from itertools import accumulate
 from typing import TypeVar
 
 import numpy as np
@@ -15,12 +18,15 @@ from coinfer.errors import BadImage, TooLarge
 from coinfer.federation.fairness import FairPool, FairSemaphore
 from coinfer.images.decoding import (
     FIRST_FRAME,
+    frame_count,
+    frames,
     has_more_frames,
     open_image,
     pixel_count,
     resize,
     to_pixels,
 )
+from coinfer.images.files import SIGNATURE_BYTES, is_dicom
 from coinfer_gateway.context import RequestContext
 from coinfer_gateway.uploads import Upload
 
@@ -99,6 +105,15 @@ class Pace:
             asyncio.get_running_loop().call_soon(self._next_pass)
 
 
+@contextmanager
+def _blaming(upload: Upload) -> Iterator[None]:
+    """An error names the upload that caused it."""
+    try:
+        yield
+    except (BadImage, TooLarge) as error:
+        raise type(error)(f"{upload.name}: {error}") from error
+
+
 class Decoder:
     def __init__(self, max_pixels: int) -> None:
         self._max_pixels = max_pixels
@@ -119,29 +134,52 @@ class Decoder:
             return read()
         return await self._small.run(context.caller, read, size / 1e6)
 
+    async def frame_counts(
+        self, context: RequestContext, uploads: Sequence[Upload], most: int
+    ) -> list[int]:
+        """Of each upload, by its header. All together may have `most`."""
+        counts = [1] * len(uploads)
+        scans = [row for row, each in enumerate(uploads) if is_dicom(each.data[:SIGNATURE_BYTES])]
+
+        def count(place: int) -> None:
+            with _blaming(upload := uploads[scans[place]]):
+                counts[scans[place]] = frame_count(open_image(upload.data, self._max_pixels))
+
+        if scans:
+            await self._small.for_each(context.caller, len(scans), count)
+        if sum(counts) > most:
+            raise TooLarge(
+                f"a request may hold {most} images, and with all their frames these are "
+                f"{sum(counts)}; send fewer, or use `coinfer predict`, which sends them in parts"
+            )
+        return counts
+
     async def decode(
-        self, context: RequestContext, images: Sequence[Upload] | Pixels, size: int
+        self,
+        context: RequestContext,
+        images: Sequence[Upload] | Pixels,
+        size: int,
+        counts: Sequence[int] = (1,),
     ) -> Pixels:
-        """[images, size, size, 3]. An error names the upload that caused it."""
+        """[frames, size, size, 3], with so many frames of each upload as `counts` says."""
         if isinstance(images, np.ndarray):
             return await self._resized(context, images, size)
-        pixels = np.empty((len(images), size, size, 3), np.uint8)
+        pixels, ends = np.empty((sum(counts), size, size, 3), np.uint8), list(accumulate(counts))
         large: dict[int, int] = {}
 
-        def fill(row: int, most_pixels: int = _SMALL_PIXELS) -> bool:
+        def fill(row: int, most_pixels: float = _SMALL_PIXELS) -> bool:
             """Or, for an image with more pixels, note its work."""
-            try:
+            with _blaming(images[row]):
                 image = open_image(images[row].data, self._max_pixels)
-                area = pixel_count(image)
+                area = pixel_count(image) * counts[row]
                 if area <= most_pixels:
-                    pixels[row] = to_pixels(image, size)
+                    own = frames(image, range(counts[row]))
+                    pixels[ends[row] - counts[row] : ends[row]] = [to_pixels(x, size) for x in own]
                     if has_more_frames(image):
                         context.warnings.append(f"{images[row].name}: {FIRST_FRAME}")
                 elif area > _SMALL_PIXELS:
                     large[row] = area // (_JPEG_DISCOUNT if image.format in ("JPEG", "MPO") else 1)
                 return area <= most_pixels
-            except (BadImage, TooLarge) as error:
-                raise type(error)(f"{images[row].name}: {error}") from error
 
         data = images[0].data
         tiny = len(images) == 1 and len(data) <= _INLINE_BYTES
@@ -153,7 +191,7 @@ class Decoder:
         if large:
             self._reserve(context, sum(large.values()))
             for row, work in large.items():
-                await self._large.run(context.caller, partial(fill, row, self._max_pixels), work)
+                await self._large.run(context.caller, partial(fill, row, math.inf), work)
             self._waiting.release(context.lease(self._waiting))
         return pixels
 

@@ -15,7 +15,7 @@ from coinfer.core.lifecycle import cores
 from coinfer.core.results import Result
 from coinfer.core.task_names import DEFAULT_TASK, choose_task, frozen_name
 from coinfer.core.tasks import TaskStatus
-from coinfer.errors import Forbidden, NotFound, Unavailable
+from coinfer.errors import CoinferError, Forbidden, NotFound, Unavailable
 from coinfer.federation.batching import Batcher
 from coinfer.federation.fairness import FairPool
 from coinfer.federation.replicas import Replica
@@ -25,6 +25,7 @@ from coinfer.transport.aggregators import Aggregators, TaskReplicas
 from coinfer.transport.queries import pack_query, unpack_results
 from coinfer_gateway.access_log import AccessLog, hashes_of
 from coinfer_gateway.authentication import Authenticator
+from coinfer_gateway.cases import Cases, Drivers, Layout
 from coinfer_gateway.context import RequestContext, context_of
 from coinfer_gateway.decoding import Decoder
 from coinfer_gateway.encoding import Encoders, read_features
@@ -109,8 +110,9 @@ class Gateway:
         snapshot: str,
         images: Sequence[Upload] | Pixels,
         request: Question,
+        cases: Cases | None = None,
     ) -> tuple[Result, Results]:
-        """The first rule's result, which raises if it fails, and those of the others.
+        """The first rule's result for each upload, which raises if it fails, and the others'.
 
         `request` has no inputs yet. If it names an encoder, the uploads are features.
         """
@@ -123,13 +125,20 @@ class Gateway:
             )
             hashes = partial(hashes_of, images, self.settings.image_hash)
             context.hashes = await self.decoder.parse(context, size, hashes)
+        frames, layout = [1] * len(images), None
+        if isinstance(images, Sequence) and not request.encoder:
+            frames = await self.decoder.frame_counts(context, images, self.settings.max_images)
+        if cases or sum(frames) > len(images):
+            layout = Layout(frames, cases)
+            request.bands = layout.bands
         try:
-            with self.quotas.spend(context.user, len(images), context.caller_left):
+            with self.quotas.spend(context.user, sum(frames), context.caller_left):
                 replicas = self.answering(context, task, snapshot)
-                first, *others = await self._ask(context, replicas, images, request)
+                results = await self._ask(context, replicas, images, frames, request)
         except QuotaSpent:
             self.metrics.over_quota.inc()
             raise
+        first, *others = _merged(context, layout, results) if layout else results
         assert isinstance(first, Result)
         pairs = zip(request.rules[1:], others, strict=True)
         context.result = first
@@ -141,13 +150,14 @@ class Gateway:
         context: RequestContext,
         task: TaskReplicas,
         images: Sequence[Upload] | Pixels,
+        frames: Sequence[int],
         request: Question,
     ) -> Results:
         status = task.status
         for rule in filter(None, request.rules):
             status.rule(rule)
-        self._queue.hold(context.lease(self._queue), len(images) * _weight(status, request))
-        self._queued += len(images)
+        self._queue.hold(context.lease(self._queue), sum(frames) * _weight(status, request))
+        self._queued += sum(frames)
         try:
             if request.encoder:
                 assert isinstance(images, Sequence)
@@ -155,17 +165,21 @@ class Gateway:
                     "features": read_features(images, request.encoder, status.encoder)
                 }
             else:
-                request.inputs = await self._inputs(context, images, status)
+                request.inputs = await self._inputs(context, images, frames, status)
                 request.encoder = status.encoder.digest if status.encoder else ""
             return await self._batcher(status.name).ask(request)
         finally:
-            self._queued -= len(images)
+            self._queued -= sum(frames)
 
     async def _inputs(
-        self, context: RequestContext, images: Sequence[Upload] | Pixels, task: TaskStatus
+        self,
+        context: RequestContext,
+        images: Sequence[Upload] | Pixels,
+        frames: Sequence[int],
+        task: TaskStatus,
     ) -> Tensors:
         """The forms that the ready clients take. Each image is decoded once and encoded once."""
-        pixels = await self.decoder.decode(context, images, task.input_size)
+        pixels = await self.decoder.decode(context, images, task.input_size, frames)
         if not (task.encoder and task.feature_clients):
             return {"pixels": pixels}
         encoder = await self.encoders.get(task)
@@ -194,12 +208,28 @@ class Gateway:
     def _answer_bytes(self, name: str, request: Question) -> int:
         """At the aggregator: two floats for each class of each client, and each rule's result."""
         task = self.aggregators.task(name).status
-        return 8 * task.scores * (1 + request.explain) + 4 * task.classes * len(request.rules)
+        return 8 * task.scores * (1 + request.explain) + 4 * task.classes * request.results
+
+
+def _merged(context: RequestContext, layout: Layout, results: Results) -> Results:
+    """For each rule, one result with a row for each upload."""
+    merged: Results = []
+    for start in range(0, len(results), step := 1 + len(layout.bands)):
+        own = results[start : start + step]
+        if len(sound := [each for each in own if isinstance(each, Result)]) < step:
+            merged.append(next(each for each in own if isinstance(each, CoinferError)))
+            continue
+        merged.append((uploads := layout.by_upload(sound)).result)
+        if not start:
+            context.drivers = Drivers(
+                layout, uploads, layout.by_case(sound) if layout.members else None
+            )
+    return merged
 
 
 def _weight(task: TaskStatus, request: Question) -> float:
     # A result is held as it came, joined, and perhaps as text.
-    results = 4 * task.classes * (2 + 2 * len(request.rules)) + 16 * task.scores * request.explain
+    results = 4 * task.classes * (2 + 2 * request.results) + 16 * task.scores * request.explain
     return max(1, 3 * task.input_size**2 / _USUAL_BYTES, results / _USUAL_BYTES)
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from coinfer.core.decisions import CalibrationState
-from coinfer.sdk.results import Client, Task, Vote
+from coinfer.sdk.results import Client, Finding, Task, Vote
 
 
 class _Schema(BaseModel):
@@ -40,11 +40,24 @@ class Prediction(_Schema):
     flagged: bool | None = None
     """Where the task has a normal class and a calibration: a person should look. The label is then
     the likeliest other class, unless the calibration is stale or has no cut for the flag."""
+    findings: dict[str, Finding] | None = None
+    """In a multi-label task. The label is then the leading finding or `no finding`, the
+    candidates are the findings that are not absent, and `flagged` says that there is one."""
     votes: list[Vote] | None = None
+    case: str | None = None
+    """The caller's id for its case."""
+    image: int | None = None
+    """For a case: the position in the request of the image that drove its answer."""
+    frame: int | None = None
+    """The frame that drove it, from 0, where that file has several."""
 
 
 class Predictions(_WithMissing):
     predictions: list[Prediction]
+    cases: dict[str, Prediction] | None = None
+    """By the ids in the request's `cases`."""
+    normal: str | None = None
+    """With `cases`: the label that needs no attention, if the task has one."""
     task: str
     snapshot: str
     """The one that answered, or `live`."""
@@ -57,7 +70,7 @@ class Predictions(_WithMissing):
     cohort_id: str
     """Stands for the clients that answered, with their models."""
     warnings: list[str] | None = None
-    """About how the images were read, such as one frame of several."""
+    """About how the images were read, such as one page of a TIFF stack."""
 
 
 class RuleLabels(_Schema):
@@ -75,6 +88,7 @@ class ClientAnswer(Client):
 
 
 class Details(_Schema):
+    kind: str
     classes: list[str]
     probabilities: list[list[float]]
     familiarity: list[float]
@@ -82,6 +96,8 @@ class Details(_Schema):
     decisions: list[str]
     calibration: CalibrationState
     flagged: list[bool] | None
+    findings: list[list[int]] | None
+    """With a multi-label calibration: 0 for absent, 1 for unsure and 2 for present."""
     normal: str
     appearance: list[list[float]] | None
     """With `calibrated=false`: statistics of the pixels that clients were sent."""
@@ -194,6 +210,8 @@ class Calibration(_WithMissing):
     flag_level: float
     """The share that the flag finds, on average. 0 if it has no cut, and so clears nothing."""
     balanced: bool
+    cases: dict[str, int]
+    """For each range of sizes that has a calibration of its own, the cases that this is from."""
     kept: dict[str, str]
     """By the id of each set of images: `answers`, and `features` or `pixels` if those are kept."""
 
@@ -233,6 +251,8 @@ IMAGES_BODY = {
                     "required": ["images"],
                     "properties": {
                         "images": {"type": "array", "items": {"type": "string", "format": "byte"}},
+                        "cases": {"type": "array", "items": {"type": "string"}},
+                        "case_sizes": {"type": "array", "items": {"type": "integer", "minimum": 1}},
                         "task": {"type": "string"},
                         "rule": {"type": "string"},
                         "top_k": {"type": "integer", "minimum": 1},

@@ -72,7 +72,8 @@ def test_tensors(packed):
         reply = unpack_tensors(packed)
         assert [array.nbytes for array in reply.values()] == [len(each.data) for each in packed]
         for strategy in STRATEGIES.values():
-            strategy.fault(reply, 1, client("any", "ab", [1, 1]).model)
+            model = client("any", "ab", [1, 1]).model
+            strategy.fault(reply, strategy.blank(model, None), model)
 
 
 @MORE

@@ -65,7 +65,8 @@ def command(
             print("A snapshot keeps its calibration, with that one's images, until it is removed.")
         return None
 
-    from coinfer.sdk.calibration import kept_line, sure_lines
+    from coinfer.evaluation.calibration_summary import sure_lines
+    from coinfer.sdk.calibration import kept_line
     from coinfer.sdk.surveys import own_task
 
     with progress("calibrating") as update:
@@ -93,13 +94,12 @@ def command(
     )
     print(*sure_lines(done), "", sep="\n")
     levels = sorted(done["levels"].items(), key=lambda pair: pair[1])
-    print_table(
-        ["class", "images", "covered"],
-        [
-            (name, done["class_images"][name], f"{level:.1%}")
-            for name, level in levels[:_CLASSES_SHOWN]
-        ],
-    )
+    headers = ["class", "images", "covered"]
+    rows = [[name, done["class_images"][name], f"{level:.1%}"] for name, level in levels]
+    if absent := done.get("absent"):
+        headers = ["finding", "images", "not missed", "absent, of the others"]
+        rows = [[*row, f"{absent[row[0]] or 0:.1%}"] for row in rows]
+    print_table(headers, rows[:_CLASSES_SHOWN])
     if len(levels) > _CLASSES_SHOWN:
         print(f"Of {len(levels)} classes, those with the least coverage are shown.")
     if (promoted := own_task(remote.transport())["snapshot"]) != LIVE:

@@ -31,7 +31,7 @@ def command(
     if training.needs_offered_encoder:
         defence.refuse_for_partial_scores()
         training = training.model_copy(update={"epsilon": training.epsilon or math.inf})
-    check_inputs(training, Slot(partition))
+    check_inputs(training, Slot(partition), settings.kind)
     plan = make_plan(settings)
     encoder, training = offered_encoder(training, plan.client.state)
     plan = replace(plan, aggregator=plan.aggregator.model_copy(update={"encoder": encoder}))

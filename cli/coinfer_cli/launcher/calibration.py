@@ -8,12 +8,12 @@ from pathlib import Path
 
 from coinfer.core.lifecycle import configure_logging
 from coinfer.core.task_names import LIVE
-from coinfer.datasets.catalog import open_source
 from coinfer.decisions.calibration import Aims, Calibration, Calibrations
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
+from coinfer.evaluation.calibration_summary import sure_lines
 from coinfer.evaluation.survey import status_of
 from coinfer.evaluation.unseen import calibration_half
-from coinfer.sdk.surveys import Surveyor, evenly_spread, own_task, ready_cohort
+from coinfer.sdk.surveys import Surveyor, evenly_spread, open_for, own_task, ready_cohort
 from coinfer.sdk.transport import Transport
 from coinfer.strategies import AUTO, REVISION, Cohort
 from coinfer.tasks.combiner import Combiner
@@ -70,13 +70,14 @@ def calibrate_itself(
     Writing there needs no permission of the gateway's, which an operator may well withhold.
     """
     gateway, store = remote.transport(by_proxy=False).about(snapshot=LIVE), RuleStore(rules)
-    normal = own_task(gateway)["normal"] or ""
-    _drop_outdated(gateway, store, normal)
-    cohort, combiner = ready_cohort(gateway), Combiner(store, Definition(normal=normal))
+    task = own_task(gateway)
+    definition = Definition(task["kind"], normal=task["normal"] or "")
+    _drop_outdated(gateway, store, definition.normal)
+    cohort, combiner = ready_cohort(gateway), Combiner(store, definition)
     if combiner.calibration(AUTO.name, cohort).state == "current":
         _wait_for(lambda: _state_of(gateway) == "current")
         return "The calibration from an earlier run is current."
-    source, size = open_source(data, state), max(model.input_size for model in cohort.models)
+    source, size = open_for(gateway, data, state), max(model.input_size for model in cohort.models)
     most = min(_MOST_IMAGES, MOST_BYTES // 2 // (3 * size**2))
     indices = evenly_spread(calibration_half(source, cohort, state), most)
     try:
@@ -84,7 +85,7 @@ def calibrate_itself(
             raise InvalidInput("the clients hold out no image")
         if store.rules[AUTO.name].choose(cohort).fitted:
             raise InvalidInput("the rule `learned` may be fitted on the held-out images")
-        from coinfer.sdk.calibration import EVERYTHING, kept_for, kept_line, observe, sure_lines
+        from coinfer.sdk.calibration import EVERYTHING, kept_for, kept_line, observe
 
         surveyor = Surveyor(gateway, source, "train", indices, lambda done, note: progress(done))
         calibration, summary = observe(surveyor, cohort, AUTO.name, Aims(error=_ERROR), EVERYTHING)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from coinfer.core.findings import NO_FINDING
 from coinfer.core.lifecycle import configure_logging
 from coinfer.core.storage import locked, publish_folder
 from coinfer.datasets.catalog import open_source
@@ -22,7 +23,9 @@ _LARGEST_SIDE = 224
 def write_samples(source: Source, folder: Path) -> None:
     """One `NN-label.png` for each of the first classes, from the test split if there is one."""
     split: Split = "test" if len(source.targets("test")) else "train"
-    targets = source.targets(split)
+    targets, labels = source.targets(split), (*source.labels, NO_FINDING)
+    if (marks := source.marks(split)) is not None:
+        targets[(marks <= 0).all(1)] = len(source.labels)
     wanted = np.unique(targets)[:_SAMPLES]
     firsts = [np.flatnonzero(targets == target)[:_TRIES_A_CLASS] for target in wanted]
     indices = np.sort(np.concatenate([np.empty(0, np.int64), *firsts]))
@@ -33,7 +36,7 @@ def write_samples(source: Source, folder: Path) -> None:
                 image = open_image(data)
                 pixels = to_pixels(image, min(*image.size, _LARGEST_SIDE))
                 # A file's name cannot tell the classes A+ and A- apart.
-                samples[target] = encode_png(pixels, title=source.labels[target])
+                samples[target] = encode_png(pixels, title=labels[target])
             except (BadImage, TooLarge):
                 continue
     if not samples:
@@ -43,7 +46,7 @@ def write_samples(source: Source, folder: Path) -> None:
         place = staged if split == "test" else staged / ".private"
         place.mkdir(exist_ok=True)
         for number, (target, content) in enumerate(sorted(samples.items())):
-            label = re.sub(r"\W+", "_", source.labels[target])[:40]
+            label = re.sub(r"\W+", "_", labels[target])[:40]
             (place / f"{number:02d}-{label}.png").write_bytes(content)
 
 

@@ -26,6 +26,15 @@ from coinfer.strategies.ridge.folding import folded
 _IMAGES_AT_ONCE = 4096
 
 
+def products(features: Floats, others: Floats | None = None) -> Floats:
+    """featuresᵀ · others in float64, by default the Gram matrix, with no whole copy of either."""
+    total = np.zeros((features.shape[1], (features if others is None else others).shape[1]))
+    for start in range(0, len(features), _IMAGES_AT_ONCE):
+        exact = features[rows := slice(start, start + _IMAGES_AT_ONCE)].astype(np.float64)
+        total += exact.T @ (exact if others is None else others[rows])
+    return total
+
+
 @dataclass(frozen=True, eq=False)
 class RidgeHead(Head):
     """A site's part of ridge regression, for features X and one-hot labels Y."""
@@ -43,12 +52,9 @@ class RidgeHead(Head):
 
     @classmethod
     def fit(cls, features: Floats, targets: Integers, labels: int) -> Self:
-        gram = np.zeros((features.shape[1],) * 2)
-        for start in range(0, len(features), _IMAGES_AT_ONCE):
-            exact = features[start : start + _IMAGES_AT_ONCE].astype(np.float64)
-            gram += exact.T @ exact
         counts = np.bincount(targets, minlength=labels).astype(np.float64)
-        return cls(counts, gram, class_sums(features, targets, labels), 0.0, REVISION)
+        sums = class_sums(features, targets, labels)
+        return cls(counts, products(features), sums, 0.0, REVISION)
 
     @cached_property
     def _weights(self) -> Floats:
@@ -74,8 +80,8 @@ class RidgeHead(Head):
     def replying(self) -> Self:
         return replace(self, gram=np.empty((len(self.gram), 0)))
 
-    def width_of(self, name: str, features: int) -> int:
-        return len(self.gram) if name == "whitened" else features
+    def shapes_of(self, name: str, features: int) -> list[tuple[int, ...]]:
+        return [(len(self.gram) if name == "whitened" else features,)]
 
     def seen(self, features: Floats) -> Floats:
         """Features in the form that the Gram matrix is of."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from coinfer.core.answers import Answer
-from coinfer.core.arrays import Tensors
+from coinfer.core.arrays import Floats, Tensors
 from coinfer.core.labels import label_key
 from coinfer.strategies.cohort import Cohort
 from coinfer.strategies.ridge.algebra import answer_of, balance
@@ -16,6 +16,20 @@ from coinfer.strategies.strategy import Blinded, Plan
 
 _RESTORED = 0.4
 """A class that only sites of low weight hold gets this power of what it lost back."""
+
+
+def random_basis(vectors: Floats) -> tuple[Floats, Floats]:
+    """One of the span of `vectors: [..., width]`, and their coordinates in it.
+
+    From the same images under two whitenings, a site could solve for the others' Gram matrices.
+    Its replies are linear, so it can be sent this instead.
+    """
+    rows = vectors.reshape(-1, vectors.shape[-1]).astype(np.float64)
+    rank = min(rows.shape)
+    span = np.linalg.qr(rows.T).Q if rank < rows.shape[1] else np.eye(rank)
+    turn, signs = np.linalg.qr(np.random.default_rng().normal(size=(rank, rank)))
+    basis = span @ (turn * np.sign(signs.diagonal()))
+    return basis.T.astype("f4"), vectors @ basis
 
 
 class RidgePlan(Plan):
@@ -45,19 +59,8 @@ class RidgePlan(Plan):
         return {WHITENED: query[self._forms[row]]}
 
     def blinded(self, inputs: Tensors) -> Blinded:
-        """A random basis of the vectors' span, as replies are linear.
-
-        From the same images under two whitenings, a site could solve for the others' Gram matrices.
-        """
-        vectors = inputs["whitened"].astype(np.float64)
-        rank = min(vectors.shape)
-        span = np.linalg.qr(vectors.T).Q if rank < vectors.shape[1] else np.eye(rank)
-        turn, signs = np.linalg.qr(np.random.default_rng().normal(size=(rank, rank)))
-        basis = span @ (turn * np.sign(signs.diagonal()))
-        coordinates = vectors @ basis
-        return {"whitened": basis.T.astype("f4")}, lambda reply: {
-            "scores": coordinates @ reply["scores"]
-        }
+        basis, coordinates = random_basis(inputs[WHITENED])
+        return {WHITENED: basis}, lambda reply: {"scores": coordinates @ reply["scores"]}
 
     def answer(self, row: int, reply: Tensors, query: Tensors) -> Answer:
         """A site's partial score for a class is divided by its share of the class's images.

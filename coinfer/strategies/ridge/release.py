@@ -62,7 +62,7 @@ def noisy_release(
     The unit is one image, or a group of `cap` images. With `groups: [images]`, a group's images
     share the weight of one image, so the unit is a group of any size.
     """
-    features = _clipped(folded(features).astype(np.float64), 1)
+    features = clipped(folded(features).astype(np.float64), 1)
     images = Images(features, targets, group_weights(groups, len(features)), held)
     return released(images, GaussianSteps(cap * deviation(epsilon, delta), entropy))
 
@@ -70,25 +70,40 @@ def noisy_release(
 def released(images: Images, steps: GaussianSteps) -> RidgeHead:
     """The images reach the result through `steps` alone."""
     features, held = images.features, images.held
-    counts = _counts(images, steps)
-    total, width = counts.sum(), features.shape[1]
-    length = steps.release(np.linalg.norm([images.weights @ features], axis=1), _LENGTH)
-    closeness = float((length[0] / total).clip(0, 1) ** 2)
-    error = width * (steps.deviation(_CENTRE) / total) ** 2
-    if (spread := 1 - closeness + error) < _MOST_SPREAD:
-        shrinking = closeness / (closeness + error)
-        centre = shrinking * steps.release(images.weights @ features, _CENTRE) / total
-        radius = max(math.sqrt(spread - (1 - shrinking) * error), _LEAST_RADIUS)
-        gram, sums, noise = _around(centre, radius, counts, images, steps)
+    counts = noisy_class_counts(images, steps)
+    if ball := noisy_ball(images, counts.sum(), steps):
+        gram, sums, noise = _around(*ball, counts, images, steps)
     else:
         sums = steps.release(images.sums(features), _SUMS)
-        gram, noise = _scatter(features, 1, images, steps)
-    every_count, every_sum = np.zeros(len(held)), np.zeros((width, len(held)))
+        gram, noise = noisy_scatter(features, 1, images, steps)
+    every_count, every_sum = np.zeros(len(held)), np.zeros((len(gram), len(held)))
     every_count[held], every_sum[:, held] = counts, sums
     return RidgeHead(every_count, gram, every_sum, noise, REVISION)
 
 
-def _counts(images: Images, steps: GaussianSteps) -> Floats:
+def noisy_ball(images: Images, total: float, steps: GaussianSteps) -> tuple[Floats, float] | None:
+    """The images' centre and their distance from it, if they lie close enough to gain by it."""
+    summed = images.weights @ images.features
+    length = steps.release(np.linalg.norm([summed], axis=1), _LENGTH)
+    closeness = float((length[0] / total).clip(0, 1) ** 2)
+    error = len(summed) * (steps.deviation(_CENTRE) / total) ** 2
+    if (spread := 1 - closeness + error) >= _MOST_SPREAD:
+        return None
+    shrinking = closeness / (closeness + error)
+    centre = shrinking * steps.release(summed, _CENTRE) / total
+    return centre, max(math.sqrt(spread - (1 - shrinking) * error), _LEAST_RADIUS)
+
+
+def noisy_radius(
+    rows: Floats, rough: float, total: float, images: Images, steps: GaussianSteps
+) -> float:
+    """The length to clip `rows` to, which are about as long as `rough`."""
+    distances = np.linalg.norm(rows, axis=1).clip(0, 2 * rough)
+    usual = steps.release(np.array([images.weights @ distances]), _RADIUS, 2 * rough)[0]
+    return float(np.clip(_CLIPPED * usual / total, rough / 4, 1.5 * rough))
+
+
+def noisy_class_counts(images: Images, steps: GaussianSteps) -> Floats:
     """[held labels]. The aggregator weighs sites and classes by them, so small ones get more."""
     exact = images.sums(np.ones((len(images.targets), 1)))[0]
     counts = steps.release(exact, _COUNTS)
@@ -102,16 +117,14 @@ def _around(
     centre: Floats, radius: float, counts: Floats, images: Images, steps: GaussianSteps
 ) -> tuple[Floats, Floats, float]:
     """The Gram matrix, the class sums and the noise, from the class means and their scatter."""
-    offsets = images.sums(_clipped(images.features - centre, radius))
+    offsets = images.sums(clipped(images.features - centre, radius))
     offsets = steps.release(offsets, _MEANS, radius).T / counts[:, None]
     errors = len(centre) * (steps.deviation(_MEANS, radius) / counts) ** 2
     # James and Stein's estimate, which keeps the mean of a few images from being mostly noise.
     means = centre + offsets * (1 - errors / np.square(offsets).sum(1).clip(errors))[:, None]
     residuals = images.features - means[np.cumsum(images.held)[images.targets] - 1]
-    distances = np.linalg.norm(residuals, axis=1).clip(0, 2 * radius)
-    usual = steps.release(np.array([images.weights @ distances]), _RADIUS, 2 * radius)[0]
-    radius = float(np.clip(_CLIPPED * usual / counts.sum(), radius / 4, 1.5 * radius))
-    scatter, noise = _scatter(_clipped(residuals, radius), radius, images, steps)
+    radius = noisy_radius(residuals, radius, counts.sum(), images, steps)
+    scatter, noise = noisy_scatter(clipped(residuals, radius), radius, images, steps)
     sums = means.T * counts
     gram = scatter + (between := sums @ means) / 2 + between.T / 2
     # Noise lengthens the means, and an aggregator refuses more than the counts allow.
@@ -119,7 +132,7 @@ def _around(
     return gram * scale, sums * scale, noise * scale
 
 
-def _scatter(
+def noisy_scatter(
     rows: Floats, radius: float, images: Images, steps: GaussianSteps
 ) -> tuple[Floats, float]:
     """Of rows no longer than `radius`, and the noise on an entry off its diagonal."""
@@ -133,6 +146,6 @@ def _scatter(
     return scatter, noise
 
 
-def _clipped(rows: Floats, radius: float) -> Floats:
-    clipped: Floats = rows / (np.linalg.norm(rows, axis=1, keepdims=True) / radius).clip(1)
-    return clipped
+def clipped(rows: Floats, radius: float) -> Floats:
+    shorter: Floats = rows / (np.linalg.norm(rows, axis=1, keepdims=True) / radius).clip(1)
+    return shorter

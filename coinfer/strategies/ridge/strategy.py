@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from coinfer.core.answers import within
-from coinfer.core.arrays import Tensors
+from coinfer.core.arrays import Tensors, images_in
 from coinfer.core.spec import EncoderSpec, ModelSpec
 from coinfer.errors import InvalidInput
 from coinfer.strategies.cohort import Cohort
@@ -18,7 +18,7 @@ from coinfer.strategies.ridge.sum import Sum
 from coinfer.strategies.ridge.whitening import Whitening
 from coinfer.strategies.strategy import Plan, Strategy
 
-_LARGEST_SCORE = 1e9
+LARGEST_SCORE = 1e9
 
 
 class Ridge(Strategy):
@@ -55,7 +55,8 @@ class Ridge(Strategy):
     def reply_bytes(self, model: ModelSpec) -> int:
         return 4 * (3 * len(model.labels) + 1)
 
-    def fault(self, reply: Tensors, images: int, model: ModelSpec) -> str | None:
-        if reply.keys() != {"scores"} or reply["scores"].shape != (images, len(model.labels)):
+    def fault(self, reply: Tensors, inputs: Tensors, model: ModelSpec) -> str | None:
+        shape = images_in(inputs), len(model.labels)
+        if reply.keys() != {"scores"} or reply["scores"].shape != shape:
             return "shape"
-        return None if within(reply["scores"], -_LARGEST_SCORE, _LARGEST_SCORE) else "evidence"
+        return None if within(reply["scores"], -LARGEST_SCORE, LARGEST_SCORE) else "evidence"

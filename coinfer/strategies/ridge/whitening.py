@@ -22,7 +22,7 @@ _HALF_FAMILIAR = 3.0
 class _Sites:
     """Some of a cohort's, whose Gram matrices have one width."""
 
-    def __init__(self, cohort: Cohort, grams: dict[int, GramMatrix]) -> None:
+    def __init__(self, cohort: Cohort, grams: dict[int, GramMatrix], stiffness: float) -> None:
         rows = list(grams)
         weights, models = cohort.derived(site_weights)[rows], [cohort.models[r] for r in rows]
         self.grams, self.counts = list(grams.values()), [sum(model.counts) for model in models]
@@ -30,7 +30,7 @@ class _Sites:
         self.noise = float(np.linalg.norm(weights * [model.noise for model in models]))
         self.images = float(weights @ self.counts)
         follows = not self.noise and all(model.revision for model in models)
-        self.penalty = penalty_of(self.total) if follows else PENALTY
+        self.penalty = stiffness * (penalty_of(self.total) if follows else PENALTY)
 
     def precision(self) -> Floats:
         return invert(self.total, noise_edge(self.noise, len(self.total)), self.penalty)
@@ -43,11 +43,14 @@ class Whitening:
     ones. The other sites add what the whole features gain over those, by their share of the images.
     """
 
-    def __init__(self, cohort: Cohort, grams: Sequence[GramMatrix | None]) -> None:
+    def __init__(
+        self, cohort: Cohort, grams: Sequence[GramMatrix | None], stiffness: float = 1.0
+    ) -> None:
+        """`stiffness` multiplies λ."""
         given = {row: gram for row, gram in enumerate(grams) if gram}
         whole = {row: g for row, g in given.items() if g.width == cohort.models[row].width}
         rest = {row: gram for row, gram in given.items() if row not in whole}
-        wide, narrow = (_Sites(cohort, each) if each else None for each in (whole, rest))
+        wide, narrow = (_Sites(cohort, each, stiffness) if each else None for each in (whole, rest))
         first = narrow or wide
         assert first
         total, noise, images, penalty = first.total, first.noise, first.images, first.penalty

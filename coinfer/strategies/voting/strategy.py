@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from coinfer.core.answers import Answer, fault
-from coinfer.core.arrays import Tensors
+from coinfer.core.arrays import Tensors, images_in
 from coinfer.core.spec import EncoderSpec, ModelSpec
 from coinfer.errors import InvalidInput
 from coinfer.strategies.cohort import Cohort
@@ -42,13 +42,13 @@ class Voting(Strategy):
     def reply_bytes(self, model: ModelSpec) -> int:
         return 4 * (len(model.labels) * (2 if model.score == "evidence" else 1) + 1)
 
-    def fault(self, reply: Tensors, images: int, model: ModelSpec) -> str | None:
+    def fault(self, reply: Tensors, inputs: Tensors, model: ModelSpec) -> str | None:
         if not _REQUIRED <= reply.keys() <= _ALLOWED:
             return "shape"
         for name, array in reply.items():
             if (array.itemsize == 1) != (name == "exits"):
                 return "shape"
-        return fault(Answer(**reply), images, len(model.labels))
+        return fault(Answer(**reply), images_in(inputs), len(model.labels))
 
 
 class _Forms(Plan):

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from starlette.responses import Response, StreamingResponse
 
+from coinfer.core.kinds import MULTI_LABEL
 from coinfer.core.results import Result
 from coinfer.errors import InvalidInput, unknown_name
 from coinfer_gateway.oip.requests import HEADER_LENGTH, Inference, Output
@@ -26,9 +27,14 @@ def _candidates(result: Result) -> NDArray[np.object_]:
     return np.array([dumps(names).decode() for chunk in chunks for names in chunk], object)
 
 
+def _findings(result: Result) -> NDArray[np.object_]:
+    rows = result.finding_rows() or ()
+    return np.array([[row[name]["decision"] for name in result.labels] for row in rows], object)
+
+
 OUTPUTS: dict[str, tuple[str, list[int], Callable[[Result], NDArray[Any]]]] = {
     "label": ("BYTES", [-1], lambda o: np.array(o.label_names(), object)),
-    "probability": ("FP32", [-1], Result.label_probabilities),
+    "probability": ("FP32", [-1], lambda o: o.label_probabilities()),
     "probabilities": ("FP32", [-1, -1], lambda o: o.probabilities),
     # The columns of `probabilities`, in every reply, as they change when clients come and go.
     "classes": ("BYTES", [-1], _classes),
@@ -39,11 +45,20 @@ OUTPUTS: dict[str, tuple[str, list[int], Callable[[Result], NDArray[Any]]]] = {
     "flagged": ("BOOL", [-1], lambda o: np.array(o.flagged() or [True] * len(o.familiarity))),
 }
 
+FINDING_OUTPUTS = OUTPUTS | {
+    # For each column of `probabilities`: present, absent or unsure.
+    "findings": ("BYTES", [-1, -1], _findings),
+}
 
-def wanted_outputs(inference: Inference) -> list[Output]:
+
+def outputs_of(kind: str) -> dict[str, tuple[str, list[int], Callable[[Result], NDArray[Any]]]]:
+    return FINDING_OUTPUTS if kind == MULTI_LABEL else OUTPUTS
+
+
+def wanted_outputs(inference: Inference, kind: str) -> list[Output]:
     for output in inference.outputs or ():
-        if output.name not in OUTPUTS:
-            raise unknown_name("output", output.name, OUTPUTS)
+        if output.name not in outputs_of(kind):
+            raise unknown_name("output", output.name, outputs_of(kind))
         if (
             output.parameters
             and output.parameters.classification
@@ -58,7 +73,7 @@ def reply(
 ) -> Response:
     tensors: list[dict[str, Any]] = []
     blobs: list[bytes] = []
-    usual = (name for name in OUTPUTS if name != "flagged" or result.flags is not None)
+    usual = (name for name in outputs_of(result.kind) if name != "flagged" or result.flagged())
     for output in outputs or [Output(name=name) for name in usual]:
         datatype, shape, chunks = _tensor(output, result)
         tensor: dict[str, Any] = {"name": output.name, "datatype": datatype, "shape": shape}
@@ -93,7 +108,7 @@ def _tensor(output: Output, result: Result) -> tuple[str, list[int], Iterator[ND
         count = min(output.parameters.classification, classes)
         chunks = (_ranked(result, rows, count) for rows in row_chunks(images, classes))
         return "BYTES", [images, count], chunks
-    datatype, _, compute = OUTPUTS[output.name]
+    datatype, _, compute = outputs_of(result.kind)[output.name]
     values = compute(result)
     chunks = (values[rows] for rows in row_chunks(len(values), values[:1].size))
     return datatype, list(values.shape), chunks

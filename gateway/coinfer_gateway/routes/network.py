@@ -119,6 +119,7 @@ def describe(client: ClientStatus, space: LabelSpace, encoder: EncoderSpec | Non
         strategy=model.strategy,
         noise=model.noise,
         width=model.width,
+        images=model.images or sum(model.counts),
         defence=client.defence,
         merging=model.merging,
         share_with=client.share_with or "nobody",

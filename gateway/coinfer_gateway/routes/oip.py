@@ -12,7 +12,7 @@ from coinfer.errors import InvalidInput, NotFound, Unavailable
 from coinfer.federation.requests import Question
 from coinfer_gateway.context import context_of
 from coinfer_gateway.gateway import gateway_of
-from coinfer_gateway.oip.replies import MODEL, OUTPUTS, VERSION, reply, wanted_outputs
+from coinfer_gateway.oip.replies import MODEL, VERSION, outputs_of, reply, wanted_outputs
 from coinfer_gateway.oip.requests import Inference, read_inference
 from coinfer_gateway.responses import CHUNK_VALUES, Json
 from coinfer_gateway.routes.health import readyz
@@ -40,6 +40,13 @@ def _task(request: Request, model: str) -> str:
         names = ", ".join(f"`{name}`" for name in _models(request))
         raise NotFound(f"there is no such model; ask for {names}, whose version is {VERSION}")
     return name
+
+
+def _outputs(request: Request, model: str) -> dict[str, Any]:
+    task, kind = _task(request, model), ""
+    with suppress(Unavailable):
+        kind = gateway_of(request).answering(context_of(request), task, "").status.kind
+    return outputs_of(kind)
 
 
 def _models(request: Request) -> list[str]:
@@ -93,8 +100,7 @@ def _tensors(table: dict[str, Any]) -> list[dict[str, Any]]:
 @router.get("/v2/models/{model}/versions/{version}", include_in_schema=False)
 async def model_metadata(request: Request, model: str) -> dict[str, Any]:
     """A model is a task; `coinfer` stands for the only one. A request gives one of two inputs."""
-    _task(request, model)
-    tensors = {"inputs": _tensors(_INPUTS), "outputs": _tensors(OUTPUTS)}
+    tensors = {"inputs": _tensors(_INPUTS), "outputs": _tensors(_outputs(request, model))}
     return {"name": model, "versions": [VERSION], "platform": "coinfer", **tensors}
 
 
@@ -102,7 +108,7 @@ async def model_metadata(request: Request, model: str) -> dict[str, Any]:
 @router.get("/v2/models/{model}/versions/{version}/config", include_in_schema=False)
 async def model_config(request: Request, model: str) -> dict[str, Any]:
     """The metadata again, in the form that Triton's tools read."""
-    _task(request, model)
+    outputs = _outputs(request, model)
 
     def described(table: dict[str, Any], **more: bool) -> list[dict[str, Any]]:
         return [
@@ -111,7 +117,7 @@ async def model_config(request: Request, model: str) -> dict[str, Any]:
             for name, (kind, shape, *_) in table.items()
         ]
 
-    tensors = {"input": described(_INPUTS, optional=True), "output": described(OUTPUTS)}
+    tensors = {"input": described(_INPUTS, optional=True), "output": described(outputs)}
     return {"name": model, "platform": "coinfer", "max_batch_size": 0, **tensors}
 
 
@@ -128,8 +134,8 @@ async def infer(request: Request, model: str) -> Response:
     inference, images = await gateway.decoder.parse(
         context, size, lambda: read_inference(body, request.headers, gateway.settings)
     )
-    outputs = wanted_outputs(inference)
     question, snapshot = Question({}, (inference.options.rule,)), inference.options.snapshot
+    outputs = wanted_outputs(inference, gateway.answering(context, task, snapshot).status.kind)
     result, _ = await gateway.ask(context, task, snapshot, images, question)
     gateway.metrics.count_decisions(context.task, result)
     if result.probabilities.size <= CHUNK_VALUES:

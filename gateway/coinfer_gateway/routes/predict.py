@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, StrictInt, StrictStr, ValidationError
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from coinfer.core.labels import LabelSpace
-from coinfer.core.predictions import predictions_of
+from coinfer.core.predictions import locate_drivers, predictions_of
 from coinfer.core.results import Result, Vote
 from coinfer.core.spec import EncoderSpec
 from coinfer.errors import CoinferError, InvalidInput
 from coinfer.federation.requests import Question
+from coinfer.strategies import AUTO
 from coinfer_gateway import schemas
+from coinfer_gateway.cases import Cases, Drivers
 from coinfer_gateway.context import context_of
 from coinfer_gateway.gateway import SnapshotName, TaskName, gateway_of
 from coinfer_gateway.responses import json_response, row_chunks
@@ -25,6 +28,8 @@ router = APIRouter(tags=["predict"])
 _PREDICT = "/v1/predict"
 _ONLY_A_TASK = re.compile(rb"(?:task=([\w.-]*))?")
 _NO_LABELS = LabelSpace(())
+_ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+"""A form gives a field that comes once as text."""
 _Options = TypeVar("_Options", bound=BaseModel)
 _Encoder = Annotated[
     str,
@@ -42,12 +47,14 @@ class _PredictOptions(BaseModel):
     rule: str = ""
     top_k: int | None = Field(None, ge=1)
     explain: bool = False
+    cases: Annotated[list[StrictStr | StrictInt] | None, _ONE_OR_MORE] = None
+    case_sizes: Annotated[list[Annotated[int, Field(ge=1)]], _ONE_OR_MORE] = []
 
 
 class _CompareOptions(BaseModel):
     task: str = ""
     snapshot: str = ""
-    rule: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
+    rule: Annotated[list[str], _ONE_OR_MORE] = []
     answers: bool = False
 
 
@@ -82,8 +89,8 @@ async def predict(
     explain: Annotated[bool, Query(description="Add each client's vote.")] = False,
     encoder: _Encoder = "",
 ) -> Response:
-    """The collaborative prediction for each image."""
-    gateway, context = gateway_of(request), context_of(request)
+    """The collaborative prediction for each image, and with `cases` in the body for each case."""
+    gateway, context, cases = gateway_of(request), context_of(request), None
     uploads, fields = await _read(request)
     if fields:
         given = _options(
@@ -97,18 +104,27 @@ async def predict(
         )
         task, snapshot = given.task, given.snapshot
         rule, top_k, explain = given.rule, given.top_k, given.explain
+        if given.cases is not None:
+            cases = Cases(list(map(str, given.cases)), given.case_sizes)
+            cases.check(len(uploads))
     if explain:
         context.require("votes")
     asking = Question({}, (rule,), explain=explain, encoder=encoder)
-    result, _ = await gateway.ask(context, task, snapshot, uploads, asking)
+    result, _ = await gateway.ask(context, task, snapshot, uploads, asking, cases)
     gateway.metrics.count_decisions(context.task, result)
-    values_each = len(result.labels) + 10 * len(result.votes)
+    values_each, drivers = len(result.labels) + 10 * len(result.votes), context.drivers
     space = LabelSpace(result.labels) if result.votes else _NO_LABELS
-    chunks = (
-        _predictions(result, rows, top_k, space) for rows in row_chunks(len(uploads), values_each)
-    )
+
+    def of_uploads(rows: slice) -> list[dict[str, Any]]:
+        predictions = _predictions(result, rows, top_k, space)
+        if drivers:
+            locate_drivers(predictions, drivers.uploads, rows, drivers.layout.frame_of)
+        for prediction, case in zip(predictions, cases.ids[rows] if cases else (), strict=False):
+            prediction["case"] = case
+        return predictions
+
     reply: dict[str, Any] = {
-        "predictions": chunks,
+        "predictions": map(of_uploads, row_chunks(len(uploads), values_each)),
         "task": context.task,
         "snapshot": context.snapshot,
         "rule": result.rule,
@@ -118,6 +134,12 @@ async def predict(
         "cohort_id": result.respondents.cohort_id,
         **result.missing.to_json(),
     }
+    if drivers and drivers.cases:
+        size, work = len(uploads) * values_each, partial(_of_cases, drivers, top_k, space)
+        reply |= {
+            "cases": await gateway.decoder.parse(context, size, work),
+            "normal": result.normal,
+        }
     if context.warnings:
         reply["warnings"] = context.warnings
     return json_response(reply, len(uploads) * values_each)
@@ -165,9 +187,9 @@ async def compare(
         context.require("votes")
     status = gateway.answering(context, given.task, given.snapshot).status
     rules = tuple(dict.fromkeys(given.rule or (each.name for each in status.rules)))
-    # The average never fails, so it is what carries the votes and the counts.
+    # `auto` never fails, so it is what carries the votes and the counts.
     asking = Question(
-        {}, ("average", *rules), explain=given.answers, calibrated=calibrated, encoder=encoder
+        {}, (AUTO.name, *rules), explain=given.answers, calibrated=calibrated, encoder=encoder
     )
     # `coinfer up` calibrates without the gateway's --allow-rules, and holding changes no answer.
     if keep and not calibrated and context.user and context.user.may("rules"):
@@ -201,6 +223,14 @@ def _predictions(
     return predictions
 
 
+def _of_cases(drivers: Drivers, top_k: int | None, space: LabelSpace) -> dict[str, Any]:
+    assert drivers.cases
+    predictions = _predictions(drivers.cases.result, slice(None), top_k, space)
+    locate_drivers(predictions, drivers.cases, slice(None), drivers.layout.place_of)
+    pairs = zip(drivers.layout.members, predictions, strict=True)
+    return {case: prediction | {"case": case} for case, prediction in pairs}
+
+
 def _votes(vote: Vote, rows: slice, space: LabelSpace) -> Iterator[dict[str, Any]]:
     assert vote.client.model
     name, labels, answer = vote.client.name, vote.client.model.labels, vote.answer
@@ -220,6 +250,7 @@ def _winners(result: Result | CoinferError) -> dict[str, Any]:
 
 def _details(result: Result) -> dict[str, Any]:
     return {
+        "kind": result.kind,
         "classes": result.labels,
         "probabilities": result.probabilities,
         "familiarity": result.familiarity,
@@ -227,6 +258,7 @@ def _details(result: Result) -> dict[str, Any]:
         "decisions": result.decision_names(),
         "calibration": result.calibration,
         "flagged": result.flagged(),
+        "findings": result.tensors.get("findings"),
         "normal": result.normal,
         "appearance": result.appearance,
         "misfit": result.misfit,

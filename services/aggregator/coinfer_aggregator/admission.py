@@ -88,7 +88,10 @@ class Admission:
         identity, hello = self._site(context), None
         task = self._tasks.named(header(context, TASK_HEADER))
         greeting = JoinResponse(
-            protocol=PROTOCOL, task=task.name, encoder=pack(task.membership.encoder)
+            protocol=PROTOCOL,
+            task=task.name,
+            kind=task.definition.kind,
+            encoder=pack(task.membership.encoder),
         )
         greeting.MergeFrom(self._greeting)
         with contextlib.suppress(TimeoutError):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import groupby
+from itertools import groupby, product
 
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Tensors, bytes_in, check_inputs, images_in
@@ -25,6 +25,10 @@ _COPIES = 3
 _LONGEST_USER = 256
 
 
+def _results_of(request: pb.Request) -> int:
+    return len(request.rules) * (1 + len(request.bands))
+
+
 @dataclass(frozen=True)
 class Query:
     task: Answering
@@ -42,10 +46,10 @@ class Query:
         # Another replica may still offer the encoder that made them, so the gateway tries that.
         if "features" in inputs and not (encoder and message.encoder == encoder.digest):
             raise Unavailable("the task's encoder has changed; ask again")
-        check_inputs(inputs, encoder.width if encoder else 0)
+        check_inputs(inputs, [(encoder.width if encoder else 0,)])
         requests = message.requests[: BATCH_RESULTS + 1]
         if (
-            sum(len(request.rules) for request in requests) > BATCH_RESULTS
+            sum(map(_results_of, requests)) > BATCH_RESULTS
             or sum(request.images for request in requests) != images_in(inputs)
             or not all(request.images and request.rules for request in requests)
         ):
@@ -63,7 +67,7 @@ class Query:
         ready = self.task.membership.ready()
         result = 4 * len(ready.cohort.labels)
         sent = sum(
-            each.images * (len(each.rules) * result + each.explain * ready.answer_bytes)
+            each.images * (_results_of(each) * result + each.explain * ready.answer_bytes)
             for each in self.requests
         )
         features = self.inputs["features"].nbytes if "features" in self.inputs else 0
@@ -88,7 +92,7 @@ class Query:
                 own = slice(rows.start - run.rows.start, rows.stop - run.rows.start)
                 answers = [answer and answer.of_images(own) for answer in answers]
             results = (
-                [run.error] * len(request.rules)
+                [run.error] * _results_of(request)
                 if run.error
                 else self._results(request, ready, answers, rows, local, run.is_exact)
             )
@@ -106,7 +110,8 @@ class Query:
             request = self.requests[position]
             if request.explain or len(runs) > 1:
                 return position
-            return request.rules[:], request.unfitted, request.uncalibrated, request.keep[:]
+            lists = request.rules[:], request.bands[:], request.keep[:]
+            return lists, request.unfitted, request.uncalibrated
 
         for _, alike in groupby(range(len(rows)), likeness):
             first, *others = alike
@@ -129,7 +134,7 @@ class Query:
         if request.uncalibrated:
             for_fitting = {"appearance": statistics()} if statistics else {}
             for_fitting |= self._receipts(request.keep, ready, answers, rows, for_fitting)
-        for position, rule in enumerate(request.rules):
+        for position, (rule, band) in enumerate(product(request.rules, [0, *request.bands])):
             try:
                 result = self.task.combiner.combine(
                     rule or self.task.policy.rule,
@@ -141,6 +146,7 @@ class Query:
                     appearance=statistics,
                     local=local,
                     is_exact=is_exact,
+                    band=band,
                 )
             except CoinferError as error:
                 yield error

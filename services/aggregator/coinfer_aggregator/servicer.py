@@ -208,7 +208,7 @@ class Aggregator:
             assert isinstance(client.link, WorkLink)
             return pb.RelayResponse(audit=await client.link.audit(request.audit))
         inputs, started = inputs_of(request.predict), time.perf_counter()
-        check_inputs(inputs, encoder.width if encoder else 0)
+        check_inputs(inputs, [(encoder.width if encoder else 0,)])
         origins = Origins.of(AUDITOR, images_in(inputs))
         with self._query_log.failures(task.task_name, origins.runs):
             outputs = await task.fanout.ask_one(client, inputs, request.predict.model_id, origins)

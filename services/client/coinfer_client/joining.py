@@ -5,6 +5,7 @@ import contextlib
 import logging
 import secrets
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -68,7 +69,9 @@ class Joiner:
         encoders: EncoderFollower,
         auditor: Auditor | None,
         sharer: Sharer,
+        take_kind: Callable[[str], None],
     ) -> None:
+        self._take_kind = take_kind
         self._state, self._predictor, self._settings = state, predictor, settings
         self._encoders, self._auditor, self._sharer = encoders, auditor, sharer
         self._dialer = Dialer(settings.aggregator, settings)
@@ -151,7 +154,7 @@ class Joiner:
             offered = (
                 unpack(EncoderSpec, greeting.encoder) if greeting.HasField("encoder") else None
             )
-            joins_live = self._joins_live(offered)
+            joins_live = self._joins_live(offered, greeting.kind)
             if not greeting.one_connection:
                 channel = await channels.enter_async_context(self._dialer.open(endpoint))
             stream = AggregatorStub(channel).Work(metadata=self._metadata)
@@ -171,9 +174,10 @@ class Joiner:
                 self._encoders.follow(offered, fetch) if joins_live else asyncio.Event().wait(),
             )
 
-    def _joins_live(self, offered: EncoderSpec | None) -> bool:
-        """A site that cannot take the task's encoder still joins, if snapshots may need it."""
+    def _joins_live(self, offered: EncoderSpec | None, kind: str) -> bool:
+        """A site that cannot fit for the task as it is now still joins, if snapshots need it."""
         try:
+            self._take_kind(kind)
             self._encoders.check(offered)
         except CoinferError as refusal:
             copies = KeptModel.all_in(self._settings.state)

@@ -8,17 +8,23 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 
+from coinfer.core.kinds import KIND_NAMES, SINGLE_LABEL, other_kind
 from coinfer.datasets.holdout import Selection
-from coinfer.errors import CoinferError, InvalidInput
+from coinfer.datasets.options import join_spec, split_spec
+from coinfer.errors import CoinferError, InvalidInput, Unavailable
 from coinfer.learning.history import History
 from coinfer.learning.settings import Training
-from coinfer.models.manifest import Manifest
+from coinfer.models.manifest import Manifest, read_manifest
 from coinfer.models.runtime import Model
 from coinfer.privacy.ledger import BudgetSpent
+from coinfer.strategies import HEADS
 from coinfer_client.settings import ClientSettings
 from coinfer_client.store import ModelStore, ModelVersion, Progress, listing_of
 
 log = logging.getLogger(__name__)
+
+_KIND_SECONDS = 3.0
+"""A site that has its encoder already waits so long to hear how its labels are to be read."""
 
 
 def check_guarantee(folder: Path, manifest: Manifest, training: Training) -> None:
@@ -39,7 +45,8 @@ class ModelReloader:
         """What the network is told of the served model."""
         self._listing = ""
         """Of the files that the last attempt was made on."""
-        self._asked = asyncio.Event()
+        self._asked, self._has_kind = asyncio.Event(), asyncio.Event()
+        self._waits_for_kind = training.needs_offered_encoder and not settings.model
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._asked.set)
 
     @property
@@ -51,8 +58,29 @@ class ModelReloader:
         self._store = replace(self._store, training=training)
         self._asked.set()
 
+    def take_kind(self, kind: str) -> None:
+        """Read the data as the first task that greets this client asks, and refuse any other."""
+        (place, options), model = split_spec(self._store.data), self._settings.model
+        own = options.kind
+        if model:
+            head = read_manifest(model).head
+            own = HEADS[head].kind if head else SINGLE_LABEL
+        if own != kind:
+            if self._has_kind.is_set():
+                raise Unavailable(
+                    f"the task is now {kind[:20]}; restart this client to fit for that"
+                )
+            if own != SINGLE_LABEL or not self._waits_for_kind or kind not in KIND_NAMES:
+                raise InvalidInput(other_kind(own, kind))
+            data = join_spec(place, options.model_copy(update={"kind": kind}))
+            self._store = replace(self._store, data=data)
+            self._asked.set()
+        self._has_kind.set()
+
     async def run(self, progress: Progress, serve: Callable[[Model], Awaitable[None]]) -> None:
         """Get the first model, or raise. A later failure leaves the served model in place."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._has_kind.wait(), _KIND_SECONDS * self._waits_for_kind)
         await self._reload(progress, serve)
         while True:
             await self._next_change()

@@ -14,7 +14,7 @@ from coinfer.core.declarations import check_text
 from coinfer.core.lifecycle import alongside
 from coinfer.core.spec import ClientStatus
 from coinfer.core.task_names import DEFAULT_TASK, task_name
-from coinfer.datasets.catalog import open_source
+from coinfer.datasets.catalog import locate, open_source
 from coinfer.datasets.holdout import Selection
 from coinfer.datasets.options import split_spec
 from coinfer.errors import InvalidInput
@@ -52,7 +52,7 @@ async def serve(
     stop: asyncio.Event,
 ) -> None:
     settings.refuse_unguarded(join_token=settings.join_token)
-    default_name = _default_name(settings)
+    default_name = _default_name(settings, training)
     name = _certified_name(settings) or settings.name or selection.name or default_name
     _check_training(settings, training, selection)
     if training.needs_offered_encoder and not settings.model:
@@ -88,7 +88,7 @@ def _check_training(settings: ClientSettings, training: Training, selection: Sel
     elif settings.epsilon_budget and not training.private:
         raise InvalidInput("a model with no noise passes any --epsilon-budget; give --epsilon too")
     if not settings.model:
-        check_inputs(training, selection)
+        check_inputs(training, selection, split_spec(settings.data or "")[1].kind)
         if not selection.name:
             _require_choice_of_epsilon(settings, training)
         for warning in training.warnings():
@@ -122,11 +122,14 @@ def _certified_name(settings: ClientSettings) -> str | None:
     return holder.name
 
 
-def _default_name(settings: ClientSettings) -> str:
+def _default_name(settings: ClientSettings, training: Training) -> str:
     """Also refuses a missing folder, before anything listens or joins."""
     if settings.model:
         read_manifest(settings.model)
         origin = settings.model.resolve()
+    elif settings.data is not None and training.needs_offered_encoder:
+        # How its labels are read depends on the task.
+        origin = locate(settings.data)
     elif settings.data is not None:
         origin = Path(split_spec(open_source(settings.data, settings.state).spec)[0])
     else:
@@ -153,7 +156,7 @@ async def _run(
     add_ClientServicer_to_server(predictor, server.grpc)
     auditor = SiteAuditor(state, settings, defence)
     orders = auditor.answer if settings.allow_audits else None
-    joiner = Joiner(state, predictor, settings, encoders, orders, sharer)
+    joiner = Joiner(state, predictor, settings, encoders, orders, sharer, reloader.take_kind)
     _add_gauges(metrics, state, joiner)
     await server.start()
 

@@ -91,7 +91,8 @@ def test_a_head_is_the_same_after_it_is_stored(strategy, tmp_path):
 
 def test_the_blank_query_gets_a_valid_reply(strategy):
     site = Site(strategy, "ab" * 9)
-    assert strategy.fault(site.reply(strategy.blank(site.model, ENCODER)), 1, site.model) is None
+    blank = strategy.blank(site.model, ENCODER)
+    assert strategy.fault(site.reply(blank), blank, site.model) is None
 
 
 @pytest.mark.parametrize(
