@@ -138,6 +138,8 @@ class FindingColumns:
             said = self._of_marks(self._marks)
             said.notes += self._left_out()
             return said
+        if not lists and (blank := list_columns(names)):
+            raise NoFindings(f"every {blank[0]!r} in {self.place} is blank; fill them in")
         if not lists:
             raise NoFindings(str(no_column("label", names, self.place)))
         column = find_column(
@@ -184,7 +186,7 @@ class FindingColumns:
             f"{self._stray(name)}, so it is not read as a finding"
             for name in rest
             if not self._holds_marks(name) and not _is_other_fact(name)
-            if 2 * self._cells[name][None] <= self._filled(name)
+            if 2 * self._cells[name][None] <= self._filled(name) or self._is_two_valued(name)
         ]
         if facts := list(filter(self._holds_marks, rest)):
             notes.append(
@@ -192,6 +194,10 @@ class FindingColumns:
                 "all findings in --label-column, with commas between them"
             )
         return notes
+
+    def _is_two_valued(self, name: str) -> bool:
+        """As with `ja` and `nein`, and perhaps a third word for not known."""
+        return 2 <= len(set(self.columns[name]) - {""}) <= min(3, self._filled(name) - 1)
 
     def _stray(self, name: str) -> str:
         cell = next(cell for cell in self.columns[name] if mark_in(cell) is None)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
-from coinfer.core.findings import NO_FINDING
+from coinfer.core.findings import MOST_FINDINGS, NO_FINDING
 from coinfer.core.labels import LabelSpace, tidy_label
 from coinfer.datasets.importers.cells import cell_value, is_unlabelled, split_cells
 from coinfer.datasets.importers.findings import (
@@ -22,6 +22,7 @@ from coinfer.errors import InvalidInput
 _BRACKETS = re.compile(r"""\[(.*)\]|\{(.*)\}|\((["'].*|)\)""")
 _QUOTED = re.compile(r"""(?:^|(?<=[\s,(]))(["'])(.*?)\1(?=[\s,)]|$)""")
 _COMMA = re.compile(r",(?![^(]*\))")
+_MOST_WORDS = 50 * MOST_FINDINGS
 _NOT_KNOWN = {"-1", "−1", "?", "unknown", "not known"}
 
 
@@ -31,6 +32,9 @@ def read_lists(
     """A row has the findings of all these columns, and lacks every other."""
     what = f"the column {next(iter(columns))!r} of {place}"
     cells = {cell for own in columns.values() for cell in own}
+    # Free text is refused before each of its cells is taken apart.
+    if len(set(re.findall(r"\w+", " ".join(cells)))) > _MOST_WORDS:
+        check_count(sorted(cells), what)
     names = names_in(cells, options, what)
     found = LabelSpace(name for own in names.values() for name in own if not means_none(name))
     check_count(found.labels, what)
@@ -66,10 +70,11 @@ def names_in(cells: Collection[str], options: DataOptions, place: object) -> dic
         plain = {cell: _COMMA.sub(SEPARATOR, text) for cell, text in plain.items()}
     parts = split_cells(plain.values(), options)
     found |= {cell: parts[text] for cell, text in plain.items()}
-    return {cell: tuple(filter(_is_name, names)) for cell, names in found.items()}
+    return {cell: tuple(filter(is_name, names)) for cell, names in found.items()}
 
 
-def _is_name(text: str) -> bool:
+def is_name(text: str) -> bool:
+    """False for the ways to say that nothing is known."""
     return bool(cell_value(text)) and not is_unlabelled(text) and text.lower() not in _NOT_KNOWN
 
 

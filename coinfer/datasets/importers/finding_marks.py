@@ -22,7 +22,9 @@ PREFIX = "finding: "
 """Before a column's name, it says that this is a finding, whatever the name."""
 YES, NO, UNKNOWN, BLANK = "1", "0", "-1", ""
 _MARKS = {
-    **dict.fromkeys(("1", "true", "yes", "y", "t", "x", "present", "positive", "pos"), YES),
+    **dict.fromkeys(
+        ("1", "true", "yes", "y", "t", "x", "+", "✓", "present", "positive", "pos"), YES
+    ),
     **dict.fromkeys(("0", "false", "no", "n", "f", "absent", "negative", "neg"), NO),
     **dict.fromkeys(("-1", "?", "n/a", "unknown", "not known", "uncertain", "unsure"), UNKNOWN),
 }

@@ -49,8 +49,9 @@ def means_none(name: str) -> bool:
 def check_count(findings: Collection[str], place: object) -> None:
     if len(findings) > MOST_FINDINGS:
         raise InvalidInput(
-            f"{place} has {len(findings)} findings, {listed([*findings])}, and the limit is "
-            f"{MOST_FINDINGS}; merge or remove some, or name the right columns with --label-column"
+            f"{place} has too many findings, {listed([name[:40] for name in findings])}, and the "
+            f"limit is {MOST_FINDINGS}; merge or remove some, or name the right columns with "
+            "--label-column"
         )
 
 

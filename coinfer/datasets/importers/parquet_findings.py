@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from coinfer.datasets.importers.cells import is_unlabelled
 from coinfer.datasets.importers.columns import column_key
 from coinfer.datasets.importers.finding_columns import (
     FindingColumns,
@@ -15,6 +14,7 @@ from coinfer.datasets.importers.finding_columns import (
     list_columns,
     named_columns,
 )
+from coinfer.datasets.importers.finding_lists import is_name
 from coinfer.datasets.importers.findings import settle
 from coinfer.datasets.importers.parquet import (
     check_training_rows,
@@ -68,9 +68,7 @@ def _add(table: Table, paths: list[Path], split: str, options: DataOptions) -> N
     table.notes += said.notes
     table.columns[repr(str(paths[0]))] = {"label": ", ".join(said.columns)}
     if not said.findings:
-        table.classes += [
-            n for name in said.columns for n in declared[name] if not is_unlabelled(n)
-        ]
+        table.classes += [n for name in said.columns for n in declared[name] if is_name(n)]
     for row, labels, unknown in zip(rows, said.labels, said.unknown, strict=True):
         table.rows.append(replace(row, labels=labels, unknown=unknown, findings=said.findings))
         if not labels:
