@@ -25,7 +25,7 @@ ROWS = [
     ("c.png", "moles", "train", "id-4", png("blue")),
     ("c2.png", "moles", "test", "id-2", png("blue")),
     ("deep.tif", "<b>rash", "train", "id-3", tiff(GREY.astype("u2") * 60)),
-    ("film", "<b>rash", "train", "id-5", dicom(np.stack([GREY, GREY]).astype("u1"))),
+    ("film", "<b>rash", "train", "id-5", dicom(np.stack([GREY, GREY.T]).astype("u1"))),
     ("cut.png", "mole", "train", "id-6", png("white")[:60]),
     ("new.png", "scar", "test", "id-7", png("yellow")),
 ]
@@ -46,10 +46,10 @@ def test_it_reports_what_a_client_would_train_on_and_the_client_logs_the_same(cl
     flags = ["--data", "clinic", "--label-column", "verdict", "--json", "--html", "sheet.html"]
     result = run("check", *flags, cwd=clinic.parent)
     report = json.loads(result.stdout)
-    assert report["classes"] == {"mole": 3, "<b>rash": 3, "moles": 1, "scar": 0}
-    assert report["splits"] == {"train": 7, "test": 2}
+    assert report["classes"] == {"mole": 3, "<b>rash": 4, "moles": 1, "scar": 0}
+    assert report["splits"] == {"train": 8, "test": 2}
     assert report["groups"] == {"train": 5, "test": 2}
-    assert report["depths"] == {"8-bit": 8, "12-bit": 1}
+    assert report["depths"] == {"8-bit": 9, "12-bit": 1}
     (columns,) = report["columns"].values()
     assert columns == {"file": "image", "label": "verdict", "group": "patient", "split": "split"}
     copies = {kind: sets[0][1].rsplit("/")[-1] for kind, sets in report["copies"].items()}
@@ -59,7 +59,7 @@ def test_it_reports_what_a_client_would_train_on_and_the_client_logs_the_same(cl
         "across splits": "c2.png",
     }
     causes = [
-        *("a row with no file", "cut.png': the image is damaged", "film': only the first"),
+        *("a row with no file", "cut.png': the image is damaged"),
         *("copies across classes", "copies across splits", "copies within a class"),
         *("'mole' and 'moles'", "the class 'scar'", "mixed bit depths", "groups in both splits"),
     ]
@@ -79,7 +79,7 @@ def test_it_reports_what_a_client_would_train_on_and_the_client_logs_the_same(cl
 
 def test_the_table_and_a_refusal(clinic, capsys):
     command(f"{clinic}?label_column=verdict")
-    assert re.search(r"all images +7 +2\s+groups +5 +2", capsys.readouterr().out)
+    assert re.search(r"all images +8 +2\s+groups +5 +2", capsys.readouterr().out)
     (clinic / "list.csv").write_text("image,label\ncut.png,mole\n")
     with pytest.raises(InvalidInput, match=r"no readable image; .*damaged"):
         command(str(clinic / "list.csv"))
