@@ -6,7 +6,9 @@ from coinfer.core.spec import ClientStatus, ModelSpec, Scale
 from coinfer.strategies import RULES, Cohort
 from coinfer.strategies.ridge.algebra import SCALE
 
-STATELESS = [name for name, rule in RULES.items() if not rule.fitted and name != "sum"]
+STATELESS = [
+    name for name, rule in RULES.items() if not rule.fitted and name not in ("sum", "findings")
+]
 
 
 def client(name, labels, counts, scale=None):

@@ -21,10 +21,20 @@ def group_ids(pixels: ModelInput, declared: Integers) -> Integers:
     from scipy.sparse.csgraph import connected_components
 
     _, firsts, places = np.unique(declared, return_index=True, return_inverse=True)
-    rows, linked = np.tile(np.arange(len(pixels)), 2), np.append(copies(pixels), firsts[places])
+    pictures, own = copies(pixels), np.arange(len(pixels))
+    pictures = np.where(_is_filler(pictures, places), own, pictures)
+    rows, linked = np.tile(own, 2), np.append(pictures, firsts[places])
     links = coo_array((np.ones(len(rows)), (rows, linked)), shape=(len(pixels), len(pixels)))
     groups: Integers = connected_components(links, directed=False)[1]
     return groups
+
+
+def _is_filler(pictures: Integers, groups: Integers) -> Mask:
+    """[images]; whether three groups have it among others, as volumes have a black slice."""
+    picture, group = np.unique([pictures, groups], axis=1)
+    holders = np.bincount(picture, np.bincount(group)[group] > 2, len(pictures))
+    is_filler: Mask = holders[pictures] >= 3
+    return is_filler
 
 
 def hold_out_whole(groups: Integers, targets: Integers, is_held_out: Mask, seed: int) -> Mask:

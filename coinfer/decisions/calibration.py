@@ -81,7 +81,7 @@ class Calibration(Aims):
     temperature: float = Field(ge=1e-3, le=1e3)
     balancing: Balancing | None = None
     scalings: dict[str, tuple[Annotated[float, Field(gt=0)], float]] = {}
-    """For each finding, the slope and the bias that calibrate its log-odds."""
+    """The slope and the bias that calibrate the log-odds of each finding, or of a normal case."""
     cuts: dict[str, _Share] = Field(min_length=1)
     """Each class that the network held is a candidate if its probability reaches this."""
     cut: _Share

@@ -13,9 +13,9 @@ from coinfer.core.labels import LabelSpace
 from coinfer.decisions.absence import MOST_SURE, AbsenceTest
 from coinfer.decisions.balancing import Balancing
 from coinfer.decisions.calibration import Aims, Calibration
-from coinfer.decisions.decider import Decider, tempered
+from coinfer.decisions.decider import Decider, rescaled, tempered
 from coinfer.decisions.deciding import Fit
-from coinfer.decisions.numerics import out_of_fold, softmax
+from coinfer.decisions.numerics import log_odds, out_of_fold, platt_scaling, softmax
 from coinfer.decisions.observations import LEAST_IMAGES, Observations, check_enough, images_needed
 from coinfer.decisions.oddness import unknown_limits
 from coinfer.decisions.sure_bars import sure_bars
@@ -34,15 +34,20 @@ def calibrate(
 ) -> Fit:
     """Images of classes that no client holds choose no cut, and count against `sure`.
 
-    The `absent` classes are those whose holders are away. Any `limits` for `unknown` take the
-    place of these images' own.
+    The `absent` classes are those whose holders are away. Where each row is a case, `limits`
+    are those for `unknown`.
     """
     cohort, raw, rows = seen.cohort, seen.result, np.flatnonzero(seen.targets >= 0)
     check_enough(cohort, seen.targets, aims.error, per_class=False)
     targets, groups = seen.targets[rows], seen.groups[rows]
     temperature = _temperature(raw.probabilities[rows], targets)
-    probabilities = plain = tempered(raw.probabilities, temperature)
-    balancing = None
+    plain, scalings = tempered(raw.probabilities, temperature), {}
+    column = int(cohort.label_space.positions([aims.normal])[0])
+    if limits and column >= 0 and 0 < np.mean(is_normal := seen.targets == column) < 1:
+        # The worst of many images looks abnormal more often than it is, which no temperature mends.
+        scalings[aims.normal] = platt_scaling(log_odds(plain[:, column]), is_normal)
+        plain = rescaled(plain, column, *scalings[aims.normal])
+    probabilities, balancing = plain, None
     if aims.balanced:
         balancing, probabilities = _balanced(seen, probabilities, rows)
     appearance = None if raw.appearance is None else raw.appearance[rows]
@@ -54,6 +59,7 @@ def calibrate(
         images=len(seen.targets),
         temperature=temperature,
         balancing=balancing,
+        scalings=scalings,
         **_class_cuts(seen, probabilities, aims.error),
         **(limits or unknown_limits(raw.familiarity[rows], appearance, groups)),
     )

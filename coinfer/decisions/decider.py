@@ -19,6 +19,7 @@ from coinfer.core.results import Result
 from coinfer.decisions.absence import AbsenceTest
 from coinfer.decisions.calibration import Calibration
 from coinfer.decisions.deciding import Deciding
+from coinfer.decisions.numerics import sigmoid
 from coinfer.strategies.cohort import Cohort
 
 _NO_CHOICE = "the clients hold no other class"
@@ -30,6 +31,15 @@ def tempered(probabilities: Floats, temperature: float) -> Floats:
     odds **= 1 / temperature
     odds /= odds.sum(1, keepdims=True)
     return odds
+
+
+def rescaled(probabilities: Floats, column: int, slope: float, bias: float) -> Floats:
+    """With one class's log-odds scaled and shifted. The others keep their ratios."""
+    others = np.delete(probabilities, column, 1).astype(np.float64).clip(1e-30)
+    rest = others.sum(1, keepdims=True)
+    logits = slope * np.log(probabilities[:, [column]].clip(1e-30) / rest) + bias
+    shares: Floats = others / rest * np.delete(probabilities > 0, column, 1) * sigmoid(-logits)
+    return np.insert(shares, column, sigmoid(logits[:, 0]), 1).astype(np.float32)
 
 
 def _candidates(probabilities: Floats, cuts: Floats) -> Mask:
@@ -73,10 +83,14 @@ class Decider(Deciding):
         self._normal = cohort.labels[self._normal_column] if self._normal_column >= 0 else normal
         is_same = label_key(normal) == label_key(calibration.normal)
         self._flag_cut = calibration.flag_cut if is_same else None
+        has_scaling = is_same and self._normal_column >= 0
+        self._scaling = calibration.scalings.get(calibration.normal) if has_scaling else None
         self.flag_level = 0 if self._flag_cut is None else calibration.flag_level or 0
 
     def __call__(self, result: Result) -> Result:
         plain = tempered(result.probabilities, self.calibration.temperature)
+        if self._scaling:
+            plain = rescaled(plain, self._normal_column, *self._scaling)
         return self.decide(plain, self._balance(plain) if self._balance else plain, result)
 
     def decide(self, plain: Floats, probabilities: Floats, result: Result) -> Result:

@@ -25,7 +25,7 @@ def tries(monkeypatch, *failures, has_joined=False, times=None):
     async def scenario():
         settings = ClientSettings(aggregator=",".join(addresses))
         joiner = joining.Joiner(
-            ClientState(ClientStatus("north")), None, settings, None, None, None
+            ClientState(ClientStatus("north")), None, settings, None, None, None, None
         )
         joiner._has_found_task = has_joined
         with contextlib.suppress(TimeoutError):

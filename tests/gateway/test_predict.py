@@ -176,11 +176,16 @@ def test_an_image_in_a_part_with_no_file_name_is_not_dropped_in_silence(colours)
     assert "no file name" in colours.http.post("/v1/predict", files=files).json()["error"]
 
 
-def test_dicom_is_answered_by_its_first_frame_and_its_tags_go_nowhere(colours):
-    frames = np.full((2, 8, 8, 3), [[[(255, 0, 0)]], [[(0, 0, 255)]]], np.uint8)
+def test_dicom_is_answered_by_its_surest_frame_and_its_tags_go_nowhere(colours):
+    frames = np.full((2, 8, 8, 3), [[[(140, 140, 90)]], [[(0, 0, 255)]]], np.uint8)
     reply = colours.predict(dicom(frames[1], "RGB"), dicom(frames, "RGB")).json()
-    assert [prediction["label"] for prediction in reply["predictions"]] == ["blue", "red"]
-    assert reply["warnings"] == ["'1.png': only the first of several frames is used"]
+    assert [(p["label"], p.get("frame")) for p in reply["predictions"]] == [
+        ("blue", None),
+        ("blue", 1),
+    ]
+    assert "warnings" not in reply
+    too_many = colours.predict(*[dicom(np.zeros((130, 4, 4), np.uint8))] * 2)
+    assert (too_many.status_code, "these are 260" in too_many.text) == (413, True)
     damaged = colours.predict(dicom(frames, "RGB")[:-300])
     assert damaged.status_code == 415
     assert "Secret" not in damaged.text + "".join(service.log for service in colours.services)

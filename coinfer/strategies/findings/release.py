@@ -21,7 +21,7 @@ from coinfer.strategies.ridge.release import (
 )
 
 # Shares of 1/σ², beside those of the steps that `ridge` has too. The scatter takes what is left.
-_COUNTS, _SUMS = 0.05, 0.55
+_COUNTS, _SUMS = 0.05, 0.6
 _MARKS = math.sqrt(2)
 """An image with more than two marks that are not absent counts for less in each."""
 

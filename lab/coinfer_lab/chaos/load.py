@@ -27,7 +27,11 @@ async def _ask(cluster: Cluster, draw: random.Random, queries: list[Query]) -> N
     gateway, image = draw.choice(cluster.gateways), draw.randrange(len(cluster.oracle.images))
     parameters = {
         "rule": draw.choice(
-            [name for name, rule in RULES.items() if not rule.fitted and name != "sum"]
+            [
+                name
+                for name, rule in RULES.items()
+                if not rule.fitted and name not in ("sum", "findings")
+            ]
         ),
         "explain": str(draw.random() < 0.5),
     }

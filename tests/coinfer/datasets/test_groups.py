@@ -60,3 +60,10 @@ def test_copies_and_groups_stay_together_and_the_share_holds():
     assert not by_group.reshape(-1, 4).std(1).any()
     assert 0.17 < by_content.mean() < 0.23
     assert (by_content != hold_out_for_good(keys, [""] * 4000, rows, {}, 0.2, seed=1)).any()
+
+
+def test_a_black_slice_in_every_volume_links_no_patients():
+    pixels = np.arange(12, dtype=np.uint8).reshape(12, 1, 1, 1)
+    pixels[::3] = 0
+    assert len(set(group_ids(pixels, np.arange(12) // 3))) == 4
+    assert len(set(group_ids(pixels, np.arange(12)))) == 9

@@ -61,11 +61,11 @@ class FakeLink:
 
 
 class Federation:
-    def __init__(self, *links, encoder=None, clock=now, store=None, **options):
+    def __init__(self, *links, encoder=None, clock=now, store=None, kind="single-label", **options):
         self.policy = TaskPolicy(**options)
         self.task = Task(
             "test",
-            Definition(encoder=encoder),
+            Definition(kind, encoder),
             store or RuleStore(Path(os.devnull)),
             self.policy,
             self,

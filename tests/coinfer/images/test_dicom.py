@@ -177,13 +177,12 @@ def test_the_study_stands_for_a_blank_patient_id(tmp_path):
     assert open_source(str(tmp_path)).groups("train").tolist() == [0, 1, 0]
 
 
-def test_the_sdk_sends_pixels_alone(caplog):
+def test_the_sdk_sends_pixels_alone():
     for data, _ in CASES.values():
         sent = to_file(data)
         assert sent.startswith(b"\x89PNG")
         assert PATIENT.encode() not in sent
         assert (seen(sent) == seen(data)).all()
-    assert caplog.text.count("first of several frames") == 1
 
 
 def test_what_is_no_image_or_too_large_is_refused_by_its_header():

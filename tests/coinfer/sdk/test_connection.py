@@ -24,8 +24,8 @@ def connection(colours):
 def test_the_public_surface_is_small_and_connecting_imports_nothing_heavy():
     assert coinfer.__all__ == [
         "Account",
-        *("Client", "CoinferError", "Connection", "ExportedSnapshot", "Prediction", "Rule"),
-        *("Task", "Vote", "connect", "load"),
+        *("Client", "CoinferError", "Connection", "ExportedSnapshot", "Finding", "Prediction"),
+        *("Rule", "Task", "Vote", "connect", "load"),
     ]
     assert all(getattr(coinfer, name).__name__ == name for name in coinfer.__all__)
     code = "import coinfer, sys; coinfer.connect().audits; print(*sys.modules)"

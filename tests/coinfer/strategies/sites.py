@@ -39,7 +39,10 @@ class Site:
     def __init__(self, strategy, held, seed=0, truly=None):
         labels = sorted(set(held))
         targets = np.array([labels.index(label) for label in held])
-        self.head = strategy.head.fit(drawn(truly or held, seed), targets, len(labels))
+        given = (
+            targets if strategy.kind == "single-label" else np.eye(len(labels), dtype="i1")[targets]
+        )
+        self.head = strategy.head.fit(drawn(truly or held, seed), given, len(labels))
         model = ModelSpec(tuple(labels), tuple(np.bincount(targets).tolist()), str(seed))
         model = replace(model, encoder=ENCODER.digest, width=ENCODER.width, score="evidence")
         self.model = self.head.describe(replace(model, strategy=strategy.name))
@@ -62,7 +65,9 @@ class Site:
 class Sites(Federation):
     def __init__(self, strategy, *holdings, **options):
         super().__init__(
-            encoder=SimpleNamespace(spec=ENCODER), **{"clock": time.monotonic} | options
+            encoder=SimpleNamespace(spec=ENCODER),
+            kind=strategy.kind,
+            **{"clock": time.monotonic} | options,
         )
         self.strategy = strategy
         self.clients = [self.add(held, seed) for seed, held in enumerate(holdings)]

@@ -31,12 +31,13 @@ def labels_of(result):
 
 def test_sites_with_some_classes_each_know_all_together(strategy):
     votes = Sites(strategy, "ab" * 20, "bc" * 20, "ca" * 20).votes()
-    assert [fault(answer, len(QUERIES), 2) for answer in votes.answers] == [None] * 3
+    if one_class := strategy.kind == "single-label":
+        assert [fault(answer, len(QUERIES), 2) for answer in votes.answers] == [None] * 3
     assert AUTO.choose(votes.cohort) in strategy.rules
     for rule in strategy.rules:
         if not rule.why_unusable(votes.cohort):
             result = rule(votes, explain=True)
-            np.testing.assert_allclose(result.probabilities.sum(1), 1, atol=1e-4)
+            assert np.allclose(result.probabilities.sum(1), 1, atol=1e-4) == one_class
             np.testing.assert_allclose(weights(result).sum(0), 1, atol=1e-4)
     assert labels_of(AUTO(votes)) == LABELS * 2
 
@@ -118,10 +119,14 @@ def test_a_class_list_merges_aliases(strategy):
     assert labels_of(network.result()) == "aac" * 2
 
 
-def test_a_head_is_sent_no_pixels_and_shares_a_task_with_any_other_model(strategy):
+def test_a_head_is_sent_no_pixels_and_shares_a_task_with_any_model_of_its_kind(strategy):
     network, other = Sites(strategy, "abc" * 20), FakeLink(0)
     with pytest.raises(Unavailable, match="0 ready clients take pixels"):
         network.votes(pixels=images())
+    if strategy.kind != "single-label":
+        with pytest.raises(InvalidInput, match="only --recipe ridge"):
+            network.join("other", other)
+        return
     network.join("other", other)
     pixels = images(len(QUERIES))
     queries = [{"pixels": pixels, "features": QUERIES}, {"pixels": pixels}, {"features": QUERIES}]
@@ -151,5 +156,5 @@ def test_a_blinded_query_gives_the_same_replies_and_shows_no_whitening(strategy,
     for name, expected in site.reply(plan.inputs(query)[0]).items():
         np.testing.assert_allclose(restore(site.reply(sent))[name], expected, atol=1e-4)
     if site.model.contribution:
-        (vectors,) = sent.values()
-        np.testing.assert_allclose(vectors @ vectors.T, np.eye(min(images, 8)), atol=1e-5)
+        (vectors,) = (each.reshape(len(each), -1) for each in sent.values())
+        np.testing.assert_allclose(vectors @ vectors.T, np.eye(len(vectors)), atol=1e-5)

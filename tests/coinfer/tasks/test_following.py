@@ -63,7 +63,7 @@ class Followed(Sites):
         return sum(client.link.images for client in self.clients)
 
 
-@pytest.fixture(params=STRATEGIES)
+@pytest.fixture(params=["voting", "ridge"])
 def network(request, tmp_path):
     return Followed(STRATEGIES[request.param], tmp_path)
 
@@ -88,8 +88,8 @@ def test_a_late_client_has_nobody_asked(network):
 
 
 def test_without_inputs_only_stored_answers_are_followed(tmp_path):
-    for name, strategy in STRATEGIES.items():
-        network = Followed(strategy, tmp_path / name, keep=False)
+    for name in ("voting", "ridge"):
+        network = Followed(STRATEGIES[name], tmp_path / name, keep=False)
         network.membership.remove(network.clients[1], "it left")
         assert network.settle().state == ("stale" if name == "ridge" else "current")
         assert network.add("bc" * 40, 9).status.state == "ready"

@@ -1,0 +1,170 @@
+"""Calibrating findings and cases, on simulated scores."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from coinfer.core.cases import band_of, members_of, sizes_of
+from coinfer.core.decisions import CLEARED, SURE, UNKNOWN
+from coinfer.core.finding_results import FindingsResult
+from coinfer.core.findings import ABSENT, PRESENT, truths_of
+from coinfer.core.predictions import merged_prediction, plain, predictions_of
+from coinfer.core.results import Result
+from coinfer.decisions.calibration import Aims, Calibrations
+from coinfer.decisions.cases import calibrate, decider_of
+from coinfer.decisions.deciding import Match
+from coinfer.decisions.kinds import KINDS
+from coinfer.decisions.numerics import sigmoid, student_quantile
+from coinfer.decisions.observations import Observations
+from coinfer.errors import InvalidInput
+from coinfer.strategies import Cohort
+from tests.cohorts import client
+
+LABELS = ("good", "ill")
+COHORT = Cohort([client("any", LABELS, [9, 9])])
+KIND_NAMES = pytest.mark.parametrize("kind", list(KINDS))
+
+
+def scanned(kind, cases, size, seed, rate=0.4, gap=3.0):
+    """A case that is ill shows it in one image."""
+    random, images = np.random.default_rng(seed), cases * size
+    is_ill = np.zeros(images, bool)
+    is_ill[::size] = random.random(cases) < rate
+    ill = sigmoid(2 * (random.normal(size=images) + gap * is_ill) - 4).astype("f4")
+    familiarity = random.uniform(0.3, 1, images).astype("f4")
+    numbers = np.arange(images) // size
+    if kind == "single-label":
+        result = Result("sum", LABELS, np.column_stack([1 - ill, ill]), familiarity, normal="good")
+        return Observations(
+            COHORT, result, [LABELS[x] for x in 1 * is_ill], numbers, numbers.tolist()
+        )
+    cohort, result = (
+        Cohort([client("any", ["ill"], [9])]),
+        FindingsResult("findings", ["ill"], ill[:, None], familiarity),
+    )
+    return Observations(
+        cohort, result, truths_of(is_ill[:, None].astype("i1"), ["ill"]), numbers, numbers.tolist()
+    )
+
+
+def fitted(seen, **aims):
+    normal = "good" * (seen.result.kind == "single-label")
+    calibration = calibrate(seen, Aims(error=0.05, normal=normal, **aims)).calibration
+    (stored,) = Calibrations.from_bytes(Calibrations("auto", (calibration,)).to_bytes()).every
+    return decider_of(stored, seen.cohort, normal)
+
+
+def by_case(decider, seen, size):
+    cases = list(members_of(seen.cases).values())
+    result = decider.in_band(seen.result, band_of(size)).merged(cases).result
+    return result, np.array([truth not in ("good", '{"ill": 0}') for truth in seen.truths[::size]])
+
+
+def test_bands_are_powers_of_four():
+    assert [band_of(n) for n in (1, 2, 4, 5, 16, 17, 200, 1025, 10**6)] == [
+        0,
+        1,
+        1,
+        2,
+        2,
+        3,
+        4,
+        6,
+        6,
+    ]
+    assert [sizes_of(band) for band in (1, 4, 6)] == ["2 to 4", "65 to 256", "1025 or more"]
+
+
+@KIND_NAMES
+@pytest.mark.parametrize("size", [2, 40])
+def test_cases_keep_to_the_miss_and_are_seldom_unknown(kind, size):
+    decider = fitted(scanned(kind, 600, size, 0, gap=4))
+    result, is_ill = by_case(decider, scanned(kind, 800, size, 1, gap=4), size)
+    assert np.mean(result.flags[is_ill] == CLEARED) < 0.075
+    assert np.mean(result.flags[~is_ill] == CLEARED) > 0.3
+    assert np.mean(result.decisions == UNKNOWN) < 0.06
+    is_right = (np.array(result.label_names()) == "ill") == is_ill
+    assert is_right[result.decisions == SURE].mean() > 0.93
+
+
+@KIND_NAMES
+def test_a_case_of_another_size_misses_no_more_and_is_never_sure_of_a_finding(kind):
+    decider = fitted(scanned(kind, 2000, 2, 0))
+    result, is_ill = by_case(decider, scanned(kind, 500, 20, 1), 20)
+    assert np.mean(result.flags[is_ill] == CLEARED) < 0.05
+    assert not (result.decisions == SURE)[result.flags != CLEARED].any()
+
+
+@KIND_NAMES
+@given(st.integers(0, 999), st.integers(1, 11), st.booleans())
+def test_a_case_is_the_same_in_any_parts(kind, seed, cut, is_stale):
+    decider, seen = fitted(scanned(kind, 60, 12, 0)), scanned(kind, 1, 12, seed, rate=0.5)
+    match = Match(decider.status("why" * is_stale), decider)
+    result = match.apply(seen.result, None, band_of(12))
+
+    def prediction(rows):
+        merged = result.merged([rows])
+        own = plain(predictions_of(merged.result, slice(None), None)[0])
+        facts = {"rule": "any", "normal": result.normal, "calibration": result.calibration}
+        return own | facts | {"answered": 1, "image": int(merged.drivers[0])}
+
+    whole, merged = (
+        prediction(np.arange(12)),
+        merged_prediction([prediction(np.arange(cut)), prediction(np.arange(cut, 12))]),
+    )
+    for name in (
+        "label",
+        "probability",
+        "probabilities",
+        "decision",
+        "flagged",
+        "candidates",
+        "image",
+    ):
+        assert merged[name] == whole[name]
+    assert not (is_stale and (whole["decision"] == "sure" or not whole["flagged"]))
+
+
+@pytest.mark.parametrize("positives", [4, 10, 60])
+def test_absent_keeps_to_the_miss_with_few_positives_too(positives):
+    test, misses = scanned("multi-label", 2000, 1, 0, rate=1, gap=1.5), []
+    for seed in range(1, 60):
+        decider = fitted(scanned("multi-label", 150, 1, seed, rate=positives / 150, gap=1.5))
+        misses.append(np.mean(decider(test.result).findings == ABSENT))
+    assert 0.005 < np.mean(misses) < 0.055
+
+
+def test_probabilities_are_calibrated_and_present_is_right():
+    seen = scanned("multi-label", 20_000, 1, 1, rate=0.1, gap=2.5)
+    result, has = by_case(fitted(scanned("multi-label", 5000, 1, 0, rate=0.1, gap=2.5)), seen, 1)
+    probabilities = result.probabilities[:, 0]
+    for low, high in [(0, 0.1), (0.1, 0.5), (0.5, 1)]:
+        own = (low <= probabilities) & (probabilities < high)
+        assert has[own].mean() == pytest.approx(probabilities[own].mean(), abs=0.04)
+    assert has[result.findings[:, 0] == PRESENT].mean() > 0.92
+
+
+def test_a_finding_that_is_not_known_counts_nowhere():
+    seen = scanned("multi-label", 300, 1, 0)
+    some = replace(seen, truths=[*seen.truths[:200], *["{}"] * 100], cases=())
+    first = Observations(
+        seen.cohort, seen.result.of_images(slice(200)), seen.truths[:200], seen.groups[:200]
+    )
+    assert fitted(some).calibration.cuts == fitted(first).calibration.cuts
+    with pytest.raises(InvalidInput, match="--balanced"):
+        fitted(seen, balanced=True)
+
+
+def test_a_cases_truth_is_its_worst():
+    truth = KINDS["multi-label"].case_truth(
+        ['{"a": 0, "b": 0, "c": 0}', '{"a": 1, "c": 0}'], "", ""
+    )
+    assert truth == '{"c": 0, "a": 1}'
+    assert KINDS["single-label"].case_truth(["good", "ill", "good"], "good", "Good") == "ill"
+
+
+def test_students_quantiles():
+    assert [student_quantile(0.025, n) for n in (2, 9)] == pytest.approx([4.303, 2.262], abs=0.005)
