@@ -4,6 +4,10 @@ COMMANDS = {
     "experiment shards": ("coinfer_lab.shards.command", "The paper's methods against FedAvg."),
     "experiment accuracy": ("coinfer_lab.accuracy.command", "The default recipe against FedAvg."),
     "experiment real": ("coinfer_lab.real.command", "Recipes against pooled data, on real images."),
+    "experiment findings": (
+        "coinfer_lab.findings.command",
+        "Several findings against pooled data.",
+    ),
     "experiment early-exit": ("coinfer_lab.early_exit.command", "Leakage with and without exits."),
     "experiment privacy": ("coinfer_lab.privacy.command", "Accuracy against leakage."),
     "experiment leaks": ("coinfer_lab.leaks.command", "Leakage by recipe and size of site."),

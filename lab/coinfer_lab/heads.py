@@ -33,13 +33,13 @@ def fit_heads(kind: type[Head], sites: Sequence[Dataset]) -> list[Head]:
 
 @lru_cache(maxsize=3)
 def _network(
-    heads: tuple[Head, ...], labels: tuple[str, ...], width: int
+    heads: tuple[Head, ...], labels: tuple[tuple[str, ...], ...], width: int
 ) -> tuple[Cohort, CohortPlan]:
     encoder, clients, contributions = EncoderSpec("shared", "", 0, width), [], []
     for number, head in enumerate(heads):
         strategy = HEADS[head.kind]
         model = ModelSpec(
-            labels,
+            labels[number],
             tuple(head.counts.astype(int).tolist()),
             score="evidence",
             scale=SCALE if isinstance(head, RidgeHead) else scale_of(""),
@@ -55,9 +55,12 @@ def _network(
     return cohort, CohortPlan(cohort, pooled(cohort, contributions), encoder)
 
 
-def head_votes(heads: Sequence[Head], queries: Dataset) -> Votes:
-    """What an aggregator holds after asking clients with these heads."""
-    cohort, plan = _network(tuple(heads), tuple(queries.labels), features_of(queries).shape[1])
+def head_votes(
+    heads: Sequence[Head], queries: Dataset, labels: Sequence[tuple[str, ...]] = ()
+) -> Votes:
+    """What an aggregator holds after asking clients with these heads, and any own `labels`."""
+    labels = tuple(labels) or (tuple(queries.labels),) * len(heads)
+    cohort, plan = _network(tuple(heads), labels, features_of(queries).shape[1])
     query = plan.transform({"features": features_of(queries)})
     replies = [
         head.reply(name, vectors) or head.answer(vectors).tensors

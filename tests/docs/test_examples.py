@@ -20,6 +20,7 @@ PRINTED = {
         r"red 0\.\d+ uncalibrated",
         "cat.jpg red",
         r"broken.jpg .*image.*",
+        "A-17 red 0 cat.jpg",
         r"default \['north', 'south', 'west'\]",
         r".*'auto': 1\.0.*",
     ],

@@ -1,0 +1,1 @@
+"""A multi-label task against pooled logistic regression."""
