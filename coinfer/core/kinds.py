@@ -2,10 +2,13 @@
 
 from typing import Final, Literal, get_args
 
-KindName = Literal["single-label", "multi-label"]
+KindName = Literal["single-label", "multi-label", "anomaly"]
 KIND_NAMES: tuple[KindName, ...] = get_args(KindName)
 SINGLE_LABEL: Final = "single-label"
 MULTI_LABEL: Final = "multi-label"
+ANOMALY: Final = "anomaly"
+GOOD = "good"
+"""The normal class of an anomaly task that names none."""
 
 FINDINGS_RECIPE = "only --recipe ridge can give an image several findings"
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Literal
 from urllib.parse import parse_qsl, urlencode
 
-from coinfer.core.kinds import SINGLE_LABEL, KindName
+from coinfer.core.kinds import ANOMALY, SINGLE_LABEL, KindName
 from coinfer.core.settings import Settings
 
 NO_COLUMN = "none"
@@ -15,8 +15,10 @@ NO_COLUMN = "none"
 
 class DataOptions(Settings):
     kind: KindName = SINGLE_LABEL
-    """Whether an image has one class, or any number of findings. A task that is asked or joined
-    says this itself."""
+    """Whether an image has one class, has any number of findings, or is a part that may be odd.
+    A task that is asked or joined says this itself."""
+    normal: str | None = None
+    """The class that needs no attention, such as `good`."""
     file_column: str | None = None
     """The column of --data that names each image. By default it is found by its name."""
     label_column: str | None = None
@@ -37,7 +39,9 @@ class DataOptions(Settings):
     """Take each image's class from its file name, as in pitted_surface_12.jpg."""
 
     def given(self) -> dict[str, object]:
-        return self.model_dump(exclude_defaults=True)
+        """Only good parts are read by their class, so no other data depends on `normal`."""
+        unused = set() if self.kind == ANOMALY else {"normal"}
+        return self.model_dump(exclude_defaults=True, exclude=unused)
 
 
 def split_spec(spec: str) -> tuple[str, DataOptions]:

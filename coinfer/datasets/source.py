@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from PIL import Image
 
-from coinfer.core.arrays import Floats, Integers, ModelInput, Pixels
+from coinfer.core.arrays import Floats, Integers, Mask, ModelInput, Pixels
 from coinfer.core.declarations import check_text
 from coinfer.core.findings import NOT_KNOWN, Marks
 from coinfer.core.kinds import MULTI_LABEL
@@ -34,6 +34,7 @@ SPLIT_NAMES = {
 }
 """Validation images are the test split where there is no other, and are never trained on."""
 _MOST_NAMED = 3
+_GOOD_NAMES = ("good", "ok", "normal")
 log = logging.getLogger(__name__)
 
 
@@ -181,6 +182,15 @@ class Source(ABC):
         """
         marks = self.marks(split)
         return self._targets[split].copy() if marks is None else (marks > 0).argmax(1)
+
+    def is_good(self, split: Split) -> Mask:
+        """[images]; whether each is of the class `normal`, or else of one that is called good."""
+        names = [label_key(self.options.normal or "")], _GOOD_NAMES
+        keys = list(map(label_key, self.labels))
+        good = next(
+            filter(None, ([c for c, k in enumerate(keys) if k in own] for own in names)), []
+        )
+        return np.isin(self.targets(split), good)
 
     def marks(self, split: Split) -> Marks | None:
         """[images, labels], if the data is multi-label."""
