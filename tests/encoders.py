@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper, parser
 
+from coinfer.core.spec import Tiling
 from coinfer.models.encoder_folder import FLOAT_GRAPH, EncoderManifest, seal_encoder
 
 _GRAPH = """
@@ -47,3 +48,39 @@ def pixel_encoder(folder):
     folder.mkdir(parents=True)
     onnx.save(parser.parse_model(_PIXEL_GRAPH), folder / FLOAT_GRAPH)
     return seal_encoder(folder, EncoderManifest(name="pixels", input_size=8, width=192))
+
+
+_PATCH_GRAPH = """
+<ir_version: 9, opset_import: ["": 17]>
+patches (uint8[n, {size}, {size}, 3] pixels) => (uint8[n, {width}] codes) {{
+    floats = Cast<to = 1>(pixels)
+    planes = Transpose<perm = [0, 3, 1, 2]>(floats)
+    means = AveragePool<kernel_shape = [{patch}, {patch}], strides = [{patch}, {patch}]>(planes)
+    colours = Transpose<perm = [0, 2, 3, 1]>(means)
+    mixed = MatMul(colours, directions)
+    shifted = Add(mixed, phases)
+    waves = Cos(shifted)
+    flat = Flatten(waves)
+    codes = QuantizeLinear(flat, step, zero)
+}}
+"""
+
+
+def patch_encoder(folder, seed=0, size=32, grid=8, depth=16, resolution=32):
+    """Its codes are random features of each patch's mean colour."""
+    random, width = np.random.default_rng(seed), grid**2 * depth
+    model = parser.parse_model(_PATCH_GRAPH.format(size=size, width=width, patch=size // grid))
+    arrays = {
+        "directions": random.normal(0, 0.006, (3, depth)).astype("f4"),
+        "phases": random.uniform(0, 2 * np.pi, depth).astype("f4"),
+        "step": np.float32(1 / 45),
+        "zero": np.uint8(128),
+    }
+    for name, values in arrays.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(values), name))
+    folder.mkdir(parents=True)
+    onnx.save(model, folder / FLOAT_GRAPH)
+    tiling = Tiling(resolution, grid)
+    return seal_encoder(
+        folder, EncoderManifest(name="patches", input_size=size, width=width, tiling=tiling)
+    )

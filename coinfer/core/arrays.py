@@ -16,6 +16,9 @@ _NBYTES = attrgetter("nbytes")
 Pixels = NDArray[np.uint8]
 """RGB bytes: [size, size, 3], or [images, size, size, 3]."""
 
+Codes = NDArray[np.uint8]
+"""What a patch encoder gives: [tiles, grid² × depth], or [patches, depth]."""
+
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 MAX_INPUT_SIZE = 512
+MAX_RESOLUTION = 2048
 MAX_CLASSES = 10_000
 _DISTANCES = "distances:"
 
@@ -47,6 +48,16 @@ def undeclared_scale(recipe: str) -> Scale:
 
 
 @dataclass(frozen=True)
+class Tiling:
+    """How images are cut up for a patch encoder, whose `input_size` is a tile's side."""
+
+    resolution: int
+    """The pixels that an image's short side is scaled to."""
+    grid: int
+    """The patches along a tile's side."""
+
+
+@dataclass(frozen=True)
 class EncoderSpec:
     """The encoder that a task offers."""
 
@@ -54,7 +65,8 @@ class EncoderSpec:
     name: str
     input_size: int
     width: int
-    """Features of one image."""
+    """Features of one image, or with `tiling` the bytes of one tile."""
+    tiling: Tiling | None = None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Running an encoder folder: from pixels to features of length 1."""
+"""Running an encoder folder: from pixels to features of length 1, or to the codes of patches."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from numpy.typing import NDArray
 
 from coinfer.core.arrays import Floats, Pixels, unit_length
 from coinfer.errors import BadFormat
@@ -64,12 +65,16 @@ class Encoder:
 
     def encode(
         self, pixels: Pixels, progress: Callable[[float], None] = lambda done: None
-    ) -> Floats:
-        """`pixels: [images, height, width, 3]`, of any size, to float32 [images, width]."""
-        features = np.empty((len(pixels), self.width), np.float32)
+    ) -> NDArray[Any]:
+        """`pixels: [images, height, width, 3]`, of any size, to float32 [images, width].
+
+        A patch encoder takes tiles, and gives uint8 [tiles, width].
+        """
+        is_tiled = self.folder.manifest.tiling is not None
+        features = np.empty((len(pixels), self.width), np.uint8 if is_tiled else np.float32)
         for start in range(0, len(pixels), self.batch):
             rows = slice(start, start + self.batch)
             (output,) = self._session.run(None, {"pixels": resize(pixels[rows], self.size)})
-            features[rows] = pool(output)
+            features[rows] = output if is_tiled else pool(output)
             progress(min(1, rows.stop / len(pixels)))
         return features if self._centre is None else unit_length(features - self._centre)

@@ -11,24 +11,26 @@ import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from coinfer.core.arrays import Floats
-from coinfer.core.spec import MAX_INPUT_SIZE, EncoderSpec
+from coinfer.core.spec import MAX_INPUT_SIZE, MAX_RESOLUTION, EncoderSpec, Tiling
 from coinfer.core.storage import check_version, digest_bytes, digest_file, locked
 from coinfer.errors import BadFormat, InvalidInput, NotFound
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Of a patch encoder. Any other is written as version 1."""
 MANIFEST = "encoder.json"
 FLOAT_GRAPH = "encoder.onnx"
 INT8_GRAPH = "encoder-int8.onnx"
 REFERENCE = "reference.npy"
 MAX_WIDTH = 4096
 """A site's Gram matrix has the square of this many values."""
+MAX_TILE_BYTES = 110_000
 _MAX_MANIFEST_BYTES = 2**16
 _DIGEST = re.compile(r"(?:sha256:)?([0-9a-f]{64})")
 
@@ -46,15 +48,27 @@ class EncoderFile(BaseModel):
 class EncoderManifest(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     name: str = Field(pattern=r"^[^\x00-\x1f\x7f-\x9f]{1,200}$")
     """What it was made from, for people to read."""
     input_size: int = Field(ge=1, le=MAX_INPUT_SIZE)
-    width: int = Field(ge=2, le=MAX_WIDTH)
-    """Features of one image."""
+    width: int = Field(ge=2, le=MAX_TILE_BYTES)
+    """Features of one image, or with `tiling` the bytes of one tile."""
+    tiling: Tiling | None = None
     batches: bool = True
     """False for a graph that takes one image at a time."""
     files: dict[Literal["encoder.onnx", "encoder-int8.onnx", "reference.npy"], EncoderFile] = {}
+
+    @model_validator(mode="after")
+    def _sizes_fit(self) -> Self:
+        if self.tiling is None:
+            if self.width > MAX_WIDTH:
+                raise ValueError(f"an image may have at most {MAX_WIDTH} features")
+        elif (grid := self.tiling.grid) < 1 or self.input_size % grid or self.width % grid**2:
+            raise ValueError("its grid must divide a tile's side and its bytes")
+        elif not self.input_size <= self.tiling.resolution <= MAX_RESOLUTION:
+            raise ValueError(f"its resolution must be from a tile's side to {MAX_RESOLUTION}")
+        return self
 
     def graph(self, gpu: bool = False) -> str:
         """Eight bits are for processors: ONNX Runtime has no such kernels for a GPU."""
@@ -70,7 +84,9 @@ class EncoderFolder:
     @property
     def spec(self) -> EncoderSpec:
         manifest = self.manifest
-        return EncoderSpec(self.digest, manifest.name, manifest.input_size, manifest.width)
+        return EncoderSpec(
+            self.digest, manifest.name, manifest.input_size, manifest.width, manifest.tiling
+        )
 
     def file(self, name: str) -> Path:
         if name != MANIFEST and name not in self.manifest.files:
@@ -139,8 +155,9 @@ def _damaged(folder: Path, cause: str) -> BadFormat:
 def seal_encoder(folder: Path, manifest: EncoderManifest) -> EncoderFolder:
     """Write the manifest into a folder that holds everything else."""
     files = {p.name: _describe(p) for p in sorted(folder.iterdir()) if p.name != MANIFEST}
-    content = manifest.model_copy(update={"files": files}).model_dump_json(indent=1)
-    (folder / MANIFEST).write_bytes(content.encode())
+    version = FORMAT_VERSION if manifest.tiling else 1
+    sealed = manifest.model_copy(update={"files": files, "format_version": version})
+    (folder / MANIFEST).write_bytes(sealed.model_dump_json(indent=1, exclude_none=True).encode())
     return read_encoder(folder)
 
 
@@ -158,7 +175,8 @@ def read_encoder(folder: Path) -> EncoderFolder:
         manifest = EncoderManifest.model_validate(fields)
     except ValidationError as error:
         first = error.errors()[0]
-        raise _damaged(folder, f"{first['loc'][0]!r}: {first['msg']}") from error
+        place = first["loc"][0] if first["loc"] else MANIFEST
+        raise _damaged(folder, f"{place!r}: {first['msg']}") from error
     except (ValueError, RecursionError) as error:
         raise _damaged(folder, f"{MANIFEST} is not JSON") from error
     return EncoderFolder(folder, digest_bytes(content), manifest)

@@ -47,7 +47,7 @@ class Manifest(BaseModel):
     """It covers the graphs or the head, the counts and the warnings, and not this file's rest."""
     graphs: tuple[FileName, ...] = Field(("model.onnx",), min_length=1)
     """ONNX files. Several form a cascade, each fed by the `features` of the one before."""
-    head: Literal["ridge", "means", "findings"] | None = None
+    head: Literal["ridge", "means", "findings", "patches"] | None = None
     """Set if `graphs` names the arrays of such a head, and the folder holds an encoder too."""
     encoder: str = ""
     """That encoder's digest."""

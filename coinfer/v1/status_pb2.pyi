@@ -195,6 +195,28 @@ class ClientStatus(_message.Message):
 Global___ClientStatus: _TypeAlias = ClientStatus  # noqa: Y015
 
 @_typing.final
+class Tiling(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESOLUTION_FIELD_NUMBER: _builtins.int
+    GRID_FIELD_NUMBER: _builtins.int
+    resolution: _builtins.int
+    grid: _builtins.int
+    def __init__(
+        self,
+        *,
+        resolution: _builtins.int = ...,
+        grid: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["grid", b"grid", "resolution", b"resolution"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Tiling: _TypeAlias = Tiling  # noqa: Y015
+
+@_typing.final
 class EncoderSpec(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -202,10 +224,13 @@ class EncoderSpec(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     INPUT_SIZE_FIELD_NUMBER: _builtins.int
     WIDTH_FIELD_NUMBER: _builtins.int
+    TILING_FIELD_NUMBER: _builtins.int
     digest: _builtins.str
     name: _builtins.str
     input_size: _builtins.int
     width: _builtins.int
+    @_builtins.property
+    def tiling(self) -> Global___Tiling: ...
     def __init__(
         self,
         *,
@@ -213,10 +238,11 @@ class EncoderSpec(_message.Message):
         name: _builtins.str = ...,
         input_size: _builtins.int = ...,
         width: _builtins.int = ...,
+        tiling: Global___Tiling | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["tiling", b"tiling"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "input_size", b"input_size", "name", b"name", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "input_size", b"input_size", "name", b"name", "tiling", b"tiling", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,55 @@
+"""A site's bank of good patches."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from coinfer.core.answers import Answer
+from coinfer.core.arrays import Codes, Floats, Tensors
+from coinfer.errors import InvalidInput
+from coinfer.strategies.head import HEAD, Head
+from coinfer.strategies.patches.bank import FARTHEST, Bank, tile_scores
+
+
+@dataclass(frozen=True, eq=False)
+class PatchesHead(Head):
+    """Its `counts` are the good images, under the one label."""
+
+    kind = "patches"
+
+    bank: Codes
+    """[patches, depth]."""
+    floor: float = 0.0
+    """It answers no smaller distance, as one would give a training image away."""
+
+    @cached_property
+    def _searched(self) -> Bank:
+        return Bank(self.bank)
+
+    def distances(self, codes: Codes) -> Floats:
+        """float32 [tiles, grid²], from `codes: [tiles, grid² × depth]`."""
+        if codes.dtype != np.uint8:
+            raise InvalidInput("features must be the bytes that the task's patch encoder gives")
+        nearest = self._searched.distances(codes.reshape(-1, self.bank.shape[1]))
+        return np.maximum(nearest, np.float32(self.floor)).reshape(len(codes), -1)
+
+    def reply(self, name: str, vectors: NDArray[Any]) -> Tensors | None:
+        return {"distances": self.distances(vectors)} if name == "features" else None
+
+    def answer(self, features: NDArray[Any]) -> Answer:
+        distances = self.distances(features)
+        confidence = 1 - tile_scores(distances, math.isqrt(distances.shape[1])) / FARTHEST
+        probabilities = np.ones((len(distances), 1), np.float32)
+        return Answer(probabilities, confidence.clip(0, 1), scores=distances)
+
+    def save(self, folder: Path) -> None:
+        arrays = {"counts": np.array(self.counts, "f4"), "floor": np.array(self.floor, "f4")}
+        (folder / HEAD).write_bytes(
+            safetensors.numpy.save(arrays | {"bank": np.ascontiguousarray(self.bank)})
+        )
