@@ -5,13 +5,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from coinfer.audit.targets import has_gram_matrix
 from coinfer.learning.history import History
 from coinfer.models.manifest import Manifest
 from coinfer.privacy.defences import Defence
 from coinfer.privacy.ledger import Spend
-from coinfer.strategies.ridge.head import RidgeHead
+from coinfer.strategies.findings.head import FindingsHead
 
 _OPERATOR = "The operator"
+_WHITENINGS = (
+    "Another site, if it shares findings with different sets of sites. It is sent each query under "
+    "several whitenings, so after as many queries as there are features, and with no key of its "
+    "own, it can work out how the sums of those sets relate. If it alone labels some finding, that "
+    "gives it the others' sum, which among two sites is this one's matrix."
+)
 
 
 class Flow(NamedTuple):
@@ -43,42 +50,50 @@ class Disclosure:
         return " ".join(filter(None, options))
 
     @property
-    def has_gram_matrix(self) -> bool:
-        return self.manifest.head == RidgeHead.kind
+    def has_findings(self) -> bool:
+        return self.manifest.head == FindingsHead.kind
 
     @property
     def shares(self) -> bool:
-        return self.has_gram_matrix and self.share_with != "nobody"
+        return has_gram_matrix(self.manifest) and self.share_with != "nobody"
 
     def flows(self) -> Iterator[Flow]:
         is_noisy, everyone = bool(self.manifest.privacy), "The operator and every user"
-        yield Flow("The site's name, its classes' names, and when it trains", everyone, False)
+        has_findings = self.has_findings
+        names = "which findings it labels" if has_findings else "its classes' names"
+        each = "finding" if has_findings else "class"
+        yield Flow(f"The site's name, {names}, and when it trains", everyone, False)
         yield Flow("Its network address", _OPERATOR, False)
-        yield Flow("The number of training images of each class", everyone, is_noisy)
-        if not is_noisy:
+        counted = ", in all and with each finding" if has_findings else " of each class"
+        yield Flow(f"The number of training images{counted}", everyone, is_noisy)
+        if not (is_noisy or has_findings):
             yield Flow("Its accuracy on its held-out images", everyone, False)
         yield Flow(
             "Its answer to each query, from enough of which its model can be imitated",
-            "The operator, and users who may see votes. Every user sees the combined answer.",
+            "The operator, and users who may see votes. Every user sees the combined answer."
+            + " For a finding that this site alone labels, that is its own." * has_findings,
             is_noisy,
         )
-        if self.has_gram_matrix:
+        if has_gram_matrix(self.manifest):
             yield Flow(
                 "The Gram matrix of its training images' features",
                 "The operator. A site that can also query can work out the sum of all sites'.",
                 is_noisy,
             )
+            if has_findings:
+                yield Flow("Sums of Gram matrices that its own is a part of", _WHITENINGS, is_noisy)
             yield Flow(
                 "The pooled head that it is a part of",
                 "Any user, who can work it out from as many queries as there are features",
                 is_noisy,
             )
             how = "which it hands over" if self.shares else "which its answers give away"
-            yield Flow(f"The sum of those features for each class, {how}", _OPERATOR, is_noisy)
+            yield Flow(f"The sum of those features for each {each}, {how}", _OPERATOR, is_noisy)
         if self.shares:
             analysts = ", and users with the role analyst" * (self.share_with == "users")
+            mean = "" if has_findings else "all sites' mean and "
             yield Flow(
-                "A snapshot's pooled head, with all sites' mean and up to 16 leading directions",
+                f"A snapshot's pooled head, with {mean}up to 16 leading directions",
                 f"The operator and the snapshot's other sites{analysts}",
                 is_noisy,
             )

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coinfer.audit.settings import AuditSettings, check_references
-from coinfer.audit.targets import open_target
+from coinfer.audit.targets import has_gram_matrix, open_target
 from coinfer.core.audits import Report
 from coinfer.datasets.catalog import DEFAULT_STATE
 from coinfer.models.manifest import read_manifest
 from coinfer.privacy.defences import Defence
-from coinfer.strategies.ridge.head import RidgeHead
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class HomeAudit:
 
         check_references(self.references)
         manifest = read_manifest(self.folder)
-        if manifest.head == RidgeHead.kind:
+        if has_gram_matrix(manifest):
             self.defence.refuse_for_partial_scores()
         target = open_target(self.name, self.folder, [self.data or manifest.data], self.state)
         audit = MembershipAudit(self.settings, progress, self.defence)

@@ -6,17 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.audit.attacks.observed import Observed, References
+from coinfer.audit.attacks.observed import Observed, References, targets_of
 from coinfer.audit.metrics import auc
 from coinfer.audit.oracles import NetworkOracle, Oracle, Progress, local_oracle, query
 from coinfer.audit.references import refits_of, train_references
 from coinfer.audit.refits import fold_count, leverage_under
 from coinfer.audit.settings import AuditSettings
-from coinfer.audit.targets import TargetModel, columns
+from coinfer.audit.targets import TargetModel, columns, has_gram_matrix
 from coinfer.audit.verdicts import LEAST_TO_ATTACK, LEAST_TO_CLEAR, judge
 from coinfer.audit.wording import advise, summarise
 from coinfer.core.arrays import Integers
 from coinfer.core.audits import ClassExposure, Findings, Report
+from coinfer.core.findings import marks_of, truths_of
+from coinfer.core.labels import LabelSpace
+from coinfer.datasets.source import Dataset
 from coinfer.errors import CoinferError
 from coinfer.evaluation.metrics import auc_interval
 from coinfer.models.manifest import REVISED_FORMAT
@@ -34,6 +37,14 @@ _OUTSIDE_THE_GUARANTEE = (
 
 def _too_few(images: int) -> Findings:
     return Findings(members=images // 2, non_members=images // 2, verdict="too little data")
+
+
+def _targets_among(labels: Sequence[str], images: Dataset) -> Integers:
+    """In the columns of another answer. A finding that their site does not label is not known."""
+    if images.marks is None:
+        return columns(images.labels, labels)[images.targets]
+    space = LabelSpace(labels)
+    return marks_of(truths_of(images.marks, images.labels), space)[:, space.positions(labels)]
 
 
 def _class_exposure(
@@ -143,7 +154,7 @@ class MembershipAudit:
             images = target.load(judged)
             answer, seconds = query(oracle, images.pixels, progress, timed)
         is_member = target.is_member(images.indices)
-        observed = Observed(answer, images.targets, is_member, seconds, leverage=leverage)
+        observed = Observed(answer, targets_of(images), is_member, seconds, leverage=leverage)
         self._exposure = _class_exposure(target, oracle, observed)
         if self._exposure is None:
             self.notes.append(_CLASSES_ARE_PUBLIC)
@@ -190,6 +201,7 @@ class MembershipAudit:
         subject = "This client's answers" if client else "Combined answers"
         if "moment" in findings.attacks:
             subject += " and Gram matrix"
+        is_ridge = all(has_gram_matrix(target.manifest) for target in targets)
         return Report(
             **dict(findings),
             client=client,
@@ -201,7 +213,9 @@ class MembershipAudit:
             summary=summarise(findings, subject),
             network=combined,
             class_exposure=self._exposure,
-            advice=advise(findings, combined, self._exposure, of_client=client is not None),
+            advice=advise(
+                findings, combined, self._exposure, of_client=client is not None, is_ridge=is_ridge
+            ),
             notes=self.notes,
         )
 
@@ -246,9 +260,10 @@ class MembershipAudit:
             usable = indices[target.is_member(indices) | ~np.isin(indices, np.concatenate(seen))]
             labels = target.manifest.labels
             if listed := network.class_list:
+                labels = tuple(listed.name_of(label) or label for label in labels)
+            if listed and target.marks is None:
                 is_listed = np.array([bool(listed.name_of(x)) for x in target.source.labels])
                 usable = usable[is_listed[target.source.targets("train")[usable]]]
-                labels = tuple(listed.name_of(label) or label for label in labels)
             images = target.load(target.sample(usable, most), network.input_size, encoder)
             parts.append(replace(images, labels=labels))
         pixels = np.concatenate([part.pixels for part in parts])
@@ -260,7 +275,7 @@ class MembershipAudit:
             models, pixels, np.concatenate(encoded) if encoded else None, progress
         )
         self.notes += combined.notes
-        truths = np.concatenate([columns(p.labels, combined.labels)[p.targets] for p in parts])
+        truths = np.concatenate([_targets_among(combined.labels, p) for p in parts if len(p)])
         is_member = [t.is_member(part.indices) for t, part in zip(targets, parts, strict=True)]
         if references and among is not None:
             references = references.of_images(np.searchsorted(among, parts[0].indices))

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from coinfer.audit.attacks.moment import leverage, reference_leverage
-from coinfer.audit.attacks.observed import Observed, References, split_true
+from coinfer.audit.attacks.observed import Observed, References, split_true, targets_of
 from coinfer.core.answers import concatenate
 from coinfer.core.arrays import Floats, Integers
 from coinfer.datasets.source import Dataset
 from coinfer.learning.recipes.settings import PrivacySettings
 from coinfer.privacy.defences import Defence, defend
+from coinfer.strategies.findings import release as findings
 from coinfer.strategies.head import Head
 from coinfer.strategies.ridge.algebra import REVISION
 from coinfer.strategies.ridge.head import RidgeHead
@@ -52,14 +53,16 @@ class Refits:
         return self.images.features
 
     def fit(self, rows: Integers, seed: int) -> Head:
-        features, targets, own = self.features[rows], self.images.targets[rows], self.settings
+        features, targets, own = self.features[rows], targets_of(self.images)[rows], self.settings
         if not (own.epsilon and own.private):
             head = self.kind.fit(features, targets, len(self.images.labels))
             return replace(head, revision=self.revision) if isinstance(head, RidgeHead) else head
-        held, cap = self.images.counts > 0, own.group_cap or 1
+        promise = own.epsilon, own.delta, own.group_cap or 1
         entropy = np.random.default_rng(seed).bytes
         groups = None if self.groups is None else own.weighed(self.groups[rows])
-        return noisy_release(features, targets, held, own.epsilon, own.delta, cap, entropy, groups)
+        if (marks := self.images.marks) is not None:
+            return findings.noisy_release(features, marks[rows], *promise, entropy, groups)
+        return noisy_release(features, targets, self.images.counts > 0, *promise, entropy, groups)
 
     def on_folds(
         self, groups: Integers, rows: Integers, folds: int, most: int, defence: Defence
@@ -70,9 +73,9 @@ class Refits:
         gives the row of each observation. An image's two scores go together, so the tests, which
         take them for independent, raise fewer false alarms than their level allows.
         """
-        targets, random = self.images.targets, np.random.default_rng(0)
+        targets, random = targets_of(self.images), np.random.default_rng(0)
         rows = random.permutation(rows)
-        by_class = rows[np.argsort(targets[rows], kind="stable")]
+        by_class = rows[np.argsort(self.images.targets[rows], kind="stable")]
         fold_of_group = np.full(groups.max() + 1, -1)
         fold_of_group[groups[by_class]] = np.arange(len(rows)) % folds
         # In a block, each image and each refit stands once on either side. Split, it would teach
@@ -103,6 +106,6 @@ class Refits:
             if isinstance(head, RidgeHead):
                 own = head.seen(self.features[rows])
                 leverages.append(reference_leverage(head.seen(asked), own, trained_on, head.noise))
-        true, rest = split_true(np.array(probabilities), self.images.targets[judged])
+        true, rest = split_true(np.array(probabilities), targets_of(self.images)[judged])
         saw = np.array([np.isin(judged, rows) for rows in parts])
         return References(true, rest, saw, np.array(leverages) if leverages else None)

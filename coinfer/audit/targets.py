@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from coinfer.audit.matching import matched, strata_of
 from coinfer.core.arrays import Integers, Mask, no_pixels
+from coinfer.core.findings import Marks
 from coinfer.core.labels import label_key
 from coinfer.datasets.catalog import open_source
 from coinfer.datasets.groups import group_ids
@@ -18,6 +20,8 @@ from coinfer.errors import InvalidInput
 from coinfer.learning.features import load_features
 from coinfer.models.encoder_folder import EncoderFolder, read_encoder
 from coinfer.models.manifest import Manifest, read_manifest
+from coinfer.strategies import HEADS
+from coinfer.strategies.ridge.head import RidgeHead
 
 _FOREIGN_IMAGES = 500
 _THUMBNAIL_SIZE = 32
@@ -33,19 +37,8 @@ def columns(labels: Sequence[str], among: Sequence[str]) -> Integers:
     return np.array([positions.get(label_key(label), -1) for label in labels])
 
 
-def matched(classes: Integers, is_member: Mask, most: int, random: np.random.Generator) -> Integers:
-    """Shuffled rows: as many members as non-members of each class, and at most `most` a side.
-
-    Both arrays are [images]. With unequal class mixes, an attack would measure which classes a
-    client holds, and not which images.
-    """
-    pairs = [np.empty((0, 2), np.int64)]
-    for label in np.unique(classes):
-        members = random.permutation(np.flatnonzero((classes == label) & is_member))
-        others = random.permutation(np.flatnonzero((classes == label) & ~is_member))
-        count = min(len(members), len(others))
-        pairs.append(np.column_stack([members[:count], others[:count]]))
-    return random.permutation(random.permutation(np.concatenate(pairs))[:most].ravel())
+def has_gram_matrix(manifest: Manifest) -> bool:
+    return manifest.head is not None and issubclass(HEADS[manifest.head].head, RidgeHead)
 
 
 @dataclass(frozen=True)
@@ -94,16 +87,33 @@ class TargetModel:
     def is_member(self, indices: Integers) -> Mask:
         return np.isin(indices, self.manifest.trained_on)
 
+    @cached_property
+    def marks(self) -> Marks | None:
+        """[the training split's images, the model's findings], for a multi-label model."""
+        marks = self.source.marks("train")
+        return (
+            None if marks is None else marks[:, columns(self.manifest.labels, self.source.labels)]
+        )
+
+    @cached_property
+    def _classes(self) -> Integers:
+        """What `representatives` are matched by, at their positions in the training split."""
+        classes = self.source.targets("train")
+        if self.marks is not None:
+            classes[self.representatives] = strata_of(self.marks[self.representatives])
+        return classes
+
     @property
     def foldable(self) -> Integers:
         """One image of each group that can be held out without taking its class away."""
-        classes = self.source.targets("train")[self.representatives]
+        classes = self._classes[self.representatives]
         return self.representatives[np.bincount(classes)[classes] > 1]
 
     def sample(self, indices: Integers, most: int) -> Integers:
         """Members and non-members among `indices`, class for class. The same each time."""
-        classes = self.source.targets("train")[indices]
-        rows = matched(classes, self.is_member(indices), most, np.random.default_rng(0))
+        rows = matched(
+            self._classes[indices], self.is_member(indices), most, np.random.default_rng(0)
+        )
         return np.sort(indices[rows])
 
     def load(
@@ -126,6 +136,9 @@ class TargetModel:
         if size != 0:
             data = source.load(split, size or self.manifest.input_size, indices)
             indices, pixels = data.indices, data.pixels
+        if self.marks is not None:
+            marks = self.marks[indices]
+            return Dataset(pixels, (marks > 0).argmax(1), labels, indices, features, marks=marks)
         targets = columns(source.labels, labels)[source.targets(split)[indices]]
         return Dataset(pixels, targets, labels, indices, features)
 

@@ -51,7 +51,7 @@ def _measure(members: Floats, others: Floats, level: float, spread: float) -> At
 def judge(observed: Observed, labels: Sequence[str], level: float) -> Findings:
     """The findings. With no signal, the verdict is `leaks` with probability at most `level`.
 
-    Members and non-members must have the same class mix: see `targets.matched`.
+    Members and non-members must have the same class mix: see `matching.matched`.
     """
     is_member = observed.is_member
     members, others = int(is_member.sum()), int((~is_member).sum())
@@ -85,12 +85,12 @@ def _exposed_classes(
     observed: Observed, scores: Floats, labels: Sequence[str]
 ) -> list[ClassResult]:
     results = []
-    for target in np.unique(observed.targets):
-        own = observed.targets == target
+    for column, label in enumerate(labels):
+        own = observed.has(column)
         members, others = scores[own & observed.is_member], scores[own & ~observed.is_member]
         if min(len(members), len(others)) >= _LEAST_OF_A_CLASS:
             auc, interval = round(metrics.auc(members, others), 4), auc_interval(members, others)
-            label, count = labels[target], len(members)
+            count = len(members)
             results.append(ClassResult(label=label, members=count, auc=auc, auc_interval=interval))
     # By the lower end, or the smallest classes would lead by luck.
     return sorted(results, key=lambda result: -result.auc_interval[0])[:_CLASSES_SHOWN]

@@ -12,7 +12,7 @@ def summarise(findings: Findings, subject: str) -> str:
     if findings.verdict == "too little data":
         return (
             f"There is no verdict. Only {images} held-out images could be paired with training "
-            f"images of their class, and with fewer than {LEAST_TO_CLEAR} a large leak can hide."
+            f"images labelled alike, and with fewer than {LEAST_TO_CLEAR} a large leak can hide."
         )
     assert findings.strongest
     best = findings.attacks[findings.strongest]
@@ -33,13 +33,17 @@ def summarise(findings: Findings, subject: str) -> str:
     degree = "much" if right >= 0.75 else "something" if right >= 0.6 else "a little"
     return (
         f"{subject} give away {degree} about which images were trained on. Shown one training "
-        f"image and one other of its class, the attack '{findings.strongest}' picks the training "
+        f"image and one other labelled alike, the attack '{findings.strongest}' picks the training "
         f"image {right:.0%} of the time; guessing gets 50%."
     )
 
 
 def advise(
-    findings: Findings, network: Findings | None, exposure: ClassExposure | None, of_client: bool
+    findings: Findings,
+    network: Findings | None,
+    exposure: ClassExposure | None,
+    of_client: bool,
+    is_ridge: bool,
 ) -> list[str]:
     leaking = {name for name, result in findings.attacks.items() if result.significant}
     advice = []
@@ -50,10 +54,12 @@ def advise(
             + (" An audit of the whole network pools the images of all clients." * of_client)
         )
     # The operator works a ridge site's answers out from what it is given, so no defence helps.
-    if leaking and "moment" in findings.attacks:
+    if leaking and is_ridge:
         advice.append(
             "The operator can learn this from the site's Gram matrix and answers. Unless you trust "
             "it, add noise: start the client with a number as --epsilon, or a lower one."
+            if of_client
+            else "Add noise: start the clients with a number as --epsilon, or a lower one."
         )
         leaking = set()
     if "label" in leaking:

@@ -33,8 +33,9 @@ def _by_class(observed: Observed) -> Integers:
 
     Otherwise what a fold lacks is in surplus in the others, and the attack learns to be wrong.
     """
-    numbers = np.empty(len(observed.targets), np.int64)
+    classes = np.unique(observed.targets, axis=0, return_inverse=True)[1]
+    numbers = np.empty(len(classes), np.int64)
     for side in (observed.is_member, ~observed.is_member):
         rows = np.flatnonzero(side)
-        numbers[rows[np.argsort(observed.targets[rows], kind="stable")]] = np.arange(len(rows))
+        numbers[rows[np.argsort(classes[rows], kind="stable")]] = np.arange(len(rows))
     return numbers

@@ -7,16 +7,29 @@ import numpy as np
 
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Floats, Integers, Mask
+from coinfer.core.findings import NOT_KNOWN
+from coinfer.datasets.source import Dataset
 
 TINY = 1e-30
+
+
+def targets_of(images: Dataset) -> Integers:
+    """Each image's class, [images], or in multi-label data its marks, [images, findings]."""
+    return images.targets if images.marks is None else images.marks
 
 
 def split_true(probabilities: Floats, targets: Integers) -> tuple[Floats, Floats]:
     """The true label's probability and the rest, [..., images] each, of [..., images, labels].
 
     The rest is summed, not subtracted: in float32 a sure answer is exactly 1, and the small
-    probabilities beside it still tell sure from surer.
+    probabilities beside it still tell sure from surer. Where `targets` are marks, the true label is
+    all of an image's known marks together.
     """
+    if targets.ndim == 2:
+        present = probabilities.astype(np.float64)
+        of_marks = np.maximum(np.where(targets > 0, present, 1 - present), TINY)
+        logs = np.log(of_marks).sum(-1, where=targets != NOT_KNOWN)
+        return np.maximum(np.exp(logs), TINY), np.maximum(-np.expm1(logs), TINY)
     is_true = np.arange(probabilities.shape[-1]) == targets[:, None]
     true = probabilities.sum(-1, np.float64, where=is_true)
     rest = probabilities.sum(-1, np.float64, where=~is_true)
@@ -45,7 +58,7 @@ class References:
 class Observed:
     answer: Answer
     targets: Integers
-    """[images]; each image's true label, as a column of the answer."""
+    """[images]; each image's true label, as a column of the answer. Or marks, in its shape."""
     is_member: Mask
     """[images]. Only an attack that is scored out of fold may read it."""
     seconds: Floats | None = None
@@ -59,3 +72,10 @@ class Observed:
     @cached_property
     def true_and_rest(self) -> tuple[Floats, Floats]:
         return split_true(self.answer.probabilities, self.targets)
+
+    def has(self, column: int) -> Mask:
+        """[images]; those of a class, or with a finding."""
+        own: Mask = (
+            self.targets == column if self.targets.ndim == 1 else self.targets[:, column] > 0
+        )
+        return own

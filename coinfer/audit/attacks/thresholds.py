@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from coinfer.audit.attacks.findings import summed_over_findings
 from coinfer.audit.attacks.observed import TINY, Observed, split_true
 from coinfer.core.arrays import Floats
 
 
+@summed_over_findings
 def posterior(observed: Observed) -> Floats:
     """The top probability."""
     probabilities = observed.answer.probabilities
@@ -14,12 +16,14 @@ def posterior(observed: Observed) -> Floats:
     return -rest / (top + rest)
 
 
+@summed_over_findings
 def loss(observed: Observed) -> Floats:
     """log p of the true label."""
     true, rest = observed.true_and_rest
     return -np.log1p(rest / true)
 
 
+@summed_over_findings
 def entropy(observed: Observed) -> Floats:
     """Minus the modified entropy of Song and Mittal."""
     true, rest = observed.true_and_rest
@@ -30,6 +34,7 @@ def entropy(observed: Observed) -> Floats:
     return scores
 
 
+@summed_over_findings
 def label(observed: Observed) -> Floats:
     """Whether the likeliest label is right."""
     right: Floats = (observed.answer.probabilities.argmax(1) == observed.targets).astype(float)

@@ -11,9 +11,9 @@ import numpy as np
 
 from coinfer.audit.attacks.moment import reference_leverage
 from coinfer.audit.attacks.observed import Observed, References, split_true
+from coinfer.audit.matching import matched
 from coinfer.audit.refits import Refits, leverage_under
 from coinfer.audit.settings import AuditSettings
-from coinfer.audit.targets import matched
 from coinfer.audit.verdicts import judge
 from coinfer.core.answers import Answer, concatenate
 from coinfer.core.arrays import Floats, Integers, unit_length

@@ -4,7 +4,7 @@ import pytest
 from coinfer.audit import metrics
 from coinfer.audit.attacks import calibrated, run_attacks
 from coinfer.audit.attacks.observed import Observed, References, split_true
-from coinfer.audit.targets import matched
+from coinfer.audit.matching import matched
 from coinfer.audit.verdicts import judge
 from coinfer.audit.wording import summarise
 from coinfer.core.answers import Answer
