@@ -3,12 +3,13 @@
 import os
 from pathlib import Path
 
-from coinfer.core.kinds import MULTI_LABEL
+from coinfer.core.kinds import ANOMALY, MULTI_LABEL
 from coinfer.datasets.cifar10 import Cifar10
 from coinfer.datasets.digits import Digits
 from coinfer.datasets.image_files import ImageFiles
 from coinfer.datasets.importers.choice import import_folder, import_sheet
 from coinfer.datasets.importers.findings import settle
+from coinfer.datasets.importers.mask_pairs import add_masks
 from coinfer.datasets.importers.parquet import holds_images
 from coinfer.datasets.importers.sheet_files import SHEET_SUFFIXES, find_sheets
 from coinfer.datasets.options import DataOptions, join_spec, split_spec
@@ -65,6 +66,8 @@ def import_source(spec: str, state: Path = DEFAULT_STATE, like: str = "") -> Sou
     else:
         _refuse(options, "a sheet", "class_from_name")
         table = import_sheet(path, images, options)
+    if options.kind == ANOMALY:
+        add_masks(table, images, options.normal)
     return ImageFiles(spec, settle(table, repr(str(path))) if has_findings else table)
 
 

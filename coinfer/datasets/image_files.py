@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -11,10 +12,13 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from coinfer.core.arrays import Integers
+from coinfer.core.kinds import ANOMALY
 from coinfer.core.labels import label_key
+from coinfer.datasets.mask_files import united
 from coinfer.datasets.options import NO_COLUMN
 from coinfer.datasets.source import SPLITS, Source, Split, digest_files, rehash, with_decoder
 from coinfer.datasets.table import Row, Table
@@ -22,6 +26,8 @@ from coinfer.errors import BadImage, TooLarge
 from coinfer.images.decoding import Unreadable, frame_count, frames, open_image
 from coinfer.images.files import SIGNATURE_BYTES, read_image_file
 from coinfer.images.isolated import dicom_header
+
+log = logging.getLogger(__name__)
 
 
 class _Header(NamedTuple):
@@ -63,9 +69,14 @@ class ImageFiles(Source):
         return [*self.table.sheets, *(row.file for row in self.listed["train"])]
 
     def fingerprint(self) -> str:
-        return self._with_frames(self._first_frames_fingerprint)
+        fingerprint = self._with_frames(self._first_frames_fingerprint)
+        if self.options.kind != ANOMALY:
+            return fingerprint
+        return rehash(fingerprint, f"good {np.flatnonzero(self.is_good('train')).tolist()}")
 
     def earlier_fingerprints(self) -> tuple[str, ...]:
+        if self.options.kind == ANOMALY:
+            return ()
         return self._digest, rehash(self._digest, "reading 2"), self._first_frames_fingerprint
 
     @cached_property
@@ -118,6 +129,15 @@ class ImageFiles(Source):
         """A frame comes as a PNG file of its own."""
         for name, content in self._contents(split, indices):
             yield name, content if isinstance(content, bytes) else _png(content)
+
+    def masks(self, split: Split, indices: Integers) -> Iterator[bytes | None]:
+        for index in indices:
+            paths = self.table.masks.get(image := self.rows[split][index].file)
+            try:
+                yield united(paths) if paths else None
+            except (BadImage, TooLarge) as error:
+                log.warning("skipped the mask of %r: %s", str(image), error)
+                yield None
 
     def _contents(
         self, split: Split, indices: Integers

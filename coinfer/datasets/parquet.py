@@ -2,19 +2,22 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from coinfer.core.arrays import Integers
-from coinfer.core.kinds import MULTI_LABEL
+from coinfer.core.kinds import ANOMALY, MULTI_LABEL
 from coinfer.core.storage import write_file
+from coinfer.datasets.importers.columns import mask_column
 from coinfer.datasets.importers.parquet import import_parquet, own_column, reading
 from coinfer.datasets.importers.parquet_findings import import_parquet_findings
+from coinfer.datasets.importers.parquet_parts import import_parquet_parts
 from coinfer.datasets.source import (
     Source,
     Split,
@@ -29,6 +32,7 @@ from coinfer.images.files import DECODER_VERSION
 _ROWS_AT_ONCE = 256
 _IMPORTER_VERSION = 2
 """Raise this when the same files give another table, as fingerprints are kept under it."""
+_IMPORTERS = {MULTI_LABEL: import_parquet_findings, ANOMALY: import_parquet_parts}
 
 
 class ParquetFiles(Source):
@@ -45,8 +49,7 @@ class ParquetFiles(Source):
 
     @cached_property
     def table(self) -> Table:
-        read = import_parquet_findings if self._has_findings else import_parquet
-        return read(self._splits, self.options)
+        return _IMPORTERS.get(self.options.kind, import_parquet)(self._splits, self.options)
 
     @property
     def _has_findings(self) -> bool:
@@ -104,15 +107,30 @@ class ParquetFiles(Source):
         return with_decoder(digest, (data for _, data in images))
 
     def encoded(self, split: Split, indices: Integers) -> Iterator[tuple[str, bytes]]:
+        cells = self._cells(split, indices, lambda p, f: own_column("file", p, f, self.options))
+        return ((name, data or b"") for name, data in cells)
+
+    def masks(self, split: Split, indices: Integers) -> Iterator[bytes | None]:
+        cells = self._cells(
+            split, indices, lambda _, file: mask_column(file.schema_arrow.names, self.options)
+        )
+        return (data or None for _, data in cells)
+
+    def _cells(
+        self, split: Split, indices: Integers, column_of: Callable[[Path, Any], str | None]
+    ) -> Iterator[tuple[str, bytes | None]]:
+        """The name of each row at `indices`, and the file that it has in a column."""
         chosen = (self.rows[split][index] for index in indices)
         for path, rows in groupby(chosen, lambda row: row.file):
             members, start = np.array([row.member for row in rows]), 0
             with reading(path) as file:
-                column = own_column("file", path, file, self.options)
+                if (column := column_of(path, file)) is None:
+                    yield from ((f"{path.name} row {member}", None) for member in members)
+                    continue
                 for batch in file.iter_batches(_ROWS_AT_ONCE, columns=[column]):
                     low, high = np.searchsorted(members, [start, start + len(batch)])
                     for member in members[low:high].tolist():
                         cell = batch[column][member - start].as_py()
                         data = cell.get("bytes") if isinstance(cell, dict) else cell
-                        yield f"{path.name} row {member}", data if isinstance(data, bytes) else b""
+                        yield f"{path.name} row {member}", data if isinstance(data, bytes) else None
                     start += len(batch)

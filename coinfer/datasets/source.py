@@ -16,10 +16,11 @@ from PIL import Image
 from coinfer.core.arrays import Floats, Integers, Mask, ModelInput, Pixels
 from coinfer.core.declarations import check_text
 from coinfer.core.findings import NOT_KNOWN, Marks
-from coinfer.core.kinds import MULTI_LABEL
-from coinfer.core.labels import label_key, tidy_label
+from coinfer.core.kinds import GOOD, MULTI_LABEL
+from coinfer.core.labels import label_key, listed, tidy_label
 from coinfer.datasets.options import DataOptions, split_spec
 from coinfer.datasets.table import Row, Table, check_one_label
+from coinfer.datasets.verdicts import good_classes
 from coinfer.errors import BadImage, InvalidInput, TooLarge
 from coinfer.images.decoding import FIRST_FRAME, depth_of, has_more_frames, open_image, to_pixels
 from coinfer.images.files import SIGNATURE_BYTES, decoder_version
@@ -34,7 +35,6 @@ SPLIT_NAMES = {
 }
 """Validation images are the test split where there is no other, and are never trained on."""
 _MOST_NAMED = 3
-_GOOD_NAMES = ("good", "ok", "normal")
 log = logging.getLogger(__name__)
 
 
@@ -185,12 +185,24 @@ class Source(ABC):
 
     def is_good(self, split: Split) -> Mask:
         """[images]; whether each is of the class `normal`, or else of one that is called good."""
-        names = [label_key(self.options.normal or "")], _GOOD_NAMES
-        keys = list(map(label_key, self.labels))
-        good = next(
-            filter(None, ([c for c, k in enumerate(keys) if k in own] for own in names)), []
+        return np.isin(self.targets(split), list(map(self.labels.index, self.good_labels)))
+
+    @cached_property
+    def good_labels(self) -> list[str]:
+        """The classes of good parts. Raises where none can be told, as a guess could invert all."""
+        if good := good_classes(self.labels, self.options.normal):
+            return good
+        unlabelled = sum(not row.labels for row in self.table.rows)
+        raise InvalidInput(
+            f"no class of {split_spec(self.spec)[0]!r} is known to be the good parts: it has "
+            f"{listed(self.labels)}{f' and {unlabelled} images with no label' * (unlabelled > 0)}; "
+            "name the good one with --normal, or label the good parts "
+            f"{self.options.normal or GOOD!r}, as a folder of that name does"
         )
-        return np.isin(self.targets(split), good)
+
+    def masks(self, split: Split, indices: Integers) -> Iterator[bytes | None]:
+        """The mask file of each image at `indices`, which must be ascending, if it has one."""
+        return (None for _ in indices)
 
     def marks(self, split: Split) -> Marks | None:
         """[images, labels], if the data is multi-label."""

@@ -32,6 +32,8 @@ class Row:
     """In multi-label data: the findings that are neither present nor absent."""
     findings: tuple[str, ...] = ()
     """In multi-label data: all that it has a mark for, whether present, absent or unknown."""
+    is_presumed: bool = False
+    """In data of parts: it counts as good, as nothing beside it has a label."""
 
     @property
     def marks(self) -> list[int]:
@@ -60,6 +62,8 @@ class Table:
     """For each sheet, the column that was read for each role."""
     is_reworded: bool = False
     """A training label is not as its file spells it, so the files' digest does not cover it."""
+    masks: dict[Path, list[Path]] = field(default_factory=dict)
+    """In data of parts: the mask files of each image file that has some."""
 
     def skip(self, name: object, reason: str, split: str = "train") -> None:
         self.skipped[split, reason].append(str(name))

@@ -4,12 +4,18 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from coinfer.core.kinds import MULTI_LABEL
+from coinfer.core.kinds import ANOMALY, MULTI_LABEL
 from coinfer.core.labels import label_key
 from coinfer.datasets.importers.class_folders import import_class_folders
 from coinfer.datasets.importers.file_names import import_file_names
 from coinfer.datasets.importers.finding_folders import with_copies_united
 from coinfer.datasets.importers.findings import spell_none_alike
+from coinfer.datasets.importers.parts import (
+    import_part_folders,
+    with_plain_images_good,
+    with_unlabelled_skipped,
+    with_verdicts_of_folders,
+)
 from coinfer.datasets.importers.sheets import SheetImporter, listing_order
 from coinfer.datasets.options import NO_COLUMN, DataOptions
 from coinfer.datasets.source import some
@@ -21,14 +27,18 @@ _NO_ROW = "a file with no row in the sheet"
 
 def import_sheet(sheet: Path, images: Path, options: DataOptions) -> Table:
     importer = SheetImporter(images, options)
-    return _of_sheets_alone(importer.read([sheet]), importer, sheet, whole_root=False)
+    table = importer.read([sheet])
+    if options.kind == ANOMALY and table.rows and not importer.gives_labels:
+        table = with_verdicts_of_folders(table, options.normal)
+        table = with_plain_images_good(table, images, options.normal)
+    return _of_sheets_alone(table, importer, sheet, whole_root=False)
 
 
 def import_folder(folder: Path, images: Path, sheets: list[Path], options: DataOptions) -> Table:
     """Sheets give the labels that they have. Class folders or file names may give the others."""
     own, refusal = None, None
     try:
-        own = (import_file_names if options.class_from_name else import_class_folders)(images)
+        own = _without_sheets(images, options)
     except InvalidInput as error:
         refusal = error
     if options.class_from_name:
@@ -38,6 +48,11 @@ def import_folder(folder: Path, images: Path, sheets: list[Path], options: DataO
     table = importer.read(sheets)
     if not importer.gives_labels and options.label_column not in (None, NO_COLUMN):
         raise [*importer.obstacles, InvalidInput(f"--label-column needs a sheet in {folder}")][0]
+    if own and options.kind == ANOMALY and not options.class_from_name:
+        if importer.gives_labels:
+            own = with_unlabelled_skipped(own) if own.labelled else None
+        else:
+            own = with_plain_images_good(own, images, options.normal)
     has_findings = options.kind == MULTI_LABEL
     if own and has_findings:
         own, table = spell_none_alike(own), spell_none_alike(table)
@@ -50,6 +65,14 @@ def import_folder(folder: Path, images: Path, sheets: list[Path], options: DataO
     if refusal and not table.rows and importer.obstacles:
         raise InvalidInput(f"{importer.obstacles[0]}. Without it, {refusal}")
     return _of_sheets_alone(table, importer, folder, whole_root=True)
+
+
+def _without_sheets(images: Path, options: DataOptions) -> Table:
+    if options.class_from_name:
+        return import_file_names(images)
+    if options.kind == ANOMALY:
+        return import_part_folders(images, options.normal)
+    return import_class_folders(images)
 
 
 def _of_sheets_alone(table: Table, importer: SheetImporter, place: Path, whole_root: bool) -> Table:

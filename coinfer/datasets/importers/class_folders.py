@@ -23,7 +23,7 @@ def import_class_folders(folder: Path) -> Table:
     for split, classes in class_folders(folder).items():
         names = {label_key(each.name) for each in classes}
         for each in classes:
-            _refuse_categories(each)
+            refuse_categories(each)
             has_class = not is_unlabelled(each.name) or bool(names & {"label", "labelled"})
             _add_class(table, each, (tidy_label(each.name),) * has_class, split, masks)
         for path in loose_images(classes[0].parent) if classes else []:
@@ -59,7 +59,7 @@ def _add_class(
         table.skip(folder, "a class that holds no image", split)
 
 
-def _refuse_categories(folder: Path) -> None:
+def refuse_categories(folder: Path) -> None:
     """MVTec's root has a folder for each product, which is a data set with classes of its own."""
     if splits_inside(folder) and (folder / "train" / "good").is_dir():
         raise InvalidInput(

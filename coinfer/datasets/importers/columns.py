@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import Literal
 
+from coinfer.core.kinds import ANOMALY
 from coinfer.core.labels import label_key
 from coinfer.datasets.options import NO_COLUMN, DataOptions
 from coinfer.errors import InvalidInput
@@ -29,6 +30,7 @@ _USUAL: dict[Role, tuple[str, ...]] = {
         "case caseid study studyid lesionid slideid specimenid lot batch",
     ),
 }
+_MASK = re.compile(r"(gt|defect|anomaly)?masks?(file|path|name|filename|image)?")
 _MOST_SHOWN = 20
 
 
@@ -44,6 +46,14 @@ def usual(role: Role, names: Sequence[str]) -> list[str]:
         if found := [name for name in names if column_key(name) in keys]:
             return found
     return []
+
+
+def mask_column(names: Sequence[str], options: DataOptions) -> str | None:
+    """Only data of parts has one. Elsewhere `mask` may be a class or a finding."""
+    found = (name for name in names if _MASK.fullmatch(column_key(name)))
+    wanted = {column_key(name or "") for name in (options.label_column, options.file_column)}
+    found = (name for name in found if column_key(name) not in wanted)
+    return next(found, None) if options.kind == ANOMALY else None
 
 
 def find_column(

@@ -25,7 +25,7 @@ def import_file_names(folder: Path) -> Table:
     table = Table(["file names"])
     for path in images_among(visible_files(folder), Masks(folder), table, "train"):
         split = split_of_path(path.parent.relative_to(folder)) or "train"
-        label = _class_in(path.stem)
+        label = class_in(path.stem)
         table.rows.append(Row(path, (label,) if label else (), split))
         if not label:
             table.skip(path, "no class in its name", split)
@@ -38,7 +38,7 @@ def import_file_names(folder: Path) -> Table:
     return table
 
 
-def _class_in(stem: str) -> str:
+def class_in(stem: str) -> str:
     """The name less its number: `pitted_surface_12`, `cat.3`, `cat (3)`, `3-cat` or `cat3`."""
     matches = (re.fullmatch(form, tidy_label(stem), re.IGNORECASE) for form in _CLASS_IN_NAME)
     label = next((match[1].strip() for match in matches if match), "")

@@ -86,6 +86,17 @@ class Finder:
                 return self._narrowed(found, written, base, split, label)
         return []
 
+    def find_mask(self, name: str, base: Path, image: Path) -> Path | None:
+        """The mask that a row names, which may have the same name as its image."""
+        written = PurePosixPath(name.replace("\\", "/"))
+        for start in (base, self.root, image.parent):
+            if _is_image_file(path := start / written) and _tidied(path) != image:
+                return _tidied(path)
+        namesakes = [path for path in self._by_name.get(_key(written.name), ()) if path != image]
+        found = [path for path in namesakes if path in self._masks] or namesakes
+        found = [path for path in found if path.parent.name == written.parent.name] or found
+        return found[0] if len(found) == 1 else None
+
     def _fits(self, path: Path, folders: list[str], split: str | None) -> bool:
         """A file that is missing must not be replaced by its namesake in another folder."""
         if folders and folders[-1] in self._folder_names:

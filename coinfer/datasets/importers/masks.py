@@ -80,10 +80,19 @@ def _images_of(masks: list[Path], folder: Path) -> list[Path]:
     others = {path.stem: path for path in walk(folder.parent) if folder not in path.parents}
     images = []
     for stem in _stems(masks):
-        marked = filter(None, (_MARK_AFTER.fullmatch(stem), _MARK_BEFORE.fullmatch(stem)))
-        names = [*(found["image"] for found in marked), stem]
-        images += [others[name] for name in names if name in others][:1]
+        images += [others[name] for name in image_stems(stem) if name in others][:1]
     return images if len(images) == len(masks) else []
+
+
+def image_stems(stem: str) -> list[str]:
+    """The stems that the image of a mask with this one may have."""
+    marked = filter(None, (_MARK_AFTER.fullmatch(stem), _MARK_BEFORE.fullmatch(stem)))
+    return [*(found["image"] for found in marked), stem]
+
+
+def plain_stem(stem: str) -> str:
+    """An image's stem less the word that tells it from its mask, as in `image_7`."""
+    return _SAYS_IMAGE.sub("", label_key(stem))
 
 
 def _stems(paths: list[Path]) -> list[str]:
@@ -97,7 +106,7 @@ def _masks_beside_images(folder: Path) -> set[Path]:
         for path in sorted(folder.iterdir()):
             if has_image_suffix(path.name):
                 by_stem[label_key(path.stem)].append(path)
-    images = {*by_stem, *(_SAYS_IMAGE.sub("", stem) for stem in by_stem)}
+    images = {*by_stem, *map(plain_stem, by_stem)}
     masks, suspects = set(), defaultdict(list)
     for stem, paths in by_stem.items():
         after, before = (

@@ -18,7 +18,7 @@ from coinfer.datasets.importers.cells import (
     split_cells,
     split_values,
 )
-from coinfer.datasets.importers.columns import Role, find_column, no_column, usual
+from coinfer.datasets.importers.columns import Role, find_column, mask_column, no_column, usual
 from coinfer.datasets.options import NO_COLUMN, DataOptions
 from coinfer.datasets.table import SEPARATOR, Row, Table
 from coinfer.errors import InvalidInput
@@ -189,6 +189,7 @@ def own_column(role: Role, path: Path, file: Any, options: DataOptions) -> str:
     candidates = [name for name in names if name.lower() in _OWN_NAMES[role]][:1]
     if role == "file":
         others = [column.name for column in file.schema_arrow if "binary" in str(column.type)]
+        others = [name for name in others if name != mask_column(names, options)]
     else:
         others = usual(role, names)
     if column := find_column(role, names, options, path, candidates or others):

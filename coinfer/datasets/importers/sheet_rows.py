@@ -15,7 +15,14 @@ from coinfer.datasets.importers.cells import (
     split_cells,
     split_values,
 )
-from coinfer.datasets.importers.columns import Role, column_key, find_column, no_column, usual
+from coinfer.datasets.importers.columns import (
+    Role,
+    column_key,
+    find_column,
+    mask_column,
+    no_column,
+    usual,
+)
 from coinfer.datasets.importers.finder import Finder
 from coinfer.datasets.importers.finding_columns import FindingColumns, NoFindings, list_columns
 from coinfer.datasets.importers.findings import Statements
@@ -53,6 +60,7 @@ class SheetRows:
     sites: list[str] = field(default_factory=list)
     groups: list[str] = field(default_factory=list)
     splits: list[str] = field(default_factory=list)
+    masks: list[str] = field(default_factory=list)
 
     @property
     def has_a_row_for_each_finding(self) -> bool:
@@ -88,6 +96,8 @@ class RowReader:
         rows.groups = list(map(cell_value, self._take("group", rows) or blank))
         check_ids(rows.groups, sheet)
         rows.splits = self._splits(rows) or blank
+        if masks := mask_column([*sheet.columns], self.options):
+            rows.masks, rows.roles["mask"] = list(map(cell_value, sheet.columns[masks])), masks
         if self.options.label_column != NO_COLUMN:
             (self._add_findings if self.options.kind == MULTI_LABEL else self._add_labels)(rows)
         return rows
@@ -100,7 +110,8 @@ class RowReader:
             cells = sheet.columns[name][::step]
             return tuple(tuple(self.finder.find(cell, sheet.path.parent)) for cell in cells)
 
-        names = list(sheet.columns)
+        masks = mask_column([*sheet.columns], self.options)
+        names = [name for name in sheet.columns if name != masks]
         like_files = [name for name in names if any(map(has_image_suffix, sheet.columns[name]))]
         if wanted := self.options.file_column:
             try:

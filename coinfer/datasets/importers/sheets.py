@@ -1,17 +1,19 @@
 """Labels from sheets: one given as `--data`, or all that a data folder holds."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from coinfer.core.kinds import MULTI_LABEL
+from coinfer.core.kinds import ANOMALY, MULTI_LABEL
 from coinfer.core.labels import label_key
 from coinfer.datasets.importers.columns import column_key, usual
 from coinfer.datasets.importers.finder import Finder
 from coinfer.datasets.importers.findings import joined, united
 from coinfer.datasets.importers.layout import split_of_name
+from coinfer.datasets.importers.parts import IF_ALL_GOOD
 from coinfer.datasets.importers.sheet_files import Sheet, read_sheets
 from coinfer.datasets.importers.sheet_rows import NoImages, RowReader, SheetRows, is_about_images
 from coinfer.datasets.options import NO_COLUMN, DataOptions
@@ -77,7 +79,8 @@ class SheetImporter:
 
     def _refusal(self, error: InvalidInput) -> InvalidInput:
         if not self._folder_labels:
-            return error
+            is_of_parts = self._options.kind == ANOMALY
+            return InvalidInput(f"{error}. {IF_ALL_GOOD}") if is_of_parts else error
         return InvalidInput(f"{error}. If the folders are the classes, give --label-column none")
 
     def _sheets_in(self, path: Path) -> list[Sheet]:
@@ -153,6 +156,8 @@ class SheetImporter:
             if said:
                 row = replace(row, unknown=said.unknown[index], findings=said.findings)
             found_rows[row.file].append((row, bool(stated)))
+            if rows.masks and rows.masks[index]:
+                self._add_masks(row, rows.masks[index], sheet.path.parent)
             trained.update(found if split == "train" else ())
         is_long = rows.has_a_row_for_each_finding
         for path, own in found_rows.items():
@@ -161,6 +166,14 @@ class SheetImporter:
                 own[:] = [(replace(row, labels=labels), stated) for row, stated in own]
             self._rows[path] += own
         return trained
+
+    def _add_masks(self, row: Row, cell: str, base: Path) -> None:
+        for name in filter(None, map(str.strip, re.split(r"[|;]", cell))):
+            if mask := self._finder.find_mask(name, base, row.file):
+                self._named.add(mask)
+                self._table.masks.setdefault(row.file, []).append(mask)
+            else:
+                self._table.skip(f"{name} ({row.place})", "a mask with no file", row.split)
 
     def _agreed(self, said: list[tuple[Row, bool]]) -> list[Row]:
         """One row for a file that several name, or none if they contradict each other."""
