@@ -27,7 +27,7 @@ def missing_lines(reply: Mapping[str, Any]) -> list[str]:
     clients, classes = (", ".join(reply[f"missing_{kind}"]) for kind in ("clients", "classes"))
     lines = []
     if clients:
-        lines.append(f"Missing since the last calibration, so no answer is `sure`: {clients}")
+        lines.append(f"Missing since the last calibration: {clients}")
     if classes:
         lines.append(f"Classes that no ready client holds now: {classes}")
     return [printable(line) for line in lines]
@@ -40,7 +40,7 @@ def print_json(content: object) -> None:
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for header in headers:
-        table.add_column(header, overflow="fold")
+        table.add_column(Text(printable(header)), overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))
     Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH).print(table)

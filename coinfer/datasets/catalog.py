@@ -50,7 +50,7 @@ def import_source(spec: str, state: Path = DEFAULT_STATE, like: str = "") -> Sou
     folder = path if path.is_dir() else path.parent
     images = folder
     if options.image_folder:
-        images = _image_folder(folder, options.image_folder)
+        images = image_folder(folder, options.image_folder)
         options = options.model_copy(update={"image_folder": os.path.relpath(images, folder)})
     spec = join_spec(str(path), options)
     files = visible_files(folder) if path.is_dir() else [path]
@@ -91,7 +91,7 @@ def _refuse(options: DataOptions, what: str, *names: str) -> None:
         raise InvalidInput(f"--{name.replace('_', '-')} has no meaning for {what}; drop it")
 
 
-def _image_folder(folder: Path, name: str) -> Path:
+def image_folder(folder: Path, name: str) -> Path:
     for path in (folder / name, Path(name).expanduser()):
         if path.is_dir():
             return path.resolve()

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from coinfer.core.arrays import Floats, Integers, Mask
+from coinfer.core.findings import NOT_KNOWN, Marks
 from coinfer.evaluation.intervals import Estimate, Z, wilson_interval
 
 _BINS = 15
@@ -57,13 +58,52 @@ def auc_interval(positives: Floats, others: Floats, spread: float = 1.0) -> tupl
 def auc(is_positive: Mask, scores: Floats, groups: Integers) -> Estimate:
     if is_positive.all() or not is_positive.any():
         return Estimate()
+    spread = math.sqrt(_design_effect(_auc_deviations(is_positive, scores), groups))
+    interval = auc_interval(scores[is_positive], scores[~is_positive], spread)
+    return Estimate(float(roc_auc_score(is_positive, scores)), interval)
+
+
+def _auc_deviations(is_positive: Mask, scores: Floats) -> Floats:
+    """[images]; each one's part in the error of the AUC."""
     deviations = np.empty(len(scores))
     for own, sign in [(is_positive, 1), (~is_positive, -1)]:
         placements = _placements(scores[own], scores[~own])
         deviations[own] = sign * (placements - placements.mean()) / own.sum()
-    spread = math.sqrt(_design_effect(deviations, groups))
-    interval = auc_interval(scores[is_positive], scores[~is_positive], spread)
-    return Estimate(float(roc_auc_score(is_positive, scores)), interval)
+    return deviations
+
+
+def has_auc(marks: Marks) -> Mask:
+    """[findings]; whether some images have it and some do not."""
+    both: Mask = (marks > 0).any(0) & (marks == 0).any(0)
+    return both
+
+
+def mean_auc(
+    marks: Marks, scores: Floats, groups: Integers, less: Floats | None = None
+) -> Estimate:
+    """The mean AUC of the findings that have one, or what it gains over that of the scores `less`.
+
+    The scores are [images, findings]. An image's deviations are added up before they are squared,
+    so the interval allows for findings that go together, and for scores that err alike.
+    """
+    if not len(columns := np.flatnonzero(has_auc(marks))):
+        return Estimate()
+    value, deviations, contrary = 0.0, np.zeros(len(marks)), 0.0
+    for column in columns:
+        known = marks[:, column] != NOT_KNOWN
+        is_positive = marks[known, column] > 0
+        for sign, own in [(1, scores), (-1, less)]:
+            if own is not None:
+                value += sign * float(roc_auc_score(is_positive, own[known, column]))
+                deviations[known] += sign * _auc_deviations(is_positive, own[known, column])
+        # As in `auc_interval`.
+        contrary += sum(0.25 / side.sum() ** 2 for side in (is_positive, ~is_positive))
+    known = (marks[:, columns] != NOT_KNOWN).any(1)
+    effect = _design_effect(deviations[known], groups[known])
+    half = Z * math.sqrt(effect * (np.square(deviations).sum() + contrary))
+    low, high = ((value + side * half) / len(columns) for side in (-1, 1))
+    least = 0.0 if less is None else -1.0
+    return Estimate(value / len(columns), (round(max(least, low), 4), round(min(1.0, high), 4)))
 
 
 class Reliability(NamedTuple):

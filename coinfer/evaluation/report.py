@@ -10,7 +10,6 @@ from coinfer.core.arrays import Integers, Mask
 from coinfer.core.decisions import CLEARED, DECISIONS
 from coinfer.core.labels import LabelSpace, label_key, listed, lookalikes
 from coinfer.core.results import Result
-from coinfer.errors import Unavailable
 from coinfer.evaluation import metrics
 from coinfer.evaluation.intervals import Estimate
 from coinfer.evaluation.survey import Survey
@@ -28,30 +27,26 @@ def hits(guesses: Sequence[str], truths: Sequence[str]) -> Mask:
     )
 
 
-def make_report(
-    survey: Survey, groups: Integers, sites: Sequence[str] = (), must_all_work: bool = False
-) -> Report:
+def make_report(survey: Survey, groups: Integers, sites: Sequence[str] = ()) -> Report:
     """The report on the survey's first rule that worked, with the `accuracy` of every rule.
 
-    `groups` and any `sites` have one for each image.
+    `groups` and any `sites` have one for each row of the survey.
     """
     guesses = {rule: labels for rule, labels in survey.guesses.items() if rule not in survey.errors}
-    if survey.errors and (must_all_work or not guesses):
-        raise Unavailable(next(iter(survey.errors.values())))
-    rule, truths = next(iter(guesses)), survey.truths
+    rule, truths, unit = next(iter(guesses)), survey.truths, survey.unit
     space = LabelSpace([*guesses[rule], *truths])
     targets, guessed = space.positions(truths), space.positions(guesses[rule])
     right, result, examples = targets == guessed, survey.result(), survey.examples()
     matrix = np.zeros((len(space.labels), len(space.labels)), int)
     np.add.at(matrix, (targets, guessed), 1)
-    per_class = _per_class(space, targets, guessed, result, groups)
+    per_class = _per_class(space, targets, guessed, result, groups, unit)
     classes = {
-        label: {"images": rates["images"], "accuracy": rates["sensitivity"]}
+        label: {unit: rates[unit], "accuracy": rates["sensitivity"]}
         for label, rates in per_class.items()
-        if rates["images"]
+        if rates[unit]
     }
     return {
-        "images": len(truths),
+        **survey.counts(),
         "accuracy": {name: float(hits(g, truths).mean()) for name, g in guesses.items()},
         "unavailable": survey.errors,
         "rule": rule,
@@ -61,8 +56,8 @@ def make_report(
         "per_class": per_class,
         "confusion": {"classes": space.labels, "matrix": matrix.tolist()},
         **(_trust(result, truths, right, groups) if result else {}),
-        **_flag(result, truths, groups, slice(None)),
-        "sites": _by_site(sites, result, truths, targets, right, groups),
+        **_flag(result, truths, groups, slice(None), unit),
+        "sites": _by_site(sites, survey, result, targets, right, groups),
         "clients": _by_client(examples, rule) if examples else {},
         "wrong": _wrong(survey, guesses[rule], right, result),
         "skipped": survey.skipped,
@@ -71,7 +66,7 @@ def make_report(
     }
 
 
-def _fields(**estimates: Estimate) -> dict[str, Any]:
+def fields_of(**estimates: Estimate) -> dict[str, Any]:
     """The report's two fields for each estimate: its value, and NAME_interval."""
     fields: dict[str, Any] = {}
     for name, estimate in estimates.items():
@@ -80,13 +75,18 @@ def _fields(**estimates: Estimate) -> dict[str, Any]:
 
 
 def _per_class(
-    space: LabelSpace, targets: Integers, guessed: Integers, result: Result | None, groups: Integers
+    space: LabelSpace,
+    targets: Integers,
+    guessed: Integers,
+    result: Result | None,
+    groups: Integers,
+    unit: str,
 ) -> dict[str, dict[str, Any]]:
     """The rates of each class against all the others. The arrays are [images]."""
     rates = {}
     for position, label in enumerate(space.labels):
         own, taken = targets == position, guessed == position
-        rates[label] = {"images": int(own.sum())} | _fields(
+        rates[label] = {unit: int(own.sum())} | fields_of(
             sensitivity=metrics.share(taken[own], groups[own]),
             specificity=metrics.share(~taken[~own], groups[~own]),
             precision=metrics.share(own[taken], groups[taken]),
@@ -100,7 +100,7 @@ def _per_class(
                 metrics.auc(own, scores, groups),
                 metrics.share(covered[own], groups[own]),
             )
-            rates[space.labels[position]] |= _fields(auc=auc, coverage=coverage)
+            rates[space.labels[position]] |= fields_of(auc=auc, coverage=coverage)
             rates[space.labels[position]]["sure_wrong"] = int(
                 np.sum(own & is_sure & (guessed != position))
             )
@@ -119,18 +119,23 @@ def likeliest_hits(result: Result, truths: Sequence[str]) -> Mask:
 
 
 def _flag(
-    result: Result | None, truths: Sequence[str], groups: Integers, rows: Mask | slice
+    result: Result | None, truths: Sequence[str], groups: Integers, rows: Mask | slice, unit: str
 ) -> Report:
     """How many abnormal images of `rows` were missed, and how many normal ones cleared."""
     if not result or result.flags is None:
         return {}
     is_normal = LabelSpace([result.normal]).positions(truths)[rows] == 0
-    is_cleared, groups = result.flags[rows] == CLEARED, groups[rows]
+    return flag_rates(result, is_normal, result.flags[rows] == CLEARED, groups[rows], unit)
+
+
+def flag_rates(
+    result: Result, is_normal: Mask, is_cleared: Mask, groups: Integers, unit: str
+) -> Report:
     return {
         "normal": result.normal,
-        "abnormal_images": int(np.sum(~is_normal)),
-        "normal_images": int(is_normal.sum()),
-        **_fields(
+        f"abnormal_{unit}": int(np.sum(~is_normal)),
+        f"normal_{unit}": int(is_normal.sum()),
+        **fields_of(
             missed=metrics.share(is_cleared[~is_normal], groups[~is_normal]),
             cleared=metrics.share(is_cleared[is_normal], groups[is_normal]),
         ),
@@ -139,26 +144,26 @@ def _flag(
 
 def _by_site(
     sites: Sequence[str],
+    survey: Survey,
     result: Result | None,
-    truths: Sequence[str],
     targets: Integers,
     right: Mask,
     groups: Integers,
 ) -> dict[str, Report]:
-    is_sure = np.array(result.decision_names() if result else [""] * len(truths)) == "sure"
+    is_sure = np.array(result.decision_names() if result else [""] * len(right)) == "sure"
     reports = {}
     for site in sorted(set(filter(None, sites))):
         own = np.array(sites) == site
         recalls = [right[own & (targets == label)].mean() for label in np.unique(targets[own])]
         reports[site] = {
-            "images": int(own.sum()),
+            survey.unit: int(own.sum()),
             "balanced_accuracy": float(np.mean(recalls)),
             "sure_wrong": int(np.sum(own & is_sure & ~right)),
-            **_fields(
+            **fields_of(
                 accuracy=metrics.share(right[own], groups[own]),
                 sure=metrics.share(is_sure[own], groups[own]),
             ),
-            **_flag(result, truths, groups, own),
+            **_flag(result, survey.truths, groups, own, survey.unit),
         }
     return reports
 
@@ -172,10 +177,10 @@ def _trust(result: Result, truths: Sequence[str], right: Mask, groups: Integers)
         "likeliest_accuracy": float(likeliest.mean()),
         "calibration_error": reliability.error,
         "calibration_error_by_chance": reliability.chance_error,
-        **_fields(coverage=metrics.share(_covers(result, truths), groups)),
+        **fields_of(coverage=metrics.share(_covers(result, truths), groups)),
         "mean_candidates": float(np.mean(list(map(len, result.candidate_names())))),
         "decisions": {name: float(np.mean(decisions == name)) for name in DECISIONS},
-        **_fields(sure_accuracy=metrics.share(right[is_sure], groups[is_sure])),
+        **fields_of(sure_accuracy=metrics.share(right[is_sure], groups[is_sure])),
     }
 
 
@@ -186,22 +191,27 @@ def _wrong(
     wrong: list[dict[str, Any]] = []
     probabilities = result.label_probabilities() if result else np.empty(0)
     for row in np.flatnonzero(~right).tolist():
-        image = {"file": survey.names[row], "index": survey.indices[row]}
-        wrong.append(image | {"truth": survey.truths[row], "label": guesses[row]})
+        wrong.append(survey.subject(row) | {"truth": survey.truths[row], "label": guesses[row]})
         if result:
             wrong[-1]["probability"] = float(probabilities[row])
             wrong[-1]["decision"] = result.decision_names(slice(row, row + 1))[0]
     return sorted(wrong, key=lambda w: (w.get("decision") != "sure", -w.get("probability", 0)))
 
 
-def _warnings(survey: Survey, guesses: Sequence[str], result: Result | None) -> list[str]:
-    warnings, tested = [], LabelSpace(survey.truths)
-    if survey.incomplete:
-        warnings.append(f"not every client answered on {survey.incomplete} images; see --deadline")
+def network_warnings(survey: Survey, result: Result | None) -> list[str]:
+    """Why the figures may not be those of the network as it usually is."""
+    warnings = []
+    if count := survey.incomplete:
+        warnings.append(f"not every client answered on {count} {survey.unit}; see --deadline")
     elif len(survey.cohorts) > 1:
         warnings.append("the clients or their models changed meanwhile; run this again")
     if result and result.calibration == "stale":
         warnings.append("the calibration is stale; run this again, or `coinfer calibrate`")
+    return warnings
+
+
+def _warnings(survey: Survey, guesses: Sequence[str], result: Result | None) -> list[str]:
+    warnings, tested = network_warnings(survey, result), LabelSpace(survey.truths)
     strays = Counter(g for g, c in zip(guesses, tested.positions(guesses), strict=True) if c < 0)
     if strays:
         names = [label for label, _ in strays.most_common()]
@@ -215,7 +225,7 @@ def _warnings(survey: Survey, guesses: Sequence[str], result: Result | None) -> 
         )
     known = LabelSpace(result.labels).positions(tested.labels) if result else ()
     if unheld := [label for label, c in zip(tested.labels, known, strict=False) if c < 0]:
-        warnings.append(f"no client knows {listed(unheld)}, so those images are all wrong")
+        warnings.append(f"no client knows {listed(unheld)}, so those {survey.unit} are all wrong")
     return warnings
 
 

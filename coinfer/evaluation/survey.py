@@ -1,12 +1,12 @@
 """What every rule and client of a live network said about labelled images."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from coinfer.core.answers import Answer, concatenate
-from coinfer.core.arrays import Tensors, concatenated
+from coinfer.core.arrays import Integers, Tensors, concatenated
 from coinfer.core.decisions import CLEARED, DECISIONS, FLAGGED, UNCLEARED
 from coinfer.core.findings import UNDECIDED
 from coinfer.core.labels import LabelSpace
@@ -19,6 +19,9 @@ from coinfer.strategies.voting.learned import Examples
 
 @dataclass
 class Survey:
+    unit: ClassVar[str] = "images"
+    """What a row is. A report's counts have this name."""
+
     indices: list[int] = field(default_factory=list)
     """Each image's position in its split."""
     names: list[str] = field(default_factory=list)
@@ -72,6 +75,17 @@ class Survey:
             **tensors,
         )
 
+    def subject(self, row: int) -> dict[str, Any]:
+        """The fields by which a report names a row."""
+        return {"file": self.names[row], "index": self.indices[row]}
+
+    def counts(self) -> dict[str, int]:
+        return {"images": len(self.truths)}
+
+    def tested(self) -> Integers:
+        """The ascending positions of all the images that were asked about."""
+        return np.array(self.indices)
+
     def receipts(self) -> list[str] | None:
         """For what an aggregator holds of every image, if it does."""
         receipts = [receipt for part in self._details for receipt in part["receipts"] or ()]
@@ -84,6 +98,32 @@ class Survey:
         if not whole:
             return None
         return Examples(Cohort(list(whole)).votes(list(whole.values())), tuple(self.truths))
+
+
+@dataclass
+class CaseSurvey(Survey):
+    """A row for each case, with the name and position of the image that drove its answer."""
+
+    unit = "cases"
+
+    ids: list[str] = field(default_factory=list)
+    """The caller's own. They must never reach a log."""
+    members: list[Integers] = field(default_factory=list)
+    """The positions of each one's images."""
+    merged: Result | None = None
+    """The first rule's."""
+
+    def result(self, space: LabelSpace | None = None) -> Result | None:
+        return self.merged
+
+    def subject(self, row: int) -> dict[str, Any]:
+        return {"case": self.ids[row], **super().subject(row)}
+
+    def counts(self) -> dict[str, int]:
+        return {"cases": len(self.truths), "images": len(self.tested())}
+
+    def tested(self) -> Integers:
+        return np.sort(np.concatenate(self.members))
 
 
 def _tensors(details: dict[str, Any], space: LabelSpace) -> Tensors:

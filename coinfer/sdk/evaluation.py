@@ -2,24 +2,26 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-
-import numpy as np
 
 from coinfer.core.pages import check_page_path
 from coinfer.core.storage import write_file
-from coinfer.datasets.catalog import open_source
 from coinfer.datasets.sides import find_sides
-from coinfer.errors import Forbidden, InvalidInput
+from coinfer.errors import Forbidden, InvalidInput, Unavailable
+from coinfer.evaluation.kinds import REPORTERS
 from coinfer.evaluation.overlap import overlap_warnings
-from coinfer.evaluation.report import Report, make_report
+from coinfer.evaluation.report import Report
+from coinfer.evaluation.survey import Survey
 from coinfer.evaluation.unseen import Seen
+from coinfer.sdk.case_surveys import ask_cases, whole_cases
 from coinfer.sdk.surveys import (
     Progress,
     Surveyor,
     evenly_spread,
     local_encoder,
     one_version,
+    open_for,
     own_task,
     ready_cohort,
 )
@@ -33,6 +35,7 @@ def evaluate_task(
     data: str,
     progress: Progress,
     *,
+    cases: bool,
     rules: Sequence[str],
     limit: int | None,
     html: Path | None,
@@ -40,12 +43,15 @@ def evaluate_task(
     state: Path,
     local: bool,
 ) -> Report:
-    """With no `rules`, every rule is scored. `html` is a file for the report as a page."""
+    """With no `rules`, every rule is scored, or for `cases` the default one.
+
+    `html` is a file for the report as a page.
+    """
     check_page_path(html)
     if pictures and not html:
         raise InvalidInput("--pictures are for the page; give --html too")
-    source, gateway = open_source(data, state), one_version(gateway)
-    encoder = local_encoder(gateway, local)
+    source, gateway = open_for(gateway, data, state), one_version(gateway)
+    reporter, encoder = REPORTERS[source.options.kind], local_encoder(gateway, local)
     offered = gateway.json("GET", "/v1/rules")
     fits = {each["name"]: each["fit"] for each in offered["rules"]}
     usable = [each["name"] for each in offered["rules"] if each["available"]]
@@ -60,24 +66,41 @@ def evaluate_task(
         if sides and not sides.trained_on.isdisjoint(seen.keys(split, indices)):
             log.warning("left out the rule `%s`, which was fitted on these images", name)
             asked = [other for other in asked if other != name]
-    surveyor = Surveyor(gateway, source, split, evenly_spread(indices, limit), progress, encoder)
     cohort = ready_cohort(gateway, local)
-    try:
-        survey = surveyor.ask(asked, with_answers=True)
-    except Forbidden:
-        survey = surveyor.ask(asked)
+    survey: Survey
+    if cases:
+        whole = whole_cases(source, split, indices, lambda rows: seen.keys(split, rows), limit)
+        surveyor = Surveyor(gateway, source, split, indices, progress, encoder)
+        # A pass over the cases gives one rule's answers.
+        survey = ask_cases(surveyor, whole, asked if rules else asked[:1])
+    else:
+        surveyor = Surveyor(
+            gateway, source, split, evenly_spread(indices, limit), progress, encoder
+        )
+        survey = _ask_images(surveyor, asked, reporter.takes_votes)
+    if survey.errors and (rules or survey.guesses.keys() <= survey.errors.keys()):
+        raise Unavailable(next(iter(survey.errors.values())))
     sites = source.sites(split)
     sites = [sites[index] for index in survey.indices] if sites else []
-    report = make_report(survey, source.groups(split)[survey.indices], sites, bool(rules))
+    report = reporter.make_report(survey, source.groups(split)[survey.indices], sites)
+    report["kind"] = source.options.kind
     models = zip(cohort.identity, cohort.models, strict=True)
     report |= {"task": own_task(gateway)["name"], "models": {n: m.model_id for n, m in models}}
     report["snapshot"] = gateway.snapshot
     if split == "test":
         report["warnings"] += overlap_warnings(
-            source, np.array(survey.indices), lambda done: progress(done, "(looking for copies)")
+            source, survey.tested(), lambda done: progress(done, "(looking for copies)")
         )
     if html:
         from coinfer.evaluation.page import render
 
         write_file(html, render(report, survey, source, split, pictures).encode())
     return report
+
+
+def _ask_images(surveyor: Surveyor, rules: Sequence[str], with_votes: bool) -> Survey:
+    """With the votes only where the gateway allows them."""
+    if with_votes:
+        with suppress(Forbidden):
+            return surveyor.ask(rules, with_answers=True)
+    return surveyor.ask(rules)

@@ -1,23 +1,32 @@
 """What a site would gain by joining: its model alone against the network, on its own images."""
 
-import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from coinfer.audit.targets import open_target
-from coinfer.core.arrays import Integers, Mask
+from coinfer.core.arrays import Integers
+from coinfer.core.kinds import SINGLE_LABEL
 from coinfer.core.labels import label_key
 from coinfer.datasets.catalog import open_source
+from coinfer.datasets.options import DataOptions, join_spec, split_spec
 from coinfer.datasets.source import Source, Split
 from coinfer.errors import InvalidInput, Unavailable
+from coinfer.evaluation.kinds import REPORTERS
 from coinfer.models.runtime import Model
 from coinfer.sdk.local import LocalEncoder, offered_encoder
-from coinfer.sdk.surveys import Progress, Surveyor, class_names, evenly_spread, ready_cohort
+from coinfer.sdk.surveys import (
+    Progress,
+    Surveyor,
+    class_names,
+    evenly_spread,
+    own_task,
+    ready_cohort,
+)
 from coinfer.sdk.transport import Transport
+from coinfer.strategies import STRATEGIES
 
 _BATCH = 64
 
@@ -33,7 +42,12 @@ def measure_gain(
 ) -> dict[str, Any]:
     """The network is sent features, and neither an image nor a label."""
     model = Model(folder)
-    source, split, indices = _unseen(model, data, state)
+    kind = STRATEGIES[model.spec.strategy].kind
+    if split_spec(data)[1].kind not in (SINGLE_LABEL, kind):
+        raise InvalidInput(f"this model is {kind}; drop --kind")
+    source, split, indices = _unseen(model, join_spec(data, DataOptions(kind=kind)), state)
+    if (wanted := own_task(gateway)["kind"]) != kind:
+        raise InvalidInput(f"the task is {wanted}, and this model {kind}; name another --task")
     try:
         _, digest = offered_encoder(gateway)
     except InvalidInput:
@@ -50,26 +64,19 @@ def measure_gain(
     )
     if asked.errors:
         raise Unavailable(asked.errors[rule])
-    own, guesses = class_names(gateway, model.manifest.labels), []
+    own, parts = class_names(gateway, model.manifest.labels), []
     pixels = source.load(split, model.manifest.input_size, np.array(asked.indices)).pixels
     for start in range(0, len(pixels), _BATCH):
-        answer = model.answer(pixels[start : start + _BATCH])
-        guesses += [own[column] for column in answer.probabilities.argmax(1)]
-        progress(len(guesses) / len(pixels), "(asking the model)")
-    truths = _keys(asked.truths)
-    alone, network = _keys(guesses) == truths, _keys(asked.guesses[rule]) == truths
+        parts.append(model.answer(pixels[start : start + _BATCH]).probabilities)
+        progress(min(1, (start + _BATCH) / len(pixels)), "(asking the model)")
     cohort = ready_cohort(gateway)
     theirs = _held(cohort.labels, cohort.by_class(cohort.counts))
-    ours, shared = _held(own, model.manifest.counts), np.isin(truths, list(theirs))
+    ours, groups = _held(own, model.manifest.counts), source.groups(split)[asked.indices]
     return {
-        **_compare(alone, network),
+        **REPORTERS[kind].compare(asked, own, np.concatenate(parts), groups, [*theirs.values()]),
+        "kind": kind,
         "rule": rule,
         "split": "test" if split == "test" else "held-out",
-        "shared_classes": _compare(alone[shared], network[shared]) if shared.any() else None,
-        "classes": {
-            name: _compare(alone[rows := truths == label_key(name)], network[rows])
-            for name in sorted(set(asked.truths))
-        },
         "classes_gained": sorted(theirs[key] for key in theirs.keys() - ours.keys()),
         "classes_brought": sorted(ours[key] for key in ours.keys() - theirs.keys()),
         "has_joined": any(each.model_id == model.model_id for each in cohort.models),
@@ -92,23 +99,5 @@ def _unseen(model: Model, data: str, state: Path) -> tuple[Source, Split, Intege
     return source, "test", np.arange(size)
 
 
-def _keys(labels: Sequence[str]) -> NDArray[np.str_]:
-    return np.array([label_key(label) for label in labels])
-
-
 def _held(labels: Sequence[str], counts: Iterable[float]) -> dict[str, str]:
     return {label_key(label): label for label, count in zip(labels, counts, strict=True) if count}
-
-
-def _compare(alone: Mask, network: Mask) -> dict[str, Any]:
-    """The interval is Bonett and Price's for paired proportions, at 95%."""
-    total = len(alone) + 2
-    won, lost = (int((a & ~b).sum() + 1) / total for a, b in [(network, alone), (alone, network)])
-    half = 1.96 * math.sqrt((won + lost - (won - lost) ** 2) / total)
-    return {
-        "images": len(alone),
-        "alone": float(alone.mean()),
-        "network": float(network.mean()),
-        "gain": float(network.mean() - alone.mean()),
-        "gain_interval": [max(-1.0, won - lost - half), min(1.0, won - lost + half)],
-    }

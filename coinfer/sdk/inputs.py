@@ -47,8 +47,8 @@ def path_of(image: object) -> str | None:
 
 def name_of(image: object, position: int) -> str:
     """How an error message refers to an image."""
-    path = path_of(image)
-    return f"image {position}" if path is None else repr(path)
+    name = path_of(image) or path_of(getattr(image, "name", None))
+    return f"image {position}" if name is None else repr(name)
 
 
 def _is_folder(value: object) -> bool:

@@ -9,6 +9,7 @@ from coinfer.core.text import printable
 from coinfer.datasets.catalog import DEFAULT_STATE
 from coinfer.errors import InvalidInput
 from coinfer.evaluation import tables
+from coinfer.evaluation.kinds import REPORTERS
 from coinfer.sdk.connection import Connection
 from coinfer_cli.remote import JsonFlag, LocalFlag, Remote
 from coinfer_cli.terminal import print_json, print_table, progress
@@ -21,11 +22,18 @@ _CLASSES_NAMED = 10
 def command(
     remote: Remote,
     data: Annotated[str, typer.Option(help="Labelled images, in any form that a client takes.")],
+    cases: Annotated[
+        bool,
+        typer.Option("--cases", help="Score one answer for each group, or DICOM study."),
+    ] = False,
     rule: Annotated[
-        list[str] | None, typer.Option(help="Only this rule; repeatable. By default every rule.")
+        list[str] | None,
+        typer.Option(
+            help="Only this rule; repeatable. By default all, and with --cases the usual."
+        ),
     ] = None,
     limit: Annotated[
-        int | None, typer.Option(min=1, help="Only this many images, evenly spread.")
+        int | None, typer.Option(min=1, help="Only this many images or cases, evenly spread.")
     ] = None,
     details: Annotated[
         bool,
@@ -52,16 +60,17 @@ def command(
 
     Shows what the flag missed and cleared, the wrong `sure` answers, each site's and each class's
     rates, and the accuracy by rule. Where the operator allows votes, it also shows each client
-    alone and what it adds.
+    alone and what it adds. For a multi-label task, it shows what was missed of each finding, and
+    the AUCs.
 
     With --local --model it tells a site what it would gain by joining, on its held-out images.
     """
     if model:
         if not local:
             raise InvalidInput("--model needs --local, so that none of the site's images is sent")
-        if html or details or len(rule or ()) > 1:
+        if html or details or cases or len(rule or ()) > 1:
             raise InvalidInput(
-                "--model gives one table; drop --html, --details and a second --rule"
+                "--model gives one table; drop --html, --details, --cases and a second --rule"
             )
         from coinfer.sdk.gain import measure_gain
 
@@ -80,6 +89,7 @@ def command(
         report = Connection(remote.transport()).evaluate(
             data,
             snapshot=snapshot,
+            cases=cases,
             rules=rule or (),
             limit=limit,
             html=html,
@@ -99,51 +109,20 @@ def command(
 
 
 def _show(report: dict[str, Any], details: bool) -> None:
-    def table(content: tables.Table) -> None:
-        if content.rows:
-            print_table(*content)
-            print()
-
     skipped = f", {report['skipped']} skipped" if report["skipped"] else ""
-    print(f"{report['images']} images{skipped}\n")
-    for lines in filter(None, [tables.headline(report), tables.summary(report)]):
-        print(*map(printable, lines), sep="\n", end="\n\n")
-    table(tables.site_table(report))
-    table(classes := tables.class_table(report, details))
-    table(tables.rule_table(report))
-    table(tables.client_table(report))
-    print(printable(tables.models_line(report)), end="\n\n")
-    if details:
-        table(tables.confusion_table(report))
-        table(tables.wrong_table(report))
-        return
-    if len(classes.rows) < len(report["classes"]):
-        print(f"Of {len(report['classes'])} classes, those with the lowest sensitivity are shown.")
-    if pairs := tables.confusion_pairs(report).rows[:3]:
-        commonest = ", ".join("{} as {} ({})".format(*pair) for pair in pairs)
-        print(printable(f"Most often mistaken: {commonest}."))
-    print("--details adds intervals, the confusion matrix and the wrong images; --html draws them.")
+    print(f"{tables.counted(report)}{skipped}")
+    for section in REPORTERS[report["kind"]].sections(report, details):
+        if isinstance(section, tables.Table):
+            if section.rows:
+                print()
+                print_table(*section)
+        elif section:
+            print("", *map(printable, section), sep="\n")
 
 
 def _show_gain(report: dict[str, Any]) -> None:
-    rows = [("all", report), *report["classes"].items()]
-    if report["classes_brought"] and report["shared_classes"]:
-        rows.insert(1, ("those that the network has", report["shared_classes"]))
     print(f"{report['images']} {report['split']} images; only their features were sent\n")
-    print_table(
-        ["classes", "images", "your model alone", "the network", "gain in points", "95% interval"],
-        [
-            [
-                name,
-                row["images"],
-                f"{row['alone']:.1%}",
-                f"{row['network']:.1%}",
-                f"{100 * row['gain']:+.1f}",
-                "{:+.0f} to {:+.0f}".format(*(100 * end for end in row["gain_interval"])),
-            ]
-            for name, row in rows
-        ],
-    )
+    print_table(*REPORTERS[report["kind"]].gain_table(report))
     print()
     for names, meaning in [
         (report["classes_gained"], "the network also knows"),

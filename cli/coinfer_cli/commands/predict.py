@@ -1,31 +1,58 @@
 import logging
 import os
 import sys
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from coinfer.core.task_names import LIVE
 from coinfer.core.text import printable
+from coinfer.datasets.options import DataOptions
 from coinfer.errors import CoinferError, InvalidInput
+from coinfer.images.files import has_image_suffix
 from coinfer.sdk.connection import Connection
 from coinfer.sdk.inputs import each_image
-from coinfer.sdk.results import Prediction
+from coinfer.sdk.predicting import Predicting
+from coinfer_cli.predictions import (
+    Answered,
+    as_reply,
+    missing,
+    predictions_in,
+    show_csv,
+    show_table,
+)
 from coinfer_cli.remote import JsonFlag, LocalFlag, Remote
-from coinfer_cli.terminal import missing_lines, print_json, print_table, progress, to_csv
+from coinfer_cli.terminal import missing_lines, print_json, progress
+
+if TYPE_CHECKING:
+    from coinfer.datasets.cases import Case
 
 log = logging.getLogger(__name__)
 
-_Results = list[tuple[Path, Prediction]]
-_FLAGS = {True: "flagged", False: "clear", None: ""}
 _STALE = "the calibration is stale, so no answer is `sure` or cleared"
 
 
 def command(
     remote: Remote,
-    files: Annotated[list[Path], typer.Argument(help="Images, or folders of them.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(help="Images, or folders of them. With --cases, sheets and Parquet too."),
+    ],
+    cases: Annotated[
+        bool, typer.Option("--cases", help="One answer for each group of a sheet, or DICOM study.")
+    ] = False,
+    group_column: Annotated[
+        str | None,
+        typer.Option(help="With --cases: the column of their ids. `none` goes by DICOM studies."),
+    ] = None,
+    file_column: Annotated[
+        str | None, typer.Option(help="With --cases: the column that names each image.")
+    ] = None,
+    image_folder: Annotated[
+        str | None, typer.Option(help="With --cases: where a sheet's images are, if not below it.")
+    ] = None,
     rule: Annotated[str | None, typer.Option(help="By default the aggregator's.")] = None,
     top_k: Annotated[int | None, typer.Option(min=1, help="Only the likeliest classes.")] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Add each client's vote.")] = False,
@@ -38,118 +65,91 @@ def command(
     ] = None,
     local: LocalFlag = False,
     as_json: JsonFlag = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, one row an image.")] = False,
+    as_csv: Annotated[
+        bool, typer.Option("--csv", help="Print CSV, with a row for each image or case.")
+    ] = False,
 ) -> None:
-    """Ask the network about images.
+    """Ask the network about images, or about the cases that they make up.
 
-    An image that cannot be read is reported after the others, and the exit status is then 2.
+    An image that cannot be read is reported after the others, and the exit status is then 2. It
+    fails its own case, and no other.
     """
     if as_json and as_csv:
         raise InvalidInput("--json and --csv both print to standard output; choose one")
-    paths = list(each_image(files))
-    if not paths:
+    sheets = DataOptions(
+        group_column=group_column, file_column=file_column, image_folder=image_folder
+    )
+    found, paths = (_cases(files, sheets), []) if cases else ({}, _images(files, sheets))
+    if not (total := len(found or paths)):
         raise InvalidInput(f"there is no image in {str(files[0])!r}; give images or their folder")
-    results: _Results = []
-    errors: list[tuple[Path, CoinferError]] = []
+    options: dict[str, Any] = {"top_k": top_k}
+    network: Predicting
     if snapshot and (os.sep in snapshot or Path(snapshot, "snapshot.json").exists()):
-        if explain or rule not in (None, "auto", "sum"):
+        if explain or rule not in (None, "auto", "sum", "findings"):
             raise InvalidInput("an exported snapshot has one head; leave out --explain and --rule")
         from coinfer.sdk.home import load
 
-        answers = load(snapshot).predict_each(paths, top_k=top_k)
+        network = load(snapshot)
     else:
         if snapshot:
             # A mistyped folder must send no image.
             remote.transport().about(snapshot=snapshot).json("GET", "/v1/rules")
             log.info("asking the gateway's snapshot %r", snapshot)
-        answers = Connection(remote.transport()).predict_each(
-            paths, snapshot=snapshot, rule=rule, top_k=top_k, explain=explain, local=local
-        )
+        network = Connection(remote.transport())
+        options |= {"snapshot": snapshot, "rule": rule, "explain": explain, "local": local}
+    answers = _by_case(network, found, options) if cases else _by_image(network, paths, options)
+    rows: list[Answered] = []
     try:
         with progress("predicting") as update:
-            for done, (path, answer) in enumerate(zip(paths, answers, strict=True), 1):
-                if isinstance(answer, CoinferError):
-                    errors.append((path, answer))
-                else:
-                    results.append((path, answer))
-                update(done / len(paths), f"({done} of {len(paths)} files)")
+            for done, row in enumerate(answers, 1):
+                rows.append(row)
+                update(done / total, f"({done} of {total} {'cases' if cases else 'files'})")
     finally:
         # Also when the network fails or the user interrupts: what was answered is not lost.
-        if as_json and (results or errors):
-            print_json(_reply(results, errors))
-        elif results:
-            (_print_csv if as_csv else _print_table)(results)
+        if as_json and rows:
+            print_json(as_reply(rows, cases))
+        else:
+            (show_csv if as_csv else show_table)(rows)
         sys.stdout.flush()
-        for name in {each.snapshot for _, each in results if each.calibration == "stale"}:
-            fix = "`coinfer calibrate` again" if name == LIVE else f"`coinfer snapshot show {name}`"
-            print(printable(f"warning: {_STALE}; if it stays so, run {fix}"), file=sys.stderr)
-        for line in missing_lines(_missing(results)):
-            print(line, file=sys.stderr)
-        for _, error in errors:
-            print("error:", printable(str(error)), file=sys.stderr)
-    if errors:
+        for line in _remarks(rows):
+            print(printable(line), file=sys.stderr)
+    if len(predictions_in(rows)) < len(rows):
         sys.exit(2)
 
 
-def _missing(results: _Results) -> dict[str, list[str]]:
-    """In any of the requests."""
-    return {
-        key: sorted({name for _, prediction in results for name in getattr(prediction, key)})
-        for key in ("missing_clients", "missing_classes")
-    }
+def _images(files: list[Path], sheets: DataOptions) -> list[Path]:
+    if not (has_image_suffix(files[0].name) or files[0].is_dir()):
+        from coinfer.datasets.cases import is_table
+
+        if all(map(is_table, files)):
+            raise InvalidInput(f"{str(files[0])!r} is a table; give --cases, or name the images")
+    for name in sheets.given():
+        log.warning("--%s has no meaning without --cases", name.replace("_", "-"))
+    return list(each_image(files))
 
 
-def _reply(results: _Results, errors: list[tuple[Path, CoinferError]]) -> dict[str, Any]:
-    """The shape of the HTTP reply. Its counts are those of the least complete request."""
-    rows = [{"file": str(path), **asdict(prediction)} for path, prediction in results]
-    worst = min(rows, key=lambda row: row["answered"], default={})
-    return {
-        "predictions": [{k: v for k, v in row.items() if v not in ([], None)} for row in rows],
-        **{
-            k: worst.get(k)
-            for k in ("task", "snapshot", "rule", "asked", "answered", "calibration", "cohort_id")
-        },
-        **_missing(results),
-        "errors": [{"file": str(path), "error": str(error)} for path, error in errors],
-    }
+def _cases(files: list[Path], sheets: DataOptions) -> "dict[str, Case]":
+    from coinfer.datasets.cases import find_cases
+
+    with progress("finding the cases") as update:
+        return find_cases(files, sheets, lambda done: update(done, ""))
 
 
-def _has_flags(results: _Results) -> bool:
-    return any(prediction.flagged is not None for _, prediction in results)
+def _by_image(network: Predicting, paths: list[Path], options: Any) -> Iterator[Answered]:
+    answers = zip(paths, network.predict_each(paths, **options), strict=True)
+    return (Answered([str(path)], answer) for path, answer in answers)
 
 
-def _print_table(results: _Results) -> None:
-    def others(p: Prediction) -> str:
-        return ", ".join(f"{k} {v:.1%}" for k, v in list(p.probabilities.items())[1:3])
-
-    def row(p: Prediction) -> tuple[str, ...]:
-        more = f" and {len(p.candidates) - 5} more" * (len(p.candidates) > 5)
-        candidates, answered = ", ".join(p.candidates[:5]) + more, f"{p.answered} of {p.asked}"
-        return p.label, f"{p.probability:.1%}", p.decision, candidates, others(p), answered
-
-    flags = _has_flags(results)
-    headers = ["label", "probability", "decision", "candidates", "next", "answered"]
-    print_table(
-        ["file", *["flag"] * flags, *headers],
-        [(path, *[_FLAGS[p.flagged]] * flags, *row(p)) for path, p in results],
-    )
-    votes = [
-        (path, vote.name, vote.label, f"{vote.confidence:.3g}", f"{vote.weight:.1%}")
-        for path, prediction in results
-        for vote in prediction.votes
-    ]
-    if votes:
-        print()
-        print_table(["file", "client", "vote", "confidence", "weight"], votes)
+def _by_case(network: Predicting, cases: "Mapping[str, Case]", options: Any) -> Iterator[Answered]:
+    images: dict[str, Any] = {case: own.images for case, own in cases.items()}
+    answers = network.predict_each_case(images, **options)
+    return (Answered(cases[case].names, answer, case) for case, answer in answers)
 
 
-def _print_csv(results: _Results) -> None:
-    columns = ["label", "probability", "familiarity", "rule", "asked", "answered"]
-    columns += ["decision", "calibration"]
-    flags = _has_flags(results)
-    rows = [
-        [str(path), *(getattr(p, column) for column in columns), "; ".join(p.candidates)]
-        + [str(p.flagged is not False).lower()] * flags
-        for path, p in results
-    ]
-    sys.stdout.buffer.write(to_csv([["file", *columns, "candidates", *["flagged"] * flags], *rows]))
+def _remarks(rows: list[Answered]) -> Iterator[str]:
+    """Standard error often goes to a log, so these name no case."""
+    for name in {each.snapshot for each in predictions_in(rows) if each.calibration == "stale"}:
+        fix = "`coinfer calibrate` again" if name == LIVE else f"`coinfer snapshot show {name}`"
+        yield f"warning: {_STALE}; if it stays so, run {fix}"
+    yield from missing_lines(missing(rows))
+    yield from (f"error: {row.answer}" for row in rows if isinstance(row.answer, CoinferError))

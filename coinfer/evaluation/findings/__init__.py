@@ -1,0 +1,1 @@
+"""What is particular to evaluating a multi-label task."""
