@@ -95,13 +95,14 @@ def as_given(image: Any) -> bytes:
         return read_image_file(Path(image).expanduser())
     if isinstance(image, _BYTES):
         return bytes(image)
+    # A DICOM file's frame is a picture that has `read` too.
+    pillow = sys.modules.get("PIL.Image")
+    if pillow and isinstance(image, pillow.Image):
+        return _from_picture(image)
     if hasattr(image, "read"):
         if isinstance(image, io.TextIOBase):
             raise BadImage('the file is open as text; open it with mode "rb"')
         return bytes(image.read())
-    pillow = sys.modules.get("PIL.Image")
-    if pillow and isinstance(image, pillow.Image):
-        return _from_picture(image)
     if hasattr(image, "__array__"):
         return _from_picture(_array_as_picture(image))
     raise BadImage(

@@ -140,10 +140,10 @@ def test_evaluate_measures_what_predict_answers_for_cases(clinic, tested, tmp_pa
     worst = next(each for each in report["wrong"] if each["case"] == "<b>Ada")
     assert (worst["missed"], worst["file"]) == (["blue"], answers["<b>Ada"]["file"])
     assert "&lt;b&gt;Ada" in page.read_text()
-    (tested / "59.png").write_text("no image")
+    (tested / "0.png").write_text("no image")
     shown = ask(clinic, "evaluate", "--data", tested, "--cases", "--limit", 4, "--local")
     assert shown.stdout.startswith("3 cases of 9 images, 1 skipped\n")
-    assert ("59.png" in shown.stderr, "patient-" in shown.stderr) == (True, False)
+    assert ("/0.png" in shown.stderr, "Ada" in shown.stderr) == (True, False)
 
 
 def test_a_single_label_case_is_judged_by_the_image_that_drove_it(colours, tmp_path):
@@ -165,7 +165,7 @@ def test_a_single_label_case_is_judged_by_the_image_that_drove_it(colours, tmp_p
 
 
 def test_a_site_compares_its_aucs_with_the_networks(clinic):
-    model, data = clinic.state / "models" / "north", clinic.folder / "north"
+    (model,), data = (clinic.state / "models").glob("ridge-*"), clinic.folder / "north"
     shown = ask(clinic, "evaluate", "--local", "--model", model, "--data", data).stdout
     rows = [line.split() for line in shown.splitlines() if line.startswith(FINDINGS)]
     # It is the only site.

@@ -25,7 +25,7 @@ def _number(value: float | None, form: str = ".3f") -> str:
 
 
 def _of(part: int | None, whole: int | None) -> str:
-    return f"{part} of {whole}" if whole else "–"
+    return "–" if whole is None else f"{part} of {whole}"
 
 
 def finding_table(report: Report, intervals: bool) -> Table:

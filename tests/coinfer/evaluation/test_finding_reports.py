@@ -38,8 +38,8 @@ def survey(marks, probabilities, labelled="ab", held="ab", calibration="current"
     return asked
 
 
-def report(marks, *arguments, sites=(), **options):
-    return make_report(survey(marks, *arguments, **options), np.arange(len(marks)), sites)
+def report(marks, *arguments, sites="", **options):
+    return make_report(survey(marks, *arguments, **options), np.arange(len(marks)), [*sites])
 
 
 MARKS = [[1, 0], [1, 1], [0, 0], [0, 0], [1, 0], [0, -1], [-1, -1]]
@@ -91,7 +91,8 @@ def test_nothing_counts_as_found_before_a_calibration():
     made = report(MARKS, SCORES, calibration="none", sites="nnnssss")
     assert (made["per_class"]["a"]["missed"], "missed" in made, made["wrong"]) == (None, False, [])
     assert made["mean_auc"] == pytest.approx(25 / 36)
-    assert "no decisions before" in str(list(tables.sections(made, details=True)))
+    shown = tables.sections(made | {"task": "eyes", "models": {}}, details=True)
+    assert "no decisions before" in str([*shown])
 
 
 def test_a_gain_is_over_the_findings_that_both_have():
