@@ -190,6 +190,53 @@ services:
     command: [grafana, "3000"]
     ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]
 
+  pacs:
+    <<: *service
+    profiles: [pacs]
+    build: {<<: *build, target: pacs}
+    depends_on: [orthanc]
+    environment:
+      COINFER_URL: http://gateway:8000
+      COINFER_SEND_TO: ORTHANC@orthanc:4242
+      COINFER_TRUST: orthanc
+      COINFER_API_KEY:
+      COINFER_SNAPSHOT:
+      COINFER_LOCAL:
+      COINFER_QUIET:
+      XDG_CACHE_HOME: /state/cache
+    volumes:
+      - spool:/state
+    networks: [operator, dicom]
+
+  # An archive that forwards what it gets to `pacs`. It makes its password at the first start.
+  orthanc:
+    <<: *confined
+    profiles: [pacs]
+    image: ${ORTHANC_IMAGE:-jodogne/orthanc:1.12.7}
+    restart: unless-stopped
+    user: "10001:10001"
+    entrypoint:
+      - sh
+      - -euc
+      - |
+        umask 077
+        [ -s /var/tmp/password ] || head -c 18 /dev/urandom | base64 > /var/tmp/password
+        ORTHANC_PASSWORD=$$(cat /var/tmp/password) exec Orthanc /etc/coinfer/orthanc.json
+    volumes:
+      - ./deploy/orthanc:/etc/coinfer:ro
+      # A new volume takes its folder's mode, and any user may write to this one.
+      - archive:/var/tmp
+    networks: [dicom]
+
+  orthanc-proxy:
+    <<: *proxy
+    profiles: [pacs]
+    command: [orthanc, "8042", orthanc, "4242"]
+    ports:
+      - 127.0.0.1:${ORTHANC_PORT:-8042}:8042
+      - 127.0.0.1:${ORTHANC_DICOM_PORT:-4242}:4242
+    networks: [dicom, published]
+
   # Makes the tokens that are missing, and exits. Each has a volume of its own.
   tokens:
     <<: *confined
@@ -268,6 +315,7 @@ services:
 networks:
   members: {internal: true}
   operator: {internal: true}
+  dicom: {internal: true}
   published:
   # For a service that must reach other machines.
   outside:
@@ -279,6 +327,8 @@ volumes:
   reports:
   samples:
   prometheus:
+  spool:
+  archive:
   join-token:
   service-token:
   cifar10:

@@ -1,5 +1,5 @@
-# The targets aggregator, gateway, auditor, client and site, which is a client without torch. Each
-# holds one dependency group of pyproject.toml. Build from the root:
+# The targets aggregator, gateway, auditor, pacs, client and site, which is a client without torch.
+# Each holds one dependency group of pyproject.toml. Build from the root:
 #   docker build -f deploy/Dockerfile --target client -t coinfer-client .
 # It needs no BuildKit. docs/deployment.md lists the build arguments.
 ARG PYTHON_IMAGE=python:3.11-slim
@@ -51,6 +51,15 @@ USER 10001:10001
 ENV COINFER_PORT=8000
 HEALTHCHECK --interval=30s --timeout=15s --start-period=1m CMD ["python", "-m", "probe", "http"]
 CMD ["gateway"]
+
+FROM serving AS pacs
+COPY --from=source /lists/pacs /lists/
+RUN pip install --constraint /lists/pins --requirement /lists/pacs
+COPY --from=source /package /source/deploy/probe.py /opt/coinfer/
+USER 10001:10001
+ENV COINFER_PORT=11112
+HEALTHCHECK --interval=30s --timeout=15s --start-period=1m CMD ["python", "-m", "probe", "pacs"]
+CMD ["pacs"]
 
 FROM serving AS reading
 COPY --from=source /lists/site /lists/

@@ -1,4 +1,4 @@
-"""The images' health check: `python -m probe grpc|http` fails unless the service is alive.
+"""The images' health check: `python -m probe grpc|http|pacs` fails unless the service lives.
 
 It runs in every container all day, so it imports neither coinfer nor protobuf.
 """
@@ -37,6 +37,8 @@ def listens(address: str) -> bool:
 
 
 if __name__ == "__main__":
+    if sys.argv[1] == "pacs":
+        sys.exit(not http_is_alive(f"127.0.0.1:{os.environ['COINFER_METRICS_PORT']}"))
     kind = "tls" if os.environ.get("COINFER_TLS") else sys.argv[1]
     is_alive = {"grpc": grpc_is_alive, "http": http_is_alive, "tls": listens}[kind]
     sys.exit(not is_alive(f"127.0.0.1:{os.environ['COINFER_PORT']}"))

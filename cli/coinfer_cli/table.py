@@ -22,6 +22,7 @@ COMMANDS = {
     "aggregator": (f"{_HERE}.aggregator", "Run one aggregator."),
     "gateway": (f"{_HERE}.gateway", "Run one gateway."),
     "auditor": (f"{_HERE}.auditor", "Run the auditor."),
+    "pacs": (f"{_HERE}.pacs", "Take studies from a PACS, and store a report for each."),
     "encoder": (f"{_HERE}.encoder", "Make the encoder that a network shares."),
     "wrap": (f"{_HERE}.wrap", "Make a model folder from your own ONNX classifier."),
     "snapshot create": (f"{_HERE}.snapshot:create", "Freeze the task under a name."),

@@ -23,7 +23,7 @@ def configure_logging() -> None:
     logging.basicConfig(
         format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", level="WARNING"
     )
-    for part in ("", "_client", "_aggregator", "_auditor", "_gateway", "_lab", "_cli"):
+    for part in ("", "_client", "_aggregator", "_auditor", "_pacs", "_gateway", "_lab", "_cli"):
         logging.getLogger(f"coinfer{part}").setLevel(logging.INFO)
 
 

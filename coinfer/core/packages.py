@@ -3,7 +3,7 @@
 from coinfer.errors import InvalidInput
 
 _GROUP_OF_COMMAND = {
-    **{role: role for role in ("aggregator", "gateway", "auditor")},
+    **{role: role for role in ("aggregator", "gateway", "auditor", "pacs")},
     **dict.fromkeys(("predict", "clients", "tasks"), "sdk"),
     **dict.fromkeys(("client", "check", "audit", "evaluate", "calibrate", "fit", "wrap"), "site"),
     "certs": "aggregator",
@@ -11,6 +11,7 @@ _GROUP_OF_COMMAND = {
 }
 _TARGET_OF_MODULE = {
     "gdcm": "python-gdcm",
+    "highdicom": "--group pacs highdicom",
     **dict.fromkeys(("torch", "torchvision", "torchensemble", "opacus"), "--group training"),
     "transformers": "--group training",
     "timm": "'.[backbone]'",

@@ -29,7 +29,7 @@ from tests.encoders import colour_encoder
 from tests.network import Network, refusal, run, running, wait_for
 
 ROOT = Path(__file__).parents[2]
-MEGABYTES = {"aggregator": 260, "sdk": 380, "gateway": 650, "site": 1250}
+MEGABYTES = {"aggregator": 260, "sdk": 380, "gateway": 650, "pacs": 520, "site": 1250}
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 HERE = Path(metadata.distribution("numpy").locate_file(""))
 

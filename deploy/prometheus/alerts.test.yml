@@ -207,3 +207,27 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: A client is suspended, perhaps by its screening. See `coinfer clients`.
+
+  - name: a spool fires while a study waits long, and after it has refused an image
+    interval: 1m
+    input_series:
+      - {series: coinfer_pacs_longest_wait_seconds, values: 0+60x30 0x30}
+      - {series: 'coinfer_pacs_errors_total{route="store", status="429"}', values: 0x20 1x40}
+      - {series: 'coinfer_pacs_errors_total{route="ask", status="429"}', values: 0+1x60}
+    alert_rule_test:
+      - {alertname: PacsSpoolStuck, eval_time: 14m}
+      - {alertname: PacsSpoolFull, eval_time: 14m}
+      - alertname: PacsSpoolStuck
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: A study has waited over 15 minutes for its report. See the log of `coinfer pacs`.
+      - alertname: PacsSpoolFull
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The spool of `coinfer pacs` has no room, so images are refused.
+      - {alertname: PacsSpoolStuck, eval_time: 50m}
+      - {alertname: PacsSpoolFull, eval_time: 50m}

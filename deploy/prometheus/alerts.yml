@@ -134,3 +134,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The newest audit of {{ or $labels.client "the network" }} failed.
+
+      - alert: PacsSpoolStuck
+        expr: max(coinfer_pacs_longest_wait_seconds) > 900
+        labels: {severity: critical}
+        annotations:
+          summary: A study has waited over 15 minutes for its report. See the log of `coinfer pacs`.
+
+      - alert: PacsSpoolFull
+        expr: sum(increase(coinfer_pacs_errors_total{route="store", status="429"}[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The spool of `coinfer pacs` has no room, so images are refused.

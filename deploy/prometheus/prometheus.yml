@@ -18,3 +18,6 @@ scrape_configs:
   - job_name: gateway
     dns_sd_configs:
       - {names: [gateway], type: A, port: 8000, refresh_interval: 5s}
+  - job_name: pacs
+    dns_sd_configs:
+      - {names: [pacs], type: A, port: 9100, refresh_interval: 30s}

@@ -32,7 +32,7 @@ def without(module, folder):
 
 def test_a_plain_install_is_all_the_roles_together():
     roles = [name for name in GROUPS if not name.startswith("part-")]
-    assert set(roles) == {"sdk", "aggregator", "gateway", "auditor", "site", "training"}
+    assert set(roles) == {"sdk", "aggregator", "gateway", "auditor", "pacs", "site", "training"}
     assert set().union(*map(requirements_of, roles)) == set(PYPROJECT["project"]["dependencies"])
 
 
@@ -51,6 +51,7 @@ def test_every_dependency_is_pinned_to_a_version_that_it_allows():
     [
         ("gateway", "fastapi", "--group gateway"),
         ("aggregator", "grpc", "--group aggregator"),
+        ("pacs", "pynetdicom", "--group pacs"),
         ("clients", "httpx", "--group sdk"),
         ("bench ensemble", "torch", "--group training"),
         ("bench loading", "psutil", "."),

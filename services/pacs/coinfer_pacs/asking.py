@@ -1,0 +1,76 @@
+"""Asking the SDK about a study's images. Only their files' paths are handed to it."""
+
+import os
+import traceback
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import coinfer
+from coinfer.core.task_names import task_name
+from coinfer.errors import BadImage, InvalidInput, TooLarge
+from coinfer.sdk.results import Prediction
+from coinfer_pacs.instances import Instance
+from coinfer_pacs.settings import PacsSettings
+
+Ask = Callable[[str, list[Path]], Prediction]
+"""From a task's name and a case's files to its answer."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What one task says of its part of a study."""
+
+    task: str
+    prediction: Prediction | None = None
+    assessed: list[Instance] = field(default_factory=list)
+    """In the order that the prediction's `image` counts in."""
+    unreadable: list[Instance] = field(default_factory=list)
+    error: Exception | None = None
+    """Why there is no answer, where asking again may give one."""
+
+
+def asker(settings: PacsSettings, tasks: set[str]) -> Ask:
+    snapshot = settings.snapshot
+    # Without --url it is always a folder, so that a mistyped one sends no image anywhere.
+    if snapshot and (not settings.url or os.sep in snapshot or Path(snapshot).is_dir()):
+        exported = coinfer.load(snapshot)
+        if others := tasks - {"", exported.task}:
+            raise InvalidInput(
+                f"the snapshot answers the task {exported.task!r}, not {min(others)!r}; "
+                "correct --task or --rules"
+            )
+        return lambda task, files: replace(
+            exported.predict_cases({"study": files})["study"], request_id=uuid.uuid4().hex
+        )
+    snapshot = snapshot and task_name(snapshot, "snapshot")
+    key = settings.api_key and settings.api_key.get_secret_value()
+    gateway = coinfer.connect(settings.url, key or None, ca=settings.ca)
+    return lambda task, files: gateway.predict_cases(
+        {"study": files}, task=task or None, snapshot=snapshot, local=settings.local
+    )["study"]
+
+
+def answer(ask: Ask, task: str, images: dict[Instance, Path]) -> Answer:
+    """An image that cannot be read does not keep the others from being assessed."""
+
+    def attempt(some: list[Instance]) -> Prediction | None:
+        try:
+            return ask(task, [images[image] for image in some]) if some else None
+        except (BadImage, TooLarge):
+            return None
+
+    readable = list(images)
+    try:
+        if not (prediction := attempt(readable)) and len(images) > 1:
+            readable = [image for image in images if attempt([image])]
+            prediction = attempt(readable)
+    except Exception as error:
+        # Its frames would keep the pixels in memory for as long as the study waits.
+        traceback.clear_frames(error.__traceback__)
+        return Answer(task, error=error)
+    if not prediction:
+        return Answer(task, unreadable=list(images))
+    unreadable = [image for image in images if image not in readable]
+    return Answer(prediction.task or task, prediction, readable, unreadable)
