@@ -212,7 +212,7 @@ services:
   orthanc:
     <<: *confined
     profiles: [pacs]
-    image: ${ORTHANC_IMAGE:-jodogne/orthanc:1.12.7}
+    image: ${ORTHANC_IMAGE:-jodogne/orthanc:1.12.8}
     restart: unless-stopped
     user: "10001:10001"
     entrypoint:
