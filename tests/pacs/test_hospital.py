@@ -65,7 +65,7 @@ def clinic(tmp_path_factory):
             (folder / name).mkdir()
             rows = ["image,red,blue"]
             for number, (red, blue) in enumerate(random.integers(0, 2, (200, 2))):
-                shade = (40 + 175 * red, 128, 40 + 175 * blue) + random.normal(0, 12, 3)
+                shade = random.normal((40 + 175 * red, 128, 40 + 175 * blue), 12)
                 (folder / name / f"{number}.png").write_bytes(png(tuple(shade.clip(0, 255))))
                 rows.append(f"{number}.png,{red},{blue}")
             (folder / name / "labels.csv").write_text("\n".join(rows))

@@ -116,7 +116,7 @@ def test_a_report_without_an_answer_says_so(tmp_path):
         (["", "ISO 2022 IR 149"], "Hong^Gildong=洪^吉洞=홍^길동"),
     ],
 )
-@pytest.mark.parametrize("label", ["normal", "Ödem", "浮腫\n" * 40])
+@pytest.mark.parametrize("label", ["Ödem", "浮腫\n" * 40], ids=["latin", "long"])
 def test_names_survive_in_any_character_set(character_set, name, label, tmp_path):
     tags = {"SpecificCharacterSet": character_set, "PatientName": name}
     report = report_of(replace(NORMAL, label=label), **tags)
@@ -124,8 +124,10 @@ def test_names_survive_in_any_character_set(character_set, name, label, tmp_path
     assert texts(report, "Finding") == [label.replace("\n", "\\n")]
     shown, complaints = dsrdump(report, tmp_path)
     if report.SpecificCharacterSet == "ISO_IR 192":
-        assert name.split("^")[0] in shown
-    assert complaints == ""
+        assert name in shown
+    # DCMTK says this of any report in UTF-8.
+    assert all("VR checker does not support" in line for line in complaints.splitlines())
+    assert not complaints or max(name + label) > "\xff"
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,8 @@ def damaged(*arguments):
     return file
 
 
-@settings(max_examples=15)
+@pytest.mark.slow
+@settings(max_examples=25)
 @given(st.lists(st.sampled_from([1, 2, 3, "up", "down", "kills", "restart", "erase"]), max_size=12))
 def test_whatever_happens_one_report_covers_all_and_no_state_gets_two(events):
     with tempfile.TemporaryDirectory() as folder:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from highdicom import sr
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
+from pydicom.uid import UID
 
 import coinfer
 from coinfer.core.text import printable
@@ -30,6 +31,9 @@ def _text(name: Code, text: str, relation: str = _CONTAINS) -> sr.ContentItem:
 
 
 def _image(name: Code, image: Instance, frame: int | None, relation: str) -> sr.ContentItem:
+    if UID(image.sop_class).name == image.sop_class:
+        # Readers refuse a whole report in which an IMAGE has a class that they do not know.
+        return sr.CompositeContentItem(name, image.sop_class, image.uid, relation)
     number = None if frame is None else frame + 1
     return sr.ImageContentItem(name, image.sop_class, image.uid, number, None, relation)
 
