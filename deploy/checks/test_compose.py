@@ -3,6 +3,7 @@
 The tests are one story, and run in order. The project has its own name, ports and volumes.
 """
 
+import io
 import json
 import os
 import shutil
@@ -13,12 +14,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
+import numpy as np
 import pytest
+from PIL import Image
 
 from coinfer.datasets.catalog import open_source
 from coinfer.transport.addresses import free_port
 from tests.deploy.load import Load
-from tests.network import PATIENCE, environment, wait_for
+from tests.network import PATIENCE, environment, run, wait_for
+from tests.pacs import hospital
 
 ROOT = Path(__file__).parents[2]
 SERVICES = ["client", "aggregator", "gateway", "auditor"]
@@ -57,6 +61,8 @@ class Stack:
             COINFER_EPOCHS="8",
             COINFER_PORT=str(gateway),
             PROMETHEUS_PORT=str(prometheus),
+            ORTHANC_PORT=str(free_port()),
+            ORTHANC_DICOM_PORT=str(free_port()),
         )
 
     def docker(self, *arguments):
@@ -108,13 +114,13 @@ class Stack:
 @pytest.fixture(scope="module")
 def stack():
     stack = Stack()
-    stack.compose("down", "--volumes", "--remove-orphans")
+    stack.compose("--profile=pacs", "down", "--volumes", "--remove-orphans")
     try:
         stack.compose("up", "-d", "--build")
         yield stack
     finally:
-        print(stack.compose("logs", "--tail=10"))
-        stack.compose("down", "--volumes", "--remove-orphans")
+        print(stack.compose("--profile=pacs", "logs", "--tail=10"))
+        stack.compose("--profile=pacs", "down", "--volumes", "--remove-orphans")
 
 
 @pytest.fixture(scope="module")
@@ -209,7 +215,7 @@ def test_a_machine_on_the_lan_reaches_no_port_that_this_one_does(stack, neighbou
 
 
 def test_only_proxies_publish_ports_and_no_other_server_is_on_a_routed_network(stack):
-    config = json.loads(stack.compose("--profile=grafana", "config", "--format=json"))
+    config = json.loads(stack.compose("--profile=*", "config", "--format=json"))
     routed = {name for name, network in config["networks"].items() if not network.get("internal")}
     services = config["services"].items()
     proxies = {name for name, each in services if "local_proxy" in (each.get("entrypoint") or [])}
@@ -251,6 +257,55 @@ def test_a_client_audits_itself_for_an_auditor_that_has_no_model(stack):
     assert audit["state"] == "done", audit["error"]
     assert audit["report"]["self_reported"]
     wait_for(lambda: stack.query("coinfer_audit_auc") and stack.query("coinfer_audit_failed"))
+
+
+def test_a_study_that_is_sent_to_orthanc_gets_its_report_there(stack, image, tmp_path):
+    added = ["pacs", "orthanc", "orthanc-proxy"]
+    stack.variables["COINFER_QUIET"] = "1"
+    stack.compose("--profile=pacs", "up", "-d", "--build", "--wait", *added)
+    url = f"http://127.0.0.1:{stack.variables['ORTHANC_PORT']}"
+    password = stack.shell("orthanc", "cat /var/tmp/password").strip()
+    assert httpx.get(f"{url}/studies").status_code == 401
+    scan, pixels = hospital.image(1, 1), np.asarray(Image.open(io.BytesIO(image)).convert("RGB"))
+    scan.set_pixel_data(pixels, "RGB", 8)
+    hospital.storescu(stack.variables["ORTHANC_DICOM_PORT"], tmp_path, scan, title="ORTHANC")
+    with httpx.Client(base_url=url, auth=("coinfer", password), timeout=PATIENCE) as orthanc:
+        (report,) = wait_for(lambda: hospital.reports_in(orthanc))
+        assert len(orthanc.get("/studies").json()) == 1
+    (expected,) = stack.http.post("/v1/predict", content=image).json()["predictions"]
+    assert hospital.decisions(report) == {expected["label"]: expected["decision"]}
+    wait_for(lambda: stack.query('coinfer_pacs_passed_over_total{reason="no_image"} == 1'))
+    assert stack.shell("pacs", "id -u") == stack.shell("orthanc", "id -u") == "10001\n"
+
+    # Its own host, which is not Orthanc, is a stranger to the adapter.
+    (container,) = json.loads(stack.docker("inspect", *stack.containers("pacs")))
+    address = container["NetworkSettings"]["Networks"]["coinfer-test_dicom"]["IPAddress"]
+    assert "Rejected" in hospital.call("echoscu", "-aec", "COINFER", address, 11112).stderr
+    stack.compose("--profile=pacs", "rm", "--stop", "--force", *added)
+
+
+def test_a_promoted_snapshot_outlasts_a_restart_of_the_aggregator_and_a_client(stack, image):
+    def snapshot(*arguments):
+        result = run("snapshot", *arguments, "--json", "--url", stack.url)
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def whole_answer():
+        reply = stack.http.post("/v1/predict", content=image).json()
+        return (reply.get("answered"), reply.get("calibration")) == (12, "current") and reply
+
+    digest = snapshot("create", "v1")["digest"]
+    snapshot("promote", "v1")
+    before = wait_for(whole_answer)
+    stack.docker("restart", *stack.containers("aggregator"), stack.containers("client")[0])
+    after = wait_for(whole_answer)
+    assert before["snapshot"] == after["snapshot"] == "v1"
+    assert (snapshot("show", "v1")["digest"], after["cohort_id"]) == (digest, before["cohort_id"])
+    probabilities = [reply["predictions"][0]["probabilities"] for reply in (before, after)]
+    assert probabilities[1] == pytest.approx(probabilities[0], abs=1e-5)
+    snapshot("promote", "live")
+    snapshot("remove", "v1")
+    stack.wait_until_ready(12)
 
 
 def test_clients_come_and_go_under_load_and_a_replacement_takes_over_a_model(stack, image):

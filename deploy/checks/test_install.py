@@ -22,11 +22,13 @@ import pytest
 from packaging.dependency_groups import resolve_dependency_groups
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from pydicom import uid
 
 from coinfer.transport.addresses import free_port
 from tests.colours import colour_folder, colour_model, png
 from tests.encoders import colour_encoder
 from tests.network import Network, refusal, run, running, wait_for
+from tests.pacs import hospital
 
 ROOT = Path(__file__).parents[2]
 MEGABYTES = {"aggregator": 260, "sdk": 380, "gateway": 650, "pacs": 520, "site": 1250}
@@ -257,6 +259,20 @@ def test_a_plain_install_from_git_runs_a_whole_network(roles, scratch):
         url = re.search(r"ready: (\S+)", up.log)[1]
         image = next(state.glob("samples/*/07-7.png")).read_bytes()
         assert httpx.post(f"{url}/v1/predict", content=image).json()["answered"] == 2
+
+
+def test_the_adapter_alone_reports_on_a_compressed_study(roles, live, scratch):
+    archive = hospital.Storescp(scratch / "archive")
+    flags = ["--port", free_port(), "--send-to", archive.target, "--url", live.url, "--quiet", 0.1]
+    with roles["pacs"].active():
+        adapter = live.start("pacs", *flags)
+    adapter.wait_for_log("listens")
+    scan = hospital.image(1, 1, "blue")
+    scan.compress(uid.RLELossless)
+    with archive.running():
+        hospital.storescu(adapter.option("--port"), scratch, scan, proposal="-xr")
+        adapter.wait_for_log("stored a")
+    assert list(hospital.decisions(*archive.reports(1))) == ["blue"]
 
 
 def test_the_sdk_alone_exports_a_validated_snapshot_and_answers_from_it(roles, scratch):

@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 from coinfer_cli.main import build
+from tests.pacs.hospital import idle_adapter
 
 ROOT = Path(__file__).parents[2]
 SERVICES = ["client", "aggregator", "gateway", "auditor"]
@@ -31,9 +32,16 @@ def test_compose_and_kubernetes_set_only_options_that_the_service_has(service):
         assert variables_in(text) <= options_of(service)
 
 
-def test_alerts_and_the_dashboard_read_only_series_that_services_have(colours):
+def test_compose_sets_only_options_that_the_adapter_has():
+    pytest.importorskip("highdicom")
+    compose = re.search(r"(?ms)^  pacs:$.*?^$", (ROOT / "compose.yaml").read_text())[0]
+    assert set() < variables_in(compose) <= options_of("pacs")
+
+
+def test_alerts_and_the_dashboard_read_only_series_that_services_have(colours, network):
     aggregator, _, client, *_ = colours.services
-    pages = [f"http://127.0.0.1:{each.option('--metrics-port')}" for each in (aggregator, client)]
+    services = aggregator, client, idle_adapter(network)
+    pages = [f"http://127.0.0.1:{each.option('--metrics-port')}" for each in services]
     served = "".join(httpx.get(f"{url}/metrics").text for url in [*pages, colours.url])
     offered = set(re.findall(r"# TYPE (\w+)", served))
     files = [ROOT / "deploy/prometheus/alerts.yml", ROOT / "deploy/grafana/dashboard.json"]

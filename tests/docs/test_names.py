@@ -15,6 +15,7 @@ from coinfer_cli.main import build
 from coinfer_cli.options import variable_of
 from tests.docs.pages import MANUAL, ROOT, blocks, name_of, read, shell_lines, spans
 from tests.network import PATIENCE
+from tests.pacs.hospital import idle_adapter
 
 EVERYTHING = "\n\n".join(map(read, MANUAL))
 OTHER_PROGRAMS_FLAGS = {"--no-binary"}
@@ -92,7 +93,7 @@ def test_each_make_target_exists():
 
 
 def test_each_task_file_is_read(tmp_path):
-    examples = blocks(EVERYTHING, "toml")
+    examples = [each for each in blocks(EVERYTHING, "toml") if "[[rule]]" not in each]
     assert examples
     for example in examples:
         (tmp_path / "task.toml").write_text(example)
@@ -125,13 +126,14 @@ def test_the_series_that_are_named_are_those_that_are_served(colours, network):
     auditor = network.start("auditor", "--aggregator", colours.address, *ports)
     auditor.wait_for_log("following")
     aggregator, _, client, *_ = colours.services
-    urls = [f"http://127.0.0.1:{s.option('--metrics-port')}" for s in (aggregator, client, auditor)]
+    services = aggregator, client, auditor, idle_adapter(network)
+    urls = [f"http://127.0.0.1:{service.option('--metrics-port')}" for service in services]
     pages = "".join(httpx.get(f"{u}/metrics", timeout=PATIENCE).text for u in (*urls, colours.url))
 
     named = {
         name.replace("SERVICE", service)
         for name in re.findall(r"`(coinfer_\w+)", EVERYTHING)
-        for service in ("aggregator", "client", "auditor", "gateway")
+        for service in ("aggregator", "client", "auditor", "gateway", "pacs")
     }
     assert named == set(re.findall(r"# TYPE (coinfer_\w+)", pages))
 

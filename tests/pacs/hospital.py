@@ -114,12 +114,12 @@ def dsrdump(report, folder):
     return result.stdout, result.stderr
 
 
-def storescu(port, folder, *images, title="COINFER", flags=()):
+def storescu(port, folder, *images, title="COINFER", proposal="-x="):
     """What it prints."""
     files = [folder / f"sent-{number}.dcm" for number in range(len(images))]
     for file, each in zip(files, images, strict=True):
         file.write_bytes(encoded(each))
-    return call("storescu", "-v", "-R", "-aec", title, *flags, "127.0.0.1", port, *files).stderr
+    return call("storescu", "-v", "-R", proposal, "-aec", title, "127.0.0.1", port, *files).stderr
 
 
 def listens(port):
@@ -181,3 +181,12 @@ def orthanc(folder, port, adapter_port, script):
     ):
         wait_for(lambda: listens(port))
         yield http
+
+
+def idle_adapter(network):
+    """A `coinfer pacs` that is sent nothing, for its metrics."""
+    pytest.importorskip("highdicom")
+    ports = ["--port", 0, "--metrics-port", free_port()]
+    adapter = network.start("pacs", *ports, "--send-to", f"ARCHIVE@127.0.0.1:{free_port()}")
+    adapter.wait_for_log("listens")
+    return adapter

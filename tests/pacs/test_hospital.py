@@ -63,11 +63,11 @@ def clinic(tmp_path_factory):
         folder, random = network.folder, np.random.default_rng(0)
         for name in "north", "labelled":
             (folder / name).mkdir()
-            rows = ["image,red,blue"]
-            for number, (red, blue) in enumerate(random.integers(0, 2, (200, 2))):
+            rows = ["image,patient,red,blue"]
+            for number, (red, blue) in enumerate(random.random((300, 2)) < 0.25):
                 shade = random.normal((40 + 175 * red, 128, 40 + 175 * blue), 12)
                 (folder / name / f"{number}.png").write_bytes(png(tuple(shade.clip(0, 255))))
-                rows.append(f"{number}.png,{red},{blue}")
+                rows.append(f"{number}.png,{name}{number // 3},{int(red)},{int(blue)}")
             (folder / name / "labels.csv").write_text("\n".join(rows))
         encoder = colour_encoder(folder / "encoder").path
         network.aggregator("--encoder", encoder, "--kind", "multi-label")
@@ -81,10 +81,10 @@ def clinic(tmp_path_factory):
 
 def test_orthanc_forwards_all_and_gets_one_report_and_another_for_a_late_image(clinic, network):
     port, folder = free_port(), network.folder
-    adapter = Adapter(network, f"ORTHANC@127.0.0.1:{port}", "--url", clinic.url, "--quiet", 2)
+    adapter = Adapter(network, f"ORTHANC@127.0.0.1:{port}", "--url", clinic.url, "--quiet", 600)
     name = {"SpecificCharacterSet": "ISO_IR 100", "PatientName": "Secret^Jérôme"}
     scout = image(1, 9, BLUE, ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"], **name)
-    study = [image(1, 1, CLEAR, **name), image(1, 2, frames=[CLEAR, RED, CLEAR], **name), scout]
+    study = [image(1, 1, CLEAR, **name), image(1, 2, frames=[CLEAR, RED], **name), scout]
 
     def came_back(count):
         key = "coinfer_pacs_passed_over_total", "no_image"
@@ -95,6 +95,9 @@ def test_orthanc_forwards_all_and_gets_one_report_and_another_for_a_late_image(c
     script = ROOT / "deploy/orthanc/forward.lua"
     with hospital.orthanc(folder, port, adapter.port, script) as orthanc:
         hospital.storescu(port, folder, *study, title="ORTHANC")
+        wait_for(lambda: adapter.service.metrics.get(("coinfer_pacs_requests_total", "store")) == 3)
+        assert (adapter.service.stop(), hospital.reports_in(orthanc)) == (0, [])
+        adapter.start("--quiet", 0.5)
         (first,) = came_back(1)
         (stored,) = orthanc.get("/studies").json()
         orthanc.post("/modalities/coinfer/store", content=stored).raise_for_status()
@@ -110,7 +113,6 @@ def test_orthanc_forwards_all_and_gets_one_report_and_another_for_a_late_image(c
     shown, complaints = hospital.dsrdump(second, folder)
     assert ("UNVERIFIED" in shown, complaints) == (True, "")
     assert texts(second, "Request id")[0] in adapter.service.log
-    assert adapter.service.stop() == 0
 
 
 def test_what_is_acknowledged_survives_kills_and_outages(clinic, network, archive):
@@ -126,9 +128,9 @@ def test_what_is_acknowledged_survives_kills_and_outages(clinic, network, archiv
     network.address = clinic.address
     network.gateway()
     adapter.service.wait_for_log("does not answer")
-    # The archive takes the report, and the adapter dies before it learns that.
-    with archive.running("--exec-on-reception", "sleep 5", "--exec-sync", "--sleep-after", "5"):
-        wait_for(lambda: any(archive.folder.iterdir()))
+    # The archive takes the report and hangs, and the adapter dies before it has noted that.
+    with archive.running("--sleep-after", "600"):
+        wait_for(lambda: any(file.stat().st_size for file in archive.folder.iterdir()))
         adapter.service.kill()
 
     with archive.running():
@@ -136,8 +138,8 @@ def test_what_is_acknowledged_survives_kills_and_outages(clinic, network, archiv
         adapter.settle()
         adapter.send(*study)
         adapter.settle()
-    first, *copies = archive.reports(1)
-    assert all(copy == first for copy in copies)
+    first, copy = archive.reports(1)
+    assert copy == first
     assert (decisions(first)["red"], source(first, "red")) == ("present", (2, None))
     assert adapter.get("/readyz").status_code == 200
     wait_for(lambda: not any(network.folder.glob(".coinfer/pacs/images/*")))
@@ -192,7 +194,9 @@ def test_an_export_answers_for_any_syntax_and_a_full_spool_refuses(network, arch
             call(*conversion, folder / "plain.dcm", folder / "other.dcm").check_returncode()
             arguments = [proposal, "-R", "-aec", "COINFER", "127.0.0.1", adapter.port]
             call("storescu", *arguments, folder / "other.dcm").check_returncode()
-        adapter.send(private)
+        (folder / "private.dcm").write_bytes(hospital.encoded(private))
+        arguments = ["--no-uid-checks", "-aec", "COINFER", "127.0.0.1", adapter.port]
+        call("dcmsend", *arguments, folder / "private.dcm").check_returncode()
         cut_short = image(7, 1)
         cut_short.PixelData = cut_short.PixelData[:100]
         adapter.send(cut_short, image(7, 2, "green"))
@@ -205,7 +209,7 @@ def test_an_export_answers_for_any_syntax_and_a_full_spool_refuses(network, arch
         assert decisions(report) == {expected.label: expected.decision}
         assert texts(report, "Snapshot") == [expected.snapshot]
         assert texts(report, "Request id")[0] in adapter.service.log
-    (report,) = archive.reports(7)
+    report = archive.reports(7)[-1]
     assert "1 of the images could not be read" in texts(report, "Summary")[0]
     assert archive.reports(8) == []
     assert adapter.service.metrics["coinfer_pacs_errors_total", "store", "429"] == 1

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import coinfer
 from coinfer.core.task_names import task_name
-from coinfer.errors import BadImage, InvalidInput, TooLarge
+from coinfer.errors import BadImage, InvalidInput, TooLarge, Unavailable
 from coinfer.sdk.results import Prediction
 from coinfer_pacs.instances import Instance
 from coinfer_pacs.settings import PacsSettings
@@ -47,9 +47,20 @@ def asker(settings: PacsSettings, tasks: set[str]) -> Ask:
     snapshot = snapshot and task_name(snapshot, "snapshot")
     key = settings.api_key and settings.api_key.get_secret_value()
     gateway = coinfer.connect(settings.url, key or None, ca=settings.ca)
-    return lambda task, files: gateway.predict_cases(
-        {"study": files}, task=task or None, snapshot=snapshot, local=settings.local
-    )["study"]
+
+    def ask(task: str, files: list[Path]) -> Prediction:
+        try:
+            return gateway.predict_cases(
+                {"study": files}, task=task or None, snapshot=snapshot, local=settings.local
+            )["study"]
+        except InvalidInput as error:
+            # With `local`, the SDK takes a task whose clients are all away for a mistake.
+            own = [each for each in gateway.tasks() if task in ("", each.name)]
+            if len(own) == 1 and not own[0].clients:
+                raise Unavailable(str(error)) from None
+            raise
+
+    return ask
 
 
 def answer(ask: Ask, task: str, images: dict[Instance, Path]) -> Answer:
