@@ -189,4 +189,4 @@ def _part(items: list[Item]) -> dict[str, Any]:
         return answer | place
 
     findings = {name: located(each) for name, each in given.get("findings", {}).items()}
-    return first.reply | located(given) | {"findings": findings}
+    return first.reply | located(given) | {"findings": findings or None}
