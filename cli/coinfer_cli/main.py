@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import entry_points
+from io import TextIOWrapper
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -103,6 +104,8 @@ def _fail(message: str) -> NoReturn:
 def main() -> None:
     # gRPC's own messages would break the one-line errors.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     configure_logging()
     arguments = sys.argv[1:]
     try:

@@ -67,7 +67,7 @@ def import_source(spec: str, state: Path = DEFAULT_STATE, like: str = "") -> Sou
         _refuse(options, "a sheet", "class_from_name")
         table = import_sheet(path, images, options)
     if options.kind == ANOMALY:
-        add_masks(table, images, options.normal)
+        add_masks(table, images, options.normal, whole_root=path.is_dir())
     return ImageFiles(spec, settle(table, repr(str(path))) if has_findings else table)
 
 

@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from coinfer.core.arrays import Integers
 from coinfer.core.findings import NO_FINDING
-from coinfer.core.kinds import MULTI_LABEL
+from coinfer.core.kinds import ANOMALY, MULTI_LABEL
 from coinfer.core.labels import lookalikes
+from coinfer.core.spec import EncoderSpec
+from coinfer.datasets.scaling_losses import Sight, Sized, scaling_losses
 from coinfer.datasets.source import (
     SPLITS,
     Dataset,
@@ -21,6 +23,7 @@ from coinfer.datasets.source import (
     some,
     summarise,
 )
+from coinfer.datasets.verdicts import says_good
 from coinfer.images.decoding import FIRST_FRAME
 
 log = logging.getLogger(__name__)
@@ -44,8 +47,10 @@ class Seen(NamedTuple):
 class Inspection:
     """Images are noted as they pass, so that none is decoded twice or kept."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, sight: Sight | None = None) -> None:
         self.source = source
+        self.sight = sight
+        self._sizes: list[Sized] = []
         self.skipped: list[Skipped] = [each for split in SPLITS for each in source.skipped(split)]
         self.depths: dict[str, list[str]] = defaultdict(list)
         """The images of each bit depth."""
@@ -55,6 +60,10 @@ class Inspection:
     @property
     def has_findings(self) -> bool:
         return self.source.options.kind == MULTI_LABEL
+
+    @property
+    def has_parts(self) -> bool:
+        return self.source.options.kind == ANOMALY
 
     def labels(self, split: Split) -> list[str]:
         """Each image's class, or its findings as one text."""
@@ -71,6 +80,7 @@ class Inspection:
                 seen = Seen(split, image.position, image.name, labels[image.position])
                 self._by_pixels[hashlib.sha256(image.pixels.tobytes()).digest()].append(seen)
                 self.depths[image.depth].append(image.name)
+                self._sizes.append(Sized(image.name, *image.stored_size))
                 self._stacks += [image.name] * image.has_more_frames
             yield image
 
@@ -136,7 +146,8 @@ class Inspection:
         return found
 
     def warnings(self) -> list[str]:
-        return [*self.source.notes(), *summarise(self.skipped), *self._doubts()]
+        losses = scaling_losses(self._sizes, self.sight) if self.sight else []
+        return [*self.source.notes(), *summarise(self.skipped), *self._doubts(), *losses]
 
     def _doubts(self) -> Iterator[str]:
         if self._stacks:
@@ -149,7 +160,9 @@ class Inspection:
         for label, other in lookalikes(self.source.labels):
             yield f"the {several} {other!r} and {label!r} have near-equal names; is one misspelt?"
         counts, images = self.counts("train"), self.images("train")
-        if untrained := [label for label, count in counts.items() if not count]:
+        if self.has_parts:
+            yield from self._doubts_of_parts(counts)
+        elif untrained := [label for label, count in counts.items() if not count]:
             yield f"no training image has the {one} {some(untrained)}"
         if self.has_findings and images:
             yield from self._doubts_of_findings(counts, images)
@@ -170,6 +183,13 @@ class Inspection:
                 "hold-out divides it; if its id is a placeholder, give --group-column none"
             )
 
+    def _doubts_of_parts(self, counts: dict[str, int]) -> Iterator[str]:
+        good = self.source.good_labels
+        if not any(counts[label] for label in good):
+            yield "no training image is of a good part, so a client has nothing to learn from"
+        if others := [name for name in counts if name not in good and says_good(name, None)]:
+            yield f"{some(others)} counts as bad beside {some(good)}; if it is good, rename it"
+
     def _doubts_of_findings(self, counts: dict[str, int], images: int) -> Iterator[str]:
         unknown = self.unknown("train")
         if always := [name for name, n in counts.items() if n and n + unknown[name] == images]:
@@ -184,7 +204,7 @@ def load_inspected(
     source: Source, size: int, indices: Integers, progress: Callable[[float], None]
 ) -> Dataset:
     """As `Source.load` of training images, and logs all that `coinfer check` would warn of."""
-    inspection = Inspection(source)
+    inspection = Inspection(source, size)
     images = inspection.noting("train", source.decoded("train", size, indices, progress))
     data = source.gather("train", size, len(indices), images)
     inspection.read(size, ["test"])
@@ -193,10 +213,10 @@ def load_inspected(
     return data
 
 
-def log_warnings(source: Source) -> None:
+def log_warnings(source: Source, encoder: EncoderSpec) -> None:
     """The same for a recipe that loads features, which logs the training split's remarks itself."""
     log.info("checking the images")
-    inspection, logged = Inspection(source), source.remarks("train")
+    inspection, logged = Inspection(source, encoder), source.remarks("train")
     inspection.read(THUMBNAIL_SIZE)
     for warning in inspection.warnings():
         if warning not in logged:

@@ -53,6 +53,8 @@ class Decoded(NamedTuple):
     problem: str = ""
     depth: str = ""
     has_more_frames: bool = False
+    stored_size: tuple[int, int] = (0, 0)
+    """Its width and height before it was scaled."""
 
 
 @dataclass(frozen=True)
@@ -303,11 +305,19 @@ class Source(ABC):
             position = int(indices[row])
             try:
                 image = open_image(data) if isinstance(data, bytes) else data
-                pixels = to_pixels(image, size)
+                # A JPEG file that is decoded small forgets its size.
+                stored_size, pixels = image.size, to_pixels(image, size)
                 depth, is_stack = depth_of(image), has_more_frames(image)
                 # A DICOM file comes whole only from a source that does not divide it.
                 is_stack |= isinstance(image, LazyImage) and image.n_frames > 1
-                yield Decoded(position, name, pixels, depth=depth, has_more_frames=is_stack)
+                yield Decoded(
+                    position,
+                    name,
+                    pixels,
+                    depth=depth,
+                    has_more_frames=is_stack,
+                    stored_size=stored_size,
+                )
             except (BadImage, TooLarge) as error:
                 yield Decoded(position, name, None, problem=str(error))
             progress((row + 1) / len(indices))

@@ -50,7 +50,7 @@ def make_job(
 
     if encoder:
         if inspect:
-            log_warnings(source)
+            log_warnings(source, encoder.spec)
         threads = int(os.environ.get("OMP_NUM_THREADS") or cores())
         gpu = device != "cpu"
         images = load_features(source, "train", encoder, own, state, loading, threads, gpu)

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from coinfer.datasets.catalog import open_source
 from coinfer.datasets.holdout import OwnData
@@ -71,7 +72,7 @@ def test_it_reports_what_a_client_would_train_on_and_the_client_logs_the_same(cl
     page = (clinic.parent / "sheet.html").read_text()
     assert "<b>rash" not in page
     first = re.search(r'<img alt="moles" src="data:image/png;base64,([^"]+)', page)[1]
-    assert (decode(base64.b64decode(first), 32) == (0, 0, 255)).all()
+    assert (decode(base64.b64decode(first), 140) == (0, 0, 255)).all()
 
     make_job(open_source(f"{clinic}?label_column=verdict"), Training(), OwnData(), inspect=True)
     assert caplog.messages == report["warnings"]
@@ -124,3 +125,23 @@ def test_it_counts_findings_and_writes_a_sheet_that_reads_back(tmp_path, capsys)
     assert again.fingerprint() == open_source(data).fingerprint()
     command(data)
     assert re.search(r"unknown in train\n.*\ngroup +1 +0 +1", capsys.readouterr().out, re.S)
+
+
+def test_it_warns_of_squeezed_strips_and_a_client_logs_the_same(tmp_path, capsys, caplog):
+    for shade, name in enumerate(["dent", "good"]):
+        (tmp_path / name).mkdir()
+        Image.new("L", (500, 1250 + shade), 99 * shade).save(tmp_path / name / "strip.jpg")
+    command(str(tmp_path), as_json=True)
+    [warning] = json.loads(capsys.readouterr().out)["warnings"]
+    assert re.match(r"2 of 2 .*good/strip.jpg' \(500×1251\), are squeezed to the 140×140", warning)
+    make_job(open_source(str(tmp_path)), Training(input_size=140), OwnData(), inspect=True)
+    assert caplog.messages == [warning]
+
+
+def test_a_terminal_that_has_only_ascii_gets_escapes(tmp_path):
+    (tmp_path / "a.png").write_bytes(png("red"))
+    (tmp_path / "a.csv").write_bytes("file,label\na.png,Édema".encode())
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    result = run("check", "--data", tmp_path, **ascii_only)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert r"\xc9dema" in result.stdout

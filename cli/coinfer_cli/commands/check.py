@@ -15,7 +15,7 @@ from coinfer.datasets.catalog import DEFAULT_STATE, import_source
 from coinfer.datasets.contact_sheet import contact_sheet
 from coinfer.datasets.image_files import ImageFiles
 from coinfer.datasets.importers.finding_marks import PREFIX
-from coinfer.datasets.inspection import THUMBNAIL_SIZE, Inspection
+from coinfer.datasets.inspection import Inspection
 from coinfer.datasets.source import SPLITS, Source
 from coinfer.datasets.table import Row
 from coinfer.errors import InvalidInput
@@ -23,6 +23,8 @@ from coinfer_cli.remote import JsonFlag
 from coinfer_cli.terminal import print_json, print_table, progress, to_csv
 
 log = logging.getLogger(__name__)
+
+_ENCODERS_SIZE = 140
 
 
 def command(
@@ -34,7 +36,7 @@ def command(
     ] = None,
     input_size: Annotated[
         int, typer.Option(min=1, max=MAX_INPUT_SIZE, help="The side at which the model sees them.")
-    ] = THUMBNAIL_SIZE,
+    ] = _ENCODERS_SIZE,
     state: Annotated[Path, typer.Option(help="The folder for downloads.")] = DEFAULT_STATE,
     as_json: JsonFlag = False,
 ) -> None:
@@ -42,7 +44,7 @@ def command(
     source = import_source(data, state)
     if sheet:
         _write_sheet(source, sheet)
-    inspection = Inspection(source)
+    inspection = Inspection(source, input_size)
     with progress("reading") as update:
         inspection.read(input_size, progress=update)
     report = _report(inspection)

@@ -1,5 +1,6 @@
 """Which image each mask belongs to."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,8 +14,9 @@ from coinfer.datasets.verdicts import says_good
 from coinfer.images.files import is_image, visible_files
 
 
-def add_masks(table: Table, top: Path, normal: str | None) -> None:
-    """Give the table the masks below `top`, beside those that its sheets have named."""
+def add_masks(table: Table, root: Path, normal: str | None, whole_root: bool) -> None:
+    """Give the table the masks below `root`, or near its images, beside those that it names."""
+    top = root if whole_root else _near(table.rows, root)
     masks, pairing = Masks(top), _Pairing(table.rows, top, normal)
     stated = {mask for own in table.masks.values() for mask in own}
     taken, stray = stated | {row.file for row in table.rows}, []
@@ -28,10 +30,18 @@ def add_masks(table: Table, top: Path, normal: str | None) -> None:
     known = {*stray, *(str(mask) for own in table.masks.values() for mask in own)}
     for names in table.skipped.values():
         names[:] = [name for name in names if name not in known]
-    if stray:
+    if stray and whole_root:
         table.notes.append(f"no single image fits the mask {some(stray)}; name it as its image")
     refuse_masks_without_labels(
         str(row.file) for row in table.rows if row.is_presumed and row.file in table.masks
+    )
+
+
+def _near(rows: list[Row], root: Path) -> Path:
+    """A sheet may lie in a home folder. `ground_truth/` is beside `test/`, above `test/crack/`."""
+    common = Path(os.path.commonpath([row.file.parent for row in rows]))
+    return next(
+        (f for f in (common.parent.parent, common.parent) if f.is_relative_to(root)), common
     )
 
 
