@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from coinfer.core.arrays import Integers, Mask
+from coinfer.core.kinds import ANOMALY
 from coinfer.core.labels import label_key
 from coinfer.datasets.groups import copies, counted_once, group_ids, hold_out_whole
 from coinfer.datasets.holdout import Selection, Shard
@@ -51,11 +52,15 @@ def divide(
     else:
         is_held_out = _by_content(source, images, names, units, settings, selection, state)
 
+    firsts = copies(images.inputs)
+    if source.options.kind == ANOMALY:
+        # A bad part in the bank would hide its like, even if a copy of it is filed as good.
+        is_held_out |= np.isin(firsts, firsts[~source.is_good("train")[images.indices]])
+
     rows = np.flatnonzero(~is_held_out)
     inputs, targets = images.inputs[rows], images.targets[rows]
     named = np.where(np.array(names, bool), groups, -1)[rows] if settings.private else None
     kept = rows[counted_once(inputs, targets, named, settings.group_cap)]
-    firsts = copies(images.inputs)
     held_out = np.flatnonzero(is_held_out & ~np.isin(firsts, firsts[rows]))
     left_out = np.setdiff1d(np.arange(len(images)), np.union1d(kept, held_out))
     if len(left_out):

@@ -30,8 +30,10 @@ def _folder(state: Path, *key: str | int | None) -> Path:
     return state / "encoders" / f"made-{digest[:12]}"
 
 
-def made_folder(model: str, input_size: int | None, state: Path) -> Path:
+def made_folder(model: str, input_size: int | None, state: Path, patches: bool = False) -> Path:
     identity = _identity(model, ".safetensors", ".json")
+    if patches:
+        return _folder(state, identity, input_size, "patches")
     # A stored default has always been right, and a new digest would make every site fit again.
     revision = [] if identity == DEFAULT_ENCODER else [_REVISION]
     return _folder(state, identity, input_size, *revision)
@@ -42,9 +44,10 @@ def made_encoder(
     input_size: int | None,
     state: Path,
     progress: Callable[[float, str], None] = lambda done, note: None,
+    patches: bool = False,
 ) -> EncoderFolder:
     """The encoder of a model. It is made once, however many processes ask for it."""
-    folder = made_folder(model, input_size, state)
+    folder = made_folder(model, input_size, state, patches)
     with locked(folder.with_name(f".{folder.name}.lock")):
         if folder.exists():
             return read_encoder(folder)
@@ -53,7 +56,9 @@ def made_encoder(
         remove_partials(folder)
         earlier = _folder(state, _identity(model, ".safetensors"), input_size)
         with publish_folder(folder) as staged:
-            if earlier.exists() and gives_last_layer(earlier, model):
+            if patches:
+                make_encoder(model, staged, input_size, progress=progress, patches=True)
+            elif earlier.exists() and gives_last_layer(earlier, model):
                 shutil.copytree(earlier, staged, dirs_exist_ok=True)
             else:
                 if earlier.exists():

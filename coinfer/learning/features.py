@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from coinfer.errors import BadImage, TooLarge
 from coinfer.images.decoding import decode
 from coinfer.learning.feature_cache import key_of, open_cache
 from coinfer.models.encoder_folder import FLOAT_GRAPH, EncoderFolder
+
+if TYPE_CHECKING:
+    from coinfer.models.encoder import Encoder
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +72,13 @@ def load_features(
     return replace(images, features=features[rows], unencoded=tuple(unencoded))
 
 
+def open_encoder(folder: EncoderFolder, gpu: bool) -> "Encoder":
+    """On a GPU if one is wanted and can be used."""
+    from coinfer.models.encoder import Encoder, has_gpu
+
+    return Encoder(folder.path, gpu=gpu and has_gpu() and (folder.path / FLOAT_GRAPH).exists())
+
+
 def _encoded(
     files: Iterator[_File], folder: EncoderFolder, threads: int, gpu: bool
 ) -> Iterator[tuple[int, list[tuple[int, bytes, Floats | None]]]]:
@@ -75,9 +86,7 @@ def _encoded(
 
     An image that the encoder fails on has none. To stop there would tell its maker of that image.
     """
-    from coinfer.models.encoder import Encoder, has_gpu
-
-    encoder = Encoder(folder.path, gpu=gpu and has_gpu() and (folder.path / FLOAT_GRAPH).exists())
+    encoder = open_encoder(folder, gpu)
 
     def one(file: _File) -> tuple[int, bytes, Floats | None] | None:
         row, (name, content) = file
@@ -94,13 +103,13 @@ def _encoded(
 
     done = 0
     with ThreadPoolExecutor(threads) as pool:
-        while chunk := _next_chunk(files):
+        while chunk := next_chunk(files):
             done += len(chunk)
             yield done, [each for each in pool.map(one, chunk) if each]
             del chunk
 
 
-def _next_chunk(files: Iterator[_File]) -> list[_File]:
+def next_chunk(files: Iterator[_File]) -> list[_File]:
     """It ends with the file that takes it past `_CHUNK_BYTES`."""
     chunk, size = [], 0
     for file in itertools.islice(files, _CHUNK):

@@ -10,7 +10,7 @@ import numpy as np
 
 from coinfer.core.arrays import Integers, Mask
 from coinfer.core.spec import Unit
-from coinfer.datasets.source import Dataset
+from coinfer.datasets.source import Dataset, Source
 from coinfer.learning.devices import Device, choose_device
 from coinfer.learning.recipes.settings import NetworkSettings, RecipeSettings
 from coinfer.models.encoder_folder import EncoderFolder
@@ -40,6 +40,8 @@ class Job(Generic[_Settings_co]):
     wanted_device: Device = "auto"
     encoder: EncoderFolder | None = None
     """The encoder that the recipe builds on, if any. The images then come as its features."""
+    source: Source | None = None
+    """For a recipe that reads its images' files one by one. `train` then has only thumbnails."""
     groups: Integers | None = None
     """[training images], from 0; equal for those of one group. None if the data names no group."""
     left_out: Dataset | None = None

@@ -9,6 +9,7 @@ import numpy as np
 
 from coinfer.core.arrays import Mask, no_pixels
 from coinfer.core.findings import NOT_KNOWN
+from coinfer.core.kinds import ANOMALY, GOOD
 from coinfer.core.labels import label_key
 from coinfer.core.lifecycle import cores
 from coinfer.datasets.catalog import DEFAULT_STATE
@@ -22,7 +23,7 @@ from coinfer.learning.encoder_store import made_encoder
 from coinfer.learning.features import load_features
 from coinfer.learning.job import Job
 from coinfer.learning.settings import Training
-from coinfer.learning.training import check_inputs
+from coinfer.learning.training import check_encoder, check_inputs
 from coinfer.learning.unseen import open_unseen
 from coinfer.models.encoder_folder import DEFAULT_ENCODER, EncoderFolder, find_encoder
 
@@ -43,12 +44,20 @@ def make_job(
     shard = selection.shard(source)
     own = np.concatenate([shard.train, shard.held_out])
     encoder = _encoder(settings, state) if settings.reads("encoder") else None
-    share = _ENCODING_SHARE if encoder else _LOADING_SHARE
+    is_tiled = source.options.kind == ANOMALY
+    if encoder:
+        check_encoder(encoder, settings)
+    if is_tiled and not source.is_good("train")[own].any():
+        raise InvalidInput(
+            f"{selection.name or 'this site'} has no good image in {source.spec}; put some in a "
+            f"class called {source.options.normal or GOOD!r}, or name their class with --normal"
+        )
+    share = _ENCODING_SHARE if encoder and not is_tiled else _LOADING_SHARE
 
     def loading(done: float) -> None:
         progress(done * share)
 
-    if encoder:
+    if encoder and not is_tiled:
         if inspect:
             log_warnings(source, encoder.spec)
         threads = int(os.environ.get("OMP_NUM_THREADS") or cores())
@@ -97,6 +106,7 @@ def make_job(
         warnings=division.warnings,
         wanted_device=device,
         encoder=encoder,
+        source=source,
     )
 
 

@@ -1,14 +1,19 @@
 """The options of training: the choice of a recipe, and the options of every recipe."""
 
-from pydantic import Field, JsonValue, field_validator
+from typing import Self
 
-from coinfer.errors import unknown_name
+from pydantic import Field, JsonValue, field_validator, model_validator
+
+from coinfer.core.kinds import ANOMALY, KindName
+from coinfer.core.spec import MAX_INPUT_SIZE
+from coinfer.errors import InvalidInput, unknown_name
 from coinfer.learning.recipes import RECIPES
 from coinfer.learning.recipes.settings import (
     AttackSettings,
     BackboneSettings,
     EarlyExitSettings,
     EnsembleSettings,
+    PatchesSettings,
     PrivacySettings,
     RidgeSettings,
     TurnsSettings,
@@ -24,6 +29,7 @@ _PRIVACY_OPTIONS = PrivacySettings.model_fields.keys() - {"recipe"}
 
 class Training(
     RidgeSettings,
+    PatchesSettings,
     BackboneSettings,
     EarlyExitSettings,
     EnsembleSettings,
@@ -39,13 +45,25 @@ class Training(
             raise unknown_name("recipe", name, RECIPES)
         return name
 
+    @model_validator(mode="after")
+    def _size_suits_the_recipe(self) -> Self:
+        if self.size > MAX_INPUT_SIZE:
+            raise InvalidInput(
+                f"--recipe {self.recipe} takes an --input-size of at most {MAX_INPUT_SIZE}; lower it"
+            )
+        return self
+
     def reads(self, option: str) -> bool:
         return option in RECIPES[self.recipe].settings.model_fields
 
     @property
     def needs_offered_encoder(self) -> bool:
-        """Whether the recipe needs the task's encoder, as its scores are parts of one sum."""
-        return RECIPES[self.recipe].settings is RidgeSettings
+        """Whether the recipe needs the task's encoder, as its answers are parts of one model."""
+        return RECIPES[self.recipe].settings in (RidgeSettings, PatchesSettings)
+
+    @property
+    def kinds(self) -> tuple[KindName, ...]:
+        return RECIPES[self.recipe].kinds
 
     @property
     def network_name(self) -> str:
@@ -53,7 +71,8 @@ class Training(
 
     @property
     def size(self) -> int:
-        return self.input_size or RECIPES[self.recipe].input_size
+        given = None if ANOMALY in self.kinds else self.input_size
+        return given or RECIPES[self.recipe].input_size
 
     def effective(self) -> dict[str, JsonValue]:
         """The options that name this recipe's models, with its defaults filled in."""

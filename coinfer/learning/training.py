@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.core.kinds import FINDINGS_RECIPE, MULTI_LABEL, SINGLE_LABEL
+from coinfer.core.kinds import ANOMALY, FINDINGS_RECIPE, SINGLE_LABEL
 from coinfer.core.packages import missing_package
 from coinfer.core.spec import Guarantee
 from coinfer.core.storage import publish_folder
@@ -21,6 +21,7 @@ from coinfer.learning.job import Job, Trained
 from coinfer.learning.networks import WITHOUT_BATCH_NORM
 from coinfer.learning.settings import Training, readers
 from coinfer.learning.unseen import open_unseen
+from coinfer.models.encoder_folder import EncoderFolder
 from coinfer.models.manifest import Manifest, seal
 from coinfer.models.runtime import Model
 
@@ -29,12 +30,15 @@ log = logging.getLogger(__name__)
 
 def check_inputs(settings: Training, selection: Selection, kind: str = SINGLE_LABEL) -> None:
     """Refuse at once what could only fail later, in training."""
-    if kind == MULTI_LABEL and not settings.needs_offered_encoder:
-        raise InvalidInput(
-            f"--recipe {settings.recipe} gives an image one class; {FINDINGS_RECIPE}"
-        )
+    if kind not in settings.kinds:
+        raise InvalidInput(_wrong_kind(settings, kind))
     if recipes.RECIPES[settings.recipe].torch and not find_spec("torch"):
         raise missing_package(ModuleNotFoundError(name="torch"))
+    if settings.private and kind == ANOMALY:
+        raise InvalidInput(
+            f"--recipe {settings.recipe} adds no noise, so it cannot keep --epsilon; "
+            "give --epsilon inf if you trust the network's operator and users"
+        )
     if settings.private and not settings.reads("epsilon"):
         raise InvalidInput(
             f"--recipe {settings.recipe} adds no noise, so it cannot keep --epsilon; "
@@ -48,7 +52,7 @@ def check_inputs(settings: Training, selection: Selection, kind: str = SINGLE_LA
             )
         if not find_spec("opacus"):
             raise missing_package(ModuleNotFoundError(name="opacus"))
-    if settings.needs_offered_encoder and settings.epsilon is None:
+    if settings.needs_offered_encoder and settings.reads("epsilon") and settings.epsilon is None:
         raise InvalidInput(
             "--recipe ridge gives the aggregator a summary of this site's images, from which its "
             "operator can tell which images were used; choose --epsilon 8 or less to hide that "
@@ -63,6 +67,28 @@ def check_inputs(settings: Training, selection: Selection, kind: str = SINGLE_LA
             f"the recipe {settings.recipe} needs images that are not this client's; "
             "give a folder of public images as --unseen DIR, or use --recipe turns"
         )
+
+
+def check_encoder(encoder: EncoderFolder, settings: Training) -> None:
+    """Refuse an encoder of patches where one of whole images is needed, and the reverse."""
+    if (wants_patches := ANOMALY in settings.kinds) != bool(encoder.manifest.tiling):
+        what, option = ("patches", " --kind anomaly") if wants_patches else ("whole images", "")
+        raise InvalidInput(
+            f"--recipe {settings.recipe} needs an encoder of {what}, which {encoder.digest[:12]} "
+            f"is not; make one with `coinfer encoder{option}`"
+        )
+
+
+def _wrong_kind(settings: Training, kind: str) -> str:
+    recipe = f"--recipe {settings.recipe}"
+    if ANOMALY in settings.kinds:
+        return (
+            f"{recipe} finds defects, and the task is {kind}; "
+            "give the task --kind anomaly, or choose another recipe"
+        )
+    if kind == ANOMALY:
+        return f"{recipe} learns classes, and the task is to find anomalies; use --recipe patches"
+    return f"{recipe} gives an image one class; {FINDINGS_RECIPE}"
 
 
 def run_recipe(job: Job[Training]) -> Trained:
@@ -129,7 +155,7 @@ def _write(trained: Trained, input_size: int, folder: Path) -> tuple[str, ...]:
 
 def _scored(manifest: Manifest, model: Model, job: Job[Training]) -> Manifest:
     """Add the exported model's held-out accuracy, and a warning if it learnt nothing."""
-    if not len(job.held_out) or job.held_out.marks is not None:
+    if not len(job.held_out) or job.held_out.marks is not None or ANOMALY in job.settings.kinds:
         return manifest
     held_out = job.held_out.take(counted_once(job.held_out.inputs, job.held_out.targets))
     guesses = model.answer(held_out.inputs).probabilities.argmax(1)

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from coinfer.core.arrays import Floats, Pixels
+from coinfer.core.spec import Tiling
 from coinfer.core.storage import publish_folder
 from coinfer.datasets.source import Source
 from coinfer.errors import InvalidInput
@@ -25,6 +26,7 @@ from coinfer.models.encoder_folder import (
     seal_encoder,
 )
 from coinfer.models.graphs import open_graph
+from coinfer.models.patch_codes import add_codes
 from coinfer.models.wrapping import Scaling, add_pixel_input, input_layout, load_onnx
 
 log = logging.getLogger(__name__)
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
 REFERENCE_IMAGES = 10, 500
 """The least that make a mean, and the most that are kept."""
 _SAMPLES = 8
+_USUAL_TILE = 224
 _LEAST_COSINE_EXACT = 0.9999
 _LEAST_COSINE_INT8 = 0.98
 
@@ -54,10 +57,15 @@ def encoder_from_onnx(
     int8: bool = True,
     progress: Callable[[float, str], None] = lambda done, note: None,
     example: Example | None = None,
+    patches: bool = False,
 ) -> EncoderFolder:
-    """Each step of tuning is kept only if the features stay as they were."""
+    """Each step of tuning is kept only if the features stay as they were.
+
+    For an encoder of `patches`, `input_size` is the resolution.
+    """
     model = load_onnx(graph)
-    layout = input_layout(model.graph.input[0], input_size)
+    images = model.graph.input[0]
+    layout = input_layout(images, _tile_side(images, input_size) if patches else input_size)
     add_pixel_input(model.graph, layout, scaling)
     samples = tuning.sample_images(_SAMPLES, layout.size)
     plain = _checked_features(name, model, samples)
@@ -66,10 +74,15 @@ def encoder_from_onnx(
             f"the export of {name} gives other features for a photograph than the model after its "
             "own processor; choose another model, or give an ONNX file with its preprocessing in it"
         )
+    tiling = None
+    if patches:
+        tiling = Tiling(max(input_size or 0, layout.size), add_codes(name, model, samples[0]))
+        plain = _features(model, samples)
     manifest = EncoderManifest(
         name=name,
         input_size=layout.size,
         width=plain.shape[1],
+        tiling=tiling,
         batches=_takes_batches(model, samples[:2], plain[:2]),
     )
     with publish_folder(folder) as staged:
@@ -92,6 +105,13 @@ def encoder_from_onnx(
             np.save(staged / REFERENCE, features)
             seal_encoder(staged, manifest)
     return read_encoder(folder)
+
+
+def _tile_side(images: onnx.ValueInfoProto, resolution: int | None) -> int | None:
+    """None for a graph that states its own."""
+    if any(side.dim_value for side in images.type.tensor_type.shape.dim[2:3]):
+        return None
+    return min(resolution or _USUAL_TILE, _USUAL_TILE)
 
 
 def reproduces(encoder: EncoderFolder, example: Example) -> bool:

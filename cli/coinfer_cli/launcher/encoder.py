@@ -5,10 +5,12 @@ from functools import partial
 from pathlib import Path
 
 from coinfer.core.child import run_in_child
+from coinfer.core.kinds import ANOMALY
 from coinfer.errors import InvalidInput
 from coinfer.learning.encoder_store import made_encoder, made_folder
 from coinfer.learning.settings import Training
-from coinfer.models.encoder_folder import DEFAULT_ENCODER, MANIFEST, is_digest
+from coinfer.learning.training import check_encoder
+from coinfer.models.encoder_folder import DEFAULT_ENCODER, MANIFEST, is_digest, read_encoder
 from coinfer_cli.terminal import progress
 
 
@@ -22,10 +24,14 @@ def offered_encoder(training: Training, state: Path) -> tuple[Path | None, Train
     if training.reads("backbone") and not training.encoder:
         model, size = training.backbone or model, training.size
         used |= {"backbone": None, "input_size": None}
-    if not ((folder := Path(model).expanduser()) / MANIFEST).exists():
-        folder = made_folder(model, size, state)
+    folder, patches = Path(model).expanduser(), ANOMALY in training.kinds
+    if not (folder / MANIFEST).exists():
+        if patches:
+            size, used["input_size"] = training.input_size, None
+        folder = made_folder(model, size, state, patches)
         if not folder.exists():
             with progress("making the encoder") as update:
-                job = partial(made_encoder, model, size, state)
+                job = partial(made_encoder, model, size, state, patches=patches)
                 asyncio.run(run_in_child(job, update, name="making the encoder"))
+    check_encoder(read_encoder(folder), training)
     return folder.resolve(), training.model_copy(update=used)

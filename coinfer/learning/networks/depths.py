@@ -4,6 +4,7 @@ Its last block knows objects. Middle ones know texture, by which cells, skin and
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -43,7 +44,7 @@ class Depths(nn.Module):
 
     def _parts(self, images: Tensor) -> Tensor:
         """[images, parts, channels], each of mean 0 and length 1. The most useful come first."""
-        last, (early, middle) = _tapped(self.network, self._norms, images)
+        last, (early, middle) = tapped(self.network, self._norms, images)
         # Without a class token, the tokens make a square.
         first = 0 if math.isqrt(count := int(last.shape[1])) ** 2 == count else 1
 
@@ -58,20 +59,26 @@ class Depths(nn.Module):
 
 def deepened(network: nn.Module, samples: Tensor) -> nn.Module:
     """`Depths` of a network whose blocks all work on the same tokens, and else the network."""
-    lists = (each for each in network.modules() if isinstance(each, nn.ModuleList | nn.Sequential))
-    blocks = list(max(lists, key=len, default=()))
-    if len(blocks) < _LEAST_BLOCKS:
-        return network
-    later = (blocks[len(blocks) * third // 3].modules() for third in (1, 2))
-    norms = [n for own in later for n in [m for m in own if isinstance(m, nn.LayerNorm)][:1]]
-    last, earlier = _tapped(network, norms, samples[:1])
-    is_alike = [tokens.shape for tokens in earlier] == [last.shape] * 2
-    if last.ndim != 3 or not is_alike or 2 * last.shape[2] > _MOST_WIDTH:
+    norms = norms_after(network, (1 / 3, 2 / 3), samples)
+    if not norms or 2 * norms[0].normalized_shape[0] > _MOST_WIDTH:
         return network
     return Depths(network, norms, samples)
 
 
-def _tapped(
+def norms_after(network: nn.Module, shares: Sequence[float], samples: Tensor) -> list[nn.LayerNorm]:
+    """The norm that follows each share of the blocks, or none if their tokens differ in shape."""
+    lists = (each for each in network.modules() if isinstance(each, nn.ModuleList | nn.Sequential))
+    blocks = list(max(lists, key=len, default=()))
+    if len(blocks) < _LEAST_BLOCKS:
+        return []
+    later = (blocks[int(len(blocks) * share)].modules() for share in shares)
+    norms = [n for own in later for n in [m for m in own if isinstance(m, nn.LayerNorm)][:1]]
+    last, earlier = tapped(network, norms, samples[:1])
+    is_alike = [tokens.shape for tokens in earlier] == [last.shape] * len(shares)
+    return norms if last.ndim == 3 and is_alike else []
+
+
+def tapped(
     network: nn.Module, norms: list[nn.LayerNorm], images: Tensor
 ) -> tuple[Tensor, list[Tensor]]:
     """The network's output, and twice what each norm gives on the way."""

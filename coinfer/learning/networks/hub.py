@@ -16,12 +16,15 @@ from coinfer.errors import InvalidInput
 from coinfer.images.decoding import resize
 from coinfer.learning.networks import preprocessing
 from coinfer.learning.networks.depths import deepened
+from coinfer.learning.networks.patch_tokens import patch_tokens
 from coinfer.models.encoder_making import Example
 from coinfer.models.tuning import sample_images
 from coinfer.models.wrapping import Scaling
 
 _DINOV2_SIZE = 140
 _USUAL_SIZE = 224
+_USUAL_PATCH = 16
+_TILE_GRID = 16
 _SAMPLES = 32
 
 
@@ -44,9 +47,16 @@ class _LastLayer(nn.Module):
         return pooled if pooled.ndim == 3 else output.pooler_output.flatten(1)
 
 
-def export_pretrained(name: str, graph: Path, input_size: int | None) -> tuple[Scaling, Example]:
-    """Write the graph. Gives its scaling, and its output after the model's own processor."""
+def export_pretrained(
+    name: str, graph: Path, input_size: int | None, patches: bool = False
+) -> tuple[Scaling, Example]:
+    """Write the graph. Gives its scaling, and its output after the model's own processor.
+
+    With `patches` the graph gives the tokens of a tile, for the resolution `input_size`.
+    """
     model, processor, missing = load_pretrained(name)
+    if patches:
+        input_size = _tile_side(model.config, input_size)
     size = input_size or _USUAL_SIZE
     try:
         size = input_size or _own_size(model.config, processor)
@@ -56,7 +66,8 @@ def export_pretrained(name: str, graph: Path, input_size: int | None) -> tuple[S
         pictures = [*photograph, *sample_images(_SAMPLES, size)]
         inputs = torch.cat([preprocessing.process(processor, picture) for picture in pictures])
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            images, network = inputs[:1], deepened(_LastLayer(model).eval(), inputs[1:]).eval()
+            shaped = patch_tokens if patches else deepened
+            images, network = inputs[:1], shaped(_LastLayer(model).eval(), inputs[1:]).eval()
             output = network(images)
             torch.onnx.export(
                 network,
@@ -119,6 +130,14 @@ def load_pretrained(name: str) -> tuple[Any, Any, set[str]]:
     for key in missing:
         model.get_parameter(key).data.fill_(torch.nan)
     return model, processor, missing
+
+
+def _tile_side(config: Any, resolution: int | None) -> int:
+    """Whole patches, and no more than the resolution has."""
+    patch = getattr(getattr(config, "vision_config", config), "patch_size", None)
+    patch = patch if isinstance(patch, int) else _USUAL_PATCH
+    most = min(_TILE_GRID * patch, resolution or MAX_INPUT_SIZE, MAX_INPUT_SIZE)
+    return patch * max(2, most // patch)
 
 
 def _own_size(config: Any, processor: Any) -> int:

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field
 from functools import partial
 
+from coinfer.core.kinds import ANOMALY, MULTI_LABEL, SINGLE_LABEL, KindName
 from coinfer.core.spec import Scale
 from coinfer.learning.recipes.settings import (
     AttackSettings,
     BackboneSettings,
     EarlyExitSettings,
     EnsembleSettings,
+    PatchesSettings,
     PlainSettings,
     RecipeSettings,
     RidgeSettings,
@@ -34,6 +36,8 @@ class Recipe:
     """The recipe whose finished model it can take as `Job.base` instead of training it again."""
     torch: bool = True
     """Without it, the recipe runs where torch is not installed, and takes no turn on a GPU."""
+    kinds: tuple[KindName, ...] = (SINGLE_LABEL,)
+    """Of the tasks that its models answer, the usual one first."""
 
 
 _papers = partial(Recipe, scale=Scale(weight=0.02))
@@ -46,7 +50,14 @@ RECIPES = {
     "ensemble": _papers("ensemble:train", EnsembleSettings, "lenet"),
     "adversarial": _papers("ensemble:train_adversarial", EnsembleSettings, "lenet"),
     "early-exit": _papers("early_exit:train", EarlyExitSettings, "cnn"),
-    "ridge": Recipe("ridge:train", RidgeSettings, scale=ridge.SCALE, torch=False),
+    "ridge": Recipe(
+        "ridge:train",
+        RidgeSettings,
+        scale=ridge.SCALE,
+        torch=False,
+        kinds=(SINGLE_LABEL, MULTI_LABEL),
+    ),
+    "patches": Recipe("patches:train", PatchesSettings, torch=False, kinds=(ANOMALY,)),
     # The default network loses 5 points of accuracy from 140 pixels to 126.
     "backbone": Recipe("backbone:train", BackboneSettings, input_size=140, revision=2, torch=False),
 }

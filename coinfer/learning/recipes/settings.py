@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from coinfer.core.arrays import Integers
 from coinfer.core.settings import Settings
-from coinfer.core.spec import MAX_INPUT_SIZE
+from coinfer.core.spec import MAX_RESOLUTION
 from coinfer.errors import unknown_name
 from coinfer.learning.networks import NETWORKS
 
@@ -25,8 +25,9 @@ class RecipeSettings(Settings):
 
 
 class SizedSettings(RecipeSettings):
-    input_size: int | None = Field(None, ge=16, le=MAX_INPUT_SIZE)
-    """Side of the square that images are scaled to. By default the recipe's own."""
+    input_size: int | None = Field(None, ge=16, le=MAX_RESOLUTION)
+    """Side of the square that images are scaled to. By default the recipe's own. For
+    `up --recipe patches`, the pixels that an image's short side is scaled to."""
 
 
 class PrivacySettings(RecipeSettings):
@@ -117,6 +118,10 @@ class EncoderSettings(RecipeSettings):
 
 
 class RidgeSettings(PrivacySettings, EncoderSettings):
+    pass
+
+
+class PatchesSettings(EncoderSettings):
     pass
 
 

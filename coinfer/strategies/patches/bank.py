@@ -1,10 +1,11 @@
 """The distances of patches to a bank, and the map and the score that follow from them."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
-from coinfer.core.arrays import Codes, Floats
+from coinfer.core.arrays import Codes, Floats, Integers
 
 ZERO, SPREAD = 128, 32
 """A patch's code is ZERO + SPREAD × √depth × a vector of length 1, in bytes."""
@@ -19,31 +20,42 @@ _NEIGHBOUR = 0.15
 class Bank:
     """Patches, ready to be searched. Safe to share between threads."""
 
-    def __init__(self, codes: Codes) -> None:
-        """`codes: [patches, depth]`."""
-        self._vectors = centred(codes)
+    def __init__(self, codes: Codes, groups: Integers | None = None) -> None:
+        """`codes: [patches, depth]`, and perhaps the group that each comes from."""
+        self._vectors, self._groups = centred(codes), groups
         self._halves = np.square(self._vectors).sum(1) / 2
 
-    def distances(self, codes: Codes) -> Floats:
-        """float32 [patches], from 0 to `FARTHEST`; of `codes: [patches, depth]` to their nearest.
+    def distances(self, codes: Codes, groups: Integers | None = None) -> Floats:
+        """float32 [patches]; of `codes: [patches, depth]` to their nearest, of other `groups`.
 
         Floats hold these sums of whole numbers exactly, so every machine and batch gives the same.
         """
         squares = np.empty(len(codes), np.float32)
-        for start in range(0, len(codes), _BLOCK):
-            vectors = centred(codes[start : start + _BLOCK])
+        for rows in _blocks(len(codes)):
+            vectors = centred(codes[rows])
             best = np.full(len(vectors), -np.inf, np.float32)
-            for first in range(0, len(self._vectors), _BLOCK):
-                products = vectors @ self._vectors[first : first + _BLOCK].T
-                products -= self._halves[first : first + _BLOCK]
+            for columns in _blocks(len(self._vectors)):
+                products = vectors @ self._vectors[columns].T
+                products -= self._halves[columns]
+                if groups is not None and self._groups is not None:
+                    products[groups[rows, None] == self._groups[columns]] = -np.inf
                 np.maximum(best, products.max(1), out=best)
-            squares[start : start + _BLOCK] = np.square(vectors).sum(1) - 2 * best
-        distances: Floats = np.sqrt(squares.clip(0)) / (SPREAD * math.sqrt(codes.shape[1]))
-        return distances.clip(0, FARTHEST)
+            squares[rows] = np.einsum("ij,ij->i", vectors, vectors) - 2 * best
+        return to_distances(squares, codes.shape[1])
+
+
+def _blocks(count: int) -> Iterator[slice]:
+    return (slice(start, start + _BLOCK) for start in range(0, count, _BLOCK))
+
+
+def to_distances(squares: Floats, depth: int) -> Floats:
+    """From the squared distances of codes to distances from 0 to `FARTHEST`."""
+    distances: Floats = np.sqrt(squares.clip(0)) / (SPREAD * math.sqrt(depth))
+    return distances.clip(0, FARTHEST)
 
 
 def centred(codes: Codes) -> Floats:
-    return codes.astype(np.float32) - ZERO
+    return np.subtract(codes, ZERO, dtype=np.float32)
 
 
 def smoothed(distances: Floats, grid: int) -> Floats:

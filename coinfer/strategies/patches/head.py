@@ -16,6 +16,14 @@ from coinfer.errors import InvalidInput
 from coinfer.strategies.head import HEAD, Head
 from coinfer.strategies.patches.bank import FARTHEST, Bank, tile_scores
 
+_FLOOR_QUANTILE = 0.5
+
+
+def floor_of(distances: Floats) -> float:
+    """A site's floor, from the distances of its patches to the bank of its other groups."""
+    known = distances[distances < FARTHEST]
+    return float(np.quantile(known, _FLOOR_QUANTILE)) if len(known) else 0.0
+
 
 @dataclass(frozen=True, eq=False)
 class PatchesHead(Head):

@@ -88,7 +88,11 @@ def _check_training(settings: ClientSettings, training: Training, selection: Sel
     elif settings.epsilon_budget and not training.private:
         raise InvalidInput("a model with no noise passes any --epsilon-budget; give --epsilon too")
     if not settings.model:
-        check_inputs(training, selection, split_spec(settings.data or "")[1].kind)
+        options = split_spec(settings.data or "")[1]
+        # Unless its data says otherwise, a client learns the kind from its task.
+        check_inputs(
+            training, selection, options.kind if "kind" in options.given() else training.kinds[0]
+        )
         if not selection.name:
             _require_choice_of_epsilon(settings, training)
         for warning in training.warnings():

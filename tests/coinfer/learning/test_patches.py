@@ -1,0 +1,135 @@
+import logging
+import shutil
+import tracemalloc
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from coinfer.datasets.catalog import open_source
+from coinfer.datasets.holdout import HoldOut, OwnData
+from coinfer.errors import InvalidInput
+from coinfer.images.tiles import to_tiles
+from coinfer.learning.banks import oddest_good_images
+from coinfer.learning.loading import make_job
+from coinfer.learning.settings import Training
+from coinfer.learning.training import train_model
+from coinfer.models.encoder_folder import read_encoder
+from coinfer.models.runtime import Model
+from coinfer.privacy.defences import Defence
+from coinfer.strategies.patches.bank import tile_scores
+from coinfer.strategies.patches.coreset import Coreset
+from tests.encoders import colour_encoder, patch_encoder
+from tests.parts import part, write_parts
+
+
+@pytest.fixture
+def encoder(tmp_path):
+    return patch_encoder(tmp_path / "encoder")
+
+
+def fit(
+    tmp_path, encoder, options="kind=anomaly", hold_out=0.2, progress=lambda done: None, **given
+):
+    source = open_source(f"{tmp_path / 'parts'}?{options}", tmp_path)
+    settings = Training(**{"recipe": "patches", "encoder": str(encoder.path), **given})
+    job = make_job(source, settings, OwnData(HoldOut(hold_out=hold_out)), progress, tmp_path)
+    train_model(job, tmp_path / "model")
+    return source, Model(tmp_path / "model")
+
+
+def score(model, pixels):
+    tiles = to_tiles(Image.fromarray(pixels), read_encoder(model.folder).spec)
+    query = {"features": model.encoder.encode(tiles)}
+    model.check(query)
+    distances = model.reply(query, Defence())["distances"]
+    np.testing.assert_array_equal(model.answer(tiles).scores, distances)
+    return tile_scores(distances, 8).max()
+
+
+def test_it_fits_on_good_images_alone_and_holds_every_bad_one_out(tmp_path, encoder):
+    write_parts(tmp_path / "parts", good=20, bad=6)
+    shares = []
+    source, model = fit(tmp_path, encoder, progress=shares.append)
+
+    is_good, manifest = source.is_good("train"), model.manifest
+    assert is_good[list(manifest.trained_on)].all()
+    assert (~is_good[list(manifest.held_out)]).sum() == 6 < len(manifest.held_out)
+    assert (model.spec.labels, model.spec.counts) == (("good",), (len(manifest.trained_on),))
+    assert shares == sorted(shares)
+    assert shares[-1] > 0.9
+    good, bad = ([score(model, part(s, scratched)[0]) for s in range(5)] for scratched in (0, 1))
+    assert min(bad) > 5 * max(good)
+
+
+def test_a_bad_image_that_is_also_filed_as_good_stays_out_of_the_bank(tmp_path, encoder):
+    parts = write_parts(tmp_path / "parts", good=5, bad=1)
+    shutil.copy(parts / "bad/bad-000.png", parts / "good/copy.png")
+    assert fit(tmp_path, encoder, hold_out=0)[1].spec.counts == (5,)
+
+
+def test_the_label_is_the_normal_class_and_a_site_without_it_is_told(tmp_path, encoder):
+    parts = write_parts(tmp_path / "parts", good=4, bad=2)
+    (parts / "good").rename(parts / "sound")
+    with pytest.raises(InvalidInput, match="no good image .* --normal"):
+        fit(tmp_path, encoder)
+    assert fit(tmp_path, encoder, "kind=anomaly&normal=sound")[1].spec.labels == ("sound",)
+
+
+def test_a_bad_part_among_the_good_is_named_in_the_log_alone(tmp_path, encoder, caplog):
+    parts = write_parts(tmp_path / "parts", good=10, bad=1)
+    Image.fromarray(part(99, scratched=True)[0]).save(parts / "good/slipped.png")
+    with caplog.at_level(logging.INFO):
+        source, model = fit(tmp_path, encoder, hold_out=0)
+
+    first, second, *_ = oddest_good_images(source, encoder)
+    assert first.name.endswith("slipped.png")
+    assert first.distance > 5 * second.distance
+    assert f"no defect: {first.name!r}" in caplog.text
+    assert "slipped" not in model.manifest.model_dump_json()
+
+
+def test_one_image_is_enough_and_one_that_is_too_long_is_skipped(tmp_path, encoder):
+    parts = write_parts(tmp_path / "parts", good=1, bad=1)
+    Image.fromarray(part(0, size=(3000, 32))[0]).save(parts / "good/long.png")
+    _, model = fit(tmp_path, encoder, hold_out=0)
+    assert model.spec.counts == (1,)
+    assert "1 of its good images are too long" in model.spec.warnings[0]
+    assert score(model, part(0, scratched=True)[0]) > 2 * score(model, part(0)[0])
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"epsilon": 8}, "adds no noise"),
+        ({"options": "kind=single-label"}, "give the task --kind anomaly"),
+        ({"recipe": "ridge", "epsilon": 8}, "use --recipe patches"),
+        ({"recipe": "backbone", "options": "kind=single-label"}, "an encoder of whole images"),
+    ],
+)
+def test_what_does_not_suit_is_refused(tmp_path, encoder, given, message):
+    write_parts(tmp_path / "parts", good=2, bad=2)
+    with pytest.raises(InvalidInput, match=message):
+        fit(tmp_path, encoder, **given)
+
+
+def test_an_encoder_of_whole_images_is_refused(tmp_path):
+    write_parts(tmp_path / "parts", good=2, bad=2)
+    with pytest.raises(InvalidInput, match="`coinfer encoder --kind anomaly`"):
+        fit(tmp_path, colour_encoder(tmp_path / "colours"))
+
+
+def test_a_coreset_is_bounded_and_keeps_a_rare_patch_from_long_ago():
+    random, coreset, peaks = np.random.default_rng(0), Coreset(32), []
+    coreset.add(np.full((1, 64), 200, np.uint8), 0)
+    tracemalloc.start()
+    for image in range(1, 61):
+        coreset.add(random.integers(120, 136, (1000, 64), np.uint8), image)
+        peaks.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+
+    codes, images = coreset.bank()
+    assert len(codes) == 32
+    assert (codes[images == 0] == 200).sum() == 64
+    assert max(peaks[30:]) < 1.1 * max(peaks[:10])
+    assert coreset.sample()[1].mean() == pytest.approx(30.5, abs=1.5)
