@@ -49,7 +49,7 @@ class Training(
     def _size_suits_the_recipe(self) -> Self:
         if self.size > MAX_INPUT_SIZE:
             raise InvalidInput(
-                f"--recipe {self.recipe} takes an --input-size of at most {MAX_INPUT_SIZE}; lower it"
+                f"--recipe {self.recipe} takes an --input-size of at most {MAX_INPUT_SIZE}"
             )
         return self
 

@@ -22,8 +22,9 @@ def farthest_first(codes: Codes, count: int) -> Integers:
     while len(chosen) < count and gaps.any():
         candidates = order[np.argsort(-gaps[order], kind="stable")[:_CANDIDATES]]
         between, own = _between(codes[candidates]), gaps[candidates]
-        picks: list[int] = []
-        while len(picks) < min(_PICKS, count - len(chosen)) and own.any():
+        # The last rounds are short, so that no far row is passed over.
+        picks, most = list[int](), min(_PICKS, (count - len(chosen)) // 2 + 1)
+        while len(picks) < most and own.any():
             picks.append(int(own.argmax()))
             np.minimum(own, between[picks[-1]], out=own)
         chosen += candidates[picks].tolist()

@@ -12,6 +12,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from sklearn.datasets import load_sample_image
 
+from coinfer.core.spec import Tiling
 from coinfer.datasets.source import digest_files
 from coinfer.errors import InvalidInput
 from coinfer.images.decoding import resize
@@ -189,3 +190,14 @@ def test_a_stored_encoder_of_the_last_block_alone_stays_as_it_is(tmp_path, monke
         digest = make_encoder(model, earlier).digest
     kept = made_encoder(model, None, tmp_path)
     assert (kept.digest, kept.manifest.width) == (digest, 64)
+
+
+def test_a_patch_encoder_ends_with_the_last_block_that_it_needs(tmp_path):
+    model = deep(tmp_path / "model")
+    encoder = made_encoder(model, 36, tmp_path, patches=True)
+    assert (encoder.spec.input_size, encoder.spec.tiling) == (32, Tiling(36, 4))
+    assert encoder.path != made_folder(model, 36, tmp_path)
+    nodes = onnx.load(encoder.path / "encoder.onnx").graph.node
+    assert 0 < sum(node.op_type in ("Softmax", "MultiHeadAttention") for node in nodes) < 6
+    codes = Encoder(encoder.path).encode(FLOWER).reshape(16, -1)
+    np.testing.assert_allclose((codes - 128.0).std(1), 32, rtol=0.2)

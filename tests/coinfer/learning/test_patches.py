@@ -71,9 +71,10 @@ def test_a_bad_image_that_is_also_filed_as_good_stays_out_of_the_bank(tmp_path, 
 def test_the_label_is_the_normal_class_and_a_site_without_it_is_told(tmp_path, encoder):
     parts = write_parts(tmp_path / "parts", good=4, bad=2)
     (parts / "good").rename(parts / "sound")
-    with pytest.raises(InvalidInput, match="no good image .* --normal"):
-        fit(tmp_path, encoder)
     assert fit(tmp_path, encoder, "kind=anomaly&normal=sound")[1].spec.labels == ("sound",)
+    shutil.rmtree(parts / "sound")
+    with pytest.raises(InvalidInput, match=r"good .* --normal"):
+        fit(tmp_path, encoder, "kind=anomaly&normal=sound")
 
 
 def test_a_bad_part_among_the_good_is_named_in_the_log_alone(tmp_path, encoder, caplog):
