@@ -1,145 +1,195 @@
 """A site's half of a validation: from its held-out images to tables of counts."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from coinfer.core.arrays import Floats, Integers, Mask
-from coinfer.core.decisions import CLEARED, SURE, UNCALIBRATED
+from coinfer.core.cases import band_of, members_of
+from coinfer.core.decisions import UNCALIBRATED
 from coinfer.core.results import Result
-from coinfer.decisions.counts import COARSE, TABLES, Counts, deviation_of
-from coinfer.decisions.decider import Decider
-from coinfer.decisions.orders import CountOrder, Step, Subject
+from coinfer.decisions.cases import decider_of
+from coinfer.decisions.counts import (
+    BOTH,
+    COARSE,
+    DISTANCES,
+    EVEN,
+    LEAST_COUNT,
+    ODD,
+    PROBABILITIES,
+    Counts,
+    Table,
+    deviation_of,
+)
+from coinfer.decisions.kinds import KINDS
+from coinfer.decisions.orders import Step, Subject
 from coinfer.privacy.noise import add_noise, group_weights
 
-_Entries = tuple[str, Any, tuple[Any, ...]]
+Entries = tuple[str, Any, tuple[Any, ...]]
 """A table, each image's weight in it, and each one's place along its axes."""
+
+UNKNOWNS = {"distances": Table((), DISTANCES, EVEN, 0.08)}
+REPORT = {
+    # The snapshot is right, and the rival is.
+    "right": Table((2, 2), None, BOTH, 0.1),
+    # The snapshot or the rival, and the image is a positive.
+    "scores": Table((2, 2), PROBABILITIES, ODD, 0.28, entries=4),
+    # The image is abnormal, the snapshot flags it, and the rival does.
+    "flags": Table((2, 2, 2), None, ODD, 0.33),
+    # The snapshot or the rival, its decision, and it is right.
+    "decisions": Table((2, 4, 2), None, ODD, 0.22, entries=2),
+}
+"""Every kind of task counts these, and may give them other shares."""
 
 
 @dataclass(frozen=True)
-class Judged:
-    """What one model says about the held-out images."""
+class Judged(ABC):
+    """What one model says about the held-out images or cases, and how its kind counts that."""
 
     result: Result
-    targets: Integers
-    """[images]; positions in the result's labels."""
-    normal: int
-    """The position of the normal class, or -1."""
+    uncalibrated: Result
+    distances: Floats
+    truths: Sequence[str]
+    labelled: int
+    """How many of the labels the site has."""
 
     @classmethod
-    def by(cls, subject: Subject, features: Floats, targets: Integers, folds: Integers) -> "Judged":
-        """`targets` are positions in the labels of the site's own model.
-
-        No image is judged by cuts that its own fold has set.
-        """
+    def by(
+        cls,
+        subject: Subject,
+        features: Floats,
+        truths: Sequence[str],
+        folds: Integers,
+        band: int = 0,
+    ) -> Self:
+        """No image is judged by cuts that its own fold has set."""
         answers = subject.answers
-        result = answers.result(features)
+        result, raw = answers.result(features, band), answers.uncalibrated(features)
         for fold, calibration in enumerate(subject.folds):
-            rows = folds == fold
-            own = Decider(calibration, answers.head.cohort, answers.normal)
-            for name, values in own(answers.head.result(features[rows])).tensors.items():
-                result.tensors[name][rows] = values
-        normal = answers.head.cohort.label_space.positions([answers.normal])[0]
-        return cls(result, np.array(subject.columns)[targets], int(normal))
+            if len(rows := np.flatnonzero(folds == fold)):
+                own = decider_of(calibration, answers.head.cohort, answers.normal)
+                for name, values in own.in_band(raw.of_images(rows), band).tensors.items():
+                    result.tensors[name][rows] = values
+        return cls(result, raw, answers.head.subspace.distances(features), truths, subject.labelled)
 
-    def alone(self, subject: Subject, probabilities: Floats) -> "Judged":
+    def alone(self, subject: Subject, probabilities: Floats) -> Self:
         """The same images, by `probabilities: [images, labels]` of the site's own model."""
         spread = np.eye(len(self.result.labels) + 1)[list(subject.columns), :-1]
-        own = Result("", self.result.labels, probabilities @ spread, self.result.familiarity)
-        return Judged(own, self.targets, self.normal)
+        own = replace(self.uncalibrated, probabilities=probabilities @ spread)
+        return replace(self, result=own, uncalibrated=own)
+
+    def merged(self, cases: Sequence[Integers]) -> Self:
+        """With a row for each case, from the rows of its images."""
+        (result, drivers, _), truth_of = (
+            self.result.merged(cases),
+            KINDS[self.result.kind].case_truth,
+        )
+        truths = [
+            truth_of([self.truths[row] for row in rows], self.truths[driver], result.normal)
+            for rows, driver in zip(cases, drivers, strict=True)
+        ]
+        distances = np.array([self.distances[rows].max() for rows in cases])
+        raw = self.uncalibrated.merged(cases).result
+        return type(self)(result, raw, distances, truths, self.labelled)
+
+    @staticmethod
+    @abstractmethod
+    def tables(step: Step, labelled: int) -> dict[str, Table]:
+        """For a site that has so many of the labels. The first table counts each image once."""
+
+    @staticmethod
+    @abstractmethod
+    def truths_in(targets: Integers, names: Sequence[str]) -> list[str]:
+        """Empty where none is known. `targets` are as a strategy's head is fitted on them.
+
+        `names` are the pooled head's for the data's labels, or empty.
+        """
+
+    @abstractmethod
+    def entries(self, step: Step, rival: Self) -> Iterator[Entries]: ...
 
     @property
-    def labels(self) -> Integers:
-        labels: Integers = self.result.probabilities.argmax(1)
-        return labels
+    @abstractmethod
+    def is_right(self) -> Mask: ...
 
     @property
-    def is_right(self) -> Mask:
-        is_right: Mask = self.labels == self.targets
-        return is_right
+    @abstractmethod
+    def is_flagged(self) -> Mask: ...
 
-    @property
-    def is_abnormal(self) -> Mask:
-        is_abnormal: Mask = (self.targets != self.normal) & (self.normal >= 0)
-        return is_abnormal
-
-    @property
-    def of_truth(self) -> Floats:
-        return self.result.probabilities[np.arange(len(self.targets)), self.targets]
-
-    @property
-    def abnormality(self) -> Floats:
-        return 1 - self.result.probabilities[:, self.normal]
-
-    @property
-    def is_flagged(self) -> Mask:
-        """With no calibration, an image is flagged by its label."""
-        flags = self.result.flags
-        flagged: Mask = self.labels != self.normal if flags is None else flags != CLEARED
-        return flagged
-
-    @property
-    def decisions(self) -> Any:
-        return UNCALIBRATED if self.result.decisions is None else self.result.decisions
+    def _reported(self, rival: Self, is_abnormal: Mask, is_known: Any = True) -> Iterator[Entries]:
+        """Those of `REPORT`, but for its scores."""
+        yield "right", 1, (self.is_right, rival.is_right)
+        yield "flags", is_known, (is_abnormal, self.is_flagged, rival.is_flagged)
+        for row, each in enumerate([self, rival]):
+            decisions = UNCALIBRATED if each.result.decisions is None else each.result.decisions
+            yield "decisions", 1, (row, decisions, each.is_right)
 
 
-def count(
-    order: CountOrder,
-    features: Floats,
-    judged: tuple[Judged, Judged],
-    groups: Integers,
-    folds: Integers,
-    sigma: float = 0.0,
-) -> Counts:
-    """`judged` is by the snapshot and by its rival. With `sigma`, a group weighs 1."""
-    tables, classes = TABLES[order.step], len(order.subject.answers.head.labels)
-    weights = group_weights(groups if sigma else None, len(groups))
-    arrays: dict[str, Floats] = {
-        name: np.zeros(t.whole_shape(classes, bool(sigma))) for name, t in tables.items()
-    }
-    for name, weight, places in _entries(order.step, order.subject, features, *judged):
-        if (grid := tables[name].grid) is not None:
-            bins = np.searchsorted(grid[1:], places[-1], "right") // (COARSE if sigma else 1)
-            places = *places[:-1], bins
-        places = folds % len(arrays[name]), *places
-        is_counted = np.isin(folds % 2, tables[name].halves) if sigma else True
-        index = tuple(np.broadcast_to(place, len(groups)).astype(int) for place in places)
-        np.add.at(arrays[name], index, weights * weight * is_counted)
-    if sigma:
-        arrays = {n: add_noise(x, deviation_of(tables[n], sigma)) for n, x in arrays.items()}
-    clustering = 1 if sigma else np.bincount(groups)[groups].mean()
-    flat = {name: array.ravel().tolist() for name, array in arrays.items()}
-    return Counts(tables=flat, sigma=sigma, clustering=clustering)
+class Seen(NamedTuple):
+    """The held-out images, as one snapshot has them."""
+
+    subject: Subject
+    features: Floats
+    truths: Sequence[str]
 
 
-def _entries(
-    step: Step, subject: Subject, features: Floats, own: Judged, rival: Judged
-) -> Iterator[_Entries]:
-    if step == "cuts":
-        yield "truths", 1, (own.targets, own.of_truth)
-        yield "abnormal", own.is_abnormal, (own.abnormality,)
-        yield "distances", 1, (subject.answers.head.subspace.distances(features),)
-    elif step == "bars":
-        is_sure = own.decisions == SURE
-        yield "sure", is_sure, (own.labels, own.is_right, own.result.probabilities.max(1))
-        yield "misfits", is_sure & own.is_right, (subject.answers.head.result(features).misfit,)
-    else:
-        yield "right", 1, (own.is_right, rival.is_right)
-        yield "classes", 1, (own.targets, own.is_right)
-        yield "flags", 1, (own.is_abnormal, own.is_flagged, rival.is_flagged)
-        for row, each in enumerate([own, rival]):
-            yield "decisions", 1, (row, each.decisions, each.is_right)
-            yield from _scores(row, each)
+class HeldOut(NamedTuple):
+    kind: type[Judged]
+    own: Seen
+    rival: Seen | Floats
+    """Another snapshot, or the probabilities of the site's own model."""
+    groups: Integers
+    folds: Integers
+    cases: Sequence[object] = ()
+    """Equal for the images that get one answer."""
 
+    def counts(self, step: Step, sigma: float = 0.0) -> Counts:
+        """With `sigma`, a group weighs 1."""
+        counts = self._tabulated(step, self._judged(self.folds), self.groups, self.folds, sigma)
+        if sigma or step == "comparison":
+            return counts
+        members, by_band = list(members_of(self.cases).values()), {}
+        for band, rows in members_of(band_of(len(own)) for own in members).items():
+            if band and len(cases := [members[row] for row in rows]) >= LEAST_COUNT:
+                firsts, folds = [own[0] for own in cases], self.folds.copy()
+                folds[np.concatenate(cases)] = folds[firsts].repeat(list(map(len, cases)))
+                judged = [each.merged(cases) for each in self._judged(folds, band)]
+                by_band[band] = self._tabulated(step, judged, self.groups[firsts], folds[firsts], 0)
+        return counts.model_copy(update={"cases": by_band})
 
-def _scores(row: int, judged: Judged) -> Iterator[_Entries]:
-    """With no normal class, an image is a positive of its own class and a negative of the rest."""
-    if judged.normal >= 0:
-        yield "scores", 1, (row, judged.is_abnormal, judged.abnormality)
-        return
-    yield "scores", 1, (row, 1, judged.of_truth)
-    others = max(len(judged.result.labels) - 1, 1)
-    for column, probabilities in enumerate(judged.result.probabilities.T):
-        yield "scores", (judged.targets != column) / others, (row, 0, probabilities)
+    def _judged(self, folds: Integers, band: int = 0) -> list[Judged]:
+        own = self.kind.by(*self.own, folds, band)
+        if isinstance(self.rival, Seen):
+            return [own, self.kind.by(*self.rival, folds, band)]
+        return [own, own.alone(self.own.subject, self.rival)]
+
+    def _tabulated(
+        self, step: Step, judged: list[Judged], groups: Integers, folds: Integers, sigma: float
+    ) -> Counts:
+        (own, rival), tables = judged, self.kind.tables(step, judged[0].labelled)
+        weights = group_weights(groups if sigma else None, len(groups))
+        arrays: dict[str, Floats] = {
+            name: np.zeros(table.whole_shape(len(own.result.labels), bool(sigma)))
+            for name, table in tables.items()
+        }
+        for name, weight, places in own.entries(step, rival):
+            table = tables[name]
+            if table.grid is not None:
+                bins = np.searchsorted(table.grid[1:], places[-1], "right")
+                places = *places[:-1], bins // (COARSE if sigma else 1)
+            places = folds % len(arrays[name]), *places
+            if table.by_group:
+                weight = weight / np.bincount(groups, weight).clip(1)[groups]
+            else:
+                weight = weight * weights
+            is_counted = np.isin(folds % 2, table.halves) if sigma else True
+            index = tuple(np.broadcast_to(place, len(groups)).astype(int) for place in places)
+            np.add.at(arrays[name], index, weight * is_counted)
+        if sigma:
+            arrays = {n: add_noise(x, deviation_of(tables[n], sigma)) for n, x in arrays.items()}
+        clustering = 1 if sigma else np.bincount(groups)[groups].mean()
+        flat = {name: array.ravel().tolist() for name, array in arrays.items()}
+        return Counts(tables=flat, sigma=sigma, clustering=clustering)

@@ -1,14 +1,14 @@
 """The tables of counts that leave a site in a validation, and their sums over sites."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from coinfer.core.arrays import Floats
-from coinfer.decisions.orders import Step
+from coinfer.core.arrays import Floats, Mask
+from coinfer.core.cases import LAST_BAND
 
 FORMAT_VERSION = 1
 LEAST_COUNT = 5
@@ -22,21 +22,18 @@ COARSE = 4
 """A site that adds noise merges so many neighbouring bins, as each bin adds noise to a sum."""
 
 
-def _by_log_odds(low: int, high: int) -> Floats:
+def by_log_odds(low: int, high: int) -> Floats:
     """A grid has each bin's lower edge, and its last bin is open."""
     return np.append(0.0, 1 / (1 + np.exp(-np.arange(low, high, 0.25)[1:])))
 
 
-PROBABILITIES = _by_log_odds(-8, 8)
-TRUTHS = _by_log_odds(-14, 4)
-"""A rare class can get a far smaller probability on one of its own images."""
+PROBABILITIES = by_log_odds(-8, 8)
 DISTANCES = np.r_[0, np.geomspace(1e-3, 1.5, 255)]
-MISFITS = np.arange(64) / 50
 
 
 class Table(NamedTuple):
     shape: tuple[int, ...]
-    """Before the axis of its grid. 0 stands for the number of classes."""
+    """Before the axis of its grid. 0 stands for the number of labels."""
     grid: Floats | None
     halves: tuple[int, ...]
     """The folds that it counts under noise."""
@@ -44,43 +41,14 @@ class Table(NamedTuple):
     """Of 1/σ². Those that one spend of ε covers add up to 1 in either half."""
     entries: int = 1
     """One image adds at most 1 to so many."""
+    by_group: bool = False
+    """A group weighs 1 wherever it has an image, with or without noise."""
 
-    def whole_shape(self, classes: int, is_coarse: bool) -> tuple[int, ...]:
+    def whole_shape(self, labels: int, is_coarse: bool) -> tuple[int, ...]:
         """Its first axis runs over the folds."""
         folds = FOLDS if self.halves == EVEN and not is_coarse else 1
         bins = () if self.grid is None else (len(self.grid) // (COARSE if is_coarse else 1),)
-        return folds, *(size or classes for size in self.shape), *bins
-
-
-_REPORT = {
-    # The snapshot is right, and the rival is.
-    "right": Table((2, 2), None, BOTH, 0.1),
-    # The true class, and the snapshot is right.
-    "classes": Table((0, 2), None, ODD, 0.07),
-    # The snapshot or the rival, and the image is a positive.
-    "scores": Table((2, 2), PROBABILITIES, ODD, 0.28, entries=4),
-    # The image is abnormal, the snapshot flags it, and the rival does.
-    "flags": Table((2, 2, 2), None, ODD, 0.33),
-    # The snapshot or the rival, its decision, and its likeliest class is right.
-    "decisions": Table((2, 4, 2), None, ODD, 0.22, entries=2),
-}
-TABLES: dict[Step, dict[str, Table]] = {
-    "cuts": {
-        # By the true class, its probability.
-        "truths": Table((0,), TRUTHS, EVEN, 0.19),
-        # Of abnormal images, the probability that they are.
-        "abnormal": Table((), PROBABILITIES, EVEN, 0.44),
-        "distances": Table((), DISTANCES, EVEN, 0.08),
-    },
-    "bars": {
-        # Of answers with one candidate: that class, whether it is right, and its probability.
-        "sure": Table((0, 2), PROBABILITIES, EVEN, 0.14),
-        # Of those that are right.
-        "misfits": Table((), MISFITS, EVEN, 0.05),
-    },
-    "report": _REPORT,
-    "comparison": _REPORT,
-}
+        return folds, *(size or labels for size in self.shape), *bins
 
 
 class Counts(BaseModel):
@@ -94,24 +62,8 @@ class Counts(BaseModel):
     epsilon: float | None = None
     clustering: float = Field(1, ge=1, le=1e9)
     """The mean size of an image's group, by which intervals widen."""
-
-    def fits(self, step: Step, classes: int, most_images: float) -> bool:
-        """Whether so many held-out images can give these."""
-        tables, is_coarse = TABLES[step], bool(self.sigma)
-        sizes = {name: math.prod(t.whole_shape(classes, is_coarse)) for name, t in tables.items()}
-        if sizes != {name: len(values) for name, values in self.tables.items()}:
-            return False
-        for name, table in tables.items():
-            values, slack = (
-                np.array(self.tables[name]),
-                _MOST_DEVIATIONS * deviation_of(table, self.sigma),
-            )
-            images = (values - slack).clip(0).sum() / table.entries
-            if values.min() < -slack or images > most_images + 1e-3:
-                return False
-            # The first table has every image that the others have.
-            most_images = images if not is_coarse and name == next(iter(tables)) else most_images
-        return True
+    cases: dict[Annotated[int, Field(ge=1, le=LAST_BAND)], "Counts"] = {}
+    """By band, the same tables of cases. A site that adds noise spends nothing on these."""
 
 
 def deviation_of(table: Table, sigma: float) -> float:
@@ -125,27 +77,6 @@ class Tally(NamedTuple):
     noise: Floats
     clustered: Floats
     """The counts, each times its site's clustering."""
-
-    @classmethod
-    def of(
-        cls, counts: Counts, step: Step, name: str, classes: int, at: float, without: int | None
-    ) -> "Tally":
-        """Of all folds, or `without` one.
-
-        `at` places a coarse bin's count on the fine grid, from its start at 0 to its end at 1.
-        """
-        table, is_coarse = TABLES[step][name], bool(counts.sigma)
-        folds = np.reshape(counts.tables[name], table.whole_shape(classes, is_coarse))
-        if without is not None and len(folds) > 1:
-            folds = np.delete(folds, without, 0)
-        # Half of a site's patients stand for all of them in an overall figure.
-        scale = 2 if is_coarse and table.halves == ODD else 1
-        values = scale * folds.sum(0)
-        noise = np.full(values.shape, (scale * deviation_of(table, counts.sigma)) ** 2)
-        if is_coarse and table.grid is not None:
-            place = np.eye(COARSE)[round(at * (COARSE - 1))]
-            values, noise = np.kron(values, place), np.kron(noise, place)
-        return cls(values, noise, values * scale * counts.clustering)
 
     @classmethod
     def total(cls, tallies: Sequence["Tally"]) -> "Tally":
@@ -162,3 +93,59 @@ class Tally(NamedTuple):
     def is_enough(self) -> bool:
         """Whether a figure may rest on these. Noise alone must not pass for images."""
         return self.images - 2 * math.sqrt(self.noise.sum()) > LEAST_COUNT - 0.5
+
+
+class Sheet(NamedTuple):
+    """One site's counts of a step, with what it takes to read them."""
+
+    counts: Counts
+    tables: Mapping[str, Table]
+    held: Mask
+    """[labels]; those that it may have counted. Its other rows are mere noise."""
+
+    def tally(self, name: str, at: float = 0.0, without: int | None = None) -> Tally:
+        """Of all folds, or `without` one.
+
+        `at` places a coarse bin's count on the fine grid, from its start at 0 to its end at 1.
+        """
+        counts, table, is_coarse = self.counts, self.tables[name], bool(self.counts.sigma)
+        folds = np.reshape(counts.tables[name], table.whole_shape(len(self.held), is_coarse))
+        if without is not None and len(folds) > 1:
+            folds = np.delete(folds, without, 0)
+        # Half of a site's patients stand for all of them in an overall figure.
+        scale = 2 if is_coarse and table.halves == ODD else 1
+        values = scale * folds.sum(0)
+        noise = np.full(values.shape, (scale * deviation_of(table, counts.sigma)) ** 2)
+        if is_coarse and table.grid is not None:
+            place = np.eye(COARSE)[round(at * (COARSE - 1))]
+            values, noise = np.kron(values, place), np.kron(noise, place)
+        return Tally(values, noise, values * scale * counts.clustering)
+
+    def fits(self, most_images: float) -> bool:
+        """Whether so many held-out images can give these."""
+        counts, tables, is_coarse = self.counts, self.tables, bool(self.counts.sigma)
+        sizes = {n: math.prod(t.whole_shape(len(self.held), is_coarse)) for n, t in tables.items()}
+        if sizes != {name: len(values) for name, values in counts.tables.items()}:
+            return False
+        for name, table in tables.items():
+            values = np.array(counts.tables[name])
+            slack = _MOST_DEVIATIONS * deviation_of(table, counts.sigma)
+            images = (values - slack).clip(0).sum() / table.entries
+            if values.min() < -slack or images > most_images + 1e-3:
+                return False
+            # The first table has every image that the others have.
+            most_images = images if not is_coarse and name == next(iter(tables)) else most_images
+        return all(
+            not (is_coarse or own.sigma or own.cases)
+            and self._replace(counts=own).fits(most_images)
+            for own in counts.cases.values()
+        )
+
+
+def by_band(sheets: Iterable[Sheet]) -> dict[int, list[Sheet]]:
+    """The sheets of cases, from the sites that have some of each band."""
+    bands: dict[int, list[Sheet]] = {}
+    for sheet in sheets:
+        for band, own in sheet.counts.cases.items():
+            bands.setdefault(band, []).append(sheet._replace(counts=own))
+    return dict(sorted(bands.items()))

@@ -43,23 +43,29 @@ def log_odds(probabilities: Floats) -> Floats:
     return logits
 
 
-def platt_scaling(logits: Floats, is_positive: Mask) -> tuple[float, float]:
+def platt_scaling(
+    logits: Floats, is_positive: Mask, counts: Floats | None = None
+) -> tuple[float, float]:
     """The slope and bias of a logistic regression, on Platt's smoothed targets.
 
     A few positives tell the slope poorly, so it is drawn toward 1 for each deviation of the logits.
+    With `counts`, each logit stands for so many images.
     """
-    positives, negatives = is_positive.sum(), (~is_positive).sum()
+    counts = np.ones(len(logits)) if counts is None else counts
+    positives, negatives = counts[is_positive].sum(), counts[~is_positive].sum()
     targets = np.where(is_positive, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-    mean, spread = logits.mean(), max(logits.std(), 1e-3)
+    mean = np.average(logits, weights=counts)
+    spread = max(math.sqrt(np.average((logits - mean) ** 2, weights=counts)), 1e-3)
     x, ridge = (
         np.column_stack([(logits - mean) / spread, np.ones(len(logits))]),
         np.diag([0.3, 1e-6]),
     )
-    start = solution = np.array([1.0, log_odds(targets.mean())])
+    start = solution = np.array([1.0, log_odds(np.average(targets, weights=counts))])
     for _ in range(_STEPS):
         fitted = sigmoid(x @ solution)
-        curvature = (x.T * fitted * (1 - fitted)) @ x + ridge
-        step = np.linalg.solve(curvature, x.T @ (fitted - targets) + ridge @ (solution - start))
+        curvature = (x.T * counts * fitted * (1 - fitted)) @ x + ridge
+        gradient = x.T @ (counts * (fitted - targets)) + ridge @ (solution - start)
+        step = np.linalg.solve(curvature, gradient)
         solution = solution - step / max(1, np.abs(step).max())
         if np.abs(step).max() < _SETTLED:
             break

@@ -11,11 +11,13 @@ from coinfer.core.results import Result
 from coinfer.decisions.calibration import Calibration
 from coinfer.decisions.cases import decider_of
 from coinfer.decisions.deciding import Deciding
-from coinfer.strategies.ridge.pooled_head import PooledHead
+from coinfer.strategies.findings.pooled_head import PooledFindings
+from coinfer.strategies.ridge.pooled_head import PooledClasses
 
 Audience = Literal["members", "users"]
 Step = Literal["cuts", "bars", "report", "comparison"]
 """The first two set a calibration."""
+AnyHead = PooledClasses | PooledFindings
 _Digest = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
 
 
@@ -28,7 +30,7 @@ class Standalone(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    head: PooledHead
+    head: AnyHead
     normal: str
     calibration: Calibration | None
 
@@ -37,11 +39,15 @@ class Standalone(BaseModel):
         calibration = self.calibration
         return decider_of(calibration, self.head.cohort, self.normal) if calibration else None
 
-    def result(self, features: Floats, band: int = 0) -> Result:
-        """About images that are parts of cases of this band."""
+    def uncalibrated(self, features: Floats) -> Result:
         result = self.head.result(features)
         if self.normal:
             result = replace(result, normal=self.head.cohort.label_space.spelt([self.normal])[0])
+        return result
+
+    def result(self, features: Floats, band: int = 0) -> Result:
+        """About images that are parts of cases of this band."""
+        result = self.uncalibrated(features)
         return self._decider.in_band(result, band) if self._decider else result
 
 
@@ -63,6 +69,11 @@ class Subject(BaseModel):
     """Of the site's own model in it."""
     columns: tuple[int, ...]
     """For each of that model's labels, its position among the head's, or -1."""
+
+    @property
+    def labelled(self) -> int:
+        """How many of the head's labels the site has."""
+        return len(set(self.columns) - {-1})
 
 
 class CountOrder(BaseModel):

@@ -11,6 +11,7 @@ import numpy as np
 from coinfer.core.answers import Answer
 from coinfer.core.class_list import ClassList
 from coinfer.core.decisions import FITTING
+from coinfer.core.labels import LabelSpace
 from coinfer.core.storage import digest_bytes
 from coinfer.decisions.calibration import Calibration
 from coinfer.decisions.calibration_set import CalibrationSet, answer_keys
@@ -60,9 +61,13 @@ def remember(latest: "OrderedDict[_Key, _Value]", key: _Key, value: _Value, most
 class Refits:
     """Any thread may call any method."""
 
-    def __init__(self, calibration: Calibration, kept: CalibrationSet) -> None:
+    def __init__(
+        self, calibration: Calibration, kept: CalibrationSet, expected: Sequence[str] = ()
+    ) -> None:
+        """The `expected` classes are missed when nobody holds them, as its own are."""
         assert calibration.labelled
         self.calibration, self.kept, self.labelled = calibration, kept, calibration.labelled
+        self._expected = expected
         self.groups = np.array(self.labelled.groups)
         self.trouble = ""
         """Why the present members' answers cannot be had."""
@@ -144,6 +149,6 @@ class Refits:
 
     def _absent(self, occasion: Occasion) -> list[str]:
         """The classes that were held when it was made, and are not now."""
-        then = classes_of(self.calibration, occasion.classes)
+        then = LabelSpace([*classes_of(self.calibration, occasion.classes), *self._expected]).labels
         positions = held_positions(occasion.answered, then)
         return [name for name, position in zip(then, positions, strict=True) if position < 0]

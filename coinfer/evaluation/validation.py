@@ -1,36 +1,40 @@
 """The figures of a snapshot's validation, for each site and overall, from the sites' counts."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from coinfer.core.cases import sizes_of
 from coinfer.core.decisions import DECISIONS, SURE, UNCALIBRATED
-from coinfer.decisions.counts import LEAST_COUNT, Counts, Tally
+from coinfer.decisions.counts import Sheet, Tally, by_band
 from coinfer.evaluation import counted
 from coinfer.evaluation.intervals import Estimate
 
 Figures = dict[str, Any]
-_SECOND = np.array([0.0, 1.0])
+SECOND = np.array([0.0, 1.0])
 """Marks the entries in which the last axis is true."""
 _OF_ALL_IMAGES = "accuracy", "auc"
 """Other rates are rounded, as their digits would give a suppressed count by subtraction."""
 
 
-class _Sites:
+class Sites:
     """The tables of the step `report` or `comparison`, of one site or several."""
 
-    def __init__(self, sites: Sequence[Counts], classes: int) -> None:
-        self._sites, self._classes = sites, classes
+    def __init__(self, sheets: Sequence[Sheet]) -> None:
+        self._held = [sheet.held for sheet in sheets]
+        self._tallies = [{name: own.tally(name, 0.5) for name in own.tables} for own in sheets]
 
-    def tally(self, name: str, *index: int | slice) -> Tally:
+    def tally(self, name: str, *index: int | slice, label: int | None = None) -> Tally:
         """A site with too few such images is left out, unless others' cover it.
 
-        Otherwise the overall figure, less those of the other sites, would show its own.
+        Otherwise the overall figure, less those of the other sites, would show its own. With a
+        `label`, only the sites that may have counted it are heard.
         """
         own = [
-            Tally.of(c, "report", name, self._classes, 0.5, None).part(*index) for c in self._sites
+            Tally(*(x * (label is None or held[label]) for x in tallies[name].part(*index)))
+            for tallies, held in zip(self._tallies, self._held, strict=True)
         ]
         enough = [each for each in own if each.is_enough]
         few = [each for each in own if not each.is_enough]
@@ -39,7 +43,7 @@ class _Sites:
         return Tally.total(own)
 
 
-def _flat(**estimates: Estimate) -> Figures:
+def flat(**estimates: Estimate) -> Figures:
     figures: Figures = {}
     for name, (value, interval) in estimates.items():
         if value is not None and name not in _OF_ALL_IMAGES:
@@ -48,15 +52,20 @@ def _flat(**estimates: Estimate) -> Figures:
     return figures
 
 
-def _images(tally: Tally, step: int = 1) -> int | None:
+def images_in(tally: Tally, step: int = 1) -> int | None:
     return step * round(tally.images / step) if tally.is_enough else None
 
 
-def _of_model(sites: _Sites, row: int, classes: int, has_normal: bool) -> Figures:
+def has_few(sides: Iterable[Tally]) -> bool:
+    """If so, the other side's rate and interval would tell its size, and so the few."""
+    return any(side.images and not side.is_enough and not side.noise.any() for side in sides)
+
+
+def _of_model(sites: Sites, row: int, classes: int, has_flag: bool) -> Figures:
     """`row` is 0 for the snapshot, and 1 for its rival."""
-    marks = _SECOND if row else _SECOND[:, None]
+    marks = SECOND if row else SECOND[:, None]
     sensitivity = accuracy = counted.share(sites.tally("right"), marks)
-    if has_normal:
+    if has_flag:
         sensitivity = counted.share(sites.tally("flags", 1), marks)
         specificity = counted.share(sites.tally("flags", 0), 1 - marks)
     elif accuracy.value is not None and accuracy.interval and classes > 1:
@@ -66,57 +75,60 @@ def _of_model(sites: _Sites, row: int, classes: int, has_normal: bool) -> Figure
     else:
         specificity = Estimate()
     auc = counted.auc(sites.tally("scores", row, 0), sites.tally("scores", row, 1))
-    return _flat(accuracy=accuracy, sensitivity=sensitivity, specificity=specificity, auc=auc)
+    return flat(accuracy=accuracy, sensitivity=sensitivity, specificity=specificity, auc=auc)
 
 
-def _decisions(sites: _Sites, row: int) -> Figures:
+def _decisions(sites: Sites, row: int) -> Figures:
     decided = sites.tally("decisions", row)
     shares = {
         name: counted.share(decided, np.eye(len(DECISIONS))[code, :, None])
         for code, name in enumerate(DECISIONS)
         if code != UNCALIBRATED
     }
-    return _flat(
-        **shares, right_when_sure=counted.share(sites.tally("decisions", row, SURE), _SECOND)
+    return flat(
+        **shares, right_when_sure=counted.share(sites.tally("decisions", row, SURE), SECOND)
     )
 
 
-def _row(sites: _Sites, classes: int, has_normal: bool, calibrated: tuple[bool, bool]) -> Figures:
-    models = [_of_model(sites, row, classes, has_normal) for row in (0, 1)]
+def _row(sites: Sites, classes: int, has_flag: bool, calibrated: tuple[bool, bool]) -> Figures:
+    models = [_of_model(sites, row, classes, has_flag) for row in (0, 1)]
     for row in np.flatnonzero(calibrated).tolist():
         models[row] |= _decisions(sites, row)
     gains = {"accuracy": counted.difference(sites.tally("right"))}
-    if has_normal:
+    if has_flag:
         cleared = sites.tally("flags", 0).part(slice(None, None, -1), slice(None, None, -1))
         gains["sensitivity"] = counted.difference(sites.tally("flags", 1))
         gains["specificity"] = counted.difference(cleared)
-    sides = (sites.tally("flags", side) for side in (0, 1))
-    if has_normal and any(s.images and not s.is_enough and not s.noise.any() for s in sides):
-        # The other side's rate and interval would tell its size, and so the few.
+    if has_flag and has_few(sites.tally("flags", side) for side in (0, 1)):
         hidden = {"sensitivity": Estimate(), "specificity": Estimate()}
-        models, gains = [model | _flat(**hidden) for model in models], gains | hidden
-    images = {"images": _images(sites.tally("right"))}
-    return images | models[0] | {"rival": models[1], "gain": _flat(**gains)}
+        models, gains = [model | flat(**hidden) for model in models], gains | hidden
+    images = {"images": images_in(sites.tally("right"))}
+    return images | models[0] | {"rival": models[1], "gain": flat(**gains)}
+
+
+Details = Callable[[Sites, Sequence[str]], tuple[Figures, Figures]]
+"""A kind's own figures about the snapshot and about its rival, from some sites and the labels."""
 
 
 def figures(
-    counts: Mapping[str, Counts],
+    sheets: Mapping[str, Sheet],
     labels: Sequence[str],
-    has_normal: bool,
+    has_flag: bool,
     calibrated: tuple[bool, bool],
+    details: Details = lambda sites, labels: ({}, {}),
 ) -> Figures:
     """`calibrated` says whether the snapshot and its rival make decisions."""
-    classes, everyone = len(labels), _Sites(list(counts.values()), len(labels))
-    by_class = {label: everyone.tally("classes", column) for column, label in enumerate(labels)}
+
+    def row(own: Iterable[Sheet]) -> Figures:
+        sites = Sites(list(own))
+        common, (first, second) = (
+            _row(sites, len(labels), has_flag, calibrated),
+            details(sites, labels),
+        )
+        return common | first | {"rival": common["rival"] | second}
+
     return {
-        "overall": _row(everyone, classes, has_normal, calibrated),
-        "sites": {
-            name: _row(_Sites([own], classes), classes, has_normal, calibrated)
-            for name, own in counts.items()
-        },
-        "classes": {
-            label: {"images": _images(own, LEAST_COUNT)}
-            | _flat(sensitivity=counted.share(own, _SECOND))
-            for label, own in by_class.items()
-        },
+        "overall": row(sheets.values()),
+        "sites": {name: row([own]) for name, own in sheets.items()},
+        "cases": {sizes_of(band): row(own) for band, own in by_band(sheets.values()).items()},
     }

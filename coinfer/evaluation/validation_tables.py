@@ -1,11 +1,12 @@
 """A validation's report in words and tables, for the terminal, the dashboard and its page."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
 
+from coinfer.core.kinds import SINGLE_LABEL
 from coinfer.core.pages import render_page
+from coinfer.evaluation.validation_cells import Report, Table, cell, count, rows_of
+from coinfer.evaluation.validation_kinds import VALIDATIONS, Validating
 
-Report = dict[str, Any]
 _MEASURES = {
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
@@ -19,72 +20,32 @@ _DECISIONS = {
     "right_when_sure": "Right when sure",
 }
 _GAINS = ("sensitivity", "specificity", "accuracy")
-_SUPPRESSED = "–"
 
 
-class Table(NamedTuple):
-    title: str
-    headers: list[str]
-    rows: list[list[str]]
-
-
-def _cell(figures: Report | None, name: str, sign: str = "") -> str:
-    if not figures or figures.get(name) is None:
-        return _SUPPRESSED
-    value, (low, high) = figures[name], figures[f"{name}_interval"]
-    if name == "auc":
-        return f"{value:.3f} ({low:.2f} to {high:.2f})"
-    return f"{100 * value:{sign}.0f} ({100 * low:{sign}.0f} to {100 * high:{sign}.0f})"
-
-
-def _count(images: int | None) -> str:
-    return _SUPPRESSED if images is None else f"{images:,}"
-
-
-def _rows(part: Report) -> list[tuple[str, Report]]:
-    """Overall, and then each site that gave counts."""
-    sites = [(name, row) for name, row in part["sites"].items() if not row["absent"]]
-    return [("Overall", part["overall"]), *sites]
+def _kind_of(report: Report) -> Validating:
+    return VALIDATIONS[report.get("kind", SINGLE_LABEL)]
 
 
 def summary(report: Report) -> list[str]:
-    overall, normal = report["overall"], report["normal"]
-    counted = len(_rows(report)) - 1
+    overall, counted = report["overall"], len(rows_of(report)) - 1
     lines = [
         f"{counted} of {len(report['sites'])} sites scored the snapshot {report['snapshot']!r} on "
-        f"{'a few' if overall['images'] is None else _count(overall['images'])} held-out images."
+        f"{'a few' if overall['images'] is None else count(overall['images'])} held-out images."
     ]
-    if normal and None not in (overall["sensitivity"], overall["specificity"]):
-        lines.append(
-            f"It flags {overall['sensitivity']:.0%} of the images that are not {normal!r}, and "
-            f"clears {overall['specificity']:.0%} of those that are."
-        )
-    if not report["calibration"]:
-        lines.append("It has no calibration, so an image counts as flagged by its label.")
-    elif never_sure := report["calibration"]["never_sure"]:
-        lines.append(f"These classes are never sure: {', '.join(never_sure)}.")
-    if normal and report["calibration"]:
-        level, aim = report["calibration"]["flag_level"], 1 - report["calibration"]["miss"]
-        if not level:
-            lines.append("Too few abnormal images stood out to set the flag, so none is cleared.")
-        elif level < aim - 0.01:
-            lines.append(
-                f"With so few abnormal images, the flag can promise to find {level:.0%}, "
-                f"and not {100 * aim:g}%."
-            )
+    lines += _kind_of(report).summary(report)
     if sites := ", ".join(report["too_noisy"]):
         lines.append(
-            f"The counts of {sites} were lost in their noise, so the cuts may not hold there."
+            f"Counts from {sites} were lost in their noise, so the cuts may not hold there."
         )
     return [*lines, *report["notes"]]
 
 
 def _side_by_side(title: str, part: Report, key: str, names: tuple[str, str]) -> Table:
     rows = []
-    for site, row in _rows(part):
+    for site, row in rows_of(part):
         rows += [
-            [site, _count(row["images"]), names[0], *(_cell(row, name) for name in _MEASURES)],
-            ["", "", names[1], *(_cell(row[key], name) for name in _MEASURES)],
+            [site, count(row["images"]), names[0], *(cell(row, name) for name in _MEASURES)],
+            ["", "", names[1], *(cell(row[key], name) for name in _MEASURES)],
         ]
     return Table(title, ["Site", "Images", "Model", *_MEASURES.values()], rows)
 
@@ -94,13 +55,11 @@ def tables(report: Report) -> Iterator[Table]:
     name = report["snapshot"]
     yield _side_by_side("The snapshot, and each site's own model", report, "alone", (name, "alone"))
     if report["calibration"]:
-        rows = [[site, *(_cell(row, each) for each in _DECISIONS)] for site, row in _rows(report)]
+        rows = [[site, *(cell(row, each) for each in _DECISIONS)] for site, row in rows_of(report)]
         yield Table("Decisions", ["Site", *_DECISIONS.values()], rows)
-    rows = [
-        [label, _count(row["images"]), _cell(row, "sensitivity")]
-        for label, row in report["classes"].items()
-    ]
-    yield Table("Each class, as the likeliest", ["Class", "Images, about", "Sensitivity"], rows)
+    yield from _kind_of(report).tables(report)
+    if report.get("cases"):
+        yield _cases(report)
     if comparison := report.get("comparison"):
         other = comparison["snapshot"]
         yield _side_by_side(
@@ -108,14 +67,34 @@ def tables(report: Report) -> Iterator[Table]:
         )
         gains = [each for each in _GAINS if each in comparison["overall"]["gain"]]
         rows = [
-            [site, *(_cell(row["gain"], each, "+") for each in gains)]
-            for site, row in _rows(comparison)
+            [site, *(cell(row["gain"], each, "+") for each in gains)]
+            for site, row in rows_of(comparison)
         ]
         yield Table(
             f"Points gained over {other!r}", ["Site", *map(_MEASURES.__getitem__, gains)], rows
         )
     yield Table(
         "Who took part", ["Site", "Model", "ε of its model", "Its counts"], list(_sites(report))
+    )
+
+
+def _cases(report: Report) -> Table:
+    names = {
+        name: (_MEASURES | _DECISIONS)[name]
+        for name in ("sensitivity", "specificity", "sure", "unknown")
+    }
+    own = (report["calibration"] or {}).get("cases", ())
+    rows = [
+        [
+            sizes,
+            count(row["images"]),
+            "their own" if sizes in own else "the images'",
+            *(cell(row, name) for name in names),
+        ]
+        for sizes, row in report["cases"].items()
+    ]
+    return Table(
+        "Cases, with one answer each", ["Images in each", "Cases", "Cuts", *names.values()], rows
     )
 
 
@@ -134,5 +113,5 @@ def _sites(report: Report) -> Iterator[list[str]]:
 
 def page(report: Report) -> str:
     return render_page(
-        "evaluation/validation.html", report=report, summary=summary(report), tables=tables(report)
+        _kind_of(report).template, report=report, summary=summary(report), tables=tables(report)
     )

@@ -10,7 +10,8 @@ from coinfer.decisions.orders import Standalone
 from coinfer.errors import BadFormat, InvalidInput
 from coinfer.models.encoder_folder import EncoderFolder, read_encoder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""A head of format 1 has no kind, and is single-label."""
 MANIFEST, HEAD, REPORT, ENCODER = "snapshot.json", "head.json", "report.json", "encoder"
 _FIX = "run `coinfer snapshot export` again"
 

@@ -18,7 +18,6 @@ from coinfer.federation.members import ClientProxy
 from coinfer.models.encoder_folder import read_encoder
 from coinfer.strategies import Cohort, rule_table
 from coinfer.strategies.planning import CohortPlan
-from coinfer.strategies.relabelling import Relabelling
 from coinfer.strategies.rule import Unfitted
 from coinfer.strategies.voting import learned
 from coinfer.tasks.answering import Answering
@@ -44,7 +43,11 @@ class FrozenRules(Rulebook):
         for each in frozen.every_calibration:
             if each.labelled and (kept := store.kept_set(key := each.labelled.id)):
                 before = self.refits.get(key)
-                refits[key] = before if before and before.kept is kept else Refits(each, kept)
+                # A member may have joined after the calibration, and brought a class of its own.
+                expected = [name for member in frozen.members for name in frozen.classes_of(member)]
+                refits[key] = (
+                    before if before and before.kept is kept else Refits(each, kept, expected)
+                )
         if has_changed := frozen is not self._frozen or refits != self.refits:
             self._frozen, self.refits = frozen, refits
             self.version += 1
@@ -68,8 +71,7 @@ class FrozenRules(Rulebook):
             is_asked = not local or model.takes_features(frozen.encoder)
             if is_asked and member.name not in cohort.identity:
                 clients.append(member.name)
-                model = Relabelling(model, frozen.class_list).model if frozen.class_list else model
-                classes |= {c: None for c, n in zip(model.labels, model.counts, strict=True) if n}
+                classes |= dict.fromkeys(frozen.classes_of(member))
         if cohort and classes:
             pairs = zip(classes, held_positions(cohort, classes), strict=True)
             classes = {name: None for name, position in pairs if position < 0}

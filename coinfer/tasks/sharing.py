@@ -3,20 +3,19 @@
 import asyncio
 from typing import NamedTuple, cast
 
-import numpy as np
 from pydantic import BaseModel
 
 from coinfer.core.arrays import Floats
 from coinfer.core.matrices import Matrix
-from coinfer.decisions.observations import held_positions
+from coinfer.decisions.calibration import Calibration
+from coinfer.decisions.cases import bands_of, case_limits
+from coinfer.decisions.kinds import KINDS
 from coinfer.decisions.oddness import unknown_limits
-from coinfer.decisions.orders import Audience, PartOrder, Standalone, is_shared
+from coinfer.decisions.orders import AnyHead, Audience, PartOrder, Standalone, is_shared
 from coinfer.errors import CoinferError, Forbidden, InvalidInput, Unavailable
+from coinfer.evaluation.validation_kinds import VALIDATIONS
 from coinfer.federation.members import ClientProxy, ReadyClients
 from coinfer.strategies.ridge.gram import GramMatrix
-from coinfer.strategies.ridge.pooled_head import PooledHead, pooled_subspace
-from coinfer.strategies.ridge.strategy import Ridge
-from coinfer.strategies.ridge.sum import Sum
 from coinfer.tasks.frozen import FrozenTask
 
 _PART_SECONDS = 60.0
@@ -26,7 +25,7 @@ class Shared(NamedTuple):
     snapshot: FrozenTask
     ready: ReadyClients
     """All its members."""
-    head: PooledHead
+    head: AnyHead
 
 
 async def order(client: ClientProxy, kind: str, content: BaseModel, seconds: float) -> bytes:
@@ -37,10 +36,10 @@ async def order(client: ClientProxy, kind: str, content: BaseModel, seconds: flo
         raise Unavailable(f"it did not answer within {seconds:g} s") from None
 
 
-def _agreeing(snapshot: FrozenTask, audience: Audience) -> ReadyClients:
+def _agreeing(snapshot: FrozenTask, audience: Audience, head: type[AnyHead]) -> ReadyClients:
     name, ready = snapshot.snapshot.frozen.name, snapshot.membership.ready()
     members = snapshot.members.values()
-    if others := [m.name for m in members if m.model and m.model.strategy != Ridge.name]:
+    if others := [m.name for m in members if m.model and m.model.strategy != head.strategy]:
         raise InvalidInput(
             f"only a snapshot of `ridge` sites has a pooled head, and in {name!r} the recipe is "
             f"another at {', '.join(others)}"
@@ -55,13 +54,16 @@ def _agreeing(snapshot: FrozenTask, audience: Audience) -> ReadyClients:
             f"every site of {name!r} must agree, and these have not: {', '.join(closed)}; each "
             f"can restart its client with --share-with {audience}"
         )
-    if (rule := snapshot.rules.rules[snapshot.policy.rule].choose(ready.cohort).name) != Sum.name:
-        raise InvalidInput(f"{name!r} answers by the rule `{rule}`, and a pooled head by `sum`")
+    if (rule := snapshot.rules.rules[snapshot.policy.rule].choose(ready.cohort).name) != head.rule:
+        raise InvalidInput(
+            f"{name!r} answers by the rule `{rule}`, and a pooled head by `{head.rule}`"
+        )
     return ready
 
 
 async def share(snapshot: FrozenTask, audience: Audience) -> Shared:
-    ready = _agreeing(snapshot, audience)
+    head = VALIDATIONS[snapshot.definition.kind].head
+    ready = _agreeing(snapshot, audience, head)
     grams = cast(list[GramMatrix], ready.contributions)
 
     async def part(row: int) -> Floats:
@@ -78,11 +80,10 @@ async def share(snapshot: FrozenTask, audience: Audience) -> Shared:
 
     sums, plan = await asyncio.gather(*map(part, range(len(grams)))), await ready.plan()
 
-    def pool() -> PooledHead:
-        images = [sum(model.counts) for model in ready.models]
+    def pool() -> AnyHead:
         subspace = snapshot.snapshot.frozen.subspace
-        subspace = subspace or pooled_subspace(ready.cohort, grams, sums, images)
-        return PooledHead.of(ready.cohort, plan, sums, subspace)
+        subspace = subspace or head.subspace_of(ready.cohort, grams, sums, ready.models)
+        return head.of(ready.cohort, plan, sums, subspace)
 
     return Shared(snapshot, ready, await asyncio.to_thread(pool))
 
@@ -99,7 +100,7 @@ def standalone(shared: Shared) -> Standalone:
         raise Unavailable(f"the calibration of {name!r} is stale: {match.status.reason}; {fix}")
     calibration = match.decider.calibration
     if not snapshot.snapshot.frozen.subspace:
-        if match.decider.tests_absence or not (limits := _unknown_limits(shared)):
+        if match.decider.tests_absence or not (limits := _unknown_limits(shared, calibration)):
             raise InvalidInput(
                 f"the calibration of {name!r} cannot leave the aggregator, as it keeps no features "
                 f"or its images have classes whose holders had left; {fix}"
@@ -108,14 +109,23 @@ def standalone(shared: Shared) -> Standalone:
     return Standalone(head=shared.head, normal=normal, calibration=calibration)
 
 
-def _unknown_limits(shared: Shared) -> dict[str, object]:
+def _unknown_limits(shared: Shared, calibration: Calibration) -> dict[str, object]:
     """A calibration on images tells `unknown` by the Gram matrix, and these limits do without."""
     snapshot, encoder = shared.snapshot, shared.ready.encoder
     for refits in snapshot.rules.refits_for(snapshot.policy.rule):
         if refits.kept.can_ask(shared.ready.models[0], encoder):
             truths = refits.truths(snapshot.definition.classes)
-            rows = np.flatnonzero(held_positions(shared.ready.cohort, truths) >= 0)
-            if len(rows):
-                familiarity = shared.head.subspace.familiarity(refits.kept.inputs["features"][rows])
-                return unknown_limits(familiarity, None, refits.groups[rows])
+            is_usual = KINDS[calibration.kind].is_usual(shared.ready.cohort, truths)
+            if not is_usual.any():
+                continue
+            familiarity = shared.head.subspace.familiarity(refits.kept.inputs["features"])
+            cases = {
+                band: own.model_copy(
+                    update=case_limits(familiarity, None, refits.groups, rows, is_usual)
+                )
+                for band, rows in bands_of(refits.labelled.cases, is_usual)
+                if (own := calibration.cases.get(band))
+            }
+            limits = unknown_limits(familiarity[is_usual], None, refits.groups[is_usual])
+            return limits | {"cases": cases}
     return {}

@@ -12,6 +12,7 @@ from coinfer.core.spec import ClientStatus, EncoderSpec
 from coinfer.core.storage import digest_bytes
 from coinfer.core.tasks import SnapshotStatus
 from coinfer.decisions.calibration import Calibration, Calibrations
+from coinfer.strategies.relabelling import Relabelling
 from coinfer.strategies.ridge.subspace import Subspace
 
 FORMAT_VERSION = 1
@@ -45,6 +46,14 @@ class Frozen(BaseModel):
     @cached_property
     def class_list(self) -> ClassList | None:
         return ClassList.from_content(self.classes.encode()) if self.classes else None
+
+    def classes_of(self, member: ClientStatus) -> list[str]:
+        """Those that it has images of, as the task names them."""
+        assert member.model
+        model = (
+            Relabelling(member.model, self.class_list).model if self.class_list else member.model
+        )
+        return [name for name, count in zip(model.labels, model.counts, strict=True) if count]
 
     @cached_property
     def calibrations_by_rule(self) -> dict[str, Calibrations]:

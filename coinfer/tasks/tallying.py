@@ -6,12 +6,15 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
+
 from coinfer.core.spec import ModelSpec
 from coinfer.core.storage import digest_bytes
 from coinfer.decisions.calibration import Calibration, Calibrations
-from coinfer.decisions.counts import Counts
+from coinfer.decisions.counts import Counts, Sheet
 from coinfer.decisions.orders import CountOrder, Standalone, Step, Subject
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
+from coinfer.evaluation.validation_kinds import VALIDATIONS
 from coinfer.federation.members import ClientProxy
 from coinfer.tasks.sharing import Shared, order, standalone
 
@@ -59,7 +62,7 @@ class Version(NamedTuple):
 
 
 class Replies(NamedTuple):
-    counts: dict[str, Counts]
+    sheets: dict[str, Sheet]
     absent: dict[str, str]
     """Why each other site gave none."""
 
@@ -68,7 +71,7 @@ async def ask_for_counts(
     step: Step, versions: Sequence[Version], progress: Callable[[float], None]
 ) -> Replies:
     """`versions` are the snapshot, and in a comparison its rival. One site at least must count."""
-    clients, counts, absent = versions[0].shared.ready.clients, dict[str, Counts](), {}
+    clients, sheets, absent = versions[0].shared.ready.clients, dict[str, Sheet](), {}
     validation = _digest(*(version.identity for version in versions))
     calibrations = (version.answers.calibration for version in versions)
     key = _digest(validation, step, *(c and c.model_dump(mode="json") for c in calibrations))
@@ -81,32 +84,35 @@ async def ask_for_counts(
                 step=step, validation=validation, key=key, subject=subject, rival=rival
             )
             reply = await order(client, "counts", wanted, _STEP_SECONDS)
-            counts[name] = _checked(reply, wanted, [each.model_of(name) for each in versions])
+            sheets[name] = _checked(reply, wanted, [each.model_of(name) for each in versions])
         except Unavailable as error:
             raise Unavailable(f"{name!r} gave no counts: {error}; run this again") from error
         except CoinferError as error:
             absent[name] = str(error)
-        progress((len(counts) + len(absent)) / len(clients))
+        progress((len(sheets) + len(absent)) / len(clients))
 
     progress(0)
     for failure in filter(None, await asyncio.gather(*map(ask, clients), return_exceptions=True)):
         raise failure
-    if not counts:
+    if not sheets:
         reasons = "; ".join(f"{name}: {why}" for name, why in sorted(absent.items())[:5])
         raise InvalidInput(f"no site gave counts ({reasons})")
-    return Replies(dict(sorted(counts.items())), absent)
+    return Replies(dict(sorted(sheets.items())), absent)
 
 
-def _checked(reply: bytes, wanted: CountOrder, models: Sequence[ModelSpec]) -> Counts:
-    most = _MOST_HELD_OUT * max(sum(model.counts) for model in models)
-    is_private, classes = (
-        any(model.privacy for model in models),
-        len(wanted.subject.answers.head.labels),
+def _checked(reply: bytes, wanted: CountOrder, models: Sequence[ModelSpec]) -> Sheet:
+    most = _MOST_HELD_OUT * max(model.images or sum(model.counts) for model in models)
+    is_private, subject = any(model.privacy for model in models), wanted.subject
+    head, trained = (
+        subject.answers.head,
+        np.array(subject.columns)[np.flatnonzero(models[0].counts)],
     )
+    held = np.isin(np.arange(len(head.labels)), trained) | (not is_private)
+    tables = VALIDATIONS[head.kind].judged.tables(wanted.step, subject.labelled)
     with suppress(ValueError):
-        counts = Counts.model_validate_json(reply)
-        if bool(counts.sigma) == is_private and counts.fits(wanted.step, classes, most):
-            return counts
+        sheet = Sheet(Counts.model_validate_json(reply), tables, held)
+        if bool(sheet.counts.sigma) == is_private and sheet.fits(most):
+            return sheet
     raise InvalidInput("its counts do not add up")
 
 

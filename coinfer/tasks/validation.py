@@ -3,19 +3,17 @@
 import asyncio
 from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any
 
-import numpy as np
-
+from coinfer.core.cases import sizes_of
 from coinfer.core.labels import listed
 from coinfer.decisions.calibration import Aims, Calibration, Calibrations
-from coinfer.decisions.counts import FOLDS
-from coinfer.decisions.from_counts import sets_cuts, with_bars, with_cuts
-from coinfer.decisions.observations import LEAST_IMAGES, held_positions, images_needed
+from coinfer.decisions.from_counts import first_fits, next_fits
+from coinfer.decisions.observations import held_positions
 from coinfer.decisions.orders import Standalone, Step
 from coinfer.errors import InvalidInput, Unavailable
-from coinfer.evaluation.validation import Figures, figures
+from coinfer.evaluation.validation import Figures
+from coinfer.evaluation.validation_kinds import VALIDATIONS
 from coinfer.tasks.sharing import Shared, share
 from coinfer.tasks.snapshot import Snapshot
 from coinfer.tasks.snapshots import Snapshots
@@ -27,8 +25,6 @@ _STAGES: dict[Step, str] = {
     "report": "measuring",
     "comparison": "comparing",
 }
-_FITS = (None, *range(FOLDS))
-"""The calibration that will answer is of all folds, and each that measures it lacks one."""
 Progress = Callable[[float, str], None]
 
 
@@ -40,6 +36,9 @@ class Validation:
         self._snapshots, self._snapshot = snapshots, snapshots[name]
         self._aims = aims.model_copy(update={"normal": self._snapshot.definition.normal})
         self._rival = snapshots[against] if against else None
+        self._kind = VALIDATIONS[kind := self._snapshot.definition.kind]
+        if self._rival and self._rival.definition.kind != kind:
+            raise InvalidInput(f"{name!r} is {kind}, and {against!r} is not; name another")
         if self._rival and self._rival.definition.normal != self._aims.normal:
             raise InvalidInput(f"{name!r} and {against!r} differ in their normal class")
         if self._rival is self._snapshot:
@@ -77,7 +76,7 @@ class Validation:
                 report["comparison"] = names | await self._figures("comparison", version, rival)
             except InvalidInput as error:
                 notes.append(f"It was not compared with {stored.frozen.name!r}: {error}.")
-        for row in (report["overall"], *report["sites"].values()):
+        for row in (report["overall"], *report["sites"].values(), *report["cases"].values()):
             row["alone"] = row.pop("rival", None)
         earlier = before.report["too_noisy"] if before.report else []
         report["too_noisy"] = self._too_noisy if is_due else earlier
@@ -100,26 +99,20 @@ class Validation:
 
     async def _calibrated(self, shared: Shared) -> Version | None:
         """None if the sites hold out too few images."""
-        head, cohort, aims = shared.head, shared.ready.cohort, self._aims
+        head, kind, aims = shared.head, self._kind, self._aims
 
         def version(fits: list[Calibration]) -> Version:
             answers = Standalone(head=head, normal=aims.normal, calibration=next(iter(fits), None))
             return Version(shared, answers, tuple(fits[1:]))
 
-        (counts, _), sites = await self._ask("cuts", version([])), []
-        for row, name in enumerate(cohort.identity):
-            if name in counts:
-                held = cohort.by_class(cohort.counts * (cohort.owners == row)) > 0
-                sites.append((counts[name], held if counts[name].sigma else np.ones_like(held)))
-                if not sets_cuts(*sites[-1], bool(aims.normal)):
-                    self._too_noisy.append(name)
-        cut = partial(with_cuts, sites, head, aims, cohort.identity)
-        fits = await asyncio.to_thread(list, map(cut, _FITS))
-        if fits[0].images < max(images_needed(aims.error), LEAST_IMAGES):
-            return None
-        counts, _ = await self._ask("bars", version(fits))
-        bar = partial(with_bars, list(counts.values()), head)
-        return version(await asyncio.to_thread(list, map(bar, fits, _FITS)))
+        sheets, _ = await self._ask("cuts", version([]))
+        self._too_noisy = [name for name, own in sheets.items() if not kind.sets_cuts(own, aims)]
+        sites, clients = list(sheets.values()), shared.ready.cohort.identity
+        fits = await asyncio.to_thread(first_fits, kind.cuts, sites, head, aims, clients)
+        if fits and kind.bars:
+            sheets, _ = await self._ask("bars", version(fits))
+            fits = await asyncio.to_thread(next_fits, kind.bars, list(sheets.values()), head, fits)
+        return version(fits) if fits else None
 
     def _with(self, snapshot: Snapshot, version: Version) -> Snapshot:
         rule, answers = snapshot.frozen.rule, version.answers
@@ -139,15 +132,18 @@ class Validation:
             "snapshot": snapshot.frozen.name,
             "digest": snapshot.digest,
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+            "kind": snapshot.frozen.kind,
             "normal": self._aims.normal or None,
-            "calibration": calibration and calibration.model_dump(include=aims),
+            "calibration": calibration
+            and calibration.model_dump(include=aims)
+            | {"cases": list(map(sizes_of, calibration.cases))},
         }
 
     async def _figures(self, step: Step, version: Version, rival: Version | None = None) -> Figures:
         shared, answers = version.shared, version.answers
-        counts, absent = await self._ask(step, version, rival)
+        sheets, absent = await self._ask(step, version, rival)
         calibrated = bool(answers.calibration), bool(rival and rival.answers.calibration)
-        found = figures(counts, answers.head.labels, bool(answers.normal), calibrated)
+        found = await asyncio.to_thread(self._kind.figures, sheets, answers, calibrated)
         sites = {}
         for name, model in zip(shared.ready.cohort.identity, shared.ready.models, strict=True):
             own = found["sites"].get(name) or {"images": None, "accuracy": None}
@@ -155,7 +151,9 @@ class Validation:
                 "model_id": model.model_id,
                 "epsilon": model.privacy.epsilon if model.privacy else "inf",
                 "epsilon_unit": model.privacy and model.privacy.unit,
-                "counts_epsilon": (counts[name].epsilon or "inf") if name in counts else None,
+                "counts_epsilon": (sheets[name].counts.epsilon or "inf")
+                if name in sheets
+                else None,
                 "absent": absent.get(name),
             }
         return found | {"sites": sites}

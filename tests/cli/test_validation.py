@@ -29,6 +29,38 @@ def start(network, sizes, *flags):
     return sites
 
 
+def assert_alike(network, folder, images):
+    """An export's answers, about each image and about cases of two sizes, are its snapshot's."""
+    export, answers = coinfer.load(folder), []
+    for size in 1, 2, 6:
+        cases = {row: images[row : row + size] for row in range(0, len(images), size)}
+        with coinfer.connect(network.url) as connection:
+            asked = connection.predict_cases(cases, snapshot=export.name)
+        for case, ours in export.predict_cases(cases).items():
+            theirs, names = (
+                asked[case],
+                ("label", "decision", "flagged", "candidates", "image", "cohort_id"),
+            )
+            answers.append(ours)
+            # Only a validated one tells `unknown` as its export does.
+            if export.name != network.report["snapshot"] and "unknown" in (
+                ours.decision,
+                theirs.decision,
+            ):
+                continue
+            assert ours.probabilities == pytest.approx(theirs.probabilities, abs=1e-4)
+            assert [getattr(ours, name) for name in names] == [
+                getattr(theirs, name) for name in names
+            ]
+            for name, own in (ours.findings or {}).items():
+                assert (own.decision, own.image) == (
+                    theirs.findings[name].decision,
+                    theirs.findings[name].image,
+                )
+    assert np.mean([each.decision == "unknown" for each in answers]) < 0.25
+    return answers
+
+
 @pytest.fixture(scope="module")
 def clinic(tmp_path_factory):
     with Network(tmp_path_factory.mktemp("validation")) as network:
@@ -65,13 +97,7 @@ def test_the_sites_counts_calibrate_it_and_the_intervals_hold_new_images(clinic)
 def test_an_export_answers_as_the_network_does_and_seals_the_snapshot(clinic, tmp_path):
     snapshot(clinic, "export", "v1", "--out", tmp_path / "v1")
     images = [*sorted(clinic.test.glob("*/*"))[::3], noise(), png("white"), png((0, 0, 0))]
-    with coinfer.connect(clinic.url) as connection:
-        asked = connection.predict(images, snapshot="v1")
-    at_home = coinfer.load(tmp_path / "v1").predict(images)
-    for ours, theirs in zip(at_home, asked, strict=True):
-        assert ours.probabilities == pytest.approx(theirs.probabilities, abs=1e-4)
-        for name in "label", "decision", "flagged", "candidates", "snapshot", "cohort_id":
-            assert getattr(ours, name) == getattr(theirs, name)
+    at_home = assert_alike(clinic, tmp_path / "v1", images)
     assert {each.decision for each in at_home} == {"sure", "unsure", "unknown"}
 
     predict = "predict", images[0], "--snapshot", tmp_path / "v1", "--url", "http://127.0.0.1:1"
@@ -88,20 +114,20 @@ def test_an_export_answers_as_the_network_does_and_seals_the_snapshot(clinic, tm
 
 
 def test_a_snapshot_that_was_calibrated_on_images_is_exported_without_them(clinic, tmp_path):
-    assert command(clinic, "calibrate", "--data", clinic.test).returncode == 0
+    data = shade_folder(tmp_path / "labelled", NAMES, 150, 9)
+    files = enumerate(sorted(data.glob("*/*")))
+    rows = [f"{file.relative_to(data)},{file.parent.name},p{n // 2}" for n, file in files]
+    (data / "labels.csv").write_text("\n".join(["file,label,patient", *rows]))
+    assert command(clinic, "calibrate", "--data", data).returncode == 0
     snapshot(clinic, "create", "plain")
     snapshot(clinic, "export", "plain", "--out", tmp_path / "plain")
-    assert "receipts" not in (tmp_path / "plain" / "head.json").read_text()
-    images = sorted((clinic.folder / "north").glob("*/*"))[::6]
-    with coinfer.connect(clinic.url) as connection:
-        pairs = zip(
-            coinfer.load(tmp_path / "plain").predict(images),
-            connection.predict(images),
-            strict=True,
-        )
-    for ours, theirs in pairs:
-        assert ours.probabilities == pytest.approx(theirs.probabilities, abs=1e-4)
-        assert ours.decision == theirs.decision or "unknown" in (ours.decision, theirs.decision)
+    head = (tmp_path / "plain" / "head.json").read_text()
+    assert "receipts" not in head
+    of_images = json.loads(head)["calibration"]
+    of_cases = of_images["cases"]["1"]
+    assert of_cases["appearance"] is None
+    assert of_cases["least_familiarity"] <= of_images["least_familiarity"]
+    assert_alike(clinic, tmp_path / "plain", sorted((clinic.folder / "north").glob("*/*"))[::6])
 
 
 def test_every_site_must_agree_and_two_snapshots_are_compared(network, tmp_path):

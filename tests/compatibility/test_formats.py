@@ -19,6 +19,7 @@ from coinfer.datasets import sides
 from coinfer.datasets.holdout import OwnData
 from coinfer.decisions import admissions, calibration, calibration_set, counts, verdicts
 from coinfer.decisions.appearance import appearance
+from coinfer.decisions.class_counts import JudgedClasses
 from coinfer.decisions.decider import Decider
 from coinfer.errors import BadFormat
 from coinfer.evaluation import validation_tables
@@ -35,6 +36,7 @@ from coinfer_auditor.store import AuditStore
 from coinfer_lab import cells
 from tests.cohorts import client
 from tests.colours import png
+from tests.findings import picture
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -240,9 +242,19 @@ def test_a_snapshot_keeps_its_digest_and_its_export_answers(sample):
     assert [(each.label, each.flagged) for each in answers] == [("green", False), ("red", True)]
 
 
+def test_an_export_of_findings_answers_and_its_report_opens():
+    export = coinfer.load(SAMPLES / "export-2")
+    (case,) = export.predict_cases({1: [picture(), picture("red")]}).values()
+    assert (case.label, case.image, case.findings["red"].decision) == ("red", 1, "present")
+    assert export.predict(picture()).flagged is False
+    report = json.loads((SAMPLES / "export-2" / "report.json").read_text())
+    assert export.digest in validation_tables.page(report)
+
+
 def test_a_promotion_a_kept_model_and_stored_counts_open(tmp_path):
     promotion = snapshot.Promotion.from_bytes((SAMPLES / "promotion-1.json").read_bytes(), "")
     shutil.copy(SAMPLES / "kept-1.json", tmp_path / "note.json")
     assert kept.KeptModel(tmp_path).note().snapshots == (promotion.snapshot,)
     stored = counts.Counts.model_validate_json((SAMPLES / "counts-1.json").read_bytes())
-    assert (stored.fits("report", 3, 1000), stored.epsilon) == (True, 8)
+    sheet = counts.Sheet(stored, JudgedClasses.tables("report", 3), np.ones(3, bool))
+    assert (sheet.fits(1000), stored.epsilon) == (True, 8)

@@ -45,8 +45,12 @@ class Sharer:
         return model
 
     async def _count(self, wanted: CountOrder) -> bytes:
-        subjects = filter(None, [wanted.subject, wanted.rival])
+        subjects = list(filter(None, [wanted.subject, wanted.rival]))
         models = [self._model(subject.model_id, "members") for subject in subjects]
+        # Only the steps of one kind share a spend of ε, so an order may not mix them.
+        heads = {subject.answers.head.strategy for subject in subjects}
+        if len(heads | {model.spec.strategy for model in models}) > 1:
+            raise InvalidInput("its model is no part of that head")
         copies = (KeptModel.of(self._settings.state, self._state.name, m.model_id) for m in models)
         folders = [copy.folder for copy in copies]
         job = SiteValidation(wanted, folders, self._settings, self._selection)

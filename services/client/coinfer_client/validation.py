@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.core.arrays import Integers
+from coinfer.core.arrays import Floats, Integers
 from coinfer.core.documents import parse_document
 from coinfer.core.labels import LabelSpace, label_key
 from coinfer.core.storage import locked, write_file
@@ -16,11 +16,12 @@ from coinfer.datasets.catalog import open_source
 from coinfer.datasets.holdout import Selection
 from coinfer.datasets.options import split_spec
 from coinfer.datasets.sides import file_key, find_sides, image_keys
-from coinfer.datasets.source import Dataset, Source
-from coinfer.decisions.counting import Judged, count
+from coinfer.datasets.source import Source
+from coinfer.decisions.counting import HeldOut, Seen
 from coinfer.decisions.counts import FOLDS, FORMAT_VERSION, LEAST_COUNT, Counts
 from coinfer.decisions.orders import CountOrder
 from coinfer.errors import InvalidInput
+from coinfer.evaluation.validation_kinds import VALIDATIONS
 from coinfer.learning.features import load_features
 from coinfer.learning.history import History
 from coinfer.models.encoder_folder import read_encoder
@@ -120,35 +121,42 @@ class SiteValidation:
         sigma: float = 0.0,
     ) -> Counts:
         subjects = list(filter(None, [self.order.subject, self.order.rival]))
-        sets = [
-            self._load(source, indices, *each) for each in zip(self.folders, manifests, strict=True)
-        ]
-        for subject, images in zip(subjects, sets, strict=True):
-            is_listed = np.array([*subject.columns, -1])[images.targets] >= 0
-            indices = np.intersect1d(indices, images.indices[is_listed])
+        kind = VALIDATIONS[self.order.subject.answers.head.kind].judged
+        sets, truths = [], []
+        for subject, folder, manifest in zip(subjects, self.folders, manifests, strict=True):
+            images = load_features(
+                source, "train", read_encoder(folder), indices, self.settings.state
+            )
+            columns = np.array([*subject.columns, -1])[
+                LabelSpace(manifest.labels).positions(source.labels)
+            ]
+            labels = [*subject.answers.head.labels, ""]
+            targets = images.targets if images.marks is None else images.marks
+            known = kind.truths_in(targets, [labels[column] for column in columns])
+            sets.append(images)
+            truths.append(dict(zip(images.indices.tolist(), known, strict=True)))
+        counted = [index for index in indices.tolist() if all(own.get(index) for own in truths)]
         # With noise, a refusal would tell more than the counts do.
-        if len(indices) < LEAST_COUNT and not sigma:
+        if len(counted) < LEAST_COUNT and not sigma:
             raise Declined(f"it holds out fewer than {LEAST_COUNT} images")
-        sets = [each.take(np.searchsorted(each.indices, indices)) for each in sets]
-        features = [np.asarray(each.features) for each in sets]
-        every = source.group_names("train")
-        names = {index: label_key(every[index]) for index in indices.tolist()}
-        tokens = [ascii(name) if name else keys[index] for index, name in names.items()]
+        own, *others = (
+            Seen(
+                subject,
+                np.asarray(images.features)[np.searchsorted(images.indices, counted)],
+                [by_index[index] for index in counted],
+            )
+            for subject, images, by_index in zip(subjects, sets, truths, strict=True)
+        )
+        names, studies = source.group_names("train"), source.case_names("train")
+        tokens = [ascii(name) if (name := label_key(names[i])) else keys[i] for i in counted]
         digests = (hashlib.sha256(f"fold {token}".encode()).digest() for token in tokens)
         folds = np.array([int.from_bytes(digest) % FOLDS for digest in digests], int)
-        own, *others = (
-            Judged.by(subject, x, images.targets, folds)
-            for subject, x, images in zip(subjects, features, sets, strict=True)
-        )
-        if not others:
-            head = Model(self.folders[0]).head
-            assert head
-            others = [own.alone(subjects[0], head.answer(features[0]).probabilities)]
         groups = np.unique(tokens, return_inverse=True)[1]
-        return count(self.order, features[0], (own, others[0]), groups, folds, sigma)
+        cases = [label_key(studies[index]) or index for index in counted]
+        rival = others[0] if others else self._alone(own.features)
+        return HeldOut(kind, own, rival, groups, folds, cases).counts(self.order.step, sigma)
 
-    def _load(self, source: Source, indices: Integers, folder: Path, manifest: Manifest) -> Dataset:
-        """With positions in the model's labels as targets, or -1."""
-        images = load_features(source, "train", read_encoder(folder), indices, self.settings.state)
-        columns = LabelSpace(manifest.labels).positions(source.labels)
-        return replace(images, targets=columns[images.targets])
+    def _alone(self, features: Floats) -> Floats:
+        head = Model(self.folders[0]).head
+        assert head
+        return head.answer(features).probabilities
