@@ -7,7 +7,9 @@ from coinfer.strategies import RULES, Cohort
 from coinfer.strategies.ridge.algebra import SCALE
 
 STATELESS = [
-    name for name, rule in RULES.items() if not rule.fitted and name not in ("sum", "findings")
+    name
+    for name, rule in RULES.items()
+    if not rule.fitted and name not in ("sum", "findings", "nearest")
 ]
 
 

@@ -72,6 +72,8 @@ class CalibrationStatus:
     flag_level: float = 0.0
     """The share that the flag finds, on average. 0 if it has no cut, and so clears nothing."""
     balanced: bool = False
+    threshold: float | None = None
+    """In an anomaly task: a higher score is flagged."""
     cases: dict[str, int] = field(default_factory=dict)
     """For each range of sizes that has a calibration of its own, the cases that this is from."""
     kept: dict[str, str] = field(default_factory=dict)

@@ -64,6 +64,9 @@ class FindingsResult(Result):
             for label, order, size in zip(self.label_names(rows), orders, sizes, strict=True)
         ]
 
+    def fields(self, rows: slice = slice(None)) -> dict[str, Sequence[Any]]:
+        return super().fields(rows) | {"findings": self.finding_rows(rows)}
+
     def finding_rows(self, rows: slice = slice(None)) -> list[dict[str, Any]]:
         orders = (-self.ranked(rows)).argsort(1, kind="stable").tolist()
         codes = self.codes(rows).tolist()

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from coinfer.core.anomaly_results import AnomalyResult
 from coinfer.core.decisions import CLEARED, DECISIONS, FLAGGED, UNCLEARED, Missing
 from coinfer.core.finding_results import FindingsResult
 from coinfer.core.findings import FINDING_DECISIONS
 from coinfer.core.results import Merged, Result, join_results
 
-RESULTS: dict[str, type[Result]] = {each.kind: each for each in (Result, FindingsResult)}
+RESULTS: dict[str, type[Result]] = {
+    each.kind: each for each in (Result, FindingsResult, AnomalyResult)
+}
 """By the kind of task."""
 Locate = Callable[[int, str | None], dict[str, Any]]
 """The fields that say where a row came from, or with a finding's name its answer about that."""
@@ -42,11 +45,8 @@ def predictions_of(result: Result, rows: slice, top_k: int | None) -> list[dict[
             strict=True,
         )
     ]
-    for name, values in [
-        ("flagged", result.flagged(rows)),
-        ("findings", result.finding_rows(rows)),
-    ]:
-        for prediction, value in zip(predictions, values or (), strict=False):
+    for name, values in result.fields(rows).items():
+        for prediction, value in zip(predictions, values, strict=True):
             prediction[name] = value
     return predictions
 
@@ -76,11 +76,15 @@ def result_of(prediction: Mapping[str, Any], normal: str) -> Result:
     if (flagged := prediction.get("flagged")) is not None:
         flag = (UNCLEARED if prediction["label"] == normal else FLAGGED) if flagged else CLEARED
         tensors["flags"] = np.array([flag], np.uint8)
+    kind = Result
+    if (anomaly := prediction.get("anomaly")) is not None:
+        kind, tensors["anomaly"] = AnomalyResult, np.array([anomaly], np.float32)
     if findings:
+        kind = FindingsResult
         codes = [FINDING_DECISIONS.index(findings[label]["decision"]) for label in labels]
         tensors["findings"] = np.array([codes], np.uint8)
     missing = (tuple(prediction.get(f"missing_{what}", ())) for what in ("clients", "classes"))
-    return (FindingsResult if findings else Result)(
+    return kind(
         rule=prediction["rule"],
         labels=labels,
         normal=normal,

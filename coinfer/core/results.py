@@ -158,9 +158,9 @@ class Result:
         wide[:, [positions[label] for label in self.labels]] = blank if values is None else values
         return wide
 
-    def finding_rows(self, rows: slice = slice(None)) -> list[dict[str, Any]] | None:
-        """Each image's `findings`, as a reply gives them, if its kind has any."""
-        return None
+    def fields(self, rows: slice = slice(None)) -> dict[str, Sequence[Any]]:
+        """Each image's value of the fields that not every prediction has."""
+        return {} if (flagged := self.flagged(rows)) is None else {"flagged": flagged}
 
     def ranked(self, rows: slice = slice(None)) -> Floats:
         """The probabilities, but highest at the label, which for a flagged image is not normal."""

@@ -113,6 +113,8 @@ class ModelSpec:
     """Of its strategy's method, when it was fitted."""
     images: int = 0
     """All its training images, if an image may have any number of its labels."""
+    patches: int = 0
+    """Of a tile, if it answers about each."""
 
     @property
     def is_empty(self) -> bool:

@@ -14,6 +14,7 @@ from coinfer.decisions.appearance import UsualAppearance
 from coinfer.decisions.balancing import Balancing
 
 FORMAT_VERSION = 2
+RECEIPT_DIGITS = 24
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 _Number = Annotated[int, Field(ge=-(2**63), lt=2**63)]
@@ -38,15 +39,19 @@ class LabelledImages(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    receipts: tuple[Annotated[str, Field(pattern="^[0-9a-f]{24}$")], ...] = Field(min_length=1)
+    receipts: tuple[Annotated[str, Field(pattern=f"^[0-9a-f]{{{RECEIPT_DIGITS}}}$")], ...] = Field(
+        min_length=1
+    )
     truths: tuple[str, ...]
     groups: tuple[_Number, ...]
     cases: tuple[_Number, ...] = ()
     """Equal for the images that get one answer. Empty if each is a case by itself."""
+    tiled: tuple[_Number, ...] = ()
+    """Where each row is a tile: equal for those of one image."""
 
     @model_validator(mode="after")
     def _of_the_same_images(self) -> Self:
-        columns = self.receipts, self.truths, self.groups, self.cases or self.groups
+        columns = self.receipts, self.truths, self.groups, *filter(None, [self.cases, self.tiled])
         if len(set(map(len, columns))) > 1:
             raise ValueError("lengths")
         return self
@@ -92,6 +97,10 @@ class Calibration(Aims):
     """An image is flagged if the probability that it is not normal reaches this."""
     flag_level: _Share | None = None
     """The share of abnormal images that this flags, on average."""
+    threshold: float | None = None
+    """In an anomaly task: a higher score is flagged."""
+    heat_range: tuple[float, float] = (0, 1)
+    """The distances that its heat maps show as 0 and as 1."""
     most_misfit: float | None = None
     """Of a `sure` answer."""
     bars: dict[str, _Share] = {}

@@ -39,9 +39,22 @@ class Deciding(ABC):
             return self(result)
         return self.cases[band](result) if band in self.cases else self(result).as_part_of_case()
 
+    def as_strict_as(self, earlier: "Deciding") -> "Deciding":
+        """Itself, for a kind that may clear an image which an `earlier` fit would have flagged."""
+        return self
+
     def status(self, stale: str = "") -> CalibrationStatus:
         """`stale` is the reason, if it is."""
-        same = {"error", "miss", "images", "per_class", "balanced", "temperature", "levels"}
+        same = {
+            "error",
+            "miss",
+            "images",
+            "per_class",
+            "balanced",
+            "temperature",
+            "levels",
+            "threshold",
+        }
         return CalibrationStatus(
             state="stale" if stale else "current",
             reason=stale,
@@ -74,6 +87,13 @@ class Match:
         if self.status.state != "current":
             return self
         return Match(replace(self.status, state="stale", reason=reason), self.decider)
+
+    def as_strict_as(self, earlier: "Match") -> "Match":
+        """`earlier` is of the same images, for other members."""
+        if not (self.decider and earlier.decider):
+            return self
+        decider = self.decider.as_strict_as(earlier.decider)
+        return Match(replace(self.status, threshold=decider.calibration.threshold), decider)
 
     def apply(self, result: Result, appearance: Appearance | None, band: int = 0) -> Result:
         """A stale calibration still gives candidates and `unknown`. It is never `sure`, and clears

@@ -12,9 +12,12 @@ import numpy as np
 
 from coinfer.core.arrays import Mask
 from coinfer.core.findings import findings_in, marks_of, truths_of
-from coinfer.core.kinds import MULTI_LABEL, SINGLE_LABEL
+from coinfer.core.kinds import ANOMALY, MULTI_LABEL, SINGLE_LABEL
 from coinfer.core.labels import label_key, listed
 from coinfer.decisions import conformal, observations, screening
+from coinfer.decisions.anomaly import fitting as anomaly_fitting
+from coinfer.decisions.anomaly import screening as anomaly_screening
+from coinfer.decisions.anomaly.decider import AnomalyDecider
 from coinfer.decisions.calibration import Aims, Calibration
 from coinfer.decisions.decider import Decider
 from coinfer.decisions.deciding import Deciding, Fit
@@ -59,7 +62,7 @@ class Kind(ABC):
 
 class SingleLabel(Kind):
     calibrate = staticmethod(conformal.calibrate)
-    decider = Decider
+    decider: Callable[[Calibration, Cohort, str], Deciding] = Decider
     mislabelling, harm = staticmethod(screening.mislabelling), staticmethod(screening.harm)
 
     def check_enough(self, cohort: Cohort, truths: Sequence[str], aims: Aims) -> None:
@@ -128,4 +131,27 @@ class MultiLabel(Kind):
         return truths_of(merged[None].astype(np.int8), space.labels)[0]
 
 
-KINDS: dict[str, Kind] = {SINGLE_LABEL: SingleLabel(), MULTI_LABEL: MultiLabel()}
+class Anomaly(SingleLabel):
+    """Its truths are classes too, of which the network knows only the normal one."""
+
+    calibrate = staticmethod(anomaly_fitting.calibrate)
+    decider = AnomalyDecider
+    mislabelling = staticmethod(anomaly_screening.mislabelling)
+    harm = staticmethod(anomaly_screening.harm)
+
+    def check_enough(self, cohort: Cohort, truths: Sequence[str], aims: Aims) -> None:
+        anomaly_fitting.check_enough(truths, aims)
+
+    def about_unheld(self, cohort: Cohort, truths: Sequence[str]) -> str:
+        return ""
+
+    def group_shortage(self, seen: Observations, aims: Aims) -> str:
+        real = np.flatnonzero(np.any(anomaly_fitting.sides(seen.truths, aims.normal), 0))
+        return super().group_shortage(seen.of_rows(real), aims)
+
+
+KINDS: dict[str, Kind] = {
+    SINGLE_LABEL: SingleLabel(),
+    MULTI_LABEL: MultiLabel(),
+    ANOMALY: Anomaly(),
+}

@@ -30,6 +30,13 @@ class Observations:
     cases: Sequence[int] = ()
     """Equal for the images that get one answer. Empty if each is a case by itself."""
 
+    def of_rows(self, rows: Integers) -> "Observations":
+        truths = [self.truths[row] for row in rows]
+        cases = [self.cases[row] for row in rows] if self.cases else []
+        return Observations(
+            self.cohort, self.result.of_images(rows), truths, self.groups[rows], cases
+        )
+
     @cached_property
     def targets(self) -> Integers:
         """[images]; positions in the cohort's labels, or -1 for a class that no client holds."""

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from coinfer.core.answers import Answer
+from coinfer.core.cases import members_of
 from coinfer.core.class_list import ClassList
 from coinfer.core.decisions import FITTING
 from coinfer.core.labels import LabelSpace
@@ -138,6 +139,8 @@ class Refits:
                 self.groups,
                 self.labelled.cases,
             )
+            if tiled := self.labelled.tiled:
+                seen = seen.of_rows(result.merged(list(members_of(tiled).values())).drivers)
             aims = self.calibration.model_copy(update={"normal": occasion.normal})
             decider = calibrate(seen, aims, self._absent(occasion)).decider
             fit = Match(decider.status(), decider)

@@ -93,10 +93,10 @@ def harm(rule: Rule, before: Votes, after: Votes, truths: Sequence[str], groups:
     losses = np.bincount(targets, lost, len(space.labels)) - np.bincount(
         targets, gained, len(space.labels)
     )
-    is_worse = losses.sum() >= _LEAST_LOSS * len(targets) and _is_beyond_noise(lost, gained, groups)
+    is_worse = losses.sum() >= _LEAST_LOSS * len(targets) and is_beyond_noise(lost, gained, groups)
     # A rare class can be lost whole at little cost to the total.
     for label in np.flatnonzero(2 * losses > np.bincount(targets, was, len(losses))):
-        is_worse |= _is_beyond_noise(lost & (targets == label), gained, groups, len(losses))
+        is_worse |= is_beyond_noise(lost & (targets == label), gained, groups, len(losses))
     if not is_worse:
         return ""
     worst = [
@@ -114,7 +114,7 @@ def _guesses(probabilities: Floats, columns: Integers) -> Integers:
     return guesses
 
 
-def _is_beyond_noise(against: Mask, favouring: Mask, groups: Integers, tests: int = 1) -> bool:
+def is_beyond_noise(against: Mask, favouring: Mask, groups: Integers, tests: int = 1) -> bool:
     """The sign test, in which the images of one patient or lot have one voice."""
     leads = np.bincount(np.unique(groups, return_inverse=True)[1], 1.0 * against - favouring)
     chance = binomial_tails(int(np.count_nonzero(leads)), 0.5)[np.sum(leads > 0)]

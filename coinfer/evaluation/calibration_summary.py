@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from coinfer.core.anomaly_results import AnomalyResult
 from coinfer.core.arrays import Mask
 from coinfer.core.decisions import CLEARED, DECISIONS, SURE
 from coinfer.core.finding_results import FindingsResult
 from coinfer.core.findings import ABSENT, NOT_KNOWN, PRESENT, marks_of
 from coinfer.core.kinds import MULTI_LABEL
 from coinfer.core.labels import LabelSpace, listed
+from coinfer.decisions.anomaly.fitting import sides
 from coinfer.decisions.calibration import Aims
 from coinfer.decisions.deciding import Fit
 from coinfer.decisions.observations import Observations, images_needed
@@ -21,7 +23,6 @@ def _mean(values: Mask) -> float | None:
 
 def summary_of(fit: Fit, seen: Observations) -> dict[str, Any]:
     calibration, result, labels = fit.calibration, fit.result, seen.cohort.labels
-    assert result.decisions is not None
     more = {}
     if isinstance(result, FindingsResult):
         marks, codes = marks_of(seen.truths, seen.cohort.label_space), result.codes()
@@ -31,12 +32,29 @@ def summary_of(fit: Fit, seen: Observations) -> dict[str, Any]:
             _mean(own[known == 0] == ABSENT) for own, known in zip(codes.T, marks.T, strict=True)
         )
         more = {"absent": dict(zip(labels, absent, strict=True))}
+    elif isinstance(result, AnomalyResult):
+        is_normal, is_bad = sides(seen.truths, calibration.normal)
+        result, is_normal = (
+            result.of_images(np.flatnonzero(is_normal | is_bad)),
+            is_normal[is_normal | is_bad],
+        )
+        is_right, labels = (result.flags == CLEARED) == is_normal, tuple(result.labels)
+        images = np.array([is_normal.sum(), is_bad.sum()])
     else:
         is_right = result.probabilities.argmax(1) == seen.targets
         is_normal = LabelSpace([calibration.normal]).positions(seen.truths) == 0
         images = np.bincount(seen.targets[seen.targets >= 0], minlength=len(labels))
-    shares = np.bincount(result.decisions, minlength=len(DECISIONS)) / len(seen.truths)
-    same = {*Aims.model_fields, "kind", "images", "temperature", "levels", "flag_level"}
+    assert result.decisions is not None
+    shares = np.bincount(result.decisions, minlength=len(DECISIONS)) / len(is_right)
+    same = {
+        *Aims.model_fields,
+        "kind",
+        "images",
+        "temperature",
+        "levels",
+        "flag_level",
+        "threshold",
+    }
     return {
         "clients": list(calibration.clients),
         "decisions": dict(zip(DECISIONS[1:], shares[1:].tolist(), strict=True)),
@@ -68,6 +86,11 @@ def sure_lines(summary: dict[str, Any]) -> list[str]:
 
 def _flag_lines(summary: dict[str, Any]) -> list[str]:
     normal, level = summary["normal"], summary["flag_level"]
+    if level is None and summary["threshold"] is not None:
+        return [
+            f"A score above {summary['threshold']:.3f} is flagged, as at most "
+            f"{100 * summary['error']:g}% of good parts are. With bad ones, it keeps to --miss."
+        ]
     if level is None:
         return [f"Every image is {normal!r}, so the flag clears nothing; add some others."] * bool(
             normal

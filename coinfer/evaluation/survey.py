@@ -146,7 +146,7 @@ def _tensors(details: dict[str, Any], space: LabelSpace) -> Tensors:
         findings = np.full(probabilities.shape, UNDECIDED, np.uint8)
         findings[:, space.positions(details["classes"])] = details["findings"]
         tensors["findings"] = findings[:, :-1]
-    names = "familiarity", "appearance", "misfit"
+    names = "familiarity", "appearance", "misfit", "anomaly", "heat"
     return tensors | {name: np.array(details[name]) for name in names if details[name]}
 
 

@@ -1,16 +1,28 @@
 """Calibrating a live network through its gateway."""
 
 import logging
+import textwrap
 import time
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from coinfer.core.kinds import ANOMALY
 from coinfer.core.labels import listed
+from coinfer.datasets.probes import WithProbes
 from coinfer.datasets.source import Split
-from coinfer.decisions.calibration import Aims, Calibration, Calibrations, LabelledImages
+from coinfer.decisions.anomaly.fitting import PROBE
+from coinfer.decisions.calibration import (
+    RECEIPT_DIGITS,
+    Aims,
+    Calibration,
+    Calibrations,
+    LabelledImages,
+)
 from coinfer.decisions.cases import calibrate
 from coinfer.decisions.kinds import KINDS
 from coinfer.decisions.observations import (
@@ -23,6 +35,7 @@ from coinfer.evaluation.unseen import Seen
 from coinfer.sdk.surveys import (
     Progress,
     Surveyor,
+    evenly_spread,
     local_encoder,
     open_for,
     own_task,
@@ -37,6 +50,7 @@ log = logging.getLogger(__name__)
 ROUTE = "/v1/calibration"
 EVERYTHING = ("answers", "features", "pixels")
 _LOADING_SECONDS = 15
+_PROBES = 24
 
 
 def calibrate_task(
@@ -83,8 +97,8 @@ def observe(
     """A calibration for `rule`, and its summary. Too few images are refused at once."""
     gateway, source, split = surveyor.gateway, surveyor.source, surveyor.split
     kind, truths = KINDS[source.options.kind], [surveyor.truths[i] for i in surveyor.indices]
-    kind.check_enough(cohort, truths, aims)
     normal = own_task(gateway)["normal"] or ""
+    kind.check_enough(cohort, truths, aims := aims.model_copy(update={"normal": normal}))
     if normal and held_positions(cohort, [normal])[0] < 0:
         raise InvalidInput(
             f"no client holds the task's normal class {normal!r}; they have "
@@ -92,6 +106,9 @@ def observe(
         )
     if warning := kind.about_unheld(cohort, truths):
         log.warning("%s", warning)
+    if source.options.kind == ANOMALY:
+        surveyor = _with_probes(surveyor)
+        source = surveyor.source
     asked = surveyor.ask_everyone(cohort, rule, keep=keep)
     if asked.errors:
         raise Unavailable(asked.errors[rule])
@@ -100,18 +117,36 @@ def observe(
     cases = surveyor.cases(asked.indices)
     cases = cases if len(set(cases)) < len(cases) else []
     seen = Observations(cohort, result, asked.truths, source.groups(split)[asked.indices], cases)
-    calibration, summary = calibrated_for(gateway, seen, aims.model_copy(update={"normal": normal}))
+    calibration, summary = calibrated_for(gateway, seen, aims)
     if surveyor.encoder and len(ready_cohort(gateway)) > len(cohort):
         log.warning("some clients take pixels, so this calibration holds for --local queries alone")
         calibration = calibration.model_copy(update={"local": True})
     if receipts := asked.receipts():
-        # A group's number tells nothing of its patient.
-        groups = np.unique(seen.groups, return_inverse=True)[1].tolist()
-        labelled = LabelledImages(
-            receipts=tuple(receipts), truths=tuple(asked.truths), groups=groups, cases=tuple(cases)
-        )
-        calibration = calibration.model_copy(update={"labelled": labelled})
+        calibration = calibration.model_copy(update={"labelled": _labelled(seen, receipts)})
     return calibration, summary
+
+
+def _with_probes(surveyor: Surveyor) -> Surveyor:
+    """With some images that are not good, by which later sites are screened."""
+    source, split, indices = surveyor.source, surveyor.split, surveyor.indices
+    originals = evenly_spread(indices[source.is_good(split)[indices]], _PROBES)
+    probing = WithProbes(source, split, originals, PROBE)
+    return replace(surveyor, source=probing, indices=np.r_[indices, probing.probes])
+
+
+def _labelled(seen: Observations, receipts: Sequence[str]) -> LabelledImages:
+    """An image that was asked about in tiles has a receipt for each, and so a row."""
+    each = [textwrap.wrap(own, RECEIPT_DIGITS) for own in receipts]
+    images = np.repeat(np.arange(len(each)), list(map(len, each)))
+    rows = seen.of_rows(images)
+    return LabelledImages(
+        receipts=tuple(chain.from_iterable(each)),
+        truths=tuple(rows.truths),
+        # A group's number tells nothing of its patient.
+        groups=np.unique(rows.groups, return_inverse=True)[1].tolist(),
+        cases=tuple(rows.cases),
+        tiled=images.tolist() if len(images) > len(each) else (),
+    )
 
 
 def calibrated_for(

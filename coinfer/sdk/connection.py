@@ -52,9 +52,10 @@ class Connection(Predicting):
         rule: str | None = None,
         top_k: int | None = None,
         explain: bool = False,
+        heatmap: bool = False,
         local: bool = False,
     ) -> Iterator[Item]:
-        given = {"rule": rule, "top_k": top_k, "explain": explain}
+        given = {"rule": rule, "top_k": top_k, "explain": explain, "heatmap": heatmap or None}
         parameters = {name: value for name, value in given.items() if value is not None}
         gateway, encoder = self._transport.about(task, snapshot), None
         if local:

@@ -2,9 +2,12 @@
 
 import logging
 
+import numpy as np
+
 from coinfer.core.lifecycle import cores
 from coinfer.errors import InvalidInput, NotFound
-from coinfer.images.decoding import decode
+from coinfer.images.decoding import decode, open_image
+from coinfer.images.tiles import to_tiles, upright_size
 from coinfer.models.encoder import Encoder
 from coinfer.models.encoder_folder import fetch_encoder, user_store
 from coinfer.sdk.transport import Transport
@@ -46,5 +49,8 @@ class LocalEncoder:
 
     def __call__(self, image: bytes) -> bytes:
         """What is sent in the place of an image file."""
+        if (spec := self._encoder.folder.spec).tiling:
+            size = np.array(upright_size(picture := open_image(image)), "<u4")
+            return size.tobytes() + self._encoder.encode(to_tiles(picture, spec)).tobytes()
         pixels = decode(image, self._encoder.size)
         return self._encoder.encode(pixels[None]).astype("<f4").tobytes()

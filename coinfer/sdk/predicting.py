@@ -33,6 +33,7 @@ class _Options(TypedDict, total=False):
     rule: str | None
     top_k: int | None
     explain: bool
+    heatmap: bool
     local: bool
 
 

@@ -79,6 +79,10 @@ class Prediction(_Result):
     or is multi-label."""
     findings: dict[str, Finding] | None = None
     """In a multi-label task. The label is then the leading one, or `no finding`."""
+    anomaly: float | None = None
+    """In an anomaly task: higher for stranger."""
+    heatmap: list[list[float]] | None = field(default=None, repr=False)
+    """With `heatmap`: rows of numbers from 0 to 1 that cover the whole upright image."""
     case: Any = None
     """For a case: the caller's id."""
     image: int | None = None

@@ -13,7 +13,7 @@ import numpy as np
 from coinfer.core.arrays import Integers
 from coinfer.core.class_list import ClassList
 from coinfer.core.findings import truths_of
-from coinfer.core.kinds import SINGLE_LABEL
+from coinfer.core.kinds import ANOMALY, SINGLE_LABEL
 from coinfer.core.labels import label_key
 from coinfer.core.results import Respondents
 from coinfer.datasets.catalog import locate, open_source
@@ -62,9 +62,11 @@ def own_task(gateway: Transport) -> dict[str, Any]:
 def open_for(gateway: Transport, data: str, state: Path) -> Source:
     """The data, read as the task's kind asks. Data that is not there is refused first."""
     (place, options), _ = split_spec(data), locate(data)
-    if options.kind not in (SINGLE_LABEL, kind := own_task(gateway)["kind"]):
+    task = own_task(gateway)
+    wanted = {"kind": task["kind"], "normal": options.normal or task["normal"]}
+    if options.kind not in (SINGLE_LABEL, kind := task["kind"]):
         raise InvalidInput(f"the task is {kind}; drop --kind, or name another --task")
-    return open_source(join_spec(place, options.model_copy(update={"kind": kind})), state)
+    return open_source(join_spec(place, options.model_copy(update=wanted)), state)
 
 
 def one_version(gateway: Transport) -> Transport:
@@ -107,7 +109,10 @@ class Surveyor:
         """Of every image of the split, in those classes."""
         if (marks := self.source.marks(self.split)) is not None:
             return truths_of(marks, self.classes)
-        return [self.classes[target] for target in self.source.targets(self.split)]
+        truths = np.array(self.classes, object)[self.source.targets(self.split)]
+        if self.source.options.kind == ANOMALY:
+            truths[self.source.is_good(self.split)] = own_task(self.gateway)["normal"]
+        return list(truths)
 
     def cases(self, indices: Sequence[int]) -> list[int]:
         """A number for each image, equal for those of one case. It tells nothing of the patient."""

@@ -4,6 +4,7 @@ from coinfer.core.spec import ModelSpec
 from coinfer.errors import unknown_name
 from coinfer.strategies.cohort import Cohort, Votes
 from coinfer.strategies.findings.strategy import Findings
+from coinfer.strategies.patches.strategy import Patches
 from coinfer.strategies.ridge.strategy import Ridge
 from coinfer.strategies.rule import REVISION, Auto, Rule
 from coinfer.strategies.strategy import Strategy
@@ -11,7 +12,9 @@ from coinfer.strategies.voting.strategy import Voting
 
 __all__ = ["AUTO", "HEADS", "REVISION", "RULES", "STRATEGIES", "Cohort", "Rule", "Votes"]
 
-STRATEGIES: dict[str, Strategy] = {each.name: each for each in (Voting(), Ridge(), Findings())}
+STRATEGIES: dict[str, Strategy] = {
+    each.name: each for each in (Voting(), Ridge(), Findings(), Patches())
+}
 HEADS = {strategy.head.kind: strategy for strategy in STRATEGIES.values()}
 """The strategy of each kind of head."""
 

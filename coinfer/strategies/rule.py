@@ -71,27 +71,30 @@ class Rule(ABC):
         return self
 
     def __call__(self, votes: Votes, explain: bool = False) -> Result:
-        """Combine in chunks, with little memory beyond the answers and the result."""
         rule = self.choose(votes.cohort)
         if reason := rule.why_unusable(votes.cohort):
             raise Unavailable(reason)
+        return rule.result(votes, explain)
+
+    def result(self, votes: Votes, explain: bool) -> Result:
+        """Combine in chunks, with little memory beyond the answers and the result."""
         probabilities = np.empty((votes.images, len(votes.labels)), np.float32)
         familiar = np.empty(votes.images, np.float32)
         weights = np.empty((len(votes.cohort) if explain else 0, votes.images), np.float32)
         rows, misfits = slice(0, 0), []
         for chunk in votes.chunks():
             rows = slice(rows.stop, rows.stop + chunk.images)
-            probabilities[rows], weigh, misfit = rule.score(chunk)
+            probabilities[rows], weigh, misfit = self.score(chunk)
             if misfit is not None:
                 misfits.append(misfit)
-            familiar[rows] = rule.familiarity(chunk)
+            familiar[rows] = self.familiarity(chunk)
             if explain:
                 weights[:, rows] = weigh().T
         shares = zip(votes.cohort.clients, votes.answers, weights, strict=False)
         explained = [Vote(*share) for share in shares]
         misfit = np.concatenate(misfits) if misfits else None
-        return RESULTS[rule.kinds[0]](
-            rule.name, votes.labels, probabilities, familiar, misfit=misfit, votes=explained
+        return RESULTS[self.kinds[0]](
+            self.name, votes.labels, probabilities, familiar, misfit=misfit, votes=explained
         )
 
 

@@ -10,7 +10,7 @@ from coinfer.core.decisions import CalibrationStatus
 from coinfer.core.labels import listed
 from coinfer.core.results import Result
 from coinfer.core.tasks import RuleStatus
-from coinfer.decisions.calibration import Calibration
+from coinfer.decisions.calibration import Calibration, Calibrations
 from coinfer.decisions.deciding import UNCALIBRATED, Appearance, Match
 from coinfer.decisions.matching import best_match
 from coinfer.decisions.refits import Occasion, remember
@@ -28,6 +28,7 @@ class Combiner:
     def __init__(self, store: Rulebook, definition: Definition | None = None) -> None:
         self._store, self._definition = store, definition or Definition()
         self._matches: OrderedDict[object, Match] = OrderedDict()
+        self._last: dict[tuple[str, bool], tuple[Calibrations, Match]] = {}
         self._lock = threading.Lock()
 
     def statuses(self, cohort: Cohort) -> tuple[RuleStatus, ...]:
@@ -83,7 +84,7 @@ class Combiner:
         result = chosen(votes, explain)
         if missing := self._store.missing(votes.cohort, local):
             result = replace(result, missing=missing)
-        if normal := self._definition.normal:
+        if (normal := self._definition.normal) and not result.normal:
             result = replace(result, normal=votes.cohort.label_space.spelt([normal])[0])
         if not calibrated:
             return result
@@ -110,7 +111,9 @@ class Combiner:
         def refit(calibration: Calibration, stored: Match) -> Match:
             refits = store.refits_of(calibration)
             # A fitted rule may have learnt from these very images.
-            return refits.match(occasion, stored) if refits and not basis.fitted else stored
+            if not refits or basis.fitted:
+                return stored
+            return refits.match(occasion, stored).as_strict_as(stored)
 
         trouble = "a client did not answer" if len(answered) < len(asked) else ""
         if missing := store.missing(answered, local):
@@ -118,5 +121,8 @@ class Combiner:
         match = best_match(calibrations, asked, basis, normal, occasion.classes, trouble, refit)
         match = Match(replace(match.status, kept=store.kept(rule)), match.decider)
         with self._lock:
+            if (last := self._last.get((rule, local))) and last[0] is calibrations:
+                match = match.as_strict_as(last[1])
+            self._last[rule, local] = calibrations, match
             remember(self._matches, key, match, _KEPT_MATCHES)
         return match

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from coinfer.core.class_list import ClassList, read_class_list
 from coinfer.core.declarations import check_text
-from coinfer.core.kinds import KIND_NAMES, MULTI_LABEL, SINGLE_LABEL
+from coinfer.core.kinds import ANOMALY, GOOD, KIND_NAMES, MULTI_LABEL, SINGLE_LABEL
 from coinfer.core.labels import tidy_label
 from coinfer.core.reloading import Reloading
 from coinfer.core.settings import Settings
@@ -25,7 +25,8 @@ _MOST_BYTES = 100_000
 
 class TaskMeaning(Settings):
     kind: str = SINGLE_LABEL
-    """`single-label` asks for an image's one class, and `multi-label` for each of its findings."""
+    """`single-label` asks for an image's one class, `multi-label` for each of its findings, and
+    `anomaly` for how far it is from the good parts."""
     classes: Path | None = None
     """A file of the task's classes: one a line, with its aliases after commas."""
     normal: str | None = None
@@ -60,6 +61,12 @@ class Definition:
                 "a multi-label task has no normal class, as an image with no finding is normal; "
                 "drop `normal`"
             )
+        if options.kind == ANOMALY:
+            if options.classes:
+                raise InvalidInput(
+                    "an anomaly task tells good parts from all others; drop `classes`"
+                )
+            options = options.model_copy(update={"normal": options.normal or GOOD})
         classes = read_class_list(options.classes) if options.classes else None
         normal = tidy_label(check_text("class", options.normal, 255)) if options.normal else ""
         if normal and classes and not (normal := classes.name_of(normal) or ""):
@@ -67,6 +74,11 @@ class Definition:
         encoder = read_encoder(options.encoder) if options.encoder else None
         if encoder:
             _verify(encoder.path, encoder.digest)
+        if bool(encoder and encoder.spec.tiling) != (options.kind == ANOMALY):
+            raise InvalidInput(
+                "the kind `anomaly`, and no other, needs an encoder of patches, from "
+                "`coinfer encoder --kind anomaly`; give the task the encoder for its kind"
+            )
         return cls(options.kind, encoder, classes, normal)
 
     def in_words(self) -> str:

@@ -35,7 +35,8 @@ def pack_query(task: str, batch: Sequence[Question]) -> pb.QueryRequest:
     return query
 
 
-def pack_result(result: Result | CoinferError) -> pb.Result:
+def pack_result(result: Result | CoinferError, labels: Sequence[str]) -> pb.Result:
+    """`labels` are those of the response."""
     if isinstance(result, CoinferError):
         return pb.Result(failure=pack_failure(result))
     votes = [
@@ -52,6 +53,7 @@ def pack_result(result: Result | CoinferError) -> pb.Result:
         missing=pack(result.missing or None),
         normal=result.normal,
         kind=result.kind,
+        labels=() if result.labels is labels else result.labels,
     )
 
 
@@ -85,7 +87,7 @@ def _result(
         return unpack_failure(result.failure)
     return RESULTS[result.kind](
         rule=result.rule,
-        labels=labels,
+        labels=result.labels[:] or labels,
         votes=[_vote(vote) for vote in result.votes],
         calibration=result.calibration,  # type: ignore[arg-type]
         missing=Missing(tuple(result.missing.clients), tuple(result.missing.classes)),

@@ -27,7 +27,7 @@ from coinfer.v1 import common_pb2 as coinfer_dot_v1_dot_common__pb2
 from coinfer.v1 import status_pb2 as coinfer_dot_v1_dot_status__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x63oinfer/v1/aggregator.proto\x12\ncoinfer.v1\x1a\x17\x63oinfer/v1/client.proto\x1a\x17\x63oinfer/v1/common.proto\x1a\x17\x63oinfer/v1/status.proto\"\x95\x01\n\x0bJoinRequest\x12(\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x18.coinfer.v1.ClientStatus\x12\x16\n\x0epaused_seconds\x18\x02 \x01(\x02\x12\x0e\n\x06secret\x18\x03 \x01(\t\x12\x0e\n\x06ticket\x18\x04 \x01(\t\x12$\n\x04kept\x18\x05 \x01(\x0b\x32\x16.coinfer.v1.KeptModels\"\x1f\n\nKeptModels\x12\x11\n\tmodel_ids\x18\x01 \x03(\t\"%\n\x04Pins\x12\x1d\n\x04pins\x18\x01 \x03(\x0b\x32\x0f.coinfer.v1.Pin\"\xe7\x01\n\x0cJoinResponse\x12\x15\n\rmodel_refusal\x18\x0b \x01(\t\x12\x10\n\x08warnings\x18\x0c \x03(\t\x12\x1e\n\x04pins\x18\r \x01(\x0b\x32\x10.coinfer.v1.Pins\x12\x10\n\x08protocol\x18\x0f \x01(\r\x12\x0c\n\x04task\x18\x10 \x01(\t\x12(\n\x07\x65ncoder\x18\x11 \x01(\x0b\x32\x17.coinfer.v1.EncoderSpec\x12\x18\n\x10patience_seconds\x18\x12 \x01(\x02\x12\x16\n\x0eone_connection\x18\x13 \x01(\x08\x12\x0c\n\x04kind\x18\x14 \x01(\tJ\x04\x08\x01\x10\x0b\"\xcb\x01\n\x0bWorkRequest\x12\x14\n\x0cwindow_bytes\x18\x01 \x01(\r\x12\n\n\x02id\x18\x02 \x01(\x04\x12#\n\x07outputs\x18\x03 \x03(\x0b\x32\x12.coinfer.v1.Tensor\x12$\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x13.coinfer.v1.Failure\x12\x14\n\x0c\x62usy_seconds\x18\x05 \x01(\x02\x12(\n\x05\x61udit\x18\x06 \x01(\x0b\x32\x19.coinfer.v1.AuditProgress\x12\x0f\n\x07\x63ontent\x18\x07 \x01(\x0c\"\xc6\x01\n\x0cWorkResponse\x12\x0e\n\x06ticket\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\x12+\n\x07predict\x18\x03 \x01(\x0b\x32\x1a.coinfer.v1.PredictRequest\x12\x14\n\x0cimages_after\x18\x04 \x01(\r\x12\x0e\n\x06\x63\x61ncel\x18\x05 \x01(\x08\x12%\n\x05\x61udit\x18\x06 \x01(\x0b\x32\x16.coinfer.v1.AuditOrder\x12 \n\x05order\x18\x07 \x01(\x0b\x32\x11.coinfer.v1.Order\"&\n\x05Order\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\"]\n\nAuditOrder\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08model_id\x18\x02 \x01(\t\x12\x12\n\nreferences\x18\x03 \x01(\r\x12\x0e\n\x06images\x18\x04 \x01(\r\x12\r\n\x05level\x18\x05 \x01(\x01\"O\n\rAuditProgress\x12\x10\n\x08progress\x18\x01 \x01(\x02\x12\r\n\x05stage\x18\x02 \x01(\t\x12\x0e\n\x06report\x18\x03 \x01(\t\x12\r\n\x05\x65rror\x18\x04 \x01(\t\"\x90\x01\n\x0cQueryRequest\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\"\n\x06inputs\x18\x02 \x03(\x0b\x32\x12.coinfer.v1.Tensor\x12\x0f\n\x07\x65ncoder\x18\x03 \x01(\t\x12%\n\x08requests\x18\x04 \x03(\x0b\x32\x13.coinfer.v1.Request\x12\x16\n\x0ewaited_seconds\x18\x05 \x01(\x02\"\xa0\x01\n\x07Request\x12\x0e\n\x06images\x18\x01 \x01(\r\x12\r\n\x05rules\x18\x02 \x03(\t\x12\x0f\n\x07\x65xplain\x18\x03 \x01(\x08\x12\x10\n\x08unfitted\x18\x04 \x01(\x08\x12\x14\n\x0cuncalibrated\x18\x05 \x01(\x08\x12\x0c\n\x04user\x18\x06 \x01(\t\x12\x12\n\nrequest_id\x18\x07 \x01(\t\x12\x0c\n\x04keep\x18\x08 \x03(\t\x12\r\n\x05\x62\x61nds\x18\t \x03(\r\"l\n\rQueryResponse\x12\x0e\n\x06labels\x18\x01 \x03(\t\x12\x0f\n\x07\x63lients\x18\x02 \x03(\t\x12\x11\n\tmodel_ids\x18\x03 \x03(\t\x12\'\n\x06groups\x18\x04 \x03(\x0b\x32\x17.coinfer.v1.ResultGroup\"V\n\x0bResultGroup\x12\x10\n\x08requests\x18\x01 \x01(\r\x12\x10\n\x08\x61nswered\x18\x02 \x03(\r\x12#\n\x07results\x18\x03 \x03(\x0b\x32\x12.coinfer.v1.Result\"\xdb\x01\n\x06Result\x12$\n\x07\x66\x61ilure\x18\x01 \x01(\x0b\x32\x13.coinfer.v1.Failure\x12\x0c\n\x04rule\x18\x02 \x01(\t\x12#\n\x07outputs\x18\x03 \x03(\x0b\x32\x12.coinfer.v1.Tensor\x12\x1f\n\x05votes\x18\x04 \x03(\x0b\x32\x10.coinfer.v1.Vote\x12\x13\n\x0b\x63\x61libration\x18\x05 \x01(\t\x12$\n\x07missing\x18\x06 \x01(\x0b\x32\x13.coinfer.v1.Missing\x12\x0e\n\x06normal\x18\x07 \x01(\t\x12\x0c\n\x04kind\x18\x08 \x01(\t\"U\n\x04Vote\x12(\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x18.coinfer.v1.ClientStatus\x12#\n\x07outputs\x18\x02 \x03(\x0b\x32\x12.coinfer.v1.Tensor\"\x0e\n\x0cWatchRequest\"N\n\rWatchResponse\x12%\n\x05tasks\x18\x0b \x03(\x0b\x32\x16.coinfer.v1.TaskUpdate\x12\x10\n\x08protocol\x18\x0f \x01(\rJ\x04\x08\x01\x10\x0b\"d\n\nTaskUpdate\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ut_off\x18\x02 \x01(\x08\x12&\n\x06status\x18\x03 \x01(\x0b\x32\x16.coinfer.v1.TaskStatus\x12\x0f\n\x07removed\x18\x04 \x03(\t\"\x80\x01\n\x0cRelayRequest\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x0e\n\x06\x63lient\x18\x02 \x01(\t\x12+\n\x07predict\x18\x03 \x01(\x0b\x32\x1a.coinfer.v1.PredictRequest\x12%\n\x05\x61udit\x18\x04 \x01(\x0b\x32\x16.coinfer.v1.AuditOrder\"o\n\rRelayResponse\x12#\n\x07outputs\x18\x01 \x03(\x0b\x32\x12.coinfer.v1.Tensor\x12\x0f\n\x07seconds\x18\x02 \x01(\x02\x12(\n\x05\x61udit\x18\x03 \x01(\x0b\x32\x19.coinfer.v1.AuditProgress\"N\n\x0fSnapshotRequest\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x03 \x01(\t\x12\x0f\n\x07options\x18\x04 \x01(\x0c\"#\n\x10SnapshotResponse\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"L\n\x14\x46\x65tchArtifactRequest\x12\x0c\n\x04task\x18\x01 \x01(\t\x12&\n\x08\x61rtifact\x18\x02 \x01(\x0b\x32\x14.coinfer.v1.Artifact\"&\n\x15\x46\x65tchArtifactResponse\x12\r\n\x05piece\x18\x01 \x01(\x0c\"\xa4\x01\n\x12PutArtifactRequest\x12\r\n\x05piece\x18\x01 \x01(\x0c\x12\x0c\n\x04task\x18\x02 \x01(\t\x12&\n\x08\x61rtifact\x18\x03 \x01(\x0b\x32\x14.coinfer.v1.Artifact\x12\x0f\n\x07replica\x18\x04 \x01(\t\x12(\n\x06\x63lient\x18\x05 \x01(\x0b\x32\x18.coinfer.v1.ClientStatus\x12\x0e\n\x06secret\x18\x06 \x01(\t\"\x15\n\x13PutArtifactResponse2\xb7\x04\n\nAggregator\x12=\n\x04Join\x12\x17.coinfer.v1.JoinRequest\x1a\x18.coinfer.v1.JoinResponse(\x01\x30\x01\x12=\n\x04Work\x12\x17.coinfer.v1.WorkRequest\x1a\x18.coinfer.v1.WorkResponse(\x01\x30\x01\x12<\n\x05Query\x12\x18.coinfer.v1.QueryRequest\x1a\x19.coinfer.v1.QueryResponse\x12>\n\x05Watch\x12\x18.coinfer.v1.WatchRequest\x1a\x19.coinfer.v1.WatchResponse0\x01\x12<\n\x05Relay\x12\x18.coinfer.v1.RelayRequest\x1a\x19.coinfer.v1.RelayResponse\x12\x45\n\x08Snapshot\x12\x1b.coinfer.v1.SnapshotRequest\x1a\x1c.coinfer.v1.SnapshotResponse\x12V\n\rFetchArtifact\x12 .coinfer.v1.FetchArtifactRequest\x1a!.coinfer.v1.FetchArtifactResponse0\x01\x12P\n\x0bPutArtifact\x12\x1e.coinfer.v1.PutArtifactRequest\x1a\x1f.coinfer.v1.PutArtifactResponse(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x63oinfer/v1/aggregator.proto\x12\ncoinfer.v1\x1a\x17\x63oinfer/v1/client.proto\x1a\x17\x63oinfer/v1/common.proto\x1a\x17\x63oinfer/v1/status.proto\"\x95\x01\n\x0bJoinRequest\x12(\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x18.coinfer.v1.ClientStatus\x12\x16\n\x0epaused_seconds\x18\x02 \x01(\x02\x12\x0e\n\x06secret\x18\x03 \x01(\t\x12\x0e\n\x06ticket\x18\x04 \x01(\t\x12$\n\x04kept\x18\x05 \x01(\x0b\x32\x16.coinfer.v1.KeptModels\"\x1f\n\nKeptModels\x12\x11\n\tmodel_ids\x18\x01 \x03(\t\"%\n\x04Pins\x12\x1d\n\x04pins\x18\x01 \x03(\x0b\x32\x0f.coinfer.v1.Pin\"\xf7\x01\n\x0cJoinResponse\x12\x15\n\rmodel_refusal\x18\x0b \x01(\t\x12\x10\n\x08warnings\x18\x0c \x03(\t\x12\x1e\n\x04pins\x18\r \x01(\x0b\x32\x10.coinfer.v1.Pins\x12\x10\n\x08protocol\x18\x0f \x01(\r\x12\x0c\n\x04task\x18\x10 \x01(\t\x12(\n\x07\x65ncoder\x18\x11 \x01(\x0b\x32\x17.coinfer.v1.EncoderSpec\x12\x18\n\x10patience_seconds\x18\x12 \x01(\x02\x12\x16\n\x0eone_connection\x18\x13 \x01(\x08\x12\x0c\n\x04kind\x18\x14 \x01(\t\x12\x0e\n\x06normal\x18\x15 \x01(\tJ\x04\x08\x01\x10\x0b\"\xcb\x01\n\x0bWorkRequest\x12\x14\n\x0cwindow_bytes\x18\x01 \x01(\r\x12\n\n\x02id\x18\x02 \x01(\x04\x12#\n\x07outputs\x18\x03 \x03(\x0b\x32\x12.coinfer.v1.Tensor\x12$\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x13.coinfer.v1.Failure\x12\x14\n\x0c\x62usy_seconds\x18\x05 \x01(\x02\x12(\n\x05\x61udit\x18\x06 \x01(\x0b\x32\x19.coinfer.v1.AuditProgress\x12\x0f\n\x07\x63ontent\x18\x07 \x01(\x0c\"\xc6\x01\n\x0cWorkResponse\x12\x0e\n\x06ticket\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\x12+\n\x07predict\x18\x03 \x01(\x0b\x32\x1a.coinfer.v1.PredictRequest\x12\x14\n\x0cimages_after\x18\x04 \x01(\r\x12\x0e\n\x06\x63\x61ncel\x18\x05 \x01(\x08\x12%\n\x05\x61udit\x18\x06 \x01(\x0b\x32\x16.coinfer.v1.AuditOrder\x12 \n\x05order\x18\x07 \x01(\x0b\x32\x11.coinfer.v1.Order\"&\n\x05Order\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\"]\n\nAuditOrder\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08model_id\x18\x02 \x01(\t\x12\x12\n\nreferences\x18\x03 \x01(\r\x12\x0e\n\x06images\x18\x04 \x01(\r\x12\r\n\x05level\x18\x05 \x01(\x01\"O\n\rAuditProgress\x12\x10\n\x08progress\x18\x01 \x01(\x02\x12\r\n\x05stage\x18\x02 \x01(\t\x12\x0e\n\x06report\x18\x03 \x01(\t\x12\r\n\x05\x65rror\x18\x04 \x01(\t\"\x90\x01\n\x0cQueryRequest\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\"\n\x06inputs\x18\x02 \x03(\x0b\x32\x12.coinfer.v1.Tensor\x12\x0f\n\x07\x65ncoder\x18\x03 \x01(\t\x12%\n\x08requests\x18\x04 \x03(\x0b\x32\x13.coinfer.v1.Request\x12\x16\n\x0ewaited_seconds\x18\x05 \x01(\x02\"\xa0\x01\n\x07Request\x12\x0e\n\x06images\x18\x01 \x01(\r\x12\r\n\x05rules\x18\x02 \x03(\t\x12\x0f\n\x07\x65xplain\x18\x03 \x01(\x08\x12\x10\n\x08unfitted\x18\x04 \x01(\x08\x12\x14\n\x0cuncalibrated\x18\x05 \x01(\x08\x12\x0c\n\x04user\x18\x06 \x01(\t\x12\x12\n\nrequest_id\x18\x07 \x01(\t\x12\x0c\n\x04keep\x18\x08 \x03(\t\x12\r\n\x05\x62\x61nds\x18\t \x03(\r\"l\n\rQueryResponse\x12\x0e\n\x06labels\x18\x01 \x03(\t\x12\x0f\n\x07\x63lients\x18\x02 \x03(\t\x12\x11\n\tmodel_ids\x18\x03 \x03(\t\x12\'\n\x06groups\x18\x04 \x03(\x0b\x32\x17.coinfer.v1.ResultGroup\"V\n\x0bResultGroup\x12\x10\n\x08requests\x18\x01 \x01(\r\x12\x10\n\x08\x61nswered\x18\x02 \x03(\r\x12#\n\x07results\x18\x03 \x03(\x0b\x32\x12.coinfer.v1.Result\"\xeb\x01\n\x06Result\x12$\n\x07\x66\x61ilure\x18\x01 \x01(\x0b\x32\x13.coinfer.v1.Failure\x12\x0c\n\x04rule\x18\x02 \x01(\t\x12#\n\x07outputs\x18\x03 \x03(\x0b\x32\x12.coinfer.v1.Tensor\x12\x1f\n\x05votes\x18\x04 \x03(\x0b\x32\x10.coinfer.v1.Vote\x12\x13\n\x0b\x63\x61libration\x18\x05 \x01(\t\x12$\n\x07missing\x18\x06 \x01(\x0b\x32\x13.coinfer.v1.Missing\x12\x0e\n\x06normal\x18\x07 \x01(\t\x12\x0c\n\x04kind\x18\x08 \x01(\t\x12\x0e\n\x06labels\x18\t \x03(\t\"U\n\x04Vote\x12(\n\x06\x63lient\x18\x01 \x01(\x0b\x32\x18.coinfer.v1.ClientStatus\x12#\n\x07outputs\x18\x02 \x03(\x0b\x32\x12.coinfer.v1.Tensor\"\x0e\n\x0cWatchRequest\"N\n\rWatchResponse\x12%\n\x05tasks\x18\x0b \x03(\x0b\x32\x16.coinfer.v1.TaskUpdate\x12\x10\n\x08protocol\x18\x0f \x01(\rJ\x04\x08\x01\x10\x0b\"d\n\nTaskUpdate\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ut_off\x18\x02 \x01(\x08\x12&\n\x06status\x18\x03 \x01(\x0b\x32\x16.coinfer.v1.TaskStatus\x12\x0f\n\x07removed\x18\x04 \x03(\t\"\x80\x01\n\x0cRelayRequest\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x0e\n\x06\x63lient\x18\x02 \x01(\t\x12+\n\x07predict\x18\x03 \x01(\x0b\x32\x1a.coinfer.v1.PredictRequest\x12%\n\x05\x61udit\x18\x04 \x01(\x0b\x32\x16.coinfer.v1.AuditOrder\"o\n\rRelayResponse\x12#\n\x07outputs\x18\x01 \x03(\x0b\x32\x12.coinfer.v1.Tensor\x12\x0f\n\x07seconds\x18\x02 \x01(\x02\x12(\n\x05\x61udit\x18\x03 \x01(\x0b\x32\x19.coinfer.v1.AuditProgress\"N\n\x0fSnapshotRequest\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x03 \x01(\t\x12\x0f\n\x07options\x18\x04 \x01(\x0c\"#\n\x10SnapshotResponse\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"L\n\x14\x46\x65tchArtifactRequest\x12\x0c\n\x04task\x18\x01 \x01(\t\x12&\n\x08\x61rtifact\x18\x02 \x01(\x0b\x32\x14.coinfer.v1.Artifact\"&\n\x15\x46\x65tchArtifactResponse\x12\r\n\x05piece\x18\x01 \x01(\x0c\"\xa4\x01\n\x12PutArtifactRequest\x12\r\n\x05piece\x18\x01 \x01(\x0c\x12\x0c\n\x04task\x18\x02 \x01(\t\x12&\n\x08\x61rtifact\x18\x03 \x01(\x0b\x32\x14.coinfer.v1.Artifact\x12\x0f\n\x07replica\x18\x04 \x01(\t\x12(\n\x06\x63lient\x18\x05 \x01(\x0b\x32\x18.coinfer.v1.ClientStatus\x12\x0e\n\x06secret\x18\x06 \x01(\t\"\x15\n\x13PutArtifactResponse2\xb7\x04\n\nAggregator\x12=\n\x04Join\x12\x17.coinfer.v1.JoinRequest\x1a\x18.coinfer.v1.JoinResponse(\x01\x30\x01\x12=\n\x04Work\x12\x17.coinfer.v1.WorkRequest\x1a\x18.coinfer.v1.WorkResponse(\x01\x30\x01\x12<\n\x05Query\x12\x18.coinfer.v1.QueryRequest\x1a\x19.coinfer.v1.QueryResponse\x12>\n\x05Watch\x12\x18.coinfer.v1.WatchRequest\x1a\x19.coinfer.v1.WatchResponse0\x01\x12<\n\x05Relay\x12\x18.coinfer.v1.RelayRequest\x1a\x19.coinfer.v1.RelayResponse\x12\x45\n\x08Snapshot\x12\x1b.coinfer.v1.SnapshotRequest\x1a\x1c.coinfer.v1.SnapshotResponse\x12V\n\rFetchArtifact\x12 .coinfer.v1.FetchArtifactRequest\x1a!.coinfer.v1.FetchArtifactResponse0\x01\x12P\n\x0bPutArtifact\x12\x1e.coinfer.v1.PutArtifactRequest\x1a\x1f.coinfer.v1.PutArtifactResponse(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,51 +41,51 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PINS']._serialized_start=303
   _globals['_PINS']._serialized_end=340
   _globals['_JOINRESPONSE']._serialized_start=343
-  _globals['_JOINRESPONSE']._serialized_end=574
-  _globals['_WORKREQUEST']._serialized_start=577
-  _globals['_WORKREQUEST']._serialized_end=780
-  _globals['_WORKRESPONSE']._serialized_start=783
-  _globals['_WORKRESPONSE']._serialized_end=981
-  _globals['_ORDER']._serialized_start=983
-  _globals['_ORDER']._serialized_end=1021
-  _globals['_AUDITORDER']._serialized_start=1023
-  _globals['_AUDITORDER']._serialized_end=1116
-  _globals['_AUDITPROGRESS']._serialized_start=1118
-  _globals['_AUDITPROGRESS']._serialized_end=1197
-  _globals['_QUERYREQUEST']._serialized_start=1200
-  _globals['_QUERYREQUEST']._serialized_end=1344
-  _globals['_REQUEST']._serialized_start=1347
-  _globals['_REQUEST']._serialized_end=1507
-  _globals['_QUERYRESPONSE']._serialized_start=1509
-  _globals['_QUERYRESPONSE']._serialized_end=1617
-  _globals['_RESULTGROUP']._serialized_start=1619
-  _globals['_RESULTGROUP']._serialized_end=1705
-  _globals['_RESULT']._serialized_start=1708
-  _globals['_RESULT']._serialized_end=1927
-  _globals['_VOTE']._serialized_start=1929
-  _globals['_VOTE']._serialized_end=2014
-  _globals['_WATCHREQUEST']._serialized_start=2016
-  _globals['_WATCHREQUEST']._serialized_end=2030
-  _globals['_WATCHRESPONSE']._serialized_start=2032
-  _globals['_WATCHRESPONSE']._serialized_end=2110
-  _globals['_TASKUPDATE']._serialized_start=2112
-  _globals['_TASKUPDATE']._serialized_end=2212
-  _globals['_RELAYREQUEST']._serialized_start=2215
-  _globals['_RELAYREQUEST']._serialized_end=2343
-  _globals['_RELAYRESPONSE']._serialized_start=2345
-  _globals['_RELAYRESPONSE']._serialized_end=2456
-  _globals['_SNAPSHOTREQUEST']._serialized_start=2458
-  _globals['_SNAPSHOTREQUEST']._serialized_end=2536
-  _globals['_SNAPSHOTRESPONSE']._serialized_start=2538
-  _globals['_SNAPSHOTRESPONSE']._serialized_end=2573
-  _globals['_FETCHARTIFACTREQUEST']._serialized_start=2575
-  _globals['_FETCHARTIFACTREQUEST']._serialized_end=2651
-  _globals['_FETCHARTIFACTRESPONSE']._serialized_start=2653
-  _globals['_FETCHARTIFACTRESPONSE']._serialized_end=2691
-  _globals['_PUTARTIFACTREQUEST']._serialized_start=2694
-  _globals['_PUTARTIFACTREQUEST']._serialized_end=2858
-  _globals['_PUTARTIFACTRESPONSE']._serialized_start=2860
-  _globals['_PUTARTIFACTRESPONSE']._serialized_end=2881
-  _globals['_AGGREGATOR']._serialized_start=2884
-  _globals['_AGGREGATOR']._serialized_end=3451
+  _globals['_JOINRESPONSE']._serialized_end=590
+  _globals['_WORKREQUEST']._serialized_start=593
+  _globals['_WORKREQUEST']._serialized_end=796
+  _globals['_WORKRESPONSE']._serialized_start=799
+  _globals['_WORKRESPONSE']._serialized_end=997
+  _globals['_ORDER']._serialized_start=999
+  _globals['_ORDER']._serialized_end=1037
+  _globals['_AUDITORDER']._serialized_start=1039
+  _globals['_AUDITORDER']._serialized_end=1132
+  _globals['_AUDITPROGRESS']._serialized_start=1134
+  _globals['_AUDITPROGRESS']._serialized_end=1213
+  _globals['_QUERYREQUEST']._serialized_start=1216
+  _globals['_QUERYREQUEST']._serialized_end=1360
+  _globals['_REQUEST']._serialized_start=1363
+  _globals['_REQUEST']._serialized_end=1523
+  _globals['_QUERYRESPONSE']._serialized_start=1525
+  _globals['_QUERYRESPONSE']._serialized_end=1633
+  _globals['_RESULTGROUP']._serialized_start=1635
+  _globals['_RESULTGROUP']._serialized_end=1721
+  _globals['_RESULT']._serialized_start=1724
+  _globals['_RESULT']._serialized_end=1959
+  _globals['_VOTE']._serialized_start=1961
+  _globals['_VOTE']._serialized_end=2046
+  _globals['_WATCHREQUEST']._serialized_start=2048
+  _globals['_WATCHREQUEST']._serialized_end=2062
+  _globals['_WATCHRESPONSE']._serialized_start=2064
+  _globals['_WATCHRESPONSE']._serialized_end=2142
+  _globals['_TASKUPDATE']._serialized_start=2144
+  _globals['_TASKUPDATE']._serialized_end=2244
+  _globals['_RELAYREQUEST']._serialized_start=2247
+  _globals['_RELAYREQUEST']._serialized_end=2375
+  _globals['_RELAYRESPONSE']._serialized_start=2377
+  _globals['_RELAYRESPONSE']._serialized_end=2488
+  _globals['_SNAPSHOTREQUEST']._serialized_start=2490
+  _globals['_SNAPSHOTREQUEST']._serialized_end=2568
+  _globals['_SNAPSHOTRESPONSE']._serialized_start=2570
+  _globals['_SNAPSHOTRESPONSE']._serialized_end=2605
+  _globals['_FETCHARTIFACTREQUEST']._serialized_start=2607
+  _globals['_FETCHARTIFACTREQUEST']._serialized_end=2683
+  _globals['_FETCHARTIFACTRESPONSE']._serialized_start=2685
+  _globals['_FETCHARTIFACTRESPONSE']._serialized_end=2723
+  _globals['_PUTARTIFACTREQUEST']._serialized_start=2726
+  _globals['_PUTARTIFACTREQUEST']._serialized_end=2890
+  _globals['_PUTARTIFACTRESPONSE']._serialized_start=2892
+  _globals['_PUTARTIFACTRESPONSE']._serialized_end=2913
+  _globals['_AGGREGATOR']._serialized_start=2916
+  _globals['_AGGREGATOR']._serialized_end=3483
 # @@protoc_insertion_point(module_scope)

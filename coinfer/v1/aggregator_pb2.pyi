@@ -117,6 +117,7 @@ class JoinResponse(_message.Message):
     PATIENCE_SECONDS_FIELD_NUMBER: _builtins.int
     ONE_CONNECTION_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
+    NORMAL_FIELD_NUMBER: _builtins.int
     model_refusal: _builtins.str
     """Why the client's new model is refused. It stays, with the model before."""
     protocol: _builtins.int
@@ -128,6 +129,7 @@ class JoinResponse(_message.Message):
     """The aggregator has too few files for two connections a client, so Work must share this one."""
     kind: _builtins.str
     """The task's."""
+    normal: _builtins.str
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Each is sent once: classes of its model that are left out or look like another client's, or
@@ -154,10 +156,11 @@ class JoinResponse(_message.Message):
         patience_seconds: _builtins.float = ...,
         one_connection: _builtins.bool = ...,
         kind: _builtins.str = ...,
+        normal: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "pins", b"pins"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "kind", b"kind", "model_refusal", b"model_refusal", "one_connection", b"one_connection", "patience_seconds", b"patience_seconds", "pins", b"pins", "protocol", b"protocol", "task", b"task", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "kind", b"kind", "model_refusal", b"model_refusal", "normal", b"normal", "one_connection", b"one_connection", "patience_seconds", b"patience_seconds", "pins", b"pins", "protocol", b"protocol", "task", b"task", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -539,6 +542,7 @@ class Result(_message.Message):
     MISSING_FIELD_NUMBER: _builtins.int
     NORMAL_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
     rule: _builtins.str
     calibration: _builtins.str
     normal: _builtins.str
@@ -553,6 +557,10 @@ class Result(_message.Message):
     def votes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Vote]: ...
     @_builtins.property
     def missing(self) -> _status_pb2.Missing: ...
+    @_builtins.property
+    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Set if they are not those of the response."""
+
     def __init__(
         self,
         *,
@@ -564,10 +572,11 @@ class Result(_message.Message):
         missing: _status_pb2.Missing | None = ...,
         normal: _builtins.str = ...,
         kind: _builtins.str = ...,
+        labels: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "missing", b"missing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "failure", b"failure", "kind", b"kind", "missing", b"missing", "normal", b"normal", "outputs", b"outputs", "rule", b"rule", "votes", b"votes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "failure", b"failure", "kind", b"kind", "labels", b"labels", "missing", b"missing", "normal", b"normal", "outputs", b"outputs", "rule", b"rule", "votes", b"votes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

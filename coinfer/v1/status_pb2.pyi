@@ -92,6 +92,7 @@ class ModelSpec(_message.Message):
     WIDTH_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     IMAGES_FIELD_NUMBER: _builtins.int
+    PATCHES_FIELD_NUMBER: _builtins.int
     model_id: _builtins.str
     input_size: _builtins.int
     score: _builtins.str
@@ -105,6 +106,7 @@ class ModelSpec(_message.Message):
     width: _builtins.int
     revision: _builtins.int
     images: _builtins.int
+    patches: _builtins.int
     @_builtins.property
     def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -136,10 +138,11 @@ class ModelSpec(_message.Message):
         width: _builtins.int = ...,
         revision: _builtins.int = ...,
         images: _builtins.int = ...,
+        patches: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "held_out_accuracy", b"held_out_accuracy", "privacy", b"privacy", "scale", b"scale"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "contribution", b"contribution", "counts", b"counts", "encoder", b"encoder", "held_out_accuracy", b"held_out_accuracy", "images", b"images", "input_size", b"input_size", "labels", b"labels", "merging", b"merging", "model_id", b"model_id", "network", b"network", "noise", b"noise", "privacy", b"privacy", "revision", b"revision", "scale", b"scale", "score", b"score", "strategy", b"strategy", "warnings", b"warnings", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy", "contribution", b"contribution", "counts", b"counts", "encoder", b"encoder", "held_out_accuracy", b"held_out_accuracy", "images", b"images", "input_size", b"input_size", "labels", b"labels", "merging", b"merging", "model_id", b"model_id", "network", b"network", "noise", b"noise", "patches", b"patches", "privacy", b"privacy", "revision", b"revision", "scale", b"scale", "score", b"score", "strategy", b"strategy", "warnings", b"warnings", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__held_out_accuracy: _TypeAlias = _typing.Literal["held_out_accuracy"]  # noqa: Y015
     _WhichOneofArgType__held_out_accuracy: _TypeAlias = _typing.Literal["_held_out_accuracy", b"_held_out_accuracy"]  # noqa: Y015
@@ -369,6 +372,7 @@ class CalibrationStatus(_message.Message):
     KEPT_FIELD_NUMBER: _builtins.int
     FLAG_LEVEL_FIELD_NUMBER: _builtins.int
     CASES_FIELD_NUMBER: _builtins.int
+    THRESHOLD_FIELD_NUMBER: _builtins.int
     state: _builtins.str
     reason: _builtins.str
     error: _builtins.float
@@ -378,6 +382,7 @@ class CalibrationStatus(_message.Message):
     miss: _builtins.float
     balanced: _builtins.bool
     flag_level: _builtins.float
+    threshold: _builtins.float
     @_builtins.property
     def never_sure(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -402,12 +407,15 @@ class CalibrationStatus(_message.Message):
         kept: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         flag_level: _builtins.float = ...,
         cases: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        threshold: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_threshold", b"_threshold", "threshold", b"threshold"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["balanced", b"balanced", "cases", b"cases", "error", b"error", "flag_level", b"flag_level", "images", b"images", "kept", b"kept", "levels", b"levels", "miss", b"miss", "never_sure", b"never_sure", "per_class", b"per_class", "reason", b"reason", "state", b"state", "temperature", b"temperature"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_threshold", b"_threshold", "balanced", b"balanced", "cases", b"cases", "error", b"error", "flag_level", b"flag_level", "images", b"images", "kept", b"kept", "levels", b"levels", "miss", b"miss", "never_sure", b"never_sure", "per_class", b"per_class", "reason", b"reason", "state", b"state", "temperature", b"temperature", "threshold", b"threshold"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__threshold: _TypeAlias = _typing.Literal["threshold"]  # noqa: Y015
+    _WhichOneofArgType__threshold: _TypeAlias = _typing.Literal["_threshold", b"_threshold"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__threshold) -> _WhichOneofReturnType__threshold | None: ...
 
 Global___CalibrationStatus: _TypeAlias = CalibrationStatus  # noqa: Y015
 

@@ -80,9 +80,9 @@ def line_of(
         line["images"] = [dict(image) for image in context.hashes]
     if status == 200 and context.result:
         _add_answers(line, context.result, context.compared)
-        if context.drivers and (cases := context.drivers.cases):
-            places = (context.drivers.layout.place_of(row) for row in cases.drivers.tolist())
-            line["cases"] = list(map(dict.__or__, _answers(cases.result), places))
+        if cases := context.cases:
+            places = map(cases.origin, cases.merged.drivers.tolist())
+            line["cases"] = list(map(dict.__or__, _answers(cases.merged.result), places))
     return line
 
 
@@ -105,10 +105,9 @@ def _answers(result: Result) -> list[dict[str, Any]]:
         {"label": label, "probability": probability, "decision": decision}
         for label, probability, decision in zip(*rows, strict=True)
     ]
-    for answer, flagged in zip(answers, result.flagged() or (), strict=False):
-        answer["flagged"] = flagged
-    for answer, findings in zip(answers, result.finding_rows() or (), strict=False):
-        answer["findings"] = findings
+    for name, values in result.fields().items():
+        for answer, value in zip(answers, values, strict=True):
+            answer[name] = value
     if result.decisions is not None:
         for answer, candidates in zip(answers, result.candidate_names(), strict=True):
             answer["candidates"] = candidates

@@ -1,16 +1,15 @@
-"""Which upload, frame and case each row of a query is, and one answer for each upload and case."""
+"""Which upload, frame and case each row of a query is of, and one answer for each of those."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from coinfer.core.arrays import Integers
 from coinfer.core.cases import band_of, members_of
 from coinfer.core.results import Merged, Result
 from coinfer.errors import InvalidInput
+from coinfer_gateway.cuttings import Size, Whole
 
 _LONGEST_ID = 200
 
@@ -34,52 +33,93 @@ class Cases:
             raise InvalidInput(f"each id in `cases` needs 1 to {_LONGEST_ID} characters")
 
 
-class Layout:
-    """A file of several frames has a row for each, and is a case by itself."""
+class Shape(NamedTuple):
+    """Of an upload. It has a row of the query for each piece of each frame."""
 
-    def __init__(self, frames: Sequence[int], cases: Cases | None) -> None:
-        """`frames` has the number of each upload's."""
-        self._frames, self._uploads = frames, np.repeat(np.arange(len(frames)), frames)
-        self._starts = np.cumsum(frames) - frames
-        self._by_upload = np.array(list(map(band_of, frames)))[self._uploads]
-        self._by_case, self.members = self._by_upload, dict[str, Integers]()
+    frames: int = 1
+    pieces: int = 1
+
+    @property
+    def rows(self) -> int:
+        return self.frames * self.pieces
+
+
+class Layout:
+    """A file of several frames is a case by itself."""
+
+    def __init__(self, shapes: Sequence[Shape], cutting: Whole, cases: Cases | None) -> None:
+        self.shapes, self.cutting = shapes, cutting
+        self.sizes: dict[int, Size] = {}
+        """Of each upload, upright, where its cutting reads that."""
+        rows = [shape.rows for shape in shapes]
+        self._uploads, self._starts = np.repeat(np.arange(len(rows)), rows), np.cumsum(rows) - rows
+        self._deciding = [
+            (start + np.arange(shape.rows)).reshape(shape)[:, cutting.deciding].ravel()
+            for start, shape in zip(self._starts, shapes, strict=True)
+        ]
+        self._by_upload = self._by_case = [band_of(shape.frames) for shape in shapes]
+        self.members = members_of(cases.ids if cases else ())
+        """The uploads of each case."""
         if cases:
-            ids = [cases.ids[upload] for upload in self._uploads.tolist()]
-            sizes, self.members = Counter(ids), members_of(ids)
+            sizes = {c: sum(shapes[each].frames for each in own) for c, own in self.members.items()}
             for case, size in zip(cases.ids, cases.sizes, strict=False):
                 sizes[case] = max(sizes[case], size)
-            self._by_case = np.array([band_of(sizes[case]) for case in ids])
-        self.bands = tuple(sorted({*self._by_upload.tolist(), *self._by_case.tolist()} - {0}))
+            self._by_case = [band_of(sizes[case]) for case in cases.ids]
+        self.bands = tuple(sorted({*self._by_upload, *self._by_case} - {0}))
 
-    def by_upload(self, results: Sequence[Result]) -> Merged:
+    def by_upload(self, results: Sequence[Result]) -> "Driven":
         """`results` are one rule's: for single images, and then for each of `bands`."""
-        uploads = list(members_of(self._uploads.tolist()).values())
-        return self._in_bands(results, self._by_upload).merged(uploads)
+        rows = self._in_bands(results, self._by_upload)
+        return Driven(self, rows, rows.merged(self._deciding))
 
-    def by_case(self, results: Sequence[Result]) -> Merged:
-        return self._in_bands(results, self._by_case).merged(list(self.members.values()))
+    def by_case(self, results: Sequence[Result]) -> "Driven":
+        rows, deciding = self._in_bands(results, self._by_case), self._deciding
+        cases = [np.concatenate([deciding[each] for each in own]) for own in self.members.values()]
+        return Driven(self, rows, rows.merged(cases))
 
-    def _in_bands(self, results: Sequence[Result], bands: Integers) -> Result:
-        """Each row as the result for its band has it."""
-        chosen = np.searchsorted([0, *self.bands], bands), np.arange(len(bands))
+    def _in_bands(self, results: Sequence[Result], bands: Sequence[int]) -> Result:
+        """Each row as the result for its upload's band has it."""
+        own = np.searchsorted([0, *self.bands], bands)[self._uploads]
         tensors: dict[str, Any] = {
-            name: np.stack([each.tensors[name] for each in results])[chosen]
+            name: np.stack([each.tensors[name] for each in results])[own, np.arange(len(own))]
             for name in results[0].tensors
         }
         return replace(results[0], **tensors)
 
-    def frame_of(self, row: int, finding: str | None = None) -> dict[str, Any]:
-        upload = self._uploads[row]
-        return {"frame": row - int(self._starts[upload])} if self._frames[upload] > 1 else {}
-
-    def place_of(self, row: int, finding: str | None = None) -> dict[str, Any]:
-        return {"image": int(self._uploads[row]), **self.frame_of(row)}
+    def place_of(self, row: int) -> tuple[int, int, slice]:
+        """A row's upload, its frame, and the rows of that frame."""
+        upload = int(self._uploads[row])
+        start, pieces = int(self._starts[upload]), self.shapes[upload].pieces
+        frame = (row - start) // pieces
+        return upload, frame, slice(start + frame * pieces, start + (frame + 1) * pieces)
 
 
 @dataclass(frozen=True)
-class Drivers:
-    """What a reply says of the frames and images that drove its answers."""
+class Driven:
+    """One answer for each upload or for each case, and the rows that gave it."""
 
     layout: Layout
-    uploads: Merged
-    cases: Merged | None
+    rows: Result
+    merged: Merged
+
+    def origin(self, row: int, image: bool = True, heatmap: bool = False) -> dict[str, Any]:
+        """What a reply says of the row that drove an answer."""
+        layout, (upload, frame, pieces) = self.layout, self.layout.place_of(row)
+        fields: dict[str, Any] = {"image": upload} if image else {}
+        if layout.shapes[upload].frames > 1:
+            fields["frame"] = frame
+        if heatmap:
+            heat = layout.cutting.heatmap(
+                self.rows.of_images(pieces), layout.sizes.get(upload, (1, 1))
+            )
+            fields["heatmap"] = heat.astype(float).round(3).tolist()
+        return fields
+
+    def receipts(self) -> list[str] | None:
+        """For each answer, those of all the pieces of its driving frame."""
+        if (receipts := self.rows.receipts) is None:
+            return None
+        return [
+            receipts[self.layout.place_of(row)[2]].tobytes().hex()
+            for row in self.merged.drivers.tolist()
+        ]

@@ -11,7 +11,7 @@ from coinfer.core.origins import new_request_id
 from coinfer.core.results import Result
 from coinfer.errors import CoinferError, Forbidden
 from coinfer.federation.fairness import FairPool, Lease
-from coinfer_gateway.cases import Drivers
+from coinfer_gateway.cases import Driven
 from coinfer_gateway.settings import Permissions
 
 CONTEXT = "coinfer"
@@ -41,8 +41,9 @@ class RequestContext:
         self.hashes: list[dict[str, str]] = []
         """Of its images, if there is an access log."""
         self.result: Result | None = None
-        self.drivers: Drivers | None = None
-        """Set if it had cases, or a file of several frames."""
+        self.uploads: Driven | None = None
+        """Set unless each upload was one row of the query, and there were no cases."""
+        self.cases: Driven | None = None
         self.compared: dict[str, Result] = {}
         """By rule, if it asked for several."""
         self._started = time.perf_counter()

@@ -24,10 +24,12 @@ from coinfer.images.decoding import (
     open_image,
     pixel_count,
     resize,
-    to_pixels,
 )
 from coinfer.images.files import SIGNATURE_BYTES, is_dicom
+from coinfer.images.tiles import upright_size
+from coinfer_gateway.cases import Layout, Shape
 from coinfer_gateway.context import RequestContext
+from coinfer_gateway.cuttings import Whole
 from coinfer_gateway.uploads import Upload
 
 _Result = TypeVar("_Result")
@@ -134,51 +136,58 @@ class Decoder:
             return read()
         return await self._small.run(context.caller, read, size / 1e6)
 
-    async def frame_counts(
-        self, context: RequestContext, uploads: Sequence[Upload], most: int
-    ) -> list[int]:
-        """Of each upload, by its header. All together may have `most`."""
-        counts = [1] * len(uploads)
-        scans = [row for row, each in enumerate(uploads) if is_dicom(each.data[:SIGNATURE_BYTES])]
+    async def shapes(
+        self, context: RequestContext, uploads: Sequence[Upload], cutting: Whole
+    ) -> list[Shape]:
+        """Of each upload, by its header."""
+        shapes = [Shape(1, cutting.count((1, 1)))] * len(uploads)
+        rows = [
+            row
+            for row, each in enumerate(uploads)
+            if cutting.reads_size or is_dicom(each.data[:SIGNATURE_BYTES])
+        ]
 
-        def count(place: int) -> None:
-            with _blaming(upload := uploads[scans[place]]):
-                counts[scans[place]] = frame_count(open_image(upload.data, self._max_pixels))
+        def measure(place: int) -> None:
+            with _blaming(upload := uploads[rows[place]]):
+                image = open_image(upload.data, self._max_pixels)
+                shapes[rows[place]] = Shape(frame_count(image), cutting.count(image.size))
 
-        if scans:
-            await self._small.for_each(context.caller, len(scans), count)
-        if sum(counts) > most:
-            raise TooLarge(
-                f"a request may hold {most} images, and with all their frames these are "
-                f"{sum(counts)}; send fewer, or use `coinfer predict`, which sends them in parts"
-            )
-        return counts
+        if rows:
+            await self._small.for_each(context.caller, len(rows), measure)
+        return shapes
 
     async def decode(
         self,
         context: RequestContext,
         images: Sequence[Upload] | Pixels,
         size: int,
-        counts: Sequence[int] = (1,),
+        layout: Layout | None = None,
+        first: int = 0,
     ) -> Pixels:
-        """[frames, size, size, 3], with so many frames of each upload as `counts` says."""
+        """[rows, size, size, 3]. With no layout, a row is an upload's frame `first`, whole."""
         if isinstance(images, np.ndarray):
             return await self._resized(context, images, size)
-        pixels, ends = np.empty((sum(counts), size, size, 3), np.uint8), list(accumulate(counts))
-        large: dict[int, int] = {}
+        shapes, cutting = (
+            (layout.shapes, layout.cutting) if layout else ([Shape()] * len(images), Whole(size))
+        )
+        ends = list(accumulate(shape.rows for shape in shapes))
+        pixels, large = np.empty((ends[-1], size, size, 3), np.uint8), dict[int, int]()
 
         def fill(row: int, most_pixels: float = _SMALL_PIXELS) -> bool:
             """Or, for an image with more pixels, note its work."""
             with _blaming(images[row]):
-                image = open_image(images[row].data, self._max_pixels)
-                area = pixel_count(image) * counts[row]
+                image, shape = open_image(images[row].data, self._max_pixels), shapes[row]
+                area = pixel_count(image) * shape.frames
                 if area <= most_pixels:
-                    own = frames(image, range(counts[row]))
-                    pixels[ends[row] - counts[row] : ends[row]] = [to_pixels(x, size) for x in own]
+                    if layout and cutting.reads_size:
+                        layout.sizes[row] = upright_size(image)
+                    own = map(cutting.cut, frames(image, range(first, first + shape.frames)))
+                    np.concatenate(list(own), out=pixels[ends[row] - shape.rows : ends[row]])
                     if has_more_frames(image):
                         context.warnings.append(f"{images[row].name}: {FIRST_FRAME}")
                 elif area > _SMALL_PIXELS:
-                    large[row] = area // (_JPEG_DISCOUNT if image.format in ("JPEG", "MPO") else 1)
+                    is_drafted = image.format in ("JPEG", "MPO") and not cutting.reads_size
+                    large[row] = area // (_JPEG_DISCOUNT if is_drafted else 1)
                 return area <= most_pixels
 
         data = images[0].data

@@ -5,21 +5,25 @@ import logging
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coinfer.core.arrays import Floats, Pixels
 from coinfer.core.spec import EncoderSpec
 from coinfer.core.tasks import TaskStatus
-from coinfer.errors import BadImage, CoinferError, InvalidInput, Unavailable
+from coinfer.errors import BadImage, CoinferError, InvalidInput, TooLarge, Unavailable
 from coinfer.federation.fairness import FairQueue
 from coinfer.images.decoding import resize
+from coinfer.images.tiles import tile_count
 from coinfer.models.encoder_folder import user_store
 from coinfer.transport.aggregators import Aggregators
+from coinfer_gateway.cuttings import Size
 from coinfer_gateway.uploads import Upload
 
 if TYPE_CHECKING:
@@ -156,10 +160,15 @@ class Encoders:
         return BatchEncoder(encoder, self._threads, parallel)
 
 
-def read_features(uploads: Sequence[Upload], digest: str, offered: EncoderSpec | None) -> Floats:
-    """What a user has encoded at home."""
+def read_features(
+    uploads: Sequence[Upload], digest: str, offered: EncoderSpec | None
+) -> tuple[NDArray[Any], list[Size]]:
+    """What a user has encoded at home, and for tiles the size of each image."""
     if not offered or digest != offered.digest:
         raise InvalidInput("the features are not from the task's encoder now; see /v1/encoder")
+    if offered.tiling:
+        codes, sizes = zip(*(_read_tiles(upload, offered) for upload in uploads), strict=True)
+        return np.concatenate(codes), list(sizes)
     features = np.empty((len(uploads), offered.width), np.float32)
     for row, upload in zip(features, uploads, strict=True):
         row[:] = np.frombuffer(upload.data, "<f4") if len(upload.data) == row.nbytes else np.nan
@@ -167,4 +176,12 @@ def read_features(uploads: Sequence[Upload], digest: str, offered: EncoderSpec |
             raise BadImage(
                 f"{upload.name}: not features; send {offered.width} float32 values of length 1"
             )
-    return features
+    return features, []
+
+
+def _read_tiles(upload: Upload, encoder: EncoderSpec) -> tuple[NDArray[np.uint8], Size]:
+    size = int.from_bytes(upload.data[:4], "little"), int.from_bytes(upload.data[4:8], "little")
+    with suppress(TooLarge):
+        if len(upload.data) == 8 + tile_count(*size, encoder) * encoder.width:
+            return np.frombuffer(upload.data, np.uint8, offset=8).reshape(-1, encoder.width), size
+    raise BadImage(f"{upload.name}: not features; send its width and height, and its tiles' bytes")

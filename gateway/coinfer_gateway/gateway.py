@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
 
+import numpy as np
 from fastapi import Query
 from starlette.requests import Request
 
@@ -15,7 +16,7 @@ from coinfer.core.lifecycle import cores
 from coinfer.core.results import Result
 from coinfer.core.task_names import DEFAULT_TASK, choose_task, frozen_name
 from coinfer.core.tasks import TaskStatus
-from coinfer.errors import CoinferError, Forbidden, NotFound, Unavailable
+from coinfer.errors import CoinferError, Forbidden, InvalidInput, NotFound, TooLarge, Unavailable
 from coinfer.federation.batching import Batcher
 from coinfer.federation.fairness import FairPool
 from coinfer.federation.replicas import Replica
@@ -25,13 +26,14 @@ from coinfer.transport.aggregators import Aggregators, TaskReplicas
 from coinfer.transport.queries import pack_query, unpack_results
 from coinfer_gateway.access_log import AccessLog, hashes_of
 from coinfer_gateway.authentication import Authenticator
-from coinfer_gateway.cases import Cases, Drivers, Layout
+from coinfer_gateway.cases import Cases, Layout, Shape
 from coinfer_gateway.context import RequestContext, context_of
+from coinfer_gateway.cuttings import Covered, Size, Whole, cutting_for
 from coinfer_gateway.decoding import Decoder
 from coinfer_gateway.encoding import Encoders, read_features
 from coinfer_gateway.metrics import GatewayMetrics
 from coinfer_gateway.settings import GatewaySettings
-from coinfer_gateway.uploads import Upload
+from coinfer_gateway.uploads import Upload, as_uploads
 
 TaskName = Annotated[str, Query(description="It may be left out where there is one task.")]
 SnapshotName = Annotated[
@@ -111,6 +113,7 @@ class Gateway:
         images: Sequence[Upload] | Pixels,
         request: Question,
         cases: Cases | None = None,
+        heatmap: bool = False,
     ) -> tuple[Result, Results]:
         """The first rule's result for each upload, which raises if it fails, and the others'.
 
@@ -125,16 +128,16 @@ class Gateway:
             )
             hashes = partial(hashes_of, images, self.settings.image_hash)
             context.hashes = await self.decoder.parse(context, size, hashes)
-        frames, layout = [1] * len(images), None
-        if isinstance(images, Sequence) and not request.encoder:
-            frames = await self.decoder.frame_counts(context, images, self.settings.max_images)
-        if cases or sum(frames) > len(images):
-            layout = Layout(frames, cases)
-            request.bands = layout.bands
+        status = self.answering(context, task, snapshot).status
+        cutting = cutting_for(status, heatmap)
+        if isinstance(images, np.ndarray) and type(cutting) is not Whole:
+            images = await self.decoder.parse(context, images.nbytes, partial(as_uploads, images))
+        layout = await self._layout(context, images, request, status, cutting, cases)
+        request.bands = layout.bands if layout else ()
+        asked = sum(shape.frames for shape in layout.shapes) if layout else len(images)
         try:
-            with self.quotas.spend(context.user, sum(frames), context.caller_left):
-                replicas = self.answering(context, task, snapshot)
-                results = await self._ask(context, replicas, images, frames, request)
+            with self.quotas.spend(context.user, asked * cutting.queries, context.caller_left):
+                results = await self._ask(context, status, images, layout, request)
         except QuotaSpent:
             self.metrics.over_quota.inc()
             raise
@@ -145,41 +148,74 @@ class Gateway:
         context.compared = {rule: each for rule, each in pairs if isinstance(each, Result)}
         return first, others
 
+    async def _layout(
+        self,
+        context: RequestContext,
+        images: Sequence[Upload] | Pixels,
+        request: Question,
+        status: TaskStatus,
+        cutting: Whole,
+        cases: Cases | None,
+    ) -> Layout | None:
+        """None if each image is one row, and gets an answer of its own."""
+        shapes, sizes = [Shape()] * len(images), list[Size]()
+        if request.encoder:
+            if isinstance(cutting, Covered):
+                raise InvalidInput(
+                    "this task's heat maps need the images; send those, without --local"
+                )
+            assert isinstance(images, Sequence)
+            features, sizes = read_features(images, request.encoder, status.encoder)
+            request.inputs = {"features": features}
+            shapes = [Shape(1, cutting.count(size)) for size in sizes] or shapes
+        elif isinstance(images, Sequence):
+            shapes = await self.decoder.shapes(context, images, cutting)
+        if (rows := sum(shape.rows for shape in shapes)) > (most := self.settings.max_images):
+            blamed = (
+                f"{images[0].name}: " if len(images) == 1 and isinstance(images, Sequence) else ""
+            )
+            raise TooLarge(
+                f"{blamed}a request may hold {most} images, and "
+                f"with all their frames and pieces these are {rows}; send fewer, or use "
+                "`coinfer predict`, which sends them in parts"
+            )
+        if not cases and rows == len(images) and type(cutting) is Whole:
+            return None
+        layout = Layout(shapes, cutting, cases)
+        layout.sizes.update(enumerate(sizes))
+        return layout
+
     async def _ask(
         self,
         context: RequestContext,
-        task: TaskReplicas,
+        status: TaskStatus,
         images: Sequence[Upload] | Pixels,
-        frames: Sequence[int],
+        layout: Layout | None,
         request: Question,
     ) -> Results:
-        status = task.status
         for rule in filter(None, request.rules):
             status.rule(rule)
-        self._queue.hold(context.lease(self._queue), sum(frames) * _weight(status, request))
-        self._queued += sum(frames)
+        rows = sum(shape.rows for shape in layout.shapes) if layout else len(images)
+        self._queue.hold(context.lease(self._queue), rows * _weight(status, request))
+        self._queued += rows
         try:
-            if request.encoder:
-                assert isinstance(images, Sequence)
-                request.inputs = {
-                    "features": read_features(images, request.encoder, status.encoder)
-                }
-            else:
-                request.inputs = await self._inputs(context, images, frames, status)
+            if not request.encoder:
+                request.inputs = await self._inputs(context, images, layout, status)
                 request.encoder = status.encoder.digest if status.encoder else ""
             return await self._batcher(status.name).ask(request)
         finally:
-            self._queued -= sum(frames)
+            self._queued -= rows
 
     async def _inputs(
         self,
         context: RequestContext,
         images: Sequence[Upload] | Pixels,
-        frames: Sequence[int],
+        layout: Layout | None,
         task: TaskStatus,
     ) -> Tensors:
         """The forms that the ready clients take. Each image is decoded once and encoded once."""
-        pixels = await self.decoder.decode(context, images, task.input_size, frames)
+        side = layout.cutting.side if layout else task.input_size
+        pixels = await self.decoder.decode(context, images, side, layout)
         if not (task.encoder and task.feature_clients):
             return {"pixels": pixels}
         encoder = await self.encoders.get(task)
@@ -219,11 +255,10 @@ def _merged(context: RequestContext, layout: Layout, results: Results) -> Result
         if len(sound := [each for each in own if isinstance(each, Result)]) < step:
             merged.append(next(each for each in own if isinstance(each, CoinferError)))
             continue
-        merged.append((uploads := layout.by_upload(sound)).result)
+        merged.append((uploads := layout.by_upload(sound)).merged.result)
         if not start:
-            context.drivers = Drivers(
-                layout, uploads, layout.by_case(sound) if layout.members else None
-            )
+            context.uploads = uploads
+            context.cases = layout.by_case(sound) if layout.members else None
     return merged
 
 

@@ -43,6 +43,10 @@ class Prediction(_Schema):
     findings: dict[str, Finding] | None = None
     """In a multi-label task. The label is then the leading finding or `no finding`, the
     candidates are the findings that are not absent, and `flagged` says that there is one."""
+    anomaly: float | None = None
+    """In an anomaly task: higher for stranger."""
+    heatmap: list[list[float]] | None = None
+    """With `heatmap=true`: rows of numbers from 0 to 1 that cover the whole upright image."""
     votes: list[Vote] | None = None
     case: str | None = None
     """The caller's id for its case."""
@@ -98,13 +102,16 @@ class Details(_Schema):
     flagged: list[bool] | None
     findings: list[list[int]] | None
     """With a multi-label calibration: 0 for absent, 1 for unsure and 2 for present."""
+    anomaly: list[float] | None
+    heat: list[list[float]] | None
+    """In an anomaly task: of each patch of the image's strangest tile."""
     normal: str
     appearance: list[list[float]] | None
     """With `calibrated=false`: statistics of the pixels that clients were sent."""
     misfit: list[float] | None
     """With `calibrated=false`: how far the rule's raw scores are from those of a clear case."""
     receipts: list[str] | None
-    """With `keep`: by these a calibration claims what is held."""
+    """With `keep`: by these a calibration claims what is held, 24 digits for each tile."""
 
 
 class Comparison(_WithMissing):
@@ -210,6 +217,8 @@ class Calibration(_WithMissing):
     flag_level: float
     """The share that the flag finds, on average. 0 if it has no cut, and so clears nothing."""
     balanced: bool
+    threshold: float | None
+    """In an anomaly task: a higher score is flagged."""
     cases: dict[str, int]
     """For each range of sizes that has a calibration of its own, the cases that this is from."""
     kept: dict[str, str]

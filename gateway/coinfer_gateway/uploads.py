@@ -10,8 +10,9 @@ from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
+from coinfer.core.arrays import Pixels
 from coinfer.errors import BadImage, InvalidInput, TooLarge
-from coinfer.images.decoding import open_image
+from coinfer.images.decoding import encode_png, open_image
 
 MOST_INFLATION = 1032
 """Deflate's best ratio. A compressed body counts as what it may become."""
@@ -32,6 +33,12 @@ class Upload:
     name: str
     """How an error message refers to it."""
     data: bytes
+
+
+def as_uploads(pixels: Pixels) -> list[Upload]:
+    """From [images, height, width, channels]."""
+    images = pixels[..., 0] if pixels.shape[3] == 1 else pixels
+    return [Upload(f"image {row}", encode_png(image)) for row, image in enumerate(images)]
 
 
 def check_count(images: int, max_images: int) -> None:

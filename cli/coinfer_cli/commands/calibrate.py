@@ -99,7 +99,8 @@ def command(
     if absent := done.get("absent"):
         headers = ["finding", "images", "not missed", "absent, of the others"]
         rows = [[*row, f"{absent[row[0]] or 0:.1%}"] for row in rows]
-    print_table(headers, rows[:_CLASSES_SHOWN])
+    if rows:
+        print_table(headers, rows[:_CLASSES_SHOWN])
     if len(levels) > _CLASSES_SHOWN:
         print(f"Of {len(levels)} classes, those with the least coverage are shown.")
     if (promoted := own_task(remote.transport())["snapshot"]) != LIVE:

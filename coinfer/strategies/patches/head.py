@@ -1,7 +1,7 @@
 """A site's bank of good patches."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Codes, Floats, Tensors
+from coinfer.core.spec import ModelSpec
 from coinfer.errors import InvalidInput
 from coinfer.strategies.head import HEAD, Head
 from coinfer.strategies.patches.bank import FARTHEST, Bank, tile_scores
@@ -55,6 +56,9 @@ class PatchesHead(Head):
         confidence = 1 - tile_scores(distances, math.isqrt(distances.shape[1])) / FARTHEST
         probabilities = np.ones((len(distances), 1), np.float32)
         return Answer(probabilities, confidence.clip(0, 1), scores=distances)
+
+    def describe(self, model: ModelSpec) -> ModelSpec:
+        return replace(model, patches=model.width // self.bank.shape[1])
 
     def save(self, folder: Path) -> None:
         arrays = {"counts": np.array(self.counts, "f4"), "floor": np.array(self.floor, "f4")}

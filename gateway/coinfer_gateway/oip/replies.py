@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from starlette.responses import Response, StreamingResponse
 
-from coinfer.core.kinds import MULTI_LABEL
+from coinfer.core.kinds import ANOMALY, MULTI_LABEL
 from coinfer.core.results import Result
 from coinfer.errors import InvalidInput, unknown_name
 from coinfer_gateway.oip.requests import HEADER_LENGTH, Inference, Output
@@ -15,6 +15,7 @@ from coinfer_gateway.responses import CHUNK_VALUES, dumps, json_pieces, json_res
 
 MODEL, VERSION = "coinfer", "1"
 _BYTES = "application/octet-stream"
+_Outputs = dict[str, tuple[str, list[int], Callable[[Result], NDArray[Any]]]]
 
 
 def _classes(result: Result) -> NDArray[np.object_]:
@@ -28,11 +29,11 @@ def _candidates(result: Result) -> NDArray[np.object_]:
 
 
 def _findings(result: Result) -> NDArray[np.object_]:
-    rows = result.finding_rows() or ()
+    rows = result.fields()["findings"]
     return np.array([[row[name]["decision"] for name in result.labels] for row in rows], object)
 
 
-OUTPUTS: dict[str, tuple[str, list[int], Callable[[Result], NDArray[Any]]]] = {
+OUTPUTS: _Outputs = {
     "label": ("BYTES", [-1], lambda o: np.array(o.label_names(), object)),
     "probability": ("FP32", [-1], lambda o: o.label_probabilities()),
     "probabilities": ("FP32", [-1, -1], lambda o: o.probabilities),
@@ -45,14 +46,15 @@ OUTPUTS: dict[str, tuple[str, list[int], Callable[[Result], NDArray[Any]]]] = {
     "flagged": ("BOOL", [-1], lambda o: np.array(o.flagged() or [True] * len(o.familiarity))),
 }
 
-FINDING_OUTPUTS = OUTPUTS | {
+_OF_KINDS: dict[str, _Outputs] = {
     # For each column of `probabilities`: present, absent or unsure.
-    "findings": ("BYTES", [-1, -1], _findings),
+    MULTI_LABEL: {"findings": ("BYTES", [-1, -1], _findings)},
+    ANOMALY: {"anomaly": ("FP32", [-1], lambda o: o.tensors["anomaly"])},
 }
 
 
-def outputs_of(kind: str) -> dict[str, tuple[str, list[int], Callable[[Result], NDArray[Any]]]]:
-    return FINDING_OUTPUTS if kind == MULTI_LABEL else OUTPUTS
+def outputs_of(kind: str) -> _Outputs:
+    return OUTPUTS | _OF_KINDS.get(kind, {})
 
 
 def wanted_outputs(inference: Inference, kind: str) -> list[Output]:

@@ -17,7 +17,7 @@ from coinfer.errors import CoinferError, InvalidInput
 from coinfer.federation.requests import Question
 from coinfer.strategies import AUTO
 from coinfer_gateway import schemas
-from coinfer_gateway.cases import Cases, Drivers
+from coinfer_gateway.cases import Cases, Driven
 from coinfer_gateway.context import context_of
 from coinfer_gateway.gateway import SnapshotName, TaskName, gateway_of
 from coinfer_gateway.responses import json_response, row_chunks
@@ -28,6 +28,8 @@ router = APIRouter(tags=["predict"])
 _PREDICT = "/v1/predict"
 _ONLY_A_TASK = re.compile(rb"(?:task=([\w.-]*))?")
 _NO_LABELS = LabelSpace(())
+_MAP_VALUES = 2000
+"""Of a usual heat map."""
 _ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 """A form gives a field that comes once as text."""
 _Options = TypeVar("_Options", bound=BaseModel)
@@ -47,6 +49,7 @@ class _PredictOptions(BaseModel):
     rule: str = ""
     top_k: int | None = Field(None, ge=1)
     explain: bool = False
+    heatmap: bool = False
     cases: Annotated[list[StrictStr | StrictInt] | None, _ONE_OR_MORE] = None
     case_sizes: Annotated[list[Annotated[int, Field(ge=1)]], _ONE_OR_MORE] = []
 
@@ -87,6 +90,9 @@ async def predict(
     rule: Annotated[str, Query(description="By default the aggregator's.")] = "",
     top_k: Annotated[int | None, Query(ge=1, description="Only the likeliest classes.")] = None,
     explain: Annotated[bool, Query(description="Add each client's vote.")] = False,
+    heatmap: Annotated[
+        bool, Query(description="Add where each image's answer comes from.")
+    ] = False,
     encoder: _Encoder = "",
 ) -> Response:
     """The collaborative prediction for each image, and with `cases` in the body for each case."""
@@ -101,27 +107,34 @@ async def predict(
             rule=rule,
             top_k=top_k,
             explain=explain,
+            heatmap=heatmap,
         )
         task, snapshot = given.task, given.snapshot
-        rule, top_k, explain = given.rule, given.top_k, given.explain
+        rule, top_k, explain, heatmap = given.rule, given.top_k, given.explain, given.heatmap
         if given.cases is not None:
             cases = Cases(list(map(str, given.cases)), given.case_sizes)
             cases.check(len(uploads))
     if explain:
         context.require("votes")
     asking = Question({}, (rule,), explain=explain, encoder=encoder)
-    result, _ = await gateway.ask(context, task, snapshot, uploads, asking, cases)
+    result, _ = await gateway.ask(context, task, snapshot, uploads, asking, cases, heatmap)
     gateway.metrics.count_decisions(context.task, result)
-    values_each, drivers = len(result.labels) + 10 * len(result.votes), context.drivers
+    values_each = len(result.labels) + 10 * len(result.votes) + _MAP_VALUES * heatmap
     space = LabelSpace(result.labels) if result.votes else _NO_LABELS
 
     def of_uploads(rows: slice) -> list[dict[str, Any]]:
         predictions = _predictions(result, rows, top_k, space)
-        if drivers:
-            locate_drivers(predictions, drivers.uploads, rows, drivers.layout.frame_of)
+        if context.uploads:
+            _located(predictions, context.uploads, rows, image=False, heatmap=heatmap)
         for prediction, case in zip(predictions, cases.ids[rows] if cases else (), strict=False):
             prediction["case"] = case
         return predictions
+
+    def of_cases(driven: Driven) -> dict[str, Any]:
+        predictions = _predictions(driven.merged.result, slice(None), top_k, space)
+        _located(predictions, driven, slice(None), image=True, heatmap=heatmap)
+        pairs = zip(driven.layout.members, predictions, strict=True)
+        return {case: prediction | {"case": case} for case, prediction in pairs}
 
     reply: dict[str, Any] = {
         "predictions": map(of_uploads, row_chunks(len(uploads), values_each)),
@@ -134,12 +147,10 @@ async def predict(
         "cohort_id": result.respondents.cohort_id,
         **result.missing.to_json(),
     }
-    if drivers and drivers.cases:
-        size, work = len(uploads) * values_each, partial(_of_cases, drivers, top_k, space)
-        reply |= {
-            "cases": await gateway.decoder.parse(context, size, work),
-            "normal": result.normal,
-        }
+    if context.cases:
+        work = partial(of_cases, context.cases)
+        answers = await gateway.decoder.parse(context, len(uploads) * values_each, work)
+        reply |= {"cases": answers, "normal": result.normal}
     if context.warnings:
         reply["warnings"] = context.warnings
     return json_response(reply, len(uploads) * values_each)
@@ -209,6 +220,8 @@ async def compare(
         reply["answers"] = [_whole_answer(vote, space, status.encoder) for vote in lead.votes]
     if details and isinstance(results[0], Result):
         reply["details"] = _details(results[0])
+        if context.uploads:
+            reply["details"]["receipts"] = context.uploads.receipts()
     scores = sum(vote.answer.probabilities.size for vote in lead.votes)
     return json_response(reply, lead.probabilities.size * (len(rules) + details) + scores)
 
@@ -223,12 +236,14 @@ def _predictions(
     return predictions
 
 
-def _of_cases(drivers: Drivers, top_k: int | None, space: LabelSpace) -> dict[str, Any]:
-    assert drivers.cases
-    predictions = _predictions(drivers.cases.result, slice(None), top_k, space)
-    locate_drivers(predictions, drivers.cases, slice(None), drivers.layout.place_of)
-    pairs = zip(drivers.layout.members, predictions, strict=True)
-    return {case: prediction | {"case": case} for case, prediction in pairs}
+def _located(
+    predictions: list[dict[str, Any]], driven: Driven, rows: slice, image: bool, heatmap: bool
+) -> list[dict[str, Any]]:
+    def locate(row: int, finding: str | None) -> dict[str, Any]:
+        return driven.origin(row, image, heatmap and finding is None)
+
+    locate_drivers(predictions, driven.merged, rows, locate)
+    return predictions
 
 
 def _votes(vote: Vote, rows: slice, space: LabelSpace) -> Iterator[dict[str, Any]]:
@@ -258,7 +273,7 @@ def _details(result: Result) -> dict[str, Any]:
         "decisions": result.decision_names(),
         "calibration": result.calibration,
         "flagged": result.flagged(),
-        "findings": result.tensors.get("findings"),
+        **{name: result.tensors.get(name) for name in ("findings", "anomaly", "heat")},
         "normal": result.normal,
         "appearance": result.appearance,
         "misfit": result.misfit,

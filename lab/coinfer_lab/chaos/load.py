@@ -30,7 +30,7 @@ async def _ask(cluster: Cluster, draw: random.Random, queries: list[Query]) -> N
             [
                 name
                 for name, rule in RULES.items()
-                if not rule.fitted and name not in ("sum", "findings")
+                if not rule.fitted and name not in ("sum", "findings", "nearest")
             ]
         ),
         "explain": str(draw.random() < 0.5),

@@ -91,6 +91,7 @@ class Admission:
             protocol=PROTOCOL,
             task=task.name,
             kind=task.definition.kind,
+            normal=task.definition.normal,
             encoder=pack(task.membership.encoder),
         )
         greeting.MergeFrom(self._greeting)

@@ -98,7 +98,9 @@ class Query:
             )
             answered = [row for row, answer in enumerate(answers) if answer]
             response.groups.add(
-                requests=count, answered=answered, results=map(pack_result, results)
+                requests=count,
+                answered=answered,
+                results=[pack_result(each, ready.cohort.labels) for each in results],
             )
         return response
 

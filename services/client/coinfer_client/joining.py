@@ -69,7 +69,7 @@ class Joiner:
         encoders: EncoderFollower,
         auditor: Auditor | None,
         sharer: Sharer,
-        take_kind: Callable[[str], None],
+        take_kind: Callable[[str, str], None],
     ) -> None:
         self._take_kind = take_kind
         self._state, self._predictor, self._settings = state, predictor, settings
@@ -154,7 +154,7 @@ class Joiner:
             offered = (
                 unpack(EncoderSpec, greeting.encoder) if greeting.HasField("encoder") else None
             )
-            joins_live = self._joins_live(offered, greeting.kind)
+            joins_live = self._joins_live(offered, greeting)
             if not greeting.one_connection:
                 channel = await channels.enter_async_context(self._dialer.open(endpoint))
             stream = AggregatorStub(channel).Work(metadata=self._metadata)
@@ -174,10 +174,10 @@ class Joiner:
                 self._encoders.follow(offered, fetch) if joins_live else asyncio.Event().wait(),
             )
 
-    def _joins_live(self, offered: EncoderSpec | None, kind: str) -> bool:
+    def _joins_live(self, offered: EncoderSpec | None, greeting: JoinResponse) -> bool:
         """A site that cannot fit for the task as it is now still joins, if snapshots need it."""
         try:
-            self._take_kind(kind)
+            self._take_kind(greeting.kind, greeting.normal)
             self._encoders.check(offered)
         except CoinferError as refusal:
             copies = KeptModel.all_in(self._settings.state)

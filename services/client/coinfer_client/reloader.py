@@ -58,7 +58,7 @@ class ModelReloader:
         self._store = replace(self._store, training=training)
         self._asked.set()
 
-    def take_kind(self, kind: str) -> None:
+    def take_kind(self, kind: str, normal: str) -> None:
         """Read the data as the first task that greets this client asks, and refuse any other."""
         (place, options), model = split_spec(self._store.data), self._settings.model
         own = options.kind
@@ -72,7 +72,11 @@ class ModelReloader:
                 )
             if own != SINGLE_LABEL or not self._waits_for_kind or kind not in KIND_NAMES:
                 raise InvalidInput(other_kind(own, kind))
-            data = join_spec(place, options.model_copy(update={"kind": kind}))
+        wanted = options.model_copy(
+            update={"kind": kind, "normal": options.normal or normal or None}
+        )
+        if wanted.given() != options.given() and not (model or self._has_kind.is_set()):
+            data = join_spec(place, wanted)
             self._store = replace(self._store, data=data)
             self._asked.set()
         self._has_kind.set()

@@ -20,9 +20,10 @@ from tests.coinfer.federation.fakes import FakeLink, images
 from tests.coinfer.strategies.sites import ENCODER, LABELS, QUERIES, Site, Sites, drawn
 
 
-@pytest.fixture(params=STRATEGIES.values(), ids=list(STRATEGIES), scope="module")
+@pytest.fixture(params=[name for name in STRATEGIES if name != "patches"], scope="module")
 def strategy(request):
-    return request.param
+    """Each that fits on labelled features."""
+    return STRATEGIES[request.param]
 
 
 def labels_of(result):
