@@ -7,11 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from coinfer.core.arrays import Integers
 from coinfer.core.findings import NO_FINDING
 from coinfer.core.kinds import ANOMALY, MULTI_LABEL
 from coinfer.core.labels import lookalikes
 from coinfer.core.spec import EncoderSpec
+from coinfer.datasets.mask_files import marked
 from coinfer.datasets.scaling_losses import Sight, Sized, scaling_losses
 from coinfer.datasets.source import (
     SPLITS,
@@ -24,6 +27,7 @@ from coinfer.datasets.source import (
     summarise,
 )
 from coinfer.datasets.verdicts import says_good
+from coinfer.errors import BadImage, TooLarge
 from coinfer.images.decoding import FIRST_FRAME
 
 log = logging.getLogger(__name__)
@@ -50,10 +54,14 @@ class Inspection:
     def __init__(self, source: Source, sight: Sight | None = None) -> None:
         self.source = source
         self.sight = sight
+        self.notes = source.notes()
         self._sizes: list[Sized] = []
         self.skipped: list[Skipped] = [each for split in SPLITS for each in source.skipped(split)]
         self.depths: dict[str, list[str]] = defaultdict(list)
         """The images of each bit depth."""
+        self.masks = dict.fromkeys(SPLITS, 0)
+        """The images of each split whose mask marks something, after `read_masks`."""
+        self._good_but_marked: list[str] = []
         self._stacks: list[str] = []
         self._by_pixels: dict[bytes, list[Seen]] = defaultdict(list)
 
@@ -97,6 +105,26 @@ class Inspection:
 
     def _seen(self, split: Split) -> list[Seen]:
         return [seen for same in self._by_pixels.values() for seen in same if seen.split == split]
+
+    def named(self, split: Split) -> dict[str, Seen]:
+        return {seen.name: seen for seen in self._seen(split)}
+
+    def good_images(self, split: Split) -> int:
+        is_good = self.source.is_good(split)
+        return sum(bool(is_good[seen.position]) for seen in self._seen(split))
+
+    def read_masks(self) -> None:
+        """Those of the images that have been read."""
+        for split in SPLITS:
+            images, is_good = sorted(self._seen(split)), self.source.is_good(split)
+            masks = self.source.masks(split, np.array([s.position for s in images], np.int64))
+            for seen, mask in zip(images, masks, strict=True):
+                try:
+                    if mask and marked(mask).any():
+                        self.masks[split] += 1
+                        self._good_but_marked += [seen.name] * bool(is_good[seen.position])
+                except (BadImage, TooLarge) as error:
+                    self.skipped.append(Skipped(f"the mask of {seen.name}", str(error)))
 
     def images(self, split: Split) -> int:
         return len(self._seen(split))
@@ -147,7 +175,7 @@ class Inspection:
 
     def warnings(self) -> list[str]:
         losses = scaling_losses(self._sizes, self.sight) if self.sight else []
-        return [*self.source.notes(), *summarise(self.skipped), *self._doubts(), *losses]
+        return [*self.notes, *summarise(self.skipped), *self._doubts(), *losses]
 
     def _doubts(self) -> Iterator[str]:
         if self._stacks:
@@ -189,6 +217,8 @@ class Inspection:
             yield "no training image is of a good part, so a client has nothing to learn from"
         if others := [name for name in counts if name not in good and says_good(name, None)]:
             yield f"{some(others)} counts as bad beside {some(good)}; if it is good, rename it"
+        if self._good_but_marked:
+            yield f"{some(self._good_but_marked)} counts as good, yet has a defect in its mask"
 
     def _doubts_of_findings(self, counts: dict[str, int], images: int) -> Iterator[str]:
         unknown = self.unknown("train")
@@ -201,13 +231,22 @@ class Inspection:
 
 
 def load_inspected(
-    source: Source, size: int, indices: Integers, progress: Callable[[float], None]
+    source: Source,
+    size: int,
+    indices: Integers,
+    progress: Callable[[float], None],
+    encoder: EncoderSpec | None = None,
 ) -> Dataset:
-    """As `Source.load` of training images, and logs all that `coinfer check` would warn of."""
-    inspection = Inspection(source, size)
+    """As `Source.load` of training images, and logs all that `coinfer check` would warn of.
+
+    With an `encoder`, the model sees what that does, and `size` is only of thumbnails.
+    """
+    inspection = Inspection(source, encoder or size)
     images = inspection.noting("train", source.decoded("train", size, indices, progress))
     data = source.gather("train", size, len(indices), images)
     inspection.read(size, ["test"])
+    if inspection.has_parts:
+        inspection.read_masks()
     for warning in inspection.warnings():
         log.warning("%s", warning)
     return data

@@ -63,7 +63,8 @@ def _in_tiles(images: Sequence[Sized], encoder: EncoderSpec, resolution: int) ->
     if found := _described(large, images, lambda each: each.short):
         yield (
             f"{found} shrink to under half, as the model sees {resolution} pixels on the short "
-            "side; if defects are small, crop to the part, or raise the task's --resolution"
+            "side; if defects are small, crop to the part, or make an encoder with a larger "
+            "--input-size"
         )
     refused = [each for each in images if _has_too_many_tiles(each, encoder)]
     if found := _described(refused, images, lambda each: each.long / each.short, rare=0):

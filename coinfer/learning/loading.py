@@ -64,7 +64,8 @@ def make_job(
         gpu = device != "cpu"
         images = load_features(source, "train", encoder, own, state, loading, threads, gpu)
     elif inspect:
-        images = load_inspected(source, settings.size, own, loading)
+        tiles = encoder.spec if encoder else None
+        images = load_inspected(source, settings.size, own, loading, tiles)
     else:
         images = source.load("train", settings.size, own, loading)
     groups = source.groups("train")[images.indices]

@@ -1,6 +1,8 @@
 import base64
 import json
+import os
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -9,12 +11,14 @@ from PIL import Image
 from coinfer.datasets.catalog import open_source
 from coinfer.datasets.holdout import OwnData
 from coinfer.errors import InvalidInput
-from coinfer.images.decoding import decode
+from coinfer.images.decoding import decode, open_image
 from coinfer.learning.loading import make_job
 from coinfer.learning.settings import Training
 from coinfer_cli.commands.check import command
 from tests.colours import png
+from tests.encoders import colour_encoder, patch_encoder
 from tests.network import run
+from tests.parts import part, write_parts
 from tests.scans import dicom, tiff
 
 GREY = np.arange(64).reshape(8, 8)
@@ -145,3 +149,72 @@ def test_a_terminal_that_has_only_ascii_gets_escapes(tmp_path):
     result = run("check", "--data", tmp_path, **ascii_only)
     assert (result.returncode, result.stderr) == (0, "")
     assert r"\xc9dema" in result.stdout
+
+
+@pytest.fixture
+def factory(tmp_path):
+    """Twelve good parts, among which a scratched one is planted, and a bad one with its mask."""
+    folder = write_parts(tmp_path / "parts", good=12, bad=0)
+    for name in ("bad", "mask"):
+        (folder / name).mkdir(exist_ok=True)
+    Image.fromarray(part(77, True)[0]).save(folder / "good" / "<planted>.png")
+    Image.fromarray(part(78, True)[0]).resize((100, 250)).save(folder / "bad" / "0.png")
+    Image.new("L", (100, 250), 255).save(folder / "mask" / "0.png")
+    return f"{folder}?kind=anomaly"
+
+
+def test_it_names_a_defect_among_good_parts(factory, tmp_path, capsys, caplog):
+    encoder, page = patch_encoder(tmp_path / "encoders" / "own"), tmp_path / "page.html"
+    colour_encoder(tmp_path / "encoders" / "whole")
+    command(factory, page, state=tmp_path, as_json=True)
+    report = json.loads(capsys.readouterr().out)
+    assert [report[key]["train"] for key in ("good", "bad", "masks")] == [13, 1, 1]
+    first, second, *_ = report["oddest"]
+    assert first["name"].endswith("<planted>.png")
+    assert first["distance"] > 2 * second["distance"]
+    assert re.search(
+        r'oddest good images.*?<figure title="[^"]*&lt;planted', page.read_text(), re.S
+    )
+    strip = re.search(r'<img alt="bad" src="data:image/png;base64,([^"]+)', page.read_text())[1]
+    assert open_image(base64.b64decode(strip)).size == (32, 80)
+
+    [warning] = report["warnings"]
+    assert "(100×250), shrink to under half, as the model sees 32 pixels" in warning
+    settings = Training(recipe="patches", encoder=str(encoder.path))
+    make_job(open_source(factory), settings, OwnData(), state=tmp_path, inspect=True)
+    assert caplog.messages == [warning]
+
+    command(factory, encoder=str(encoder.path), state=tmp_path / "none")
+    table = (
+        r"good parts +13 +0\s+bad parts +1 +0\s+with a mask +1 .* distance\n[^\n]*\n\S*<planted>"
+    )
+    assert re.search(table, capsys.readouterr().out, re.S)
+
+
+@pytest.mark.slow
+def test_without_torch_it_checks_parts_but_for_the_oddest(factory, tmp_path):
+    for name in ("torch", "transformers"):
+        (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    result = run("check", "--data", factory, "--json", cwd=tmp_path, PYTHONPATH=path)
+    report = json.loads(result.stdout)
+    assert (report["good"]["train"], report["oddest"]) == (13, None)
+    [warning] = report["warnings"]
+    assert re.search("were not looked for: .*--group training.* --encoder", warning)
+
+
+def test_it_doubts_masks_and_refuses_an_encoder_of_another_kind(factory, tmp_path, capsys):
+    Image.new("L", (8, 8), 255).save(tmp_path / "parts" / "good" / "<planted>_mask.png")
+    (tmp_path / "parts" / "bad" / "0_mask.png").write_bytes(png("white")[:60])
+    (tmp_path / "parts" / "mask" / "0.png").unlink()
+    patches, whole = patch_encoder(tmp_path / "patches"), colour_encoder(tmp_path / "whole")
+    command(factory, encoder=str(patches.path), as_json=True)
+    damaged, good, _ = json.loads(capsys.readouterr().out)["warnings"]
+    assert re.search("the mask of .*0.png.*damaged", damaged)
+    assert "<planted>.png' counts as good, yet has a defect in its mask" in good
+    with pytest.raises(InvalidInput, match="coinfer encoder --kind anomaly"):
+        command(factory, encoder=str(whole.path))
+    with pytest.raises(InvalidInput, match="give --kind anomaly"):
+        command(str(tmp_path / "parts"), encoder=str(patches.path))
+    with pytest.raises(InvalidInput, match="'bad'; name the good one with --normal"):
+        command(f"{tmp_path}/parts/bad?kind=anomaly", encoder=str(patches.path))
