@@ -160,10 +160,20 @@ class _Listing:
                 self._add_parquet(path)
         if self.options.group_column != NO_COLUMN:
             for path in find_sheets(folder, [*files]):
-                if refusal := self._add_sheet(path, folder, is_given=False):
-                    self._notes[f"{str(path)!r} is not used: {refusal}"] = None
+                self._add_found_sheet(path, folder)
         if others := [str(p) for p in files if not files[p] and p.resolve() not in self._read]:
             self._notes[f"skipped {some(others)}: not an image"] = None
+
+    def _add_found_sheet(self, path: Path, folder: Path) -> None:
+        """One that cannot be read may have the cases, so it is not passed over."""
+        try:
+            if refusal := self._add_sheet(path, folder, is_given=False):
+                self._notes[f"{str(path)!r} is not used: {refusal}"] = None
+        except (InvalidInput, ModuleNotFoundError) as error:
+            cause = error if isinstance(error, InvalidInput) else missing_package(error)
+            raise InvalidInput(
+                f"{cause}. To leave {path.name!r} unread, give --group-column {NO_COLUMN}"
+            ) from error
 
     def _is_new(self, table: Path) -> bool:
         is_new = table.resolve() not in self._read

@@ -99,6 +99,10 @@ def test_each_dicom_study_is_a_case(colours, tmp_path):
     ]
     drivers = {case: (each["label"], each["file"], each["frame"]) for case, each in cases.items()}
     assert drivers == {"1.2": ("red", "3", 1), "1.3": ("blue", "2", 0)}
+    (tmp_path / "labels.csv").write_text("file,label\n1,green\n2,blue\n3,green")
+    report = coinfer.connect(colours.url).evaluate(tmp_path, cases=True)
+    ((case, file),) = [(each["case"], each["file"]) for each in report["wrong"]]
+    assert (report["cases"], report["images"], case, file) == (2, 6, "1.2", f"{tmp_path}/3 frame 2")
 
 
 @pytest.fixture

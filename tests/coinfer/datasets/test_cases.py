@@ -66,6 +66,10 @@ def test_a_sheet_with_no_cases_is_refused_unless_it_only_lies_in_the_folder():
     sheet("case,file,familiarity,answered", "p,a.png,1,3", name="earlier answers.csv")
     sheet(name="answers.csv")
     assert list(found(".")) == ["a.png", "b.png", "c.png", "d.png"]
+    Path("lists.xlsx").write_text("damaged")
+    with pytest.raises(InvalidInput, match="unread, give --group-column none"):
+        found(".")
+    assert len(found(".", group_column="none")) == 4
 
 
 def test_a_row_with_no_file_fails_its_case():
