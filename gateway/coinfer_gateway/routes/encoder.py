@@ -27,7 +27,7 @@ async def encoder(
     """The encoder whose features `encoder=DIGEST` takes in place of images."""
     status = answering(request, task, snapshot).status
     return schemas.Encoder(
-        **vars(_offered(status)),
+        **{k: v for k, v in vars(_offered(status)).items() if k in schemas.Encoder.model_fields},
         clients=status.feature_clients,
         snapshot=context_of(request).snapshot,
     )
