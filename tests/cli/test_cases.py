@@ -24,7 +24,18 @@ def clinic(tmp_path_factory):
         network.aggregator("--kind", "multi-label", "--encoder", colour_encoder(folder / "e").path)
         network.gateway("--allow-rules", "--access-log", folder / "access.log")
         data = findings_sheet(folder / "north", 80)
-        network.client("--data", data, "--name", "north", "--recipe", "ridge", "--epsilon", "inf")
+        network.client(
+            "--data",
+            data,
+            "--name",
+            "north",
+            "--recipe",
+            "ridge",
+            "--epsilon",
+            "inf",
+            "--share-with",
+            "users",
+        )
         network.wait_until_ready(1)
         coinfer.connect(network.url).calibrate(findings_sheet(folder / "labelled", 100, 9))
         wait_for(lambda: network.http.get("/v1/calibration").json()["state"] == "current")
@@ -103,6 +114,17 @@ def test_each_dicom_study_is_a_case(colours, tmp_path):
     report = coinfer.connect(colours.url).evaluate(tmp_path, cases=True)
     ((case, file),) = [(each["case"], each["file"]) for each in report["wrong"]]
     assert (report["cases"], report["images"], case, file) == (2, 6, "1.2", f"{tmp_path}/3 frame 2")
+
+
+def test_an_exported_snapshot_answers_cases(clinic, tmp_path):
+    assert ask(clinic, "snapshot", "create", "v1").returncode == 0
+    assert ask(clinic, "snapshot", "export", "v1", "--out", tmp_path / "v1").returncode == 0
+    (tmp_path / "a.dcm").write_bytes(film(60, 60, study="1.2"))
+    (tmp_path / "b.dcm").write_bytes(film(60, (60, 190, 60), study="1.2"))
+    flags = "--cases", "--csv", "--snapshot", "./v1"
+    (row,) = rows_of(run("predict", "a.dcm", "b.dcm", *flags, cwd=tmp_path))
+    assert [row[key] for key in ("case", "file", "frame_number")] == ["1.2", "b.dcm", "2"]
+    assert (row["green decision"], row["red decision"]) == ("present", "absent")
 
 
 @pytest.fixture
