@@ -127,7 +127,10 @@ def _split(texts: list[str], separators: str, wrapped: bool) -> Iterator[Line]:
         widths = Counter(len(row) for row in islice(sample, _SAMPLED_LINES) if len(row) > 1)
         return widths.total() + max(widths.values(), default=0)
 
-    separator = max(separators, key=fit)
+    def quotes_left(separator: str) -> int:
+        return sum(cell.count('"') for row in islice(rows(texts, separator), 1) for cell in row)
+
+    separator = max(separators, key=lambda each: (fit(each), -quotes_left(each)))
     for number, row in enumerate(rows(texts, separator), 1):
         text = "" if wrapped else texts[number - 1].strip(_SPACE)
         yield Line(number, list(map(cell_text, row)), text, separator)

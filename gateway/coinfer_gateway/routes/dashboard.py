@@ -14,11 +14,12 @@ from coinfer.core.origins import ANONYMOUS, SHARED_KEY
 from coinfer.core.spec import MAX_INPUT_SIZE
 from coinfer.core.task_names import LIVE
 from coinfer.core.tasks import TaskStatus
-from coinfer.errors import NotFound, Unavailable
+from coinfer.errors import InvalidInput, NotFound, Unavailable
 from coinfer.evaluation import validation_tables
 from coinfer.images.decoding import encode_png
 from coinfer.strategies import RULES
 from coinfer_gateway.context import context_of
+from coinfer_gateway.cuttings import Whole
 from coinfer_gateway.gateway import gateway_of
 from coinfer_gateway.responses import Json
 from coinfer_gateway.routes.network import account
@@ -86,6 +87,7 @@ async def status(request: Request, task: str = "") -> Json:
         {
             "user": None if user.name in _NAMELESS else user,
             "tasks": list(tasks),
+            "kind": shown.kind if tasks else None,
             "snapshot": shown.snapshot.name if shown.snapshot else LIVE,
             "refusals": {name: context.refusal(name) for name in ("votes", "audits")},
             "max_megabytes": gateway.settings.max_megabytes,
@@ -108,15 +110,20 @@ async def worded_report(request: Request, snapshot: str, task: str = "") -> Json
 
 @router.post("/v1/dashboard/preview")
 async def preview(
-    request: Request, size: Annotated[int, Query(ge=1, le=MAX_INPUT_SIZE)]
+    request: Request,
+    size: Annotated[int, Query(ge=1, le=MAX_INPUT_SIZE)],
+    frame: Annotated[int, Query(ge=0)] = 0,
 ) -> Response:
-    """One image as a PNG of the very pixels that a query of this size would have."""
+    """One frame as a PNG of the very pixels that a query of this size would have."""
     decoder, context, body = gateway_of(request).decoder, context_of(request), await request.body()
     kind = request.headers.get("content-type", "")
     uploads, _ = await decoder.parse(context, len(body), lambda: read_body(body, kind, 1))
-    (pixels,) = await decoder.decode(context, uploads, size)
+    (shape,) = await decoder.shapes(context, uploads, Whole(size))
+    if frame >= (frames := shape.frames):
+        raise InvalidInput(f"`frame` is past this file's last; give one from 0 to {frames - 1}")
+    (pixels,) = await decoder.decode(context, uploads, size, first=frame)
     png = await decoder.parse(context, pixels.nbytes, lambda: encode_png(pixels))
-    return Response(png, media_type="image/png")
+    return Response(png, headers={"x-frames": str(frames)}, media_type="image/png")
 
 
 @router.get("/v1/dashboard/samples")

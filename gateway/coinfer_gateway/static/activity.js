@@ -1,6 +1,6 @@
 // What has happened while the page was open.
 
-import { labelsOf } from "./classes.js";
+import { labelsOf, nouns } from "./classes.js";
 import { $, h, joined, named } from "./dom.js";
 
 const EVENTS_KEPT = 100;
@@ -29,7 +29,7 @@ function recordClasses(tone, entries, what) {
   if (!labels.length) return;
   const names = joined(labels.slice(0, NAMES_SHOWN).map(named), ", ");
   const rest = labels.length > NAMES_SHOWN && ` and ${labels.length - NAMES_SHOWN} more`;
-  const [noun, verb] = labels.length > 1 ? ["classes", "are"] : ["class", "is"];
+  const [noun, verb] = labels.length > 1 ? [nouns()[1], "are"] : [nouns()[0], "is"];
   record(tone, `The ${noun} `, names, rest, ` ${verb} ${what}`);
 }
 

@@ -19,8 +19,11 @@ import {
   percent,
   sentence,
 } from "./dom.js";
+import { doubts, findingsTable, flagLine, sampleRemark } from "./findings.js";
 import { candidatesOf } from "./labels.js";
+import { meet } from "./marks.js";
 import { missingNotice } from "./missing.js";
+import { frameLink } from "./preview.js";
 import { onRender, state } from "./state.js";
 import { causeIn } from "./upload.js";
 import { GROUPS, groupOf, isPending, ruleOf, shownQuery } from "./worklist.js";
@@ -103,24 +106,46 @@ function whyNotSure({ reply, prediction, rule }) {
   return notice("warn", named(label), " is never sure: ", named(reason.get(label)), ".");
 }
 
-function answer(query) {
-  const { reply, prediction } = query;
-  const { truth } = state.selected;
-  const { decision, familiarity } = prediction;
+/** The parts of an answer that stand before the notices about its reply, and after them. */
+function ofClasses(query, truth) {
+  const { prediction } = query;
+  const { decision } = prediction;
   const [word, meaning] = DECISIONS[decision];
   const ofLabel = decision === "unsure" ? "The class is in doubt." : meaning;
   const flag = FLAGS[groupOf(prediction)];
-  const expected = Math.max(reply.asked, reply.answered + reply.missing_clients.length);
-  const took = `${Math.round(reply.milliseconds)} ms`;
-  return [
+  const before = [
     flag && h("p", { class: "flag" }, badge(GROUPS[groupOf(prediction)], flag[0]), " ", flag[1]),
     h("p", { class: "decision" }, badge(GROUPS[decision], word), " ", flag ? ofLabel : meaning),
     verdict(prediction),
     truth && truthOf(truth, prediction),
     whyNotSure(query),
+  ];
+  return [before, decision !== "unknown" && odds(prediction)];
+}
+
+function ofFindings(query, truth) {
+  const { prediction } = query;
+  const remark = () => {
+    const held = classOfSample(truth);
+    const other = sameClass(truth.label, "no finding") ? null : truth.label;
+    return sampleRemark(held ? meet(held) : other, prediction);
+  };
+  return [[flagLine(prediction), truth && remark(), doubts(query)], findingsTable(prediction)];
+}
+
+function answer(query) {
+  const { reply, prediction } = query;
+  const { familiarity, findings, frame } = prediction;
+  const [before, after] = (findings ? ofFindings : ofClasses)(query, state.selected.truth);
+  const expected = Math.max(reply.asked, reply.answered + reply.missing_clients.length);
+  const took = `${Math.round(reply.milliseconds)} ms`;
+  return [
+    before,
     missingNotice(reply),
     reply.warnings?.map((text) => notice("warn", sentence(causeIn(text)))),
-    decision !== "unknown" && odds(prediction),
+    after,
+    frame !== undefined &&
+      hint("All frames count, and ", frameLink(frame, `frame ${frame + 1}`), " drove this answer."),
     hint(
       h("b", {}, `Familiarity ${percent(familiarity, 0)}`),
       ": how much the image resembles those that the clients trained on.",

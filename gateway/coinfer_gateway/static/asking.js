@@ -1,6 +1,7 @@
 // Asking the network about the images that wait: a few at a time, and each in a request of its own,
 // so that one bad file spoils no other.
 
+import { findingsOf } from "./marks.js";
 import { isOutdated } from "./outdated.js";
 import { onRender, render, renderSoon, ruleNamed, state } from "./state.js";
 import { upload } from "./upload.js";
@@ -57,9 +58,11 @@ async function outcomeOf({ rule, file }, signal) {
     const [prediction] = reply.predictions;
     reply.arrived = performance.now();
     reply.milliseconds = reply.arrived - started;
-    const { decision, probability } = prediction;
-    const group = groupOf(prediction);
-    return { status: "answered", reply, prediction, group, decision, probability };
+    const { decision, probability, frame } = prediction;
+    const unsure = findingsOf(prediction).filter((each) => each.decision === "unsure");
+    const likeliest = unsure[0]?.probability;
+    const lasting = { group: groupOf(prediction), decision, probability, likeliest, frame };
+    return { status: "answered", reply, prediction, ...lasting };
   } catch (error) {
     if (error.status !== 429) return { status: "failed", error, group: "failed" };
     refusal = error;

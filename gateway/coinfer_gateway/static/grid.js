@@ -4,9 +4,11 @@ import { askAgain, askUnderChosenRule, holdUp, mayRetry, resume } from "./asking
 import { sameClass } from "./classes.js";
 import { $, badge, count, draw, failure, h, joined, named, percent, reveal } from "./dom.js";
 import { nameIn } from "./files.js";
+import { answerLine, marksBadge, marksLine } from "./findings.js";
 import { candidatesOf, isNew, proposal } from "./labels.js";
+import { findings } from "./marks.js";
 import { inView, previewOf } from "./preview.js";
-import { onRender, render, renderSoon, state } from "./state.js";
+import { isMultiLabel, onRender, render, renderSoon, state } from "./state.js";
 import { GROUPS, isOwn, isPending, select, sortedImages, step } from "./worklist.js";
 
 const PAGE = 120;
@@ -54,6 +56,7 @@ function newCard(image) {
 /** A badge's tone and text, and the line below it. */
 function summary(image) {
   const { label, draft, prediction, group } = image;
+  if (image.marks && isMultiLabel()) return [...marksBadge(image), marksLine(image)];
   if (draft.trim()) return ["warn", "only typed", named(`${draft}…`)];
   if (label && isNew(label)) return ["own", "✎ new class", named(label)];
   if (label === "") return ["", "left out", "–"];
@@ -63,6 +66,7 @@ function summary(image) {
   }
   if (isPending(image)) return ["", `${image.status}…`, "–"];
   if (!prediction) return [GROUPS.failed, "failed", "–"];
+  if (prediction.findings) return [GROUPS[group], group, answerLine(prediction)];
   const names = candidatesOf(prediction).map(named);
   const more = names.length > CANDIDATES_SHOWN && " or …";
   const line = names.length ? [joined(names.slice(0, CANDIDATES_SHOWN), " or "), more] : "–";
@@ -77,7 +81,8 @@ function showCard(image, stop) {
   card.tabIndex = image === stop ? 0 : -1;
   card.title = image.path;
   const { status, label, draft, group, reply } = image;
-  draw(card.lastChild, [status, label, label && isNew(label), draft, group, reply?.id], () => {
+  const given = [label, label && isNew(label), draft, [...(image.marks ?? [])], findings.length];
+  draw(card.lastChild, [status, given, group, reply?.id], () => {
     const [tone, text, line] = summary(image);
     const file = h("span", { class: "file" }, h("bdi", {}, nameIn(image.path)));
     return [badge(tone, text), h("b", {}, line), file];
@@ -163,7 +168,7 @@ grid.addEventListener("keydown", (event) => {
   const columns = getComputedStyle(grid).gridTemplateColumns.split(" ").length;
   const sideways = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity };
   const places = { ...sideways, ArrowUp: -columns, ArrowDown: columns }[event.key];
-  if (!places || event.altKey || event.metaKey) return;
+  if (!places || event.defaultPrevented || event.altKey || event.metaKey) return;
   event.preventDefault();
   step(places);
 });

@@ -7,12 +7,13 @@ import {
   candidatesOf,
   isNew,
   knownClasses,
+  mayLabel,
   proposal,
   setLabel,
   settleDraft,
   sheetLabel,
 } from "./labels.js";
-import { onRender, render, state } from "./state.js";
+import { isMultiLabel, onRender, render, state } from "./state.js";
 import { isOwn, shownQuery, step } from "./worklist.js";
 
 const CHOICES_SHOWN = 12;
@@ -70,10 +71,10 @@ function standing(image) {
 
 onRender(() => {
   const image = state.selected;
-  $("#labelling").hidden = !isOwn(image) || (image.error?.ofFile && image.label === null);
+  $("#labelling").hidden = isMultiLabel() || !mayLabel(image);
   if (image !== edited) marked = null;
   edited = image;
-  if (!isOwn(image)) return;
+  if (!isOwn(image) || isMultiLabel()) return;
   if (field.value !== image.draft) field.value = image.draft;
   const [labels, place] = [choices(), mark()];
   draw($("#choices"), [labels, labels.map(isNew), place], () =>
@@ -135,7 +136,7 @@ $("#leave-out").addEventListener("click", () => give(""));
 
 $("#grid").addEventListener("keydown", (event) => {
   const shortcut = (event.ctrlKey || event.metaKey) && !event.getModifierState("AltGraph");
-  if (!isOwn(state.selected) || shortcut) return;
+  if (!isOwn(state.selected) || shortcut || isMultiLabel()) return;
   const type = () => {
     field.focus();
     fromCard = true;
@@ -166,7 +167,7 @@ function isSecond(event) {
 
 /** After the first half of a double click, the second lands on whatever has moved under it. */
 function dropSecond(event) {
-  const labels = Boolean(event.target.closest("#labelling button, #last-act button"));
+  const labels = Boolean(event.target.closest(":is(#labelling, #marking, #last-act) button"));
   if (isSecond(event) && (labels || lastClick?.labels)) {
     event.preventDefault();
     event.stopPropagation();

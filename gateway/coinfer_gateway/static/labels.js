@@ -2,9 +2,10 @@
 
 import { labelKey, labelsOf } from "./classes.js";
 import { keep } from "./kept.js";
-import { state } from "./state.js";
+import { findings } from "./marks.js";
+import { isMultiLabel, state } from "./state.js";
 
-/** Each is an `image` and the label that it had `before`, the newest last. */
+/** Each is an `image` and the label and marks that it had `before`, the newest last. */
 export const acts = [];
 
 /** The classes that the network puts forward, the likeliest first. */
@@ -19,8 +20,17 @@ export function sheetLabel({ label, prediction, reply }) {
   return label ?? (stands ? prediction.label : "");
 }
 
-export const needsReview = (image) =>
-  image.label === null && Boolean(image.prediction) && !sheetLabel(image);
+/** Whether a person has given an image a class or a mark, or has left it out. */
+export const isLabelled = ({ label, marks }) => label !== null || marks !== null;
+
+/** Not a sample, and not a file that is no image, unless there is a label to take back. */
+export const mayLabel = (image) =>
+  Boolean(image) && !image.truth && (!image.error?.ofFile || isLabelled(image));
+
+export function needsReview(image) {
+  if (image.label !== null || !image.prediction) return false;
+  return isMultiLabel() ? (image.marks?.size ?? 0) < findings.length : !sheetLabel(image);
+}
 
 export const isNew = (label) => !state.classes.has(labelKey(label));
 
@@ -30,15 +40,15 @@ export const newClasses = () =>
 
 export const knownClasses = () => [...labelsOf(state.classes), ...newClasses()];
 
-export function setLabel(image, label) {
-  acts.push({ image, before: image.label });
-  keep(Object.assign(image, { label, draft: "" }));
+export function setLabel(image, label, marks = null) {
+  acts.push({ image, before: { label: image.label, marks: image.marks } });
+  keep(Object.assign(image, { label, marks, draft: "" }));
 }
 
 /** Takes back the last act, and returns its image. */
 export function undo() {
   const { image, before } = acts.pop();
-  keep(Object.assign(image, { label: before, draft: "" }));
+  keep(Object.assign(image, { ...before, draft: "" }));
   return image;
 }
 

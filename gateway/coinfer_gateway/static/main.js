@@ -4,6 +4,7 @@ import "./answer.js";
 import "./grid.js";
 import "./intake.js";
 import "./labelling.js";
+import "./marking.js";
 import "./preview.js";
 import "./review.js";
 import "./rules.js";
@@ -20,7 +21,7 @@ import { $, say } from "./dom.js";
 import { showNetwork } from "./network.js";
 import { offerSamples } from "./samples.js";
 import { showSnapshots } from "./snapshots.js";
-import { isReady, render, state } from "./state.js";
+import { isMultiLabel, isReady, render, state } from "./state.js";
 import { showTasks } from "./tasks.js";
 import { showTraffic } from "./traffic.js";
 import { lock, unlock } from "./unlock.js";
@@ -36,6 +37,12 @@ function showStatus(tone, text, trouble) {
   say($("#trouble"), trouble);
 }
 
+/** The page's fixed words come in two sets, of which a task's kind shows one. */
+function showKind() {
+  for (const part of document.querySelectorAll("[data-of]"))
+    part.hidden = (part.dataset.of === "findings") !== isMultiLabel();
+}
+
 function publish(changes) {
   Object.assign(state, changes);
   const models = state.clients?.filter(isReady).map((c) => [c.name, c.model_id, c.defence, c.merging]);
@@ -43,6 +50,7 @@ function publish(changes) {
   const now = JSON.stringify([models, state.rules, refusals, calibrations, snapshot]);
   if (now !== situation) state.epoch++;
   situation = now;
+  showKind();
   render();
 }
 
@@ -53,6 +61,7 @@ async function readGateway() {
     showTraffic(null);
     throw Object.assign(error, { ofGateway: true });
   }
+  state.kind = state.gateway.kind ?? state.kind;
   await unlock(state.gateway);
   showTasks(state.gateway);
   showTraffic(state.gateway.traffic);

@@ -1,6 +1,7 @@
 // Who was there at the last calibration and does not answer, and which classes went with them.
 
 import { count, h, joined, named, notice } from "./dom.js";
+import { isMultiLabel } from "./state.js";
 
 const every = (names) =>
   joined(
@@ -11,11 +12,10 @@ const every = (names) =>
 /** From any reply that has `missing_clients` and `missing_classes`. It names them all. */
 export function missingNotice({ missing_clients: clients, missing_classes: classes }) {
   if (!clients.length) return null;
-  const lost = classes.length > 0 && [
-    " Nobody else holds ",
-    every(classes),
-    ", so such images get a wrong label.",
-  ];
+  const [verb, outcome] = isMultiLabel()
+    ? ["labels", "no image is cleared"]
+    : ["holds", "such images get a wrong label"];
+  const lost = classes.length > 0 && [` Nobody else ${verb} `, every(classes), `, so ${outcome}.`];
   const away = `${count(clients.length, "client")} ${clients.length > 1 ? "are" : "is"} missing: `;
   return notice("missing bad", away, every(clients), ".", lost);
 }

@@ -1,7 +1,7 @@
 // The clients: their states, what each is given and gives away, and who holds which classes.
 
 import { followClasses, record } from "./activity.js";
-import { classesOf } from "./classes.js";
+import { classesOf, nouns } from "./classes.js";
 import {
   $,
   badge,
@@ -18,7 +18,7 @@ import {
   table,
 } from "./dom.js";
 import { missingNotice } from "./missing.js";
-import { isReady, state } from "./state.js";
+import { isMultiLabel, isReady, state } from "./state.js";
 import { showTile } from "./tiles.js";
 
 const TONES = {
@@ -79,7 +79,7 @@ function row(client, keys, most) {
   const busy = client.state === "training" || (isReady(client) && client.progress < 1);
   const doing = isReady(client) ? "ready, retraining" : "training";
   const text = busy ? `${doing} ${percent(client.progress, 0)}` : client.state;
-  const cell = (images) => h("span", { "--share": images / most }, images ? String(images) : null);
+  const cell = (images) => h("span", { "--share": (images ?? 0) / most }, images?.toString());
   const [epsilon, input] = [epsilonOf(client), client.input || "–"];
   const accuracy = client.held_out_accuracy === null ? "–" : percent(client.held_out_accuracy, 0);
   const status = () =>
@@ -90,6 +90,7 @@ function row(client, keys, most) {
     { class: "narrow" },
     status(),
     hint(client.recipe, ` · ε\u00a0${epsilon} · ${input}`),
+    isMultiLabel() && client.images > 0 && hint(count(client.images, "image")),
   );
   return h(
     "tr",
@@ -97,8 +98,8 @@ function row(client, keys, most) {
     h("th", {}, named(client.name), facts),
     h("td", { class: "wide" }, status()),
     [named(client.recipe), epsilon, input].map((fact) => h("td", { class: "wide muted" }, fact)),
-    h("td", { class: "wide number" }, accuracy),
-    keys.map((key) => h("td", { class: "held" }, cell(held.get(key)?.images ?? 0))),
+    h("td", { class: "wide number" }, isMultiLabel() ? client.images || "–" : accuracy),
+    keys.map((key) => h("td", { class: "held" }, cell(held.get(key)?.images))),
   );
 }
 
@@ -111,7 +112,7 @@ function map(clients, classes) {
     .sort(inOrder);
   const most = clients.flatMap((client) => client.counts).reduce((a, b) => Math.max(a, b), 1);
   const facts = ["State", "Recipe", "ε", "Gets"].map((name) => h("th", { class: "wide" }, name));
-  const accuracy = h("th", { class: "wide number" }, "Accuracy");
+  const accuracy = h("th", { class: "wide number" }, isMultiLabel() ? "Images" : "Accuracy");
   const long = keys.some((key) => key.length > SHORT_NAME);
   const style = `held ${long ? "long" : ""} ${keys.length > FEW_CLASSES ? "many" : ""}`;
   const columns = keys.map((key) => h("th", { class: style }, named(classes.get(key).label)));
@@ -124,14 +125,15 @@ function notes(clients, classes) {
   const about = (tone, name, text) => notice(tone, named(name), text);
   return [
     classes.size > CLASSES_SHOWN &&
-      hint(`These are the ${CLASSES_SHOWN} largest of ${count(classes.size, "class", "classes")}.`),
+      hint(`These are the ${CLASSES_SHOWN} largest of ${count(classes.size, ...nouns())}.`),
     clients.length > 0 &&
       hint(
         [term("ε"), " bounds what a client gives away about one training image or group: "],
         "less is more private, and ∞ promises nothing. ",
         "Under a finite ε, its counts here are noisy. A client gets either your image's ",
         [term("pixels"), " or only its ", term("features"), ", which are not anonymous. "],
-        h("span", { class: "wide" }, term("Accuracy"), " is on its own held-out images."),
+        !isMultiLabel() &&
+          h("span", { class: "wide" }, term("Accuracy"), " is on its own held-out images."),
       ),
     clients.map(({ name, state: now, reason, warnings }) => [
       now === "suspended" && about("bad", name, ` is suspended: ${reason}`),
@@ -156,7 +158,7 @@ export function showNetwork(network) {
   const note = `${training ? `${training} training · ` : ""}Quorum of ${network.quorum}`;
   const expected = new Set([...clients.map(({ name }) => name), ...network.missing_clients]);
   showTile("clients", String(clients.filter(isReady).length), `of ${expected.size}`, note);
-  const images = [...state.classes.values()].reduce((sum, entry) => sum + entry.images, 0);
+  const images = clients.filter(isReady).reduce((sum, client) => sum + client.images, 0);
   showTile("classes", String(state.classes.size), "", `From ${count(images, "private image")}`);
   const rows = [...known.values()].sort((a, b) => inOrder(a.name, b.name));
   const classes = classesOf(rows);

@@ -1,6 +1,6 @@
 // Which answers the network could give better by now, as after an outage.
 
-import { state } from "./state.js";
+import { isMultiLabel, state } from "./state.js";
 
 /** A client that was only slow gets this long, and the page learns meanwhile if it has gone. */
 const SETTLING_MS = 5000;
@@ -22,8 +22,9 @@ function gains({ ready, classes }) {
  * A loss outdates nothing, since it would trade good answers for worse. A query is renewed at most
  * once while the network stays as it is, so a client that never answers cannot drain a quota.
  */
-export function isOutdated({ reply, rule, sent, renewed }) {
+export function isOutdated({ reply, prediction, rule, sent, renewed }) {
   if (!reply || renewed === state.epoch) return false;
+  if (Boolean(prediction.findings) !== isMultiLabel()) return true;
   if (sent.epoch === state.epoch && performance.now() - reply.arrived < SETTLING_MS) return false;
   const gained = gains(sent);
   const isCurrent = state.gateway.calibrations[rule]?.state === "current";

@@ -1,9 +1,9 @@
 // Images as the network sees them. The gateway draws them, since it reads what no browser does.
 
-import { asBlob } from "./api.js";
 import { $, draw, h, named } from "./dom.js";
 import { onRender, render, renderSoon, state } from "./state.js";
 import { upload } from "./upload.js";
+import { shownQuery } from "./worklist.js";
 
 const AT_ONCE = 2;
 const SHARP_SIZE = 512;
@@ -11,29 +11,51 @@ const SHARP_SIZE = 512;
 /** The images whose cards are on screen. */
 export const inView = new Set();
 let underWay = 0;
+/** A `frame` that the user chose to see, and the `query` in whose answer. */
+let chosen = null;
 
 const seenSize = () => state.gateway?.input_size;
 const shownSize = () => ($("#sharp").checked ? SHARP_SIZE : seenSize());
 
-/** Its address, once there is one. An image keeps a preview of another size until then. */
-export function previewOf(image, size = seenSize()) {
-  return image.previews.get(size)?.url ?? [...image.previews.values()].find((p) => p.url)?.url;
+/** A view tells one preview of an image from another, to the gateway too. */
+const viewOf = (size, frame = 0) => `size=${size}&frame=${frame}`;
+const cardView = (image) => viewOf(seenSize(), image.frame);
+const shownFrame = () => (chosen?.query === shownQuery() ? chosen : shownQuery()).frame ?? 0;
+const shownView = () => viewOf(shownSize(), shownFrame());
+
+/** A button that shows one frame of the selected image. */
+export function frameLink(frame, text) {
+  const onclick = () => {
+    chosen = { query: shownQuery(), frame };
+    render();
+  };
+  return h("button", { class: "link", onclick }, text);
 }
 
-function lacks(image, size) {
-  const tried = image.previews.get(size);
+/** Its card's address, once there is one. An image keeps another preview until then. */
+export function previewOf(image) {
+  const { previews } = image;
+  return previews.get(cardView(image))?.url ?? [...previews.values()].find((p) => p.url)?.url;
+}
+
+function lacks(image, view) {
+  const tried = image.previews.get(view);
   const mayRetry =
     tried?.failed && (tried.epoch !== state.epoch || tried.request !== image.request);
   return !image.error?.ofFile && (!tried || mayRetry);
 }
 
-async function fetchPreview(image, size) {
+const read = async (response) => ({
+  url: URL.createObjectURL(await response.blob()),
+  frames: Number(response.headers.get("x-frames")),
+});
+
+async function fetchPreview(image, view) {
   const preview = { epoch: state.epoch, request: image.request };
-  image.previews.set(size, preview);
+  image.previews.set(view, preview);
   underWay++;
   try {
-    const png = await upload(`v1/dashboard/preview?size=${size}`, image.file, { read: asBlob });
-    preview.url = URL.createObjectURL(png);
+    Object.assign(preview, await upload(`v1/dashboard/preview?${view}`, image.file, { read }));
   } catch {
     // The answer says what is wrong.
     preview.failed = true;
@@ -48,20 +70,21 @@ function fetchLacking() {
   // Without the network, its size is not known.
   if (!state.clients) return;
   const { selected } = state;
-  if (selected && lacks(selected, shownSize())) fetchPreview(selected, shownSize());
+  if (selected && lacks(selected, shownView())) fetchPreview(selected, shownView());
   for (const image of inView) {
     if (underWay >= AT_ONCE) return;
-    if (image.prediction && lacks(image, seenSize())) fetchPreview(image, seenSize());
+    if (image.prediction && lacks(image, cardView(image))) fetchPreview(image, cardView(image));
   }
 }
 
 onRender(() => {
+  if (chosen?.query !== shownQuery()) chosen = null;
   fetchLacking();
   const image = state.selected;
   $("#figure").hidden = !image;
   if (!image || !state.gateway) return;
   const size = shownSize();
-  const { url, failed } = image.previews.get(size) ?? {};
+  const { url, failed, frames } = image.previews.get(shownView()) ?? {};
   const instead = failed || image.error?.ofFile ? "No preview" : "";
   draw($("#preview"), [url, instead], () =>
     url ? h("img", { src: url, alt: image.path, draggable: false }) : instead,
@@ -69,6 +92,7 @@ onRender(() => {
   const how = size === seenSize() ? "As the network sees it" : "Finer than the network sees it";
   draw($("#caption"), [image.path, how, url], () => [
     h("b", {}, named(image.path)),
+    frames > 1 && h("b", {}, `Frame ${shownFrame() + 1} of ${frames}`),
     url && `${how}: ${size} × ${size}`,
   ]);
 });

@@ -2,8 +2,9 @@
 
 import { $, count, draw, h, joined, named, notice } from "./dom.js";
 import { nameIn } from "./files.js";
+import { marksLine } from "./findings.js";
 import { focusCard } from "./grid.js";
-import { acts, drafts, isNew, needsReview, undo } from "./labels.js";
+import { acts, drafts, isLabelled, isNew, needsReview, undo } from "./labels.js";
 import { onRender, state } from "./state.js";
 import { isPending, select, sortedImages } from "./worklist.js";
 
@@ -28,6 +29,8 @@ function goToNextInDoubt() {
 function lastAct({ image }) {
   const { label } = image;
   const button = h("button", { "data-key": "undo", onclick: undoLast }, "Undo");
+  const marks = image.marks && h("b", {}, marksLine(image));
+  if (marks) return notice("", "You marked ", fileOf(image), ": ", marks, ".", button);
   if (label === null) return notice("", "You took back the label of ", fileOf(image), ".", button);
   if (!label) return notice("", "You left out ", fileOf(image), ".", button);
   const name = h("b", {}, named(label));
@@ -45,7 +48,7 @@ function notGiven(images) {
 
 onRender(() => {
   const left = state.images.filter(needsReview).length;
-  const isDone = state.images.every((image) => image.label !== null || !isPending(image));
+  const isDone = state.images.every((image) => isLabelled(image) || !isPending(image));
   draw($("#review"), [left, isDone], () => {
     if (left) return link(goToNextInDoubt, `${count(left, "image")} left to review`);
     return isDone && "Nothing is left to review";
@@ -54,7 +57,8 @@ onRender(() => {
   const act = acts.at(-1);
   const label = act?.image.label;
   const typed = drafts().filter((image) => image !== state.selected);
-  const parts = [act?.image.id, label, label && isNew(label), typed.map((i) => [i.id, i.draft])];
+  const given = [act?.image.id, label, label && isNew(label), [...(act?.image.marks ?? [])]];
+  const parts = [given, typed.map((image) => [image.id, image.draft])];
   draw($("#last-act"), parts, () => [typed.length > 0 && notGiven(typed), act && lastAct(act)]);
 });
 

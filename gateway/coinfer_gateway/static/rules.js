@@ -1,7 +1,7 @@
 // Choosing the rule, and whether it can be used and is calibrated.
 
 import { $, count, draw, h, notice, sentence } from "./dom.js";
-import { onRender, render, ruleNamed, state } from "./state.js";
+import { isMultiLabel, onRender, render, ruleNamed, state } from "./state.js";
 import { showTile } from "./tiles.js";
 import { isOwn } from "./worklist.js";
 
@@ -20,11 +20,14 @@ function chip({ name, available }) {
 }
 
 function showCalibration(rule) {
-  const { state: stage, reason, error, images } = state.gateway.calibrations[rule] ?? {};
-  const share = Number((100 * error).toFixed(2));
-  const aim = `Aims at ${share}% error, from ${count(images ?? 0, "image")}`;
+  const { state: stage, reason, error, miss, images } = state.gateway.calibrations[rule] ?? {};
+  const share = (value) => `${Number((100 * value).toFixed(2))}%`;
+  const [goal, lack] = isMultiLabel()
+    ? [`to miss at most ${share(miss)} of each finding`, "Never says present of"]
+    : [`at ${share(error)} error`, "Never sure of"];
+  const aim = `Aims ${goal}, from ${count(images ?? 0, "image")}`;
   const never = Object.keys(state.gateway.calibrations[rule]?.never_sure ?? {});
-  const limit = never.length ? `. Never sure of ${never.join(", ")}` : "";
+  const limit = never.length ? `. ${lack} ${never.join(", ")}` : "";
   if (stage === "current") showTile("calibration", "Current", "", aim + limit, "good");
   else if (stage === "stale") showTile("calibration", "Stale", "", reason, "warn");
   else showTile("calibration", "None", "", sentence(reason || `the rule ${rule} has none`));

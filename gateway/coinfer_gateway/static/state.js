@@ -5,6 +5,8 @@ const BATCHING_MS = 150;
 export const state = {
   /** The last reply of /v1/dashboard. */
   gateway: null,
+  /** The task's kind as it was last seen, or "". */
+  kind: "",
   /** Null while the network cannot be seen. */
   clients: null,
   /** The task's own clients, where `clients` are those of its promoted snapshot. */
@@ -42,5 +44,7 @@ export function renderSoon() {
   timer ??= setTimeout(render, BATCHING_MS);
 }
 
+export const MULTI_LABEL = "multi-label";
+export const isMultiLabel = () => state.kind === MULTI_LABEL;
 export const ruleNamed = (name) => state.rules.find((rule) => rule.name === name);
 export const isReady = (client) => client.state === "ready";

@@ -1,6 +1,6 @@
 // Each client's part in the answer.
 
-import { sameClass } from "./classes.js";
+import { classesOf, labelsOf, sameClass } from "./classes.js";
 import {
   $,
   bar,
@@ -9,6 +9,7 @@ import {
   h,
   hint,
   inOrder,
+  joined,
   named,
   number,
   percent,
@@ -16,28 +17,49 @@ import {
   table,
 } from "./dom.js";
 import { candidatesOf } from "./labels.js";
-import { onRender, state } from "./state.js";
+import { isMultiLabel, onRender, state } from "./state.js";
 import { isPending, shownQuery } from "./worklist.js";
 
-function votes(prediction) {
-  const heaviest = Math.max(...prediction.votes.map(({ weight }) => weight)) || 1;
-  const agrees = (vote) => candidatesOf(prediction).some((label) => sameClass(label, vote.label));
-  const rows = prediction.votes
+/** The heaviest first. `middle` gives a row's class, and its cells under `headers`. */
+function byWeight(all, headers, middle) {
+  const heaviest = Math.max(...all.map(({ weight }) => weight)) || 1;
+  const rows = all
     .toSorted((a, b) => b.weight - a.weight || inOrder(a.name, b.name))
-    .map((vote) =>
-      h(
-        "tr",
-        { class: agrees(vote) ? "assent" : "dissent" },
-        h("th", {}, named(vote.name)),
-        h("td", {}, named(vote.label)),
-        number(percent(vote.confidence, 0)),
-        number([percent(vote.weight), bar(vote.weight / heaviest)]),
-      ),
-    );
-  const figures = ["Confidence", "Weight"].map((name) => number(name, "th"));
+    .map((vote) => {
+      const [style, ...cells] = middle(vote);
+      const weight = number([percent(vote.weight), bar(vote.weight / heaviest)]);
+      return h("tr", { class: style }, h("th", {}, named(vote.name)), cells, weight);
+    });
   const region = { class: "scroll", tabindex: 0, role: "region", "aria-label": "Votes" };
+  return h("div", region, table(["Client", ...headers, number("Weight", "th")], rows));
+}
+
+/** A vote's one label would say nothing here: it is a client's likeliest finding, however rare. */
+function parts(prediction) {
+  const labelled = ({ name }) => {
+    const own = labelsOf(classesOf(state.clients?.filter((each) => each.name === name) ?? []));
+    const hasAll = Object.keys(prediction.findings).every((finding) => own.includes(finding));
+    const some = own.length ? joined(own.map(named), ", ") : "–";
+    return [null, h("td", { class: "name" }, hasAll ? "every finding" : some)];
+  };
   return [
-    h("div", region, table(["Client", "Vote", ...figures], rows)),
+    byWeight(prediction.votes, ["Labels"], labelled),
+    hint(
+      "The clients that label a finding make one model of it, so none has a vote of its own. ",
+      h("b", {}, "Weight"),
+      " is a client's share of the labelled images, on average over the findings.",
+    ),
+  ];
+}
+
+function votes(prediction) {
+  const agrees = (vote) => candidatesOf(prediction).some((label) => sameClass(label, vote.label));
+  return [
+    byWeight(prediction.votes, ["Vote", number("Confidence", "th")], (vote) => [
+      agrees(vote) ? "assent" : "dissent",
+      h("td", {}, named(vote.label)),
+      number(percent(vote.confidence, 0)),
+    ]),
     hint(
       h("b", {}, "Confidence"),
       " is how well a client recognises the image, by its own account. ",
@@ -50,12 +72,14 @@ function votes(prediction) {
 function content(query, refusal) {
   if (refusal) return empty(`Each client's own answer is private here. ${sentence(refusal)}.`);
   if (query && isPending(query)) return empty("Waiting for the votes…");
-  if (query?.prediction?.votes) return votes(query.prediction);
+  const prediction = query?.prediction;
+  if (prediction?.votes) return prediction.findings ? parts(prediction) : votes(prediction);
+  if (isMultiLabel()) return empty("Each client's part in the answer will show here.");
   return empty("Each client's vote, confidence and weight will show here.");
 }
 
 onRender(() => {
   const [query, refusal] = [shownQuery(), state.gateway?.refusals.votes];
-  const parts = [query && isPending(query), query?.prediction, refusal];
-  draw($("#votes"), parts, () => content(query, refusal));
+  const shown = [query && isPending(query), query?.prediction, refusal, state.kind];
+  draw($("#votes"), [shown, [...state.ready]], () => content(query, refusal));
 });

@@ -26,7 +26,7 @@ let numbered = 0;
 
 /**
  * A file to ask about under the chosen rule. `status` is waiting, asking, answered or failed.
- * `group` outlasts a new request, so that a card stays in its place meanwhile.
+ * `group` and `frame` outlast a new request, so that a card stays as it is meanwhile.
  */
 const newQuery = (file) => ({
   id: ++numbered,
@@ -38,13 +38,15 @@ const newQuery = (file) => ({
 
 /**
  * An image is the query that its card and its row in the sheet show. `label` is a person's: null if
- * nobody has looked, "" if left out. `draft` is typed and not yet given. `otherRules` has its
- * queries under the rules that it was only looked at with.
+ * nobody has looked, "" if left out. In a multi-label task, `marks` take a class's place.
+ * `draft` is typed and not yet given. `otherRules` has its queries under the rules that it was only
+ * looked at with.
  */
 export const newImage = (file, path) => ({
   ...newQuery(file),
   path,
   label: null,
+  marks: null,
   draft: "",
   previews: new Map(),
   otherRules: new Map(),
@@ -62,9 +64,13 @@ export function shownQuery() {
 export const ruleOf = ({ rule, reply }) =>
   !rule || rule === reply.rule ? reply.rule : `${rule} (${reply.rule})`;
 
-/** The doubtful first. With no calibration, that means the least probable. */
+/**
+ * The doubtful first. With no calibration, that means the least probable class.
+ * Of unsure findings, it is the `likeliest` that most needs a look.
+ */
 export function sortedImages() {
-  const doubt = (image) => (image.group === "uncalibrated" ? image.probability : 0);
+  const doubt = ({ group, probability, likeliest = 0 }) =>
+    group === "uncalibrated" ? probability : -likeliest;
   const rank = (image) => RANKS.indexOf(image.group);
   const decision = (image) => RANKS.indexOf(image.decision);
   return state.images.toSorted(
@@ -91,7 +97,7 @@ export function step(places) {
 export function clear() {
   for (const image of state.images) {
     image.request?.abort();
-    keep(Object.assign(image, { label: null, draft: "" }));
+    keep(Object.assign(image, { label: null, marks: null, draft: "" }));
     for (const { url } of image.previews.values()) URL.revokeObjectURL(url);
   }
   state.images = [];

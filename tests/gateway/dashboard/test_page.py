@@ -59,11 +59,13 @@ def test_the_reference_lists_the_routes_and_the_rules_and_links_back(visit, colo
 
 
 def test_a_preview_takes_one_image_of_any_size_and_refuses_the_rest(colours):
-    def ask(content, size=8):
-        return colours.http.post(f"/v1/dashboard/preview?size={size}", content=content)
+    def ask(content, size=8, frame=0):
+        query = {"size": size, "frame": frame}
+        return colours.http.post("/v1/dashboard/preview", params=query, content=content)
 
     noise = np.random.default_rng(0).integers(256, size=(300, 300, 3), dtype=np.uint8)
     Image.fromarray(noise).save(large := io.BytesIO(), "BMP")
     assert Image.open(io.BytesIO(ask(large.getvalue()).content)).size == (8, 8)
     assert "not an image" in ask(b"text").json()["error"]
     assert [ask(png("red"), size).status_code for size in (0, 513)] == [422, 422]
+    assert "from 0 to 0" in ask(png("red"), frame=1).json()["error"]

@@ -156,18 +156,37 @@ def test_every_format_is_shown_as_the_network_sees_it(desk):
     ImageDraw.Draw(strokes).line([0, 32, 64, 32], "black", 12)
     kinds = ["JPEG", "WEBP", "GIF", "BMP", "AVIF", "HEIF"]
     files = {kind: _saved(photo, kind) for kind in kinds} | {"tiff": tiff(ramp)}
-    files |= {"frames": dicom(np.stack([ramp, ramp])), "strokes": _saved(strokes, "PNG")}
+    files |= {"dicom": dicom(ramp), "strokes": _saved(strokes, "PNG")}
     page = desk()
     page.get_by_role("button", name="Dark").click()
     for name, content in files.items():
         pick(page, content, name)
         np.testing.assert_array_equal(preview(page, name), decode(content, 32), name)
-        if name == "frames":
-            expect(page.locator("#answer .notice")).to_contain_text("first")
     assert preview(page, "strokes")[[2, 16], 16, 0].tolist() == [255, 0]
     page.get_by_label("More detail").check()
     expect(page.locator("#caption")).to_contain_text("Finer than the network sees it: 512")
     assert preview(page, "strokes").shape == (512, 512, 3)
+
+
+def test_the_frame_that_drove_an_answer_is_shown_and_a_long_film_spoils_no_other(desk, tmp_path):
+    def film(black, *colours):
+        frames = np.array([BLACK] * black + [*colours], np.uint8)
+        return dicom(np.tile(frames[:, None, None], (1, 8, 8, 1)), "RGB")
+
+    red = 255, 0, 0
+    files = {"1.dcm": film(2, red, BLACK), "2.dcm": film(256, red)}
+    files |= {"3.dcm": film(199, red), "4.dcm": film(199, red)}
+    page = desk()
+    page.set_input_files("#file", write(tmp_path, files))
+    expect(cards(page, "b")).to_have_text(["red", "red", "red", "–"])
+    expect(page.locator("#answer")).to_contain_text("frame 3 drove this answer")
+    expect(page.locator("#caption")).to_contain_text("Frame 3 of 4")
+    assert preview(page, "1.dcm")[0, 0].tolist() == [*red]
+    shown = page.locator("#preview img").get_attribute("src")
+    expect(cards(page, "img").first).to_have_attribute("src", shown)
+    page.locator("#grid button").last.click()
+    expect(page.locator("#answer")).to_contain_text(re.compile("256 images.*frames.* 257"))
+    expect(page.locator("#hold-up")).to_be_empty()
 
 
 def _in_syntaxes(content):
