@@ -35,11 +35,12 @@ export function doubts({ reply, prediction, rule }) {
     return notice("", "This rule is not calibrated, so it decides nothing, and may be far off.");
   const likely = decidedAs(prediction, "unsure").filter(({ probability }) => probability >= 0.5);
   const reasons = Object.entries(state.gateway.calibrations[rule]?.never_sure ?? {});
+  const never = reasons.filter(([name]) => likely.some((each) => sameClass(each.name, name)));
+  const isFilm = prediction.frame !== undefined;
   return [
-    reasons
-      .filter(([name]) => likely.some((each) => sameClass(each.name, name)))
-      .map(([name, why]) => notice("warn", named(name), ` is never called present: ${why}.`)),
-    likely.some(({ frame }) => frame !== undefined) &&
+    never.map(([name, why]) => notice("warn", bold(name), ` is never called present: ${why}.`)),
+    isFilm &&
+      likely.length > never.length &&
       notice("", "With several frames, “present” needs a calibration on cases of that size."),
   ];
 }
@@ -60,7 +61,7 @@ export function findingsTable(prediction) {
       ),
     ),
   );
-  return h("table", { class: "odds", "aria-label": "Each finding by itself" }, rows);
+  return h("table", { class: "odds each", "aria-label": "Each finding by itself" }, rows);
 }
 
 /** A sample names one finding that it has, and may have more. `name` is null for none. */
@@ -91,7 +92,7 @@ export function answerLine(prediction) {
   const [likeliest] = decidedAs(prediction, "unsure");
   if (present.length) return few(present);
   if (prediction.decision === "unknown") return "unknown";
-  if (likeliest) return [named(likeliest.name), `? ${percent(likeliest.probability, 0)}`];
+  if (likeliest) return [named(likeliest.name), ` ${percent(likeliest.probability, 0)}?`];
   return prediction.flagged ? "–" : "no finding";
 }
 

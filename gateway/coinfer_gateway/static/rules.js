@@ -5,6 +5,8 @@ import { isMultiLabel, onRender, render, ruleNamed, state } from "./state.js";
 import { showTile } from "./tiles.js";
 import { isOwn } from "./worklist.js";
 
+const NAMES_SHOWN = 2;
+
 /** The name of the rule that the user last tried to choose. */
 let tried = "";
 
@@ -22,12 +24,13 @@ function chip({ name, available }) {
 function showCalibration(rule) {
   const { state: stage, reason, error, miss, images } = state.gateway.calibrations[rule] ?? {};
   const share = (value) => `${Number((100 * value).toFixed(2))}%`;
-  const [goal, lack] = isMultiLabel()
-    ? [`to miss at most ${share(miss)} of each finding`, "Never says present of"]
-    : [`at ${share(error)} error`, "Never sure of"];
-  const aim = `Aims ${goal}, from ${count(images ?? 0, "image")}`;
   const never = Object.keys(state.gateway.calibrations[rule]?.never_sure ?? {});
-  const limit = never.length ? `. ${lack} ${never.join(", ")}` : "";
+  const few = never.length > NAMES_SHOWN ? count(never.length, "finding") : never.join(" or ");
+  const [goal, lack] = isMultiLabel()
+    ? [`to miss at most ${share(miss)} of each finding`, `Never calls ${few} present`]
+    : [`at ${share(error)} error`, `Never sure of ${never.join(", ")}`];
+  const aim = `Aims ${goal}, from ${count(images ?? 0, "image")}`;
+  const limit = never.length ? `. ${lack}` : "";
   if (stage === "current") showTile("calibration", "Current", "", aim + limit, "good");
   else if (stage === "stale") showTile("calibration", "Stale", "", reason, "warn");
   else showTile("calibration", "None", "", sentence(reason || `the rule ${rule} has none`));
