@@ -41,6 +41,8 @@ function give(changes) {
 function leave(places) {
   step(places);
   focusCard();
+  // On a phone the marks lie a screen below the picture, and nobody should confirm one unseen.
+  $("#preview").scrollIntoView({ block: "nearest" });
 }
 
 function markAtCursor(mark) {

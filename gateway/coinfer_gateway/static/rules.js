@@ -27,7 +27,7 @@ function showCalibration(rule) {
   const never = Object.keys(state.gateway.calibrations[rule]?.never_sure ?? {});
   const few = never.length > NAMES_SHOWN ? count(never.length, "finding") : never.join(" or ");
   const [goal, lack] = isMultiLabel()
-    ? [`to miss at most ${share(miss)} of each finding`, `Never calls ${few} present`]
+    ? [`to miss at most ${share(miss)} of each finding`, `For ${few} it never says present`]
     : [`at ${share(error)} error`, `Never sure of ${never.join(", ")}`];
   const aim = `Aims ${goal}, from ${count(images ?? 0, "image")}`;
   const limit = never.length ? `. ${lack}` : "";

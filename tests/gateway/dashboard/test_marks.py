@@ -165,6 +165,7 @@ def test_any_run_of_clicks_reads_back_on_a_phone(visit, ward, scans, read_back):
     page.locator("#grid button").last.click()
     choice(page, "blue", 1).dblclick()
     page.get_by_role("button", name="Confirm").click()
+    expect(page.locator("#preview")).to_be_in_viewport(ratio=0.9)
     rows = {n: [{1: 1, 0: 0}.get(marks.get((n, x)), -1) for x in NAMES] for n in range(4)}
     assert read_back(page) == {n: row for n, row in rows.items() if max(row) >= 0} | {4: [1, 0, 0]}
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

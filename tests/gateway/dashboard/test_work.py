@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from pydicom import Dataset, dcmread, uid
 
 from coinfer.datasets.catalog import open_source
-from coinfer.images.decoding import decode
+from coinfer.images.decoding import decode, frames, open_image, to_pixels
 from tests.colours import png
 from tests.gateway.dashboard.pages import (
     BLACK,
@@ -170,8 +170,8 @@ def test_every_format_is_shown_as_the_network_sees_it(desk):
 
 def test_the_frame_that_drove_an_answer_is_shown_and_a_long_film_spoils_no_other(desk, tmp_path):
     def film(black, *colours):
-        frames = np.array([BLACK] * black + [*colours], np.uint8)
-        return dicom(np.tile(frames[:, None, None], (1, 8, 8, 1)), "RGB")
+        shades = np.array([BLACK] * black + [*colours], np.uint8)
+        return dicom(np.tile(shades[:, None, None], (1, 8, 8, 1)), "RGB")
 
     red = 255, 0, 0
     files = {"1.dcm": film(2, red, BLACK), "2.dcm": film(256, red)}
@@ -256,7 +256,11 @@ def test_public_dicom_files_look_the_same_without_their_tags(desk, shared_data):
     assert paths
     for path in paths:
         page.set_input_files("#file", path)
-        np.testing.assert_array_equal(preview(page, path.name), decode(path.read_bytes(), 32))
+        expect(page.locator("#caption")).to_contain_text(path.name)
+        expect(page.locator(".decision")).to_be_visible()
+        shown = preview(page, path.name)
+        own = (to_pixels(frame, 32) for frame in frames(open_image(path.read_bytes())))
+        assert any(np.array_equal(shown, each) for each in own), path.name
 
 
 def test_a_sample_shows_its_true_class_however_it_is_clicked(desk):
