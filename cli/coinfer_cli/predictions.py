@@ -22,6 +22,7 @@ class Answered:
     answer: Prediction | CoinferError
     case: str | None = None
     """The caller's id, if this is a case."""
+    heatmap_file: str | None = None
 
     @property
     def file(self) -> str:
@@ -65,7 +66,8 @@ def _json(row: Answered, prediction: Prediction) -> dict[str, Any]:
     for name, finding in (fields["findings"] or {}).items():
         file = None if finding["image"] is None else row.files[finding["image"]]
         fields["findings"][name] = _given(finding | {"file": file})
-    return _given(fields | {"files": None if row.case is None else row.files})
+    files = None if row.case is None else row.files
+    return _given(fields | {"files": files, "heatmap_file": row.heatmap_file})
 
 
 def _given(fields: dict[str, Any]) -> dict[str, Any]:
@@ -116,10 +118,14 @@ def _table_row(row: Answered) -> _Cells:
     cells: _Cells = {"file": file} if row.case is None else {"case": row.case}
     if answer.flagged is not None:
         cells["flag"] = "flagged" if answer.flagged else "clear"
-    cells |= _finding_cells(answer) if answer.findings else _class_cells(answer)
+    if answer.anomaly is not None:
+        cells |= {"anomaly": f"{answer.anomaly:.3f}", "decision": answer.decision}
+    else:
+        cells |= _finding_cells(answer) if answer.findings else _class_cells(answer)
     if row.case is not None:
         cells |= {"images": len(row.files), "driven by": file}
-    return cells | {"answered": f"{answer.answered} of {answer.asked}"}
+    cells["answered"] = f"{answer.answered} of {answer.asked}"
+    return cells | ({"heat map": row.heatmap_file} if row.heatmap_file else {})
 
 
 def _class_cells(answer: Prediction) -> _Cells:
@@ -148,7 +154,7 @@ def show_csv(rows: Sequence[Answered]) -> None:
         return
     has_flags = any(each.flagged is not None for each in predictions_in(rows))
     cells = [_csv_row(row, has_flags) for row in rows]
-    headers, lines = _lined_up(cells, last=["frame_number", "error"])
+    headers, lines = _lined_up(cells, last=["frame_number", "heatmap_file", "error"])
     sys.stdout.buffer.write(to_csv([headers, *lines]))
 
 
@@ -164,11 +170,15 @@ def _csv_row(row: Answered, has_flags: bool) -> _Cells:
     if answer.frame is not None:
         # DICOM and its viewers count from 1.
         cells["frame_number"] = answer.frame + 1
+    if row.heatmap_file:
+        cells["heatmap_file"] = row.heatmap_file
     names = "familiarity", "rule", "asked", "answered", "decision", "calibration"
     facts = {name: getattr(answer, name) for name in names}
     if answer.findings:
         return cells | flag | _finding_columns(answer) | facts
     label: _Cells = {"label": answer.label, "probability": answer.probability}
+    if answer.anomaly is not None:
+        return cells | flag | {"anomaly": answer.anomaly} | label | facts
     return cells | label | facts | {"candidates": "; ".join(answer.candidates)} | flag
 
 

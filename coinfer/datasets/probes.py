@@ -40,6 +40,7 @@ class WithProbes(Source):
     def __init__(self, source: Source, split: Split, originals: Integers, label: str) -> None:
         self._source, self._split, self._originals = source, split, originals
         self.spec, self.table, own = source.spec, source.table, source.rows[split]
+        self.labels, self.good_labels = (*source.labels, label), source.good_labels
         self.probes = len(own) + np.arange(len(originals))
         """Their positions."""
         self.rows = source.rows | {

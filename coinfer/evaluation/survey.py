@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from coinfer.core.answers import Answer, concatenate
-from coinfer.core.arrays import Integers, Tensors, concatenated
+from coinfer.core.arrays import Floats, Integers, Tensors, concatenated
 from coinfer.core.decisions import CLEARED, DECISIONS, FLAGGED, UNCLEARED
 from coinfer.core.findings import UNDECIDED
 from coinfer.core.labels import LabelSpace
@@ -39,6 +39,14 @@ class Survey:
     """The rules that did the first rule's work."""
     cohorts: set[str] = field(default_factory=set)
     """The ids of the sets of clients that answered."""
+    merged: Result | None = None
+    """The first rule's result, where the rows were asked about as predictions."""
+    maps: list[Floats] = field(default_factory=list)
+    """Each row's heat map, if those were asked for."""
+    covers: dict[int, Floats] = field(default_factory=dict)
+    """For the rows where that is known, the share of each cell of the map that is a defect."""
+    threshold: float | None = None
+    """An anomaly task's, for one image."""
     _details: list[dict[str, Any]] = field(default_factory=list)
 
     def add(self, reply: dict[str, Any], images: int) -> None:
@@ -61,6 +69,8 @@ class Survey:
 
     def result(self, space: LabelSpace | None = None) -> Result | None:
         """The first rule's, in the classes of `space` if given. None if it failed on a batch."""
+        if self.merged:
+            return self.merged
         parts = self._details
         if sum(len(part["decisions"]) for part in parts) < len(self.truths):
             return None
@@ -110,11 +120,6 @@ class CaseSurvey(Survey):
     """The caller's own. They must never reach a log."""
     members: list[Integers] = field(default_factory=list)
     """The positions of each one's images."""
-    merged: Result | None = None
-    """The first rule's."""
-
-    def result(self, space: LabelSpace | None = None) -> Result | None:
-        return self.merged
 
     def subject(self, row: int) -> dict[str, Any]:
         return {"case": self.ids[row], **super().subject(row)}
@@ -147,7 +152,7 @@ def _tensors(details: dict[str, Any], space: LabelSpace) -> Tensors:
         findings[:, space.positions(details["classes"])] = details["findings"]
         tensors["findings"] = findings[:, :-1]
     names = "familiarity", "appearance", "misfit", "anomaly", "heat"
-    return tensors | {name: np.array(details[name]) for name in names if details[name]}
+    return tensors | {name: np.array(details[name]) for name in names if details.get(name)}
 
 
 def status_of(client: dict[str, Any]) -> ClientStatus:

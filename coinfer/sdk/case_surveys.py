@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from coinfer.core.arrays import Integers
+from coinfer.core.arrays import Floats, Integers
 from coinfer.core.cases import members_of
 from coinfer.core.predictions import result_of
 from coinfer.core.results import join_results
@@ -15,7 +15,7 @@ from coinfer.datasets.read_ahead import ReadAhead
 from coinfer.datasets.source import Source, Split
 from coinfer.decisions.kinds import KINDS
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
-from coinfer.evaluation.survey import CaseSurvey
+from coinfer.evaluation.survey import CaseSurvey, Survey
 from coinfer.sdk.connection import Connection
 from coinfer.sdk.results import Prediction
 from coinfer.sdk.surveys import Surveyor, evenly_spread
@@ -57,51 +57,75 @@ def whole_cases(
     return dict(whole[number] for number in evenly_spread(np.arange(len(whole)), limit))
 
 
-def ask_cases(surveyor: Surveyor, cases: Cases, rules: Sequence[str]) -> CaseSurvey:
+def ask_cases(
+    surveyor: Surveyor, cases: Cases, rules: Sequence[str], maps: bool = False
+) -> CaseSurvey:
     """Each rule takes a pass of its own. A case with an image that cannot be read is skipped."""
+    survey = CaseSurvey()
+    answered = _fill(survey, surveyor, cases, rules, maps)
+    survey.members = [cases[case] for case in answered]
+    pairs = zip(answered, survey.names, strict=True)
+    survey.ids = [case if isinstance(case, str) else name for case, name in pairs]
+    return survey
+
+
+def ask_with_maps(surveyor: Surveyor, rules: Sequence[str]) -> Survey:
+    """Each image as a case by itself, since only a prediction has a whole heat map."""
+    cases: Cases = {index: np.array([index]) for index in surveyor.indices.tolist()}
+    _fill(survey := Survey(), surveyor, cases, rules, maps=True)
+    return survey
+
+
+def _fill(
+    survey: Survey, surveyor: Surveyor, cases: Cases, rules: Sequence[str], maps: bool
+) -> list[str | int]:
+    """Add a row for each readable case, and give their ids."""
     first, *others = dict.fromkeys(rules)
-    answers, names = _answers(surveyor, cases, first)
-    survey = CaseSurvey(skipped=len(cases) - len(answers))
+    answers, names, survey.maps = _answers(surveyor, cases, first, survey.unit, maps)
+    survey.skipped = len(cases) - len(answers)
     if not answers:
-        raise InvalidInput(f"{surveyor.source.spec} has no readable case to send; check its files")
+        raise InvalidInput(
+            f"{surveyor.source.spec} has no readable {survey.unit[:-1]} to send; check its files"
+        )
     for case, answer in answers.items():
-        survey.members.append(cases[case])
         survey.indices.append(driver := int(cases[case][answer.image or 0]))
         survey.names.append(names[driver])
-        survey.ids.append(case if isinstance(case, str) else names[driver])
         survey.incomplete += answer.answered < answer.asked
         survey.cohorts.add(answer.cohort_id)
     normal, kind = _normal(surveyor, survey.indices[0], first), KINDS[surveyor.source.options.kind]
+    truths = surveyor.truths
     survey.truths = [
-        kind.case_truth([surveyor.truths[index] for index in own], surveyor.truths[driver], normal)
-        for own, driver in zip(survey.members, survey.indices, strict=True)
+        kind.case_truth([truths[index] for index in cases[case]], truths[driver], normal)
+        for case, driver in zip(answers, survey.indices, strict=True)
     ]
     survey.merged = join_results([result_of(asdict(each), normal) for each in answers.values()])
     survey.guesses[first] = [answer.label for answer in answers.values()]
     for rule in others:
-        own, _ = _answers(surveyor, {case: cases[case] for case in answers}, rule)
+        own, *_ = _answers(surveyor, {case: cases[case] for case in answers}, rule, survey.unit)
         if len(own) < len(answers):
             raise Unavailable("some images changed meanwhile; run this again")
         survey.guesses[rule] = [answer.label for answer in own.values()]
-    return survey
+    return list(answers)
 
 
 def _answers(
-    surveyor: Surveyor, cases: Cases, rule: str
-) -> tuple[dict[str | int, Prediction], dict[int, str]]:
-    """The answer for each readable case, and each image's name by its position."""
+    surveyor: Surveyor, cases: Cases, rule: str, unit: str, heatmap: bool = False
+) -> tuple[dict[str | int, Prediction], dict[int, str], list[Floats]]:
+    """The answer for each readable case, each image's name by its position, and any heat maps."""
     order = np.concatenate([*cases.values()]).tolist()
     reader, answers = ReadAhead(surveyor.source, surveyor.split, order), {}
     images: dict[str | int, Any] = {c: reader.images(own.tolist()) for c, own in cases.items()}
     network, local = Connection(surveyor.gateway), bool(surveyor.encoder)
-    results = network.predict_each_case(images, rule=rule, local=local)
+    results = network.predict_each_case(images, rule=rule, local=local, heatmap=heatmap)
+    maps: list[Floats] = []
     for done, (case, answer) in enumerate(results, 1):
         if isinstance(answer, CoinferError):
-            log.warning("skipped the case of %s", answer)
+            log.warning("skipped %s%s", "the case of " * (unit == "cases"), answer)
         else:
-            answers[case] = answer
-        surveyor.progress(done / len(cases), f"({done} of {len(cases)} cases)")
-    return answers, reader.names
+            answers[case] = replace(answer, heatmap=None)
+            maps += [np.array(answer.heatmap, np.float32)] if heatmap else []
+        surveyor.progress(done / len(cases), f"({done} of {len(cases)} {unit})")
+    return answers, reader.names, maps
 
 
 def _normal(surveyor: Surveyor, readable: int, rule: str) -> str:

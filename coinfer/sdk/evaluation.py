@@ -14,7 +14,8 @@ from coinfer.evaluation.overlap import overlap_warnings
 from coinfer.evaluation.report import Report
 from coinfer.evaluation.survey import Survey
 from coinfer.evaluation.unseen import Seen
-from coinfer.sdk.case_surveys import ask_cases, whole_cases
+from coinfer.sdk.case_surveys import ask_cases, ask_with_maps, whole_cases
+from coinfer.sdk.part_surveys import add_threshold_and_masks
 from coinfer.sdk.surveys import (
     Progress,
     Surveyor,
@@ -67,17 +68,23 @@ def evaluate_task(
             log.warning("left out the rule `%s`, which was fitted on these images", name)
             asked = [other for other in asked if other != name]
     cohort = ready_cohort(gateway, local)
+    # A pass of predictions gives one rule's answers.
+    passes = asked if rules else asked[:1]
     survey: Survey
     if cases:
         whole = whole_cases(source, split, indices, lambda rows: seen.keys(split, rows), limit)
         surveyor = Surveyor(gateway, source, split, indices, progress, encoder)
-        # A pass over the cases gives one rule's answers.
-        survey = ask_cases(surveyor, whole, asked if rules else asked[:1])
+        survey = ask_cases(surveyor, whole, passes, reporter.takes_maps)
     else:
         surveyor = Surveyor(
             gateway, source, split, evenly_spread(indices, limit), progress, encoder
         )
-        survey = _ask_images(surveyor, asked, reporter.takes_votes)
+        if reporter.takes_maps:
+            survey = ask_with_maps(surveyor, passes)
+        else:
+            survey = _ask_images(surveyor, asked, reporter.takes_votes)
+    if reporter.takes_maps:
+        add_threshold_and_masks(survey, surveyor, passes[0])
     if survey.errors and (rules or survey.guesses.keys() <= survey.errors.keys()):
         raise Unavailable(next(iter(survey.errors.values())))
     sites = source.sites(split)

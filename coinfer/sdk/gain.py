@@ -14,7 +14,7 @@ from coinfer.datasets.catalog import open_source
 from coinfer.datasets.options import DataOptions, join_spec, split_spec
 from coinfer.datasets.source import Source, Split
 from coinfer.errors import InvalidInput, Unavailable
-from coinfer.evaluation.kinds import REPORTERS
+from coinfer.evaluation.kinds import COMPARERS
 from coinfer.models.runtime import Model
 from coinfer.sdk.local import LocalEncoder, offered_encoder
 from coinfer.sdk.surveys import (
@@ -43,6 +43,10 @@ def measure_gain(
     """The network is sent features, and neither an image nor a label."""
     model = Model(folder)
     kind = STRATEGIES[model.spec.strategy].kind
+    if kind not in COMPARERS:
+        raise InvalidInput(
+            f"--model is not for a model of the kind {kind}; drop it to score the network alone"
+        )
     if split_spec(data)[1].kind not in (SINGLE_LABEL, kind):
         raise InvalidInput(f"this model is {kind}; drop --kind")
     source, split, indices = _unseen(model, join_spec(data, DataOptions(kind=kind)), state)
@@ -73,7 +77,7 @@ def measure_gain(
     theirs = _held(cohort.labels, cohort.by_class(cohort.counts))
     ours, groups = _held(own, model.manifest.counts), source.groups(split)[asked.indices]
     return {
-        **REPORTERS[kind].compare(asked, own, np.concatenate(parts), groups, [*theirs.values()]),
+        **COMPARERS[kind].compare(asked, own, np.concatenate(parts), groups, [*theirs.values()]),
         "kind": kind,
         "rule": rule,
         "split": "test" if split == "test" else "held-out",

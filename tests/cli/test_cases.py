@@ -6,6 +6,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import coinfer
 from tests.colours import COLOURS, png
@@ -67,6 +68,13 @@ def test_findings_are_shown_with_the_frame_that_drove_them(clinic, tmp_path):
     assert [ill[f"{name} decision"] for name in FINDINGS] == ["present", "absent", "present"]
     assert float(ill["red probability"]) > 0.9 > 0.1 > float(well["red probability"])
     assert (set(ill["label"].split("|")), ill["frame_number"]) == ({"red", "blue"}, "3")
+
+
+def test_a_heat_map_of_findings_is_over_the_frame_that_drove_them(clinic, tmp_path):
+    (tmp_path / "b.dcm").write_bytes(film(60, (190, 60, 190), 60, study="1.2"))
+    (row,) = rows_of(ask(clinic, "predict", "b.dcm", "--heatmaps", ".", "--csv", cwd=tmp_path))
+    assert row["heatmap_file"] == "b_frame_2.heatmap.png"
+    assert np.asarray(Image.open(tmp_path / row["heatmap_file"]))[..., 0].mean() > 150
 
 
 def test_each_case_of_a_sheet_comes_back_under_its_id_and_no_log_has_it(clinic, tmp_path):

@@ -9,7 +9,7 @@ from coinfer.core.text import printable
 from coinfer.datasets.catalog import DEFAULT_STATE
 from coinfer.errors import InvalidInput
 from coinfer.evaluation import tables
-from coinfer.evaluation.kinds import REPORTERS
+from coinfer.evaluation.kinds import COMPARERS, REPORTERS
 from coinfer.sdk.connection import Connection
 from coinfer_cli.remote import JsonFlag, LocalFlag, Remote
 from coinfer_cli.terminal import print_json, print_table, progress
@@ -61,7 +61,8 @@ def command(
     Shows what the flag missed and cleared, the wrong `sure` answers, each site's and each class's
     rates, and the accuracy by rule. Where the operator allows votes, it also shows each client
     alone and what it adds. For a multi-label task, it shows what was missed of each finding, and
-    the AUCs.
+    the AUCs. For an anomaly task, it shows the missed defects, the false alarms and the AUC, and
+    where the data has masks, how well the heat maps lie on them.
 
     With --local --model it tells a site what it would gain by joining, on its held-out images.
     """
@@ -122,7 +123,7 @@ def _show(report: dict[str, Any], details: bool) -> None:
 
 def _show_gain(report: dict[str, Any]) -> None:
     print(f"{report['images']} {report['split']} images; only their features were sent\n")
-    print_table(*REPORTERS[report["kind"]].gain_table(report))
+    print_table(*COMPARERS[report["kind"]].gain_table(report))
     print()
     for names, meaning in [
         (report["classes_gained"], "the network also knows"),

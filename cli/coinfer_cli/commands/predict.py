@@ -1,7 +1,8 @@
 import logging
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +16,7 @@ from coinfer.images.files import has_image_suffix
 from coinfer.sdk.connection import Connection
 from coinfer.sdk.inputs import each_image
 from coinfer.sdk.predicting import Predicting
+from coinfer.sdk.results import Prediction
 from coinfer_cli.predictions import (
     Answered,
     as_reply,
@@ -28,10 +30,14 @@ from coinfer_cli.terminal import missing_lines, print_json, progress
 
 if TYPE_CHECKING:
     from coinfer.datasets.cases import Case
+    from coinfer_cli.heatmap_files import HeatmapFolder
 
 log = logging.getLogger(__name__)
 
 _STALE = "the calibration is stale, so no answer is `sure` or cleared"
+
+_Answers = Iterator[tuple[Answered, list[Any]]]
+"""Each row with its images."""
 
 
 def command(
@@ -56,6 +62,10 @@ def command(
     rule: Annotated[str | None, typer.Option(help="By default the aggregator's.")] = None,
     top_k: Annotated[int | None, typer.Option(min=1, help="Only the likeliest classes.")] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Add each client's vote.")] = False,
+    heatmaps: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write each image there, with its heat map over it."),
+    ] = None,
     snapshot: Annotated[
         str | None,
         typer.Option(
@@ -87,6 +97,8 @@ def command(
     if snapshot and (os.sep in snapshot or Path(snapshot, "snapshot.json").exists()):
         if explain or rule not in (None, "auto", "sum", "findings"):
             raise InvalidInput("an exported snapshot has one head; leave out --explain and --rule")
+        if heatmaps:
+            raise InvalidInput("an exported snapshot gives no heat map; leave out --heatmaps")
         from coinfer.sdk.home import load
 
         network = load(snapshot)
@@ -97,12 +109,18 @@ def command(
             log.info("asking the gateway's snapshot %r", snapshot)
         network = Connection(remote.transport())
         options |= {"snapshot": snapshot, "rule": rule, "explain": explain, "local": local}
+    maps = None
+    if heatmaps:
+        from coinfer_cli.heatmap_files import HeatmapFolder
+
+        names = [*map(str, paths), *(name for case in found.values() for name in case.names)]
+        maps, options["heatmap"] = HeatmapFolder(heatmaps, files, names), True
     answers = _by_case(network, found, options) if cases else _by_image(network, paths, options)
     rows: list[Answered] = []
     try:
         with progress("predicting") as update:
-            for done, row in enumerate(answers, 1):
-                rows.append(row)
+            for done, (row, images) in enumerate(answers, 1):
+                rows.append(_with_heatmap(row, images, maps) if maps else row)
                 update(done / total, f"({done} of {total} {'cases' if cases else 'files'})")
     finally:
         # Also when the network fails or the user interrupts: what was answered is not lost.
@@ -135,15 +153,30 @@ def _cases(files: list[Path], sheets: DataOptions) -> "dict[str, Case]":
         return find_cases(files, sheets, lambda done: update(done, ""))
 
 
-def _by_image(network: Predicting, paths: list[Path], options: Any) -> Iterator[Answered]:
+def _by_image(network: Predicting, paths: list[Path], options: Any) -> _Answers:
     answers = zip(paths, network.predict_each(paths, **options), strict=True)
-    return (Answered([str(path)], answer) for path, answer in answers)
+    return ((Answered([str(path)], answer), [path]) for path, answer in answers)
 
 
-def _by_case(network: Predicting, cases: "Mapping[str, Case]", options: Any) -> Iterator[Answered]:
-    images: dict[str, Any] = {case: own.images for case, own in cases.items()}
+def _by_case(network: Predicting, cases: "Mapping[str, Case]", options: Any) -> _Answers:
+    # A table's images can be read only once, so a case's are held until it has its answer.
+    held: dict[str, list[Any]] = {}
+
+    def holding(case: str) -> Iterable[Any]:
+        held[case] = list(cases[case].images)
+        yield from held[case]
+
+    images = {case: holding(case) for case in cases}
     answers = network.predict_each_case(images, **options)
-    return (Answered(cases[case].names, answer, case) for case, answer in answers)
+    return ((Answered(cases[case].names, answer, case), held.pop(case)) for case, answer in answers)
+
+
+def _with_heatmap(row: Answered, images: list[Any], maps: "HeatmapFolder") -> Answered:
+    """The map's file takes the place of its numbers."""
+    if not isinstance(answer := row.answer, Prediction):
+        return row
+    path = maps.write(row.file, images[answer.image or 0], answer)
+    return replace(row, answer=replace(answer, heatmap=None), heatmap_file=str(path))
 
 
 def _remarks(rows: list[Answered]) -> Iterator[str]:
@@ -151,5 +184,7 @@ def _remarks(rows: list[Answered]) -> Iterator[str]:
     for name in {each.snapshot for each in predictions_in(rows) if each.calibration == "stale"}:
         fix = "`coinfer calibrate` again" if name == LIVE else f"`coinfer snapshot show {name}`"
         yield f"warning: {_STALE}; if it stays so, run {fix}"
+    if any(e.anomaly is not None and e.calibration == "none" for e in predictions_in(rows)):
+        yield "warning: there is no threshold, so everything is flagged; run `coinfer calibrate`"
     yield from missing_lines(missing(rows))
     yield from (f"error: {row.answer}" for row in rows if isinstance(row.answer, CoinferError))

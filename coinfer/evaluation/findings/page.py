@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from sklearn.metrics import roc_curve
 
 from coinfer.core.findings import ABSENT, NOT_KNOWN
 from coinfer.core.pages import BLUE, GREY, ORANGE, plot_svg
 from coinfer.evaluation.findings import tables
 from coinfer.evaluation.findings.answers import Answers
 from coinfer.evaluation.metrics import has_auc
-from coinfer.evaluation.plots import draw_reliability
+from coinfer.evaluation.plots import draw_reliability, draw_roc, frame_roc
 from coinfer.evaluation.survey import Survey
 
 _COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e6a400", "#8a6fdf", "#8c6d4f", GREY)
@@ -35,15 +34,9 @@ def of_findings(survey: Survey) -> dict[str, Any]:
 
 
 def _draw_curves(answers: Answers, colours: dict[int, str], axes: Axes) -> None:
-    axes.plot([0, 1], [0, 1], ":", color=GREY)
+    frame_roc(("Share of the others that is kept", "Share of the finding that is kept"), axes)
     for column, colour in colours.items():
         known = answers.marks[:, column] != NOT_KNOWN
         has_it = answers.marks[known, column] > 0
-        others, found, _ = roc_curve(has_it, answers.probabilities[known, column])
-        axes.plot(others, found, color=colour, linewidth=1.3)
-        if answers.has_decisions:
-            is_open = answers.codes[known, column] != ABSENT
-            point = is_open[~has_it].mean(), is_open[has_it].mean()
-            axes.plot(*point, "o", color=colour, markersize=5, clip_on=False)
-    axes.set(xlim=(-0.01, 1.01), xlabel="Share of the others that is kept")
-    axes.set(ylim=(-0.02, 1.02), ylabel="Share of the finding that is kept")
+        is_open = answers.codes[known, column] != ABSENT if answers.has_decisions else None
+        draw_roc(has_it, answers.probabilities[known, column], is_open, colour, axes)
