@@ -71,12 +71,21 @@ def summary(report: Report) -> Iterator[str]:
 
 def tables(report: Report) -> Iterator[Table]:
     name, findings = report["snapshot"], report["overall"]["findings"]
-    names = _MEASURES | {"present": "Called present", "right_when_present": "Right when present"}
     rows = [
-        [finding, count(row["images"]), *(cell(row, each) for each in names)]
+        [finding, count(row["images"]), *(cell(row, each) for each in _MEASURES)]
         for finding, row in findings.items()
     ]
-    yield Table("Each finding", ["Finding", "Images, about", *names.values()], rows)
+    yield Table("Each finding", ["Finding", "Images, about", *_MEASURES.values()], rows)
+    if rows := [
+        [finding, cell(row, "present"), cell(row, "right_when_present")]
+        for finding, row in findings.items()
+        if row["present"] or row["right_when_present"] is not None
+    ]:
+        yield Table(
+            "Findings that it called present",
+            ["Finding", "Called present", "Right when present"],
+            rows,
+        )
     rows = [
         [
             "" if place else site,

@@ -55,7 +55,7 @@ def cuts(
             never_sure[name] = "the sites hold out too few patients with it, or without"
         logits[column] = slope * log_odds(EDGES) + bias
         cuts[name], levels[name] = _absence_cut(positives, logits[column], aims.miss)
-        answers.append(_answers(of_label(sites, marks, column)) * (name in scalings))
+        answers.append(_answers(of_label(sites, marks, column), positives) * (name in scalings))
     step = COARSE if any(site.counts.sigma for site in sites) else 1
     bars = _bars(np.array(answers), sigmoid(logits), step, aims.error)
     why = (
@@ -106,13 +106,18 @@ def _absence_cut(patients: Tally, logits: Floats, miss: float) -> tuple[float, f
     return cut, math.floor(round(100 * (1 - (spare + 1) / (count + 1)), 6)) / 100
 
 
-def _answers(sites: Sequence[Tally]) -> Floats:
-    """[right, bins]; of `present`, were it said in each bin. Noise may only add wrong ones."""
+def _answers(sites: Sequence[Tally], patients: Tally) -> Floats:
+    """[right, bins]; of `present`, were it said in each bin. Noise may only add wrong ones.
+
+    A patient's images go the same way, so they are worth only as many as have the finding.
+    """
     total = np.zeros(sites[0].values.shape)
     for site in sites:
         if is_heard(site.part(1)):
             total += [site.values[0].clip(0), _without_specks(site)[1]]
-    return total
+    worth = min(patients.images / max(total[1].sum(), 1), 1)
+    wrong, right = (worth * total[:, ::-1]).cumsum(1).round(6)
+    return np.diff([np.ceil(wrong), np.floor(right)], prepend=0)[:, ::-1]
 
 
 def _bars(answers: Floats, edges: Floats, step: int, error: float) -> list[float]:

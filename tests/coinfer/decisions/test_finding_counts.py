@@ -104,6 +104,16 @@ def test_few_patients_with_a_finding_give_a_safe_cut_or_none(head, positives, sl
     assert np.mean(missed) <= 0.05
 
 
+def test_a_few_patients_many_slices_do_not_vouch_for_present(head):
+    parts = patients(40, 0, 0), patients(6, 1, (1, 0, 0))
+    features, marks = (np.vstack(each).repeat(30, 0) for each in zip(*parts, strict=True))
+    for slices in 1, 30:
+        calibration = calibrated(
+            head, [(features, marks, np.arange(len(marks)) // slices)]
+        ).calibration
+        assert ("a" in calibration.never_sure) == (slices > 1)
+
+
 @pytest.mark.parametrize("columns", [(0, 1, 2), (2,)])
 @pytest.mark.parametrize("steps", [("cuts", "report"), ("comparison",)])
 def test_a_patient_with_all_findings_moves_what_one_spend_covers_by_at_most_one_sigma(
