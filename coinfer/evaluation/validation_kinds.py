@@ -13,6 +13,7 @@ from coinfer.decisions.findings import cuts as finding_cuts
 from coinfer.decisions.findings.counts import JudgedFindings
 from coinfer.decisions.from_counts import Fitting
 from coinfer.decisions.orders import AnyHead, Standalone
+from coinfer.errors import InvalidInput
 from coinfer.evaluation import validation_classes, validation_findings
 from coinfer.evaluation.validation import Figures
 from coinfer.evaluation.validation_cells import Report, Table
@@ -58,3 +59,12 @@ VALIDATIONS: dict[str, Validating] = {
         template="evaluation/validation_findings.html",
     ),
 }
+
+
+def validating(kind: str) -> Validating:
+    if kind not in VALIDATIONS:
+        raise InvalidInput(
+            f"a task of the kind {kind} has no pooled head to validate or export; run `coinfer "
+            "calibrate` before you create its snapshot, and promote that"
+        )
+    return VALIDATIONS[kind]

@@ -13,7 +13,7 @@ from coinfer.decisions.kinds import KINDS
 from coinfer.decisions.oddness import unknown_limits
 from coinfer.decisions.orders import AnyHead, Audience, PartOrder, Standalone, is_shared
 from coinfer.errors import CoinferError, Forbidden, InvalidInput, Unavailable
-from coinfer.evaluation.validation_kinds import VALIDATIONS
+from coinfer.evaluation.validation_kinds import validating
 from coinfer.federation.members import ClientProxy, ReadyClients
 from coinfer.strategies.ridge.gram import GramMatrix
 from coinfer.tasks.frozen import FrozenTask
@@ -62,7 +62,7 @@ def _agreeing(snapshot: FrozenTask, audience: Audience, head: type[AnyHead]) -> 
 
 
 async def share(snapshot: FrozenTask, audience: Audience) -> Shared:
-    head = VALIDATIONS[snapshot.definition.kind].head
+    head = validating(snapshot.definition.kind).head
     ready = _agreeing(snapshot, audience, head)
     grams = cast(list[GramMatrix], ready.contributions)
 

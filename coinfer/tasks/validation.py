@@ -13,7 +13,7 @@ from coinfer.decisions.observations import held_positions
 from coinfer.decisions.orders import Standalone, Step
 from coinfer.errors import InvalidInput, Unavailable
 from coinfer.evaluation.validation import Figures
-from coinfer.evaluation.validation_kinds import VALIDATIONS
+from coinfer.evaluation.validation_kinds import validating
 from coinfer.tasks.sharing import Shared, share
 from coinfer.tasks.snapshot import Snapshot
 from coinfer.tasks.snapshots import Snapshots
@@ -36,7 +36,7 @@ class Validation:
         self._snapshots, self._snapshot = snapshots, snapshots[name]
         self._aims = aims.model_copy(update={"normal": self._snapshot.definition.normal})
         self._rival = snapshots[against] if against else None
-        self._kind = VALIDATIONS[kind := self._snapshot.definition.kind]
+        self._kind = validating(kind := self._snapshot.definition.kind)
         if self._rival and self._rival.definition.kind != kind:
             raise InvalidInput(f"{name!r} is {kind}, and {against!r} is not; name another")
         if self._rival and self._rival.definition.normal != self._aims.normal:
