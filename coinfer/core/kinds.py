@@ -10,10 +10,13 @@ ANOMALY: Final = "anomaly"
 GOOD = "good"
 """The normal class of an anomaly task that names none."""
 
-FINDINGS_RECIPE = "only --recipe ridge can give an image several findings"
+_RECIPES = {
+    MULTI_LABEL: "only --recipe ridge can give an image several findings",
+    ANOMALY: "only --recipe patches finds defects from good parts alone",
+}
 
 
-def other_kind(model: str, task: str) -> str:
-    """Why a model of one kind cannot join a task of another."""
-    fix = f"{FINDINGS_RECIPE}, so fit with that" if task == MULTI_LABEL else "fit it without --kind"
-    return f"the task is {task[:20]}, and this client's model {model}; {fix}, or name another task"
+def other_kind(what: str, task: str) -> str:
+    """Why a model or a recipe cannot serve a task of this kind."""
+    fix = _RECIPES.get(task, "fit one class an image, without --kind and by another recipe")
+    return f"the task is {task[:20]}, and {what} is not for that; {fix}"

@@ -311,7 +311,7 @@ class Membership:
         """Refuse a model that no member could serve in this task."""
         check_model(model, self._limits.max_classes, self._limits.max_input_size)
         if (strategy := strategy_of(model)).kind != self._kind:
-            raise InvalidInput(other_kind(strategy.kind, self._kind))
+            raise InvalidInput(other_kind(f"a {strategy.kind} model", self._kind))
         strategy.check(model, self.encoder)
 
     def _contribution_of(self, client: ClientProxy, model: ModelSpec) -> object:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from coinfer.core.kinds import ANOMALY, FINDINGS_RECIPE, SINGLE_LABEL
+from coinfer.core.kinds import ANOMALY, SINGLE_LABEL, other_kind
 from coinfer.core.packages import missing_package
 from coinfer.core.spec import Guarantee
 from coinfer.core.storage import publish_folder
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 def check_inputs(settings: Training, selection: Selection, kind: str = SINGLE_LABEL) -> None:
     """Refuse at once what could only fail later, in training."""
     if kind not in settings.kinds:
-        raise InvalidInput(_wrong_kind(settings, kind))
+        raise InvalidInput(other_kind(f"--recipe {settings.recipe}", kind))
     if recipes.RECIPES[settings.recipe].torch and not find_spec("torch"):
         raise missing_package(ModuleNotFoundError(name="torch"))
     if settings.private and kind == ANOMALY:
@@ -77,18 +77,6 @@ def check_encoder(encoder: EncoderFolder, settings: Training) -> None:
             f"--recipe {settings.recipe} needs an encoder of {what}, which {encoder.digest[:12]} "
             f"is not; make one with `coinfer encoder{option}`"
         )
-
-
-def _wrong_kind(settings: Training, kind: str) -> str:
-    recipe = f"--recipe {settings.recipe}"
-    if ANOMALY in settings.kinds:
-        return (
-            f"{recipe} finds defects, and the task is {kind}; "
-            "give the task --kind anomaly, or choose another recipe"
-        )
-    if kind == ANOMALY:
-        return f"{recipe} learns classes, and the task is to find anomalies; use --recipe patches"
-    return f"{recipe} gives an image one class; {FINDINGS_RECIPE}"
 
 
 def run_recipe(job: Job[Training]) -> Trained:

@@ -2,8 +2,10 @@ import math
 import sys
 from dataclasses import replace
 
+from coinfer.core.kinds import ANOMALY, SINGLE_LABEL
 from coinfer.core.lifecycle import run_service
 from coinfer.datasets.catalog import open_source
+from coinfer.datasets.options import DataOptions, join_spec
 from coinfer.learning.recipes.ridge import NO_REFERENCE
 from coinfer.learning.settings import Training
 from coinfer.learning.training import check_inputs
@@ -24,6 +26,9 @@ def command(
     The data is divided among the clients, by default in 5 shards each. Models are kept in --state,
     so a second start trains nothing.
     """
+    if settings.kind == SINGLE_LABEL and training.kinds == (ANOMALY,):
+        data = join_spec(settings.data, DataOptions(kind=ANOMALY, normal=settings.normal))
+        settings = settings.model_copy(update={"kind": ANOMALY, "data": data})
     if not partition.resolved().partition:
         partition = partition.model_copy(update={"shards": DEFAULT_SHARDS})
     if partition.partition == "site":

@@ -25,8 +25,9 @@ def write_samples(source: Source, folder: Path) -> None:
     split: Split = "test" if len(source.targets("test")) else "train"
     targets, labels = source.targets(split), (*source.labels, NO_FINDING)
     if (marks := source.marks(split)) is not None:
-        targets[(marks <= 0).all(1)] = len(source.labels)
-    wanted = np.unique(targets)[:_SAMPLES]
+        targets[(marks == 0).all(1)] = len(source.labels)
+        targets[(marks <= 0).all(1) & (marks < 0).any(1)] = -1
+    wanted = np.unique(targets[targets >= 0])[:_SAMPLES]
     firsts = [np.flatnonzero(targets == target)[:_TRIES_A_CLASS] for target in wanted]
     indices = np.sort(np.concatenate([np.empty(0, np.int64), *firsts]))
     samples: dict[int, bytes] = {}

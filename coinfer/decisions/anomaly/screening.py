@@ -3,22 +3,18 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coinfer.core.arrays import Integers, Mask
 from coinfer.core.labels import LabelSpace, listed
 from coinfer.decisions.screening import is_beyond_noise, voices
 from coinfer.strategies import Rule, Votes
 
-_USUAL = 0.9
-"""An image stands out if it scores above this quantile of the good ones."""
+_USUAL = (1, 0.95, 0.8)
+"""An image stands out if it scores above such a quantile of the good ones. A threshold may be at
+any of them, and a site that caps all distances just there hides every defect."""
 _LEAST_LOSS = 0.1
 """Of those that stood out."""
-
-
-def stands_out(rule: Rule, votes: Votes, is_good: Mask) -> Mask:
-    scores = rule(votes).tensors["anomaly"]
-    is_higher: Mask = ~is_good & (scores > np.quantile(scores[is_good], _USUAL))
-    return is_higher
 
 
 def mislabelling(
@@ -33,21 +29,23 @@ def harm(rule: Rule, before: Votes, after: Votes, truths: Sequence[str], groups:
     is_good = LabelSpace(before.labels).positions(truths) >= 0
     if not is_good.any():
         return ""
-    was, now = (stands_out(rule, votes, is_good) for votes in (before, after))
-    names, kinds = np.unique(truths, return_inverse=True)
-    lost, gained = was & ~now, now & ~was
-    hidden = [
-        str(name)
-        for kind, name in enumerate(names)
-        if lost[own := kinds == kind].sum() - gained[own].sum()
-        > max(_LEAST_LOSS * was[own].sum(), 0)
-        and is_beyond_noise(lost & own, gained & own, voices(groups), len(names))
-    ]
-    is_worse = lost.sum() - gained.sum() > _LEAST_LOSS * was.sum()
-    if not (hidden or (is_worse and is_beyond_noise(lost, gained, voices(groups)))):
-        return ""
-    hidden = hidden or np.unique(names[kinds[lost]]).tolist()
-    return (
-        f"with it, {now.sum()} tiles of the calibration's bad images stand out from the good ones, "
-        f"and {was.sum()} without; it hides {listed(hidden)}"
-    )
+    scores = [rule(votes).tensors["anomaly"] for votes in (before, after)]
+    for usual in _USUAL:
+        was, now = (~is_good & (own > np.quantile(own[is_good], usual)) for own in scores)
+        if hidden := _hidden(was, now, np.array(truths), voices(groups)):
+            return (
+                f"with it, {now.sum()} tiles of the calibration's bad images stand out from the "
+                f"good ones, and {was.sum()} without; it hides {listed(hidden)}"
+            )
+    return ""
+
+
+def _hidden(was: Mask, now: Mask, truths: NDArray[np.str_], groups: Integers) -> list[str]:
+    """The kinds of defect that stand out less often `now`, one by itself or all together."""
+    kinds, lost, gained = np.unique(truths[was]).tolist(), was & ~now, now & ~was
+    for names in [*([name] for name in kinds), kinds]:
+        own = np.isin(truths, names)
+        is_much = lost[own].sum() - gained[own].sum() > _LEAST_LOSS * was[own].sum()
+        if is_much and is_beyond_noise(lost & own, gained & own, groups, len(_USUAL)):
+            return [name for name in names if name in truths[lost]]
+    return []

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 
-from coinfer.core.kinds import KIND_NAMES, SINGLE_LABEL, other_kind
+from coinfer.core.kinds import SINGLE_LABEL, other_kind
 from coinfer.datasets.holdout import Selection
 from coinfer.datasets.options import join_spec, split_spec
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
@@ -61,17 +61,18 @@ class ModelReloader:
     def take_kind(self, kind: str, normal: str) -> None:
         """Read the data as the first task that greets this client asks, and refuse any other."""
         (place, options), model = split_spec(self._store.data), self._settings.model
-        own = options.kind
+        kinds, what = self._store.training.kinds, f"--recipe {self._store.training.recipe}"
         if model:
             head = read_manifest(model).head
-            own = HEADS[head].kind if head else SINGLE_LABEL
-        if own != kind:
+            kinds, what = (HEADS[head].kind if head else SINGLE_LABEL,), "this model"
+        elif self._has_kind.is_set() or "kind" in options.given():
+            kinds, what = (options.kind,), f"--kind {options.kind}"
+        if kind not in kinds:
             if self._has_kind.is_set():
                 raise Unavailable(
                     f"the task is now {kind[:20]}; restart this client to fit for that"
                 )
-            if own != SINGLE_LABEL or not self._waits_for_kind or kind not in KIND_NAMES:
-                raise InvalidInput(other_kind(own, kind))
+            raise InvalidInput(other_kind(what, kind))
         wanted = options.model_copy(
             update={"kind": kind, "normal": options.normal or normal or None}
         )

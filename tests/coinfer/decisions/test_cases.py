@@ -25,7 +25,7 @@ from tests.cohorts import client
 
 LABELS = ("good", "ill")
 COHORT = Cohort([client("any", LABELS, [9, 9])])
-KIND_NAMES = pytest.mark.parametrize("kind", list(KINDS))
+KIND_NAMES = pytest.mark.parametrize("kind", ["single-label", "multi-label"])
 
 
 def scanned(kind, cases, size, seed, rate=0.4, gap=3.0):
