@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from coinfer.audit.targets import has_gram_matrix
+from coinfer.audit.targets import has_bank, has_gram_matrix
 from coinfer.learning.history import History
 from coinfer.models.manifest import Manifest
 from coinfer.privacy.defences import Defence
@@ -26,6 +26,23 @@ class Flow(NamedTuple):
     seen_by: str
     is_covered: bool
     """By differential privacy."""
+
+
+_BANK = (
+    Flow(
+        "For each patch of each query, the distance to the nearest patch in its bank, or its floor "
+        "if that is more. Whoever holds an image can test it for being in the bank.",
+        "The operator. Every user sees the least over all sites, which is often this site's own. "
+        "Users who may see votes also get its largest distance.",
+        False,
+    ),
+    Flow(
+        "The features of the patches in its bank. It never sends them, but the distances of chosen "
+        "queries give them away, whatever the floor.",
+        "The operator. A user who sends features can do the same with all sites' banks as one.",
+        False,
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -59,21 +76,27 @@ class Disclosure:
 
     def flows(self) -> Iterator[Flow]:
         is_noisy, everyone = bool(self.manifest.privacy), "The operator and every user"
-        has_findings = self.has_findings
+        has_findings, is_bank = self.has_findings, has_bank(self.manifest)
         names = "which findings it labels" if has_findings else "its classes' names"
         each = "finding" if has_findings else "class"
         yield Flow(f"The site's name, {names}, and when it trains", everyone, False)
         yield Flow("Its network address", _OPERATOR, False)
         counted = ", in all and with each finding" if has_findings else " of each class"
-        yield Flow(f"The number of training images{counted}", everyone, is_noisy)
-        if not (is_noisy or has_findings):
-            yield Flow("Its accuracy on its held-out images", everyone, False)
-        yield Flow(
-            "Its answer to each query, from enough of which its model can be imitated",
-            "The operator, and users who may see votes. Every user sees the combined answer."
-            + " For a finding that this site alone labels, that is its own." * has_findings,
-            is_noisy,
+        images = (
+            "good images that its bank was made from" if is_bank else f"training images{counted}"
         )
+        yield Flow(f"The number of {images}", everyone, is_noisy)
+        if not (is_noisy or has_findings or is_bank):
+            yield Flow("Its accuracy on its held-out images", everyone, False)
+        if is_bank:
+            yield from _BANK
+        else:
+            yield Flow(
+                "Its answer to each query, from enough of which its model can be imitated",
+                "The operator, and users who may see votes. Every user sees the combined answer."
+                + " For a finding that this site alone labels, that is its own." * has_findings,
+                is_noisy,
+            )
         if has_gram_matrix(self.manifest):
             yield Flow(
                 "The Gram matrix of its training images' features",
@@ -91,15 +114,21 @@ class Disclosure:
             yield Flow(f"The sum of those features for each {each}, {how}", _OPERATOR, is_noisy)
         if self.shares:
             analysts = ", and users with the role analyst" * (self.share_with == "users")
-            mean = "" if has_findings else "all sites' mean and "
+            directions = (
+                "up to 16 leading directions. It has no mean, but the first direction is nearly "
+                "that of all sites' mean."
+                if has_findings
+                else "all sites' mean and up to 16 leading directions"
+            )
             yield Flow(
-                f"A snapshot's pooled head, with {mean}up to 16 leading directions",
+                f"A snapshot's pooled head, with {directions}",
                 f"The operator and the snapshot's other sites{analysts}",
                 is_noisy,
             )
             yield Flow(
                 "Counts of how a snapshot scores its held-out images"
-                + ", by which an image can be tested for being among them" * (not is_noisy),
+                + " and cases, by which an image can be tested for being among them"
+                * (not is_noisy),
                 _OPERATOR,
                 is_noisy,
             )

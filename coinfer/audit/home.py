@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coinfer.audit.settings import AuditSettings, check_references
-from coinfer.audit.targets import has_gram_matrix, open_target
+from coinfer.audit.targets import open_target
 from coinfer.core.audits import Report
 from coinfer.datasets.catalog import DEFAULT_STATE
 from coinfer.models.manifest import read_manifest
@@ -32,8 +32,7 @@ class HomeAudit:
 
         check_references(self.references)
         manifest = read_manifest(self.folder)
-        if has_gram_matrix(manifest):
-            self.defence.refuse_for_partial_scores()
+        self.defence.refuse_for(manifest.head)
         target = open_target(self.name, self.folder, [self.data or manifest.data], self.state)
         audit = MembershipAudit(self.settings, progress, self.defence)
         audit.notes.append("The network's combined answer: no image leaves the site to ask for it.")

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from coinfer.audit.attacks.observed import Observed, References, targets_of
+from coinfer.audit.banks import combined_distances, observe_banks
 from coinfer.audit.metrics import auc
 from coinfer.audit.oracles import NetworkOracle, Oracle, Progress, local_oracle, query
 from coinfer.audit.references import refits_of, train_references
 from coinfer.audit.refits import fold_count, leverage_under
 from coinfer.audit.settings import AuditSettings
-from coinfer.audit.targets import TargetModel, columns, has_gram_matrix
+from coinfer.audit.targets import TargetModel, Unauditable, columns, has_bank, has_gram_matrix
 from coinfer.audit.verdicts import LEAST_TO_ATTACK, LEAST_TO_CLEAR, judge
 from coinfer.audit.wording import advise, summarise
 from coinfer.core.arrays import Integers
@@ -45,6 +46,13 @@ def _targets_among(labels: Sequence[str], images: Dataset) -> Integers:
         return columns(images.labels, labels)[images.targets]
     space = LabelSpace(labels)
     return marks_of(truths_of(images.marks, images.labels), space)[:, space.positions(labels)]
+
+
+def _usable(target: TargetModel, network: NetworkOracle, indices: Integers) -> Integers:
+    """Without the held-out images that the network knows, as another client trained on them."""
+    peers = [m for m in network.manifests if m.fingerprint == target.manifest.fingerprint]
+    seen = [p.trained_on + p.calibration_half * network.calibrated for p in peers]
+    return indices[target.is_member(indices) | ~np.isin(indices, np.concatenate(seen))]
 
 
 def _class_exposure(
@@ -104,13 +112,17 @@ class MembershipAudit:
     ) -> Report:
         """Judge one model's answers, and the network's on the same images.
 
-        With no `oracle`, the model's folder answers here. Reference models are written under
-        `scratch`, or the system's temporary folder.
+        With no `oracle`, and for a bank, the model's folder answers here. Reference models are
+        written under `scratch`, or the system's temporary folder.
         """
+        is_bank = has_bank(target.manifest)
+        if is_bank and references:
+            raise Unauditable("lira and rmia need classes, and a bank has one; drop --references")
         self._progress(0, "reading the images")
         judged = target.sample(target.candidates, self._settings.audit_images)
         held_out = len(judged) // 2
-        refit = bool(target.encoder) and held_out < min(LEAST_TO_CLEAR, len(target.foldable))
+        can_refit = bool(target.encoder) and not is_bank
+        refit = can_refit and held_out < min(LEAST_TO_CLEAR, len(target.foldable))
         self._note_groups([target], refit)
         if (len(target.foldable) if refit else held_out) < LEAST_TO_ATTACK:
             return self._report(target.name, [target], _too_few(len(judged)))
@@ -119,13 +131,16 @@ class MembershipAudit:
         stage = self._stage(0.05, asked, "refitting" if refit else "asking the client")
         if refit:
             observed, indices = self._refit(target, held_out, stage)
+        elif is_bank:
+            observed, indices = observe_banks([(target, judged)], stage), judged
         else:
             observed, indices = self._ask(target, oracle, judged, stage)
         if references:
             stage = self._stage(asked, 0.9, f"training {references} reference models")
             trained = train_references(target, indices, references, scratch, stage)
             observed = replace(observed, references=trained)
-        findings, combined = judge(observed, target.manifest.labels, self._settings.level), None
+        labels = () if is_bank else target.manifest.labels
+        findings, combined = judge(observed, labels, self._settings.level), None
         if network:
             stage = self._stage(0.9 if references else asked, 0.98, "asking the network")
             among, known = (judged, None) if refit else (indices, observed.references)
@@ -202,6 +217,7 @@ class MembershipAudit:
         if "moment" in findings.attacks:
             subject += " and Gram matrix"
         is_ridge = all(has_gram_matrix(target.manifest) for target in targets)
+        is_bank = has_bank(targets[0].manifest)
         return Report(
             **dict(findings),
             client=client,
@@ -214,7 +230,12 @@ class MembershipAudit:
             network=combined,
             class_exposure=self._exposure,
             advice=advise(
-                findings, combined, self._exposure, of_client=client is not None, is_ridge=is_ridge
+                findings,
+                combined,
+                self._exposure,
+                of_client=client is not None,
+                is_ridge=is_ridge,
+                is_bank=is_bank,
             ),
             notes=self.notes,
         )
@@ -251,13 +272,14 @@ class MembershipAudit:
     ) -> Findings:
         """Judge the combined answer. `references` are about the one target's images `among`."""
         most, parts = max(1, self._settings.audit_images // len(targets)), []
+        models = {target.name: target.manifest.model_id for target in targets}
+        if has_bank(targets[0].manifest):
+            judged = [(t, t.sample(_usable(t, network, t.candidates), most)) for t in targets]
+            observed = observe_banks(judged, progress, combined_distances(network, models))
+            return judge(observed, (), self._settings.level)
         encoder = network.encoder() if network.encoder else None
         for target in targets:
-            indices = target.candidates if among is None else among
-            # The network knows a held-out image that another client trained on.
-            peers = [m for m in network.manifests if m.fingerprint == target.manifest.fingerprint]
-            seen = [p.trained_on + p.calibration_half * network.calibrated for p in peers]
-            usable = indices[target.is_member(indices) | ~np.isin(indices, np.concatenate(seen))]
+            usable = _usable(target, network, target.candidates if among is None else among)
             labels = target.manifest.labels
             if listed := network.class_list:
                 labels = tuple(listed.name_of(label) or label for label in labels)
@@ -269,7 +291,6 @@ class MembershipAudit:
         pixels = np.concatenate([part.pixels for part in parts])
         if len(pixels) < 2 * LEAST_TO_ATTACK:
             return _too_few(len(pixels))
-        models = {target.name: target.manifest.model_id for target in targets}
         encoded = [part.features for part in parts if part.features is not None]
         combined = network.ask(
             models, pixels, np.concatenate(encoded) if encoded else None, progress

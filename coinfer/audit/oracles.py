@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coinfer.core.answers import Answer, concatenate
-from coinfer.core.arrays import Floats, ModelInput, Pixels
+from coinfer.core.arrays import Codes, Floats, ModelInput, Pixels
 from coinfer.core.class_list import ClassList
 from coinfer.models.encoder_folder import EncoderFolder
 from coinfer.models.manifest import Manifest
@@ -28,7 +28,7 @@ _BATCH = 32
 @dataclass(frozen=True)
 class CombinedAnswer:
     answer: Answer
-    """The network's answer, with the familiarity as its confidence."""
+    """The network's answer, with the familiarity as its confidence and distances as its scores."""
     labels: tuple[str, ...]
     notes: Sequence[str] = ()
     """What could not be asked, for the report."""
@@ -36,7 +36,7 @@ class CombinedAnswer:
 
 @dataclass(frozen=True)
 class NetworkOracle:
-    ask: Callable[[Mapping[str, str], Pixels, Floats | None, Progress], CombinedAnswer]
+    ask: Callable[[Mapping[str, str], Pixels, Codes | Floats | None, Progress], CombinedAnswer]
     """The query. It takes the model id of each client that must take part in every answer, by the
     client's name, and the images' pixels and features."""
     input_size: int

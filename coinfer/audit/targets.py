@@ -21,6 +21,7 @@ from coinfer.learning.features import load_features
 from coinfer.models.encoder_folder import EncoderFolder, read_encoder
 from coinfer.models.manifest import Manifest, read_manifest
 from coinfer.strategies import HEADS
+from coinfer.strategies.patches.head import PatchesHead
 from coinfer.strategies.ridge.head import RidgeHead
 
 _FOREIGN_IMAGES = 500
@@ -41,6 +42,10 @@ def has_gram_matrix(manifest: Manifest) -> bool:
     return manifest.head is not None and issubclass(HEADS[manifest.head].head, RidgeHead)
 
 
+def has_bank(manifest: Manifest) -> bool:
+    return manifest.head == PatchesHead.kind
+
+
 @dataclass(frozen=True)
 class TargetModel:
     name: str
@@ -55,8 +60,12 @@ class TargetModel:
 
     @property
     def indices(self) -> Integers:
-        """Positions of all its images in the training split."""
-        return np.array(self.manifest.trained_on + self.manifest.held_out)
+        """Positions of all its images in the training split. For a bank, of the good ones."""
+        indices = np.array(self.manifest.trained_on + self.manifest.held_out)
+        # A bank holds every bad part out, so an attack would only find the defects.
+        return (
+            indices[self.source.is_good("train")[indices]] if has_bank(self.manifest) else indices
+        )
 
     @cached_property
     def grouped(self) -> tuple[Integers, Integers]:

@@ -44,6 +44,7 @@ def advise(
     exposure: ClassExposure | None,
     of_client: bool,
     is_ridge: bool,
+    is_bank: bool = False,
 ) -> list[str]:
     leaking = {name for name, result in findings.attacks.items() if result.significant}
     advice = []
@@ -62,6 +63,11 @@ def advise(
             else "Add noise: start the clients with a number as --epsilon, or a lower one."
         )
         leaking = set()
+    if leaking and is_bank:
+        advice.append(
+            "No option hides this, as the recipe adds no noise. Keep only images in a bank whose "
+            "use the operator may learn of."
+        )
     if "label" in leaking:
         advice.append(
             "The label alone leaks, so no defence on the answers can close this. Train on more "
@@ -91,7 +97,7 @@ def advise(
             "The combined answer leaks, so anyone who may query can learn this. Give the "
             "gateway's --api-key only to those whom every owner trusts."
         )
-    if findings.verdict == "no leak found" and "rmia" not in findings.attacks:
+    if findings.verdict == "no leak found" and "rmia" not in findings.attacks and not is_bank:
         advice.append(
             "Run the stronger attacks, lira and rmia, which train reference models: "
             "audit the client again with --references 4."

@@ -57,7 +57,7 @@ def fit_bank(
 ) -> SiteBank:
     """From the training images at `indices`, which must be ascending. Each is read once."""
     coreset, names = Coreset(), {}
-    files = _encoded(source.encoded("train", indices), encoder, gpu)
+    files = encoded_patches(source.encoded("train", indices), encoder, gpu)
     for done, (index, (name, codes)) in enumerate(zip(indices.tolist(), files, strict=True), 1):
         if codes is not None:
             coreset.add(codes, index)
@@ -78,7 +78,7 @@ def fit_bank(
     return SiteBank(PatchesHead(np.array([len(used)], np.float32), codes, floor), used, oddest)
 
 
-def _encoded(
+def encoded_patches(
     files: Iterator[tuple[str, bytes]], folder: EncoderFolder, gpu: bool
 ) -> Iterator[tuple[str, Codes | None]]:
     """Each file's name, and its codes [patches, depth] unless it is skipped."""

@@ -16,6 +16,16 @@ from coinfer.errors import InvalidInput
 _HIDDEN_EVIDENCE = -5.0
 # A bare label is given to strangers too, so it ranks below an image that another client recognises.
 _LABEL_EVIDENCE = -1.0
+_ADDED_UP = (
+    "a ridge client's answers are added up, so --label-only, --answer-top-k and "
+    "--answer-decimals would spoil everyone's; give a number as --epsilon instead"
+)
+_REFUSALS = {
+    "ridge": _ADDED_UP,
+    "findings": _ADDED_UP,
+    "patches": "a patches client answers with distances, to which --label-only, --answer-top-k and "
+    "--answer-decimals do not apply; leave them out",
+}
 
 
 class Defence(Settings):
@@ -35,12 +45,10 @@ class Defence(Settings):
         given = {"--answer-top-k": self.answer_top_k, "--answer-decimals": self.answer_decimals}
         return " ".join(f"{flag} {value}" for flag, value in given.items() if value)
 
-    def refuse_for_partial_scores(self) -> None:
-        if self.label_only or self.answer_top_k or self.answer_decimals:
-            raise InvalidInput(
-                "a ridge client's answers are added up, so --label-only, --answer-top-k and "
-                "--answer-decimals would spoil everyone's; give a number as --epsilon instead"
-            )
+    def refuse_for(self, kind: str | None) -> None:
+        """Refuse any defence for a recipe, or a kind of head, whose answers cannot take one."""
+        if self.flags() and kind in _REFUSALS:
+            raise InvalidInput(_REFUSALS[kind])
 
 
 def defend(answer: Answer, defence: Defence) -> Answer:

@@ -34,7 +34,7 @@ def command(
     if partition.partition == "site":
         partition = partition.fitted_to(open_source(settings.data, settings.state))
     if training.needs_offered_encoder:
-        defence.refuse_for_partial_scores()
+        defence.refuse_for(training.recipe)
         training = training.model_copy(update={"epsilon": training.epsilon or math.inf})
     check_inputs(training, Slot(partition), settings.kind)
     plan = make_plan(settings)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from coinfer.audit.attacks import calibrated, logistic, moment, thresholds
+from coinfer.audit.attacks import calibrated, distances, logistic, moment, thresholds
 from coinfer.audit.attacks.observed import Observed
 from coinfer.core.arrays import Floats
 
@@ -35,10 +35,12 @@ ATTACKS = {
     "rmia": Attack(calibrated.rmia),
     "moment": Attack(moment.moment),
     "moment-lira": Attack(moment.moment_lira),
+    **{name: Attack(distances.attack(name)) for name in distances.NAMES},
 }
 
 
 def run_attacks(observed: Observed) -> dict[str, Floats]:
     """The scores of every attack that applies."""
-    scores = {name: attack.score(observed) for name, attack in ATTACKS.items()}
+    names = ATTACKS if observed.closeness is None else (*distances.NAMES, "logistic")
+    scores = {name: ATTACKS[name].score(observed) for name in names}
     return {name: values for name, values in scores.items() if values is not None}

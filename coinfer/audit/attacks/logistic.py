@@ -1,4 +1,4 @@
-"""Logistic regression on the probabilities and the loss, scored out of fold."""
+"""Logistic regression on the probabilities and the loss, or on distances, scored out of fold."""
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -15,17 +15,24 @@ _LOWEST_LOG = -20.0
 
 
 def logistic(observed: Observed) -> Floats | None:
-    probabilities, is_member = observed.answer.probabilities, observed.is_member
+    is_member = observed.is_member
     folds = (_by_class(observed) if observed.blocks is None else observed.blocks) % _FOLDS
     if min(len(np.unique(folds[side])) for side in (is_member, ~is_member)) < _FOLDS:
         return None
-    columns = np.argsort(-probabilities.mean(0))[:_MOST_COLUMNS]
-    features = np.column_stack([probabilities[:, columns], loss(observed).clip(_LOWEST_LOG)])
+    features = _features(observed)
     features = (features - features.mean(0)) / (features.std(0) + 1e-9)
     model, split = LogisticRegression(solver="newton-cholesky"), PredefinedSplit(folds)
     scores = cross_val_predict(model, features, is_member, cv=split, method="decision_function")
     # Equal answers must tie, and not be ordered by the last bits of a sum.
     return np.asarray(scores).round(9)
+
+
+def _features(observed: Observed) -> Floats:
+    if observed.closeness is not None:
+        return observed.closeness
+    probabilities = observed.answer.probabilities
+    columns = np.argsort(-probabilities.mean(0))[:_MOST_COLUMNS]
+    return np.column_stack([probabilities[:, columns], loss(observed).clip(_LOWEST_LOG)])
 
 
 def _by_class(observed: Observed) -> Integers:

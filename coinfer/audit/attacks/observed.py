@@ -68,6 +68,8 @@ class Observed:
     """[images]; the leverage under the model's Gram matrix, if any. See `moment.leverage`."""
     blocks: Integers | None = None
     """[images], from 0; equal for those that an attack which learns must keep in one fold."""
+    closeness: Floats | None = None
+    """[images, 4]; all that a bank of patches has said. See `distances.closeness`."""
 
     @cached_property
     def true_and_rest(self) -> tuple[Floats, Floats]:

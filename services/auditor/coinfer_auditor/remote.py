@@ -1,15 +1,19 @@
 """An audit's oracles over gRPC: `Relay` for a client, and `Query` for the combined answer."""
 
 import asyncio
+import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from coinfer.audit.oracles import CombinedAnswer, Oracle, Progress, query
+from coinfer.core.anomaly_results import AnomalyResult
 from coinfer.core.answers import Answer
-from coinfer.core.arrays import Floats, Integers, ModelInput, Pixels, Tensors, rows_of
+from coinfer.core.arrays import Codes, Floats, Integers, ModelInput, Pixels, Tensors, rows_of
 from coinfer.core.class_list import ClassList
+from coinfer.core.kinds import ANOMALY
 from coinfer.core.origins import AUDITOR, new_request_id
 from coinfer.core.results import Result
 from coinfer.core.tasks import TaskStatus
@@ -18,6 +22,7 @@ from coinfer.federation.requests import Question
 from coinfer.models.encoder_folder import EncoderFolder
 from coinfer.models.manifest import Manifest
 from coinfer.strategies import RULES
+from coinfer.strategies.patches.bank import smoothed
 from coinfer.transport.aggregator_link import AggregatorLink
 from coinfer.transport.channels import credentials, open_channel
 from coinfer.transport.queries import pack_query, unpack_results
@@ -27,6 +32,19 @@ from coinfer.v1.client_pb2 import PredictRequest
 from coinfer_auditor.settings import AuditorSettings
 
 _TRIES = 3
+
+
+@cache
+def _sharpening(patches: int) -> Floats:
+    """[patches, patches]; the matrix that undoes a heat map's blur, as any user could."""
+    return np.linalg.inv(smoothed(np.eye(patches), math.isqrt(patches)).astype(np.float64))
+
+
+def _distances(result: Result) -> Floats | None:
+    """[tiles, patches]; the least over the sites' banks, from a result with no calibration."""
+    if not isinstance(result, AnomalyResult) or result.heat is None:
+        return None
+    return result.heat @ _sharpening(result.heat.shape[1])
 
 
 class RemoteTask:
@@ -60,7 +78,11 @@ class RemoteTask:
         return self._wait(self._link.encoder(self._task.name, self._digest, self._encoders))
 
     def combined(
-        self, models: Mapping[str, str], pixels: Pixels, features: Floats | None, progress: Progress
+        self,
+        models: Mapping[str, str],
+        pixels: Pixels,
+        features: Codes | Floats | None,
+        progress: Progress,
     ) -> CombinedAnswer:
         inputs: Tensors = {"pixels": pixels} if pixels.size else {}
         inputs |= {} if features is None else {"features": features}
@@ -69,6 +91,8 @@ class RemoteTask:
         def ask(rows: Integers) -> tuple[Answer, float]:
             nonlocal fitted
             question = Question(rows_of(inputs, rows), unfitted=bool(fitted), encoder=self._digest)
+            # A calibration only shifts and scales a heat map, and its floors with it.
+            question.calibrated = self._task.kind != ANOMALY
             result = self._query(question, models)
             # A rule that was fitted on the held-out images knows them as members are known.
             if RULES[result.rule].fitted:
@@ -77,7 +101,7 @@ class RemoteTask:
             labels.add(tuple(result.labels))
             if len(labels) > 1:
                 raise Unavailable("the network's classes changed in mid-audit; audit again")
-            return Answer(result.probabilities, result.familiarity), 0.0
+            return Answer(result.probabilities, result.familiarity, scores=_distances(result)), 0.0
 
         answer, _ = query(ask, np.arange(len(pixels)), progress)
         note = (

@@ -55,8 +55,8 @@ async def serve(
     default_name = _default_name(settings, training)
     name = _certified_name(settings) or settings.name or selection.name or default_name
     _check_training(settings, training, selection)
-    if training.needs_offered_encoder and not settings.model:
-        defence.refuse_for_partial_scores()
+    if not settings.model:
+        defence.refuse_for(training.recipe)
     check_text("name", name)
     task = task_name(settings.task) if settings.task else ""
     status = ClientStatus(
@@ -74,8 +74,7 @@ async def serve(
 
     def check_kept(model: Model) -> None:
         check_guarantee(model.folder, model.manifest, training)
-        if model.spec.score == "partial":
-            defence.refuse_for_partial_scores()
+        defence.refuse_for(model.manifest.head)
 
     keeper, sharer = Keeper(state, settings, check_kept), Sharer(state, settings, selection)
     async with alongside(stop, keeper.run()):
@@ -165,8 +164,7 @@ async def _run(
     await server.start()
 
     async def serve_model(model: Model) -> None:
-        if model.spec.score == "partial":
-            defence.refuse_for_partial_scores()
+        defence.refuse_for(model.manifest.head)
         if settings.allow_audits and model.manifest.privacy:
             log.warning("--allow-audits lets reports leave, and --epsilon does not cover those")
         state.serve(model)
