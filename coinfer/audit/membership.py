@@ -274,6 +274,8 @@ class MembershipAudit:
         most, parts = max(1, self._settings.audit_images // len(targets)), []
         models = {target.name: target.manifest.model_id for target in targets}
         if has_bank(targets[0].manifest):
+            # No calibration has a say in a distance.
+            network = replace(network, calibrated=False)
             judged = [(t, t.sample(_usable(t, network, t.candidates), most)) for t in targets]
             observed = observe_banks(judged, progress, combined_distances(network, models))
             return judge(observed, (), self._settings.level)

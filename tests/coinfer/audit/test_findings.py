@@ -193,6 +193,8 @@ def test_the_page_to_sign_lists_what_a_multi_label_site_gives(model, tmp_path):
         "features for each finding, which it hands over",
         "several whitenings",
         "only two sites label a finding",
+        "It has no mean",
+        "held-out images and cases",
     ):
         assert words in page
     assert not any(words in page for words in ("Its accuracy", "each class", "its class"))
