@@ -111,12 +111,12 @@ def _finding_lines(summary: dict[str, Any]) -> list[str]:
     if few := [name for name in levels if levels[name] < 1 - summary["miss"]]:
         lines[0] += (
             f" For {listed(few)} that is an estimate, as a promise needs "
-            f"{images_needed(summary['miss'])} images of each."
+            f"{images_needed(summary['miss'])} images of each, from as many patients."
         )
     if never := [name for name in levels if levels[name] == 1]:
         lines.append(
-            f"There are too few images of {listed(never)} to ever call that absent, so every image "
-            "is flagged; add some, or leave it out of the task's --classes."
+            f"Too few images or patients have {listed(never)} to ever call that absent, so every "
+            "image is flagged; add some, or leave it out of the task's --classes."
         )
     elif summary["cleared"] is not None:
         lines.append(f"The flag clears {summary['cleared']:.1%} of the images with no finding.")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from coinfer.core.arrays import Floats
+from coinfer.core.arrays import Floats, Integers
 from coinfer.core.findings import NOT_KNOWN, Marks, marks_of
 from coinfer.core.kinds import MULTI_LABEL
 from coinfer.core.labels import listed
@@ -53,10 +53,11 @@ def calibrate(
     marks, logits = marks_of(seen.truths, cohort.label_space), log_odds(raw.probabilities)
     scalings, cuts, levels = {}, dict.fromkeys(absent, 0.0), {}
     for name, own, scores in zip(cohort.labels, marks.T, logits.T, strict=True):
-        slope, bias = 1.0, 0.0
-        if (own == 0).any() and (own > 0).any():
-            slope, bias = scalings[name] = platt_scaling(scores[own >= 0], own[own >= 0] > 0)
-        cuts[name], levels[name] = absence_cut(slope * scores[own > 0] + bias, aims.miss)
+        slope, bias, has, is_known = 1.0, 0.0, own > 0, own != NOT_KNOWN
+        if (own == 0).any() and has.any():
+            slope, bias = scalings[name] = platt_scaling(scores[is_known], has[is_known])
+        positives = slope * scores[has] + bias
+        cuts[name], levels[name] = absence_cut(positives, _shares(seen.groups[has]), aims.miss)
     calibration = Calibration(
         **aims.model_dump(include=set(Aims.model_fields)),
         kind=MULTI_LABEL,
@@ -72,40 +73,57 @@ def calibrate(
         **(limits or unknown_limits(raw.familiarity, None, seen.groups)),
     )
     probabilities = FindingsDecider(calibration, cohort).probabilities(raw.probabilities)
-    bars = _bars(cohort.labels, probabilities, marks, aims.error)
+    bars = _bars(cohort.labels, probabilities, marks, seen.groups, aims.error)
     decider = FindingsDecider(calibration.model_copy(update=bars), cohort)
     return Fit(decider, decider(raw))
 
 
-def absence_cut(positives: Floats, miss: float) -> tuple[float, float]:
+def _shares(groups: Integers) -> Floats:
+    """Each image's share of its group, so that one patient's many slices do not pass for many."""
+    _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    shares: Floats = 1 / sizes[places]
+    return shares
+
+
+def absence_cut(positives: Floats, shares: Floats, miss: float) -> tuple[float, float]:
     """The probability under which a finding is absent, and the share of its images that pass.
 
-    `positives` are the log-odds of the images that have it. Where they are too few for `miss`,
-    even the lowest would miss more, so the cut goes below it, to where a normal distribution would
-    miss half as much. Real scores have longer tails.
+    `positives` are the log-odds of the images that have it, and `shares` add up to 1 for each
+    patient. Where the patients are too few for `miss`, even the lowest would miss more, so the cut
+    goes below it, to where a normal distribution would miss half as much. Real scores have longer
+    tails.
     """
-    if (count := len(positives)) < _LEAST_POSITIVES:
+    if (count := round(shares.sum())) < _LEAST_POSITIVES:
         return 0, 1
-    cut, level = lower_cut(sigmoid(positives), miss)
+    order = positives.argsort()
+    below = np.r_[0, shares[order].cumsum()[:-1]]
+    # One more patient, the next, may lie below the cut too.
+    place = np.searchsorted(below, max(miss * (count + 1) - 1, 0) + 1e-9, "right") - 1
+    bound = positives[order[place]]
     if count < images_needed(miss):
-        spread = positives.std(ddof=1) * math.sqrt(1 + 1 / count)
-        bound = positives.mean() - student_quantile(miss / 2, count - 1) * spread
-        cut = min(cut, float(sigmoid(bound)) * ROUNDING)
+        mean = shares @ positives / count
+        spread = math.sqrt(shares @ (positives - mean) ** 2 / (count - 1) * (1 + 1 / count))
+        bound = min(bound, mean - student_quantile(miss / 2, count - 1) * spread)
     # What is more likely present than not is never absent.
-    return min(cut, LEAST_PRESENT), level
+    cut = min(float(sigmoid(bound)) * ROUNDING, lower_cut(sigmoid(positives), miss)[0])
+    return min(cut, LEAST_PRESENT), 1 - round(float(below[place] + 1) / (count + 1), 12)
 
 
 def _bars(
-    findings: Sequence[str], probabilities: Floats, marks: Marks, error: float
+    findings: Sequence[str], probabilities: Floats, marks: Marks, groups: Integers, error: float
 ) -> dict[str, Any]:
     """What else `present` needs to keep to the error, and why a finding never is."""
-    rows, columns = np.nonzero((probabilities >= LEAST_PRESENT) & (marks != NOT_KNOWN))
+    answers = np.argwhere((probabilities >= LEAST_PRESENT) & (marks != NOT_KNOWN))
+    # A patient's images go the same way, so any one answer about a finding stands for them all.
+    answers = np.random.default_rng(0).permutation(answers)
+    _, firsts = np.unique([groups[answers[:, 0]], answers[:, 1]], return_index=True, axis=1)
+    rows, columns = answers[firsts].T
     bars = sure_bars(columns, probabilities[rows, columns], marks[rows, columns] == 0, error)
     never_sure = {}
     for column, name in enumerate(findings):
         right = int(marks[rows, columns][columns == column].sum())
-        if min((marks[:, column] == mark).sum() for mark in (0, 1)) < _LEAST_POSITIVES:
-            never_sure[name] = "the calibration has too few images with it, or without"
+        if min(len(set(groups[marks[:, column] == mark])) for mark in (0, 1)) < _LEAST_POSITIVES:
+            never_sure[name] = "the calibration has too few images or patients with it, or without"
         elif not right or bars.get(column) == math.inf:
             never_sure[name] = f"no cut shows that {100 * (1 - error):g}% of such answers are right"
     finite = {findings[column]: bar for column, bar in bars.items() if bar < math.inf}

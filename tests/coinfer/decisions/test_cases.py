@@ -137,6 +137,30 @@ def test_absent_keeps_to_the_miss_with_few_positives_too(positives):
     assert 0.005 < np.mean(misses) < 0.055
 
 
+def sliced(seen, slices):
+    """Each image as so many like slices of its patient."""
+    return replace(seen.of_rows(np.repeat(np.arange(len(seen.groups)), slices)), cases=())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("patients", [2, 5, 25])
+def test_a_patients_many_slices_count_once(patients):
+    test, misses = scanned("multi-label", 2000, 1, 0, rate=1, gap=1.5), []
+    for seed in range(1, 25):
+        seen = scanned("multi-label", 60, 1, seed, rate=patients / 60, gap=1.5)
+        decider = fitted(sliced(seen, 20))
+        assert decider.calibration.levels == pytest.approx(
+            fitted(seen).calibration.levels, abs=0.03
+        )
+        misses.append(np.mean(decider(test.result).findings == ABSENT))
+    assert np.mean(misses) < 0.055
+
+
+def test_the_slices_of_a_few_patients_do_not_vouch_for_present():
+    seen = scanned("multi-label", 60, 1, 1, rate=0.1, gap=5)
+    assert "ill" in fitted(sliced(seen, 50)).never_sure
+
+
 def test_probabilities_are_calibrated_and_present_is_right():
     seen = scanned("multi-label", 20_000, 1, 1, rate=0.1, gap=2.5)
     result, has = by_case(fitted(scanned("multi-label", 5000, 1, 0, rate=0.1, gap=2.5)), seen, 1)
