@@ -42,9 +42,7 @@ def calibrate(seen: Observations, aims: Aims, absent: Sequence[str] = ()) -> Fit
         limits = case_limits(raw.familiarity, raw.appearance, seen.groups, cases, is_usual)
         with suppress(InvalidInput):
             own = Observations(cohort, result, truths, seen.groups[drivers])
-            of_cases = kind.calibrate(own, aims, absent, limits).decider
-            # With few abnormal cases, the images' own flag misses less.
-            if of_cases.flag_level >= min(1 - aims.miss, decider.flag_level):
+            if of_cases := kind.calibrate(own, aims, absent, limits).decider.for_cases(decider):
                 decider.cases[band] = of_cases
     stored = {band: each.calibration for band, each in decider.cases.items()}
     decider.calibration = decider.calibration.model_copy(update={"cases": stored})

@@ -39,6 +39,11 @@ class Deciding(ABC):
             return self(result)
         return self.cases[band](result) if band in self.cases else self(result).as_part_of_case()
 
+    def for_cases(self, of_images: "Deciding") -> "Deciding | None":
+        """Itself, fitted on cases, unless too few were abnormal to match the images' flag."""
+        level = min(1 - self.calibration.miss, of_images.flag_level)
+        return self if self.flag_level >= level else None
+
     def as_strict_as(self, earlier: "Deciding") -> "Deciding":
         """Itself, for a kind that may clear an image which an `earlier` fit would have flagged."""
         return self

@@ -20,6 +20,7 @@ LEAST_PRESENT = 0.5
 class FindingsDecider(Deciding):
     def __init__(self, calibration: Calibration, cohort: Cohort, normal: str = "") -> None:
         super().__init__(calibration)
+        self._cohort = cohort
 
         def by_finding(values: dict[str, float], default: float) -> Floats:
             array = np.full(len(cohort.labels) + 1, default, float)
@@ -33,6 +34,21 @@ class FindingsDecider(Deciding):
         bars = dict.fromkeys(calibration.cuts, LEAST_PRESENT) | calibration.bars
         self._bars = by_finding(bars | dict.fromkeys(self.never_sure, np.inf), np.inf)
         self._lacks_some = bool((cohort.label_space.positions(calibration.cuts) < 0).any())
+
+    def for_cases(self, of_images: Deciding) -> "FindingsDecider":
+        """A finding that too few of the cases have is absent where the images' cut says so."""
+        own, theirs = self.calibration, of_images.calibration
+        cuts, levels = dict(own.cuts), dict(own.levels)
+        for name, level in theirs.levels.items():
+            if theirs.cuts[name] and (not cuts[name] or levels[name] < 1 - own.miss <= level):
+                slope, bias = theirs.scalings.get(name, (1, 0))
+                raw = (log_odds(np.array(theirs.cuts[name])) - bias) / slope
+                slope, bias = own.scalings.get(name, (1, 0))
+                cuts[name] = min(float(sigmoid(slope * raw + bias)), LEAST_PRESENT)
+                levels[name] = level
+        return FindingsDecider(
+            own.model_copy(update={"cuts": cuts, "levels": levels}), self._cohort
+        )
 
     def probabilities(self, raw: Floats) -> Floats:
         return sigmoid(self._slopes * log_odds(raw) + self._biases).astype(np.float32)

@@ -161,6 +161,19 @@ def test_the_slices_of_a_few_patients_do_not_vouch_for_present():
     assert "ill" in fitted(sliced(seen, 50)).never_sure
 
 
+@pytest.mark.parametrize("ill", [0, 2, 8])
+def test_a_finding_that_few_cases_have_goes_by_the_images_cut(ill):
+    seen = scanned("multi-label", 300, 1, 0)
+    has = np.array(seen.truths) == '{"ill": 1}'
+    paired = np.r_[np.flatnonzero(has)[:ill], np.flatnonzero(~has)[:40]]
+    decider = fitted(seen.of_rows(np.r_[np.arange(300), paired]))
+    asked = replace(scanned("multi-label", 500, 1, 1).result, familiarity=np.ones(500))
+    in_cases, alone = (decider.in_band(asked, band).findings == ABSENT for band in (1, 0))
+    assert 1 in decider.cases
+    assert in_cases.mean() > 0.4
+    assert (in_cases == alone).all()
+
+
 def test_probabilities_are_calibrated_and_present_is_right():
     seen = scanned("multi-label", 20_000, 1, 1, rate=0.1, gap=2.5)
     result, has = by_case(fitted(scanned("multi-label", 5000, 1, 0, rate=0.1, gap=2.5)), seen, 1)
