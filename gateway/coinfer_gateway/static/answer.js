@@ -23,6 +23,7 @@ import { doubts, findingsTable, flagLine, sampleRemark } from "./findings.js";
 import { candidatesOf } from "./labels.js";
 import { meet } from "./marks.js";
 import { missingNotice } from "./missing.js";
+import { isOfPart, ofPart, thresholdOf } from "./parts.js";
 import { frameLink } from "./preview.js";
 import { onRender, state } from "./state.js";
 import { causeIn } from "./upload.js";
@@ -136,7 +137,8 @@ function ofFindings(query, truth) {
 function answer(query) {
   const { reply, prediction } = query;
   const { familiarity, findings, frame } = prediction;
-  const [before, after] = (findings ? ofFindings : ofClasses)(query, state.selected.truth);
+  const words = findings ? ofFindings : isOfPart(prediction) ? ofPart : ofClasses;
+  const [before, after] = words(query, state.selected.truth);
   const expected = Math.max(reply.asked, reply.answered + reply.missing_clients.length);
   const took = `${Math.round(reply.milliseconds)} ms`;
   return [
@@ -146,10 +148,11 @@ function answer(query) {
     after,
     frame !== undefined &&
       hint("All frames count, and ", frameLink(frame, `frame ${frame + 1}`), " drove this answer."),
-    hint(
-      h("b", {}, `Familiarity ${percent(familiarity, 0)}`),
-      ": how much the image resembles those that the clients trained on.",
-    ),
+    !isOfPart(prediction) &&
+      hint(
+        h("b", {}, `Familiarity ${percent(familiarity, 0)}`),
+        ": how much the image resembles those that the clients trained on.",
+      ),
     hint(
       `${reply.answered} of ${count(expected, "client")} answered in ${took}`,
       ` · rule: ${ruleOf(query)} · request ${reply.id}`,
@@ -172,6 +175,7 @@ function content(query, reason) {
 onRender(() => {
   const query = shownQuery();
   const reason = query?.status === "waiting" ? heldBack() : "";
-  const parts = [query?.id, query?.reply, query?.error?.message, reason, [...state.classes.keys()]];
+  const held = [[...state.classes.keys()], query?.reply && thresholdOf(query.rule)];
+  const parts = [query?.id, query?.reply?.arrived, query?.error?.message, reason, held];
   draw($("#answer"), parts, () => content(query, reason));
 });

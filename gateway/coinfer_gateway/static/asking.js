@@ -1,9 +1,11 @@
 // Asking the network about the images that wait: a few at a time, and each in a request of its own,
 // so that one bad file spoils no other.
 
+import { packed } from "./heat.js";
 import { findingsOf } from "./marks.js";
 import { isOutdated } from "./outdated.js";
-import { onRender, render, renderSoon, ruleNamed, state } from "./state.js";
+import { thresholdOf } from "./parts.js";
+import { isAnomaly, onRender, render, renderSoon, ruleNamed, state } from "./state.js";
 import { upload } from "./upload.js";
 import { groupOf, isPending, shownQuery } from "./worklist.js";
 
@@ -52,16 +54,23 @@ const read = async (response) => ({
 async function outcomeOf({ rule, file }, signal) {
   const explain = !state.gateway.refusals.votes;
   const options = new URLSearchParams({ rule, top_k: CLASSES_ASKED, explain });
+  // Only there does a map cost no further query.
+  if (isAnomaly()) options.set("heatmap", true);
   const started = performance.now();
   try {
     const reply = await upload(`v1/predict?${options}`, file, { signal, read });
     const [prediction] = reply.predictions;
     reply.arrived = performance.now();
     reply.milliseconds = reply.arrived - started;
-    const { decision, probability, frame } = prediction;
+    const { decision, probability, anomaly, frame, heatmap } = prediction;
+    reply.threshold = thresholdOf(rule);
+    // Until a calibration sets its scale, every part would look hot.
+    if (heatmap && decision !== "uncalibrated") reply.map = { ...packed(heatmap), frame };
+    delete prediction.heatmap;
     const unsure = findingsOf(prediction).filter((each) => each.decision === "unsure");
     const likeliest = unsure[0]?.probability;
-    const lasting = { group: groupOf(prediction), decision, probability, likeliest, frame };
+    const group = groupOf(prediction);
+    const lasting = { group, decision, probability, likeliest, anomaly, frame };
     return { status: "answered", reply, prediction, ...lasting };
   } catch (error) {
     if (error.status !== 429) return { status: "failed", error, group: "failed" };

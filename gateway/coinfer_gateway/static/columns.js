@@ -1,8 +1,10 @@
 // What the sheet holds for each kind of task: its `rows` of cells, and `notes` that sum them up.
 
+import { sameClass } from "./classes.js";
 import { count } from "./dom.js";
 import { newClasses, sheetLabel } from "./labels.js";
 import { NOT_KNOWN, findings, findingsOf, sheetMarks } from "./marks.js";
+import { goodLabel } from "./parts.js";
 import { groupOf, ruleOf } from "./worklist.js";
 
 const FORMULA = /^\s*[=+\-@＝＋－＠]/;
@@ -14,13 +16,13 @@ function cell(value = "") {
 }
 
 const isKnown = (mark) => mark !== NOT_KNOWN;
+const yesOrNo = (flagged) => ({ true: "yes", false: "no" })[flagged];
 const request = (image) => [image.reply ? ruleOf(image) : "", image.reply?.id];
 
 function classRow(image) {
   const { label: predicted, probability, decision, flagged } = image.prediction ?? {};
   const given = [image.path, sheetLabel(image), image.label === null ? "no" : "yes"];
-  const flag = { true: "yes", false: "no" }[flagged];
-  return [...given, predicted, probability, decision, ...request(image), flag];
+  return [...given, predicted, probability, decision, ...request(image), yesOrNo(flagged)];
 }
 
 export const ofClasses = {
@@ -40,6 +42,27 @@ export const ofClasses = {
       blank && `It leaves ${blank} blank, which a client skips.`,
       invented.length && `New to the network: ${invented.join(", ")}.`,
       isUncalibrated && "Without a calibration, only the labels that you give or accept count.",
+    ];
+  },
+};
+
+export const ofParts = {
+  rows(images) {
+    const row = (image) => {
+      const { anomaly, flagged } = image.prediction ?? {};
+      return [image.path, image.label ?? "", anomaly, yesOrNo(flagged), ...request(image)];
+    };
+    const header = ["file", "label", "anomaly", "flagged", "rule", "request"];
+    return [header, ...images.map(row)].map((cells) => cells.map(cell));
+  },
+  notes(images) {
+    const labelled = images.filter(({ label }) => label);
+    const good = labelled.filter(({ label }) => sameClass(label, goodLabel())).length;
+    const isOpen = images.some(({ label }) => label === null);
+    return [
+      "Only the labels that you give or accept count.",
+      `The sheet has ${count(good, "good part")} and ${labelled.length - good} bad.`,
+      isOpen && "Label them all, since the strangest alone would set a wrong threshold.",
     ];
   },
 };

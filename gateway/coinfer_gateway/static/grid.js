@@ -7,8 +7,9 @@ import { nameIn } from "./files.js";
 import { answerLine, marksBadge, marksLine } from "./findings.js";
 import { candidatesOf, isNew, proposal } from "./labels.js";
 import { findings } from "./marks.js";
+import { isOfPart, score } from "./parts.js";
 import { inView, previewOf } from "./preview.js";
-import { isMultiLabel, onRender, render, renderSoon, state } from "./state.js";
+import { isAnomaly, isMultiLabel, onRender, render, renderSoon, state } from "./state.js";
 import { GROUPS, isOwn, isPending, select, sortedImages, step } from "./worklist.js";
 
 const PAGE = 120;
@@ -58,6 +59,7 @@ function summary(image) {
   const { label, draft, prediction, group } = image;
   if (image.marks && isMultiLabel()) return [...marksBadge(image), marksLine(image)];
   if (draft.trim()) return ["warn", "only typed", named(`${draft}…`)];
+  if (label && isAnomaly()) return ["own", "✓ labelled", named(label)];
   if (label && isNew(label)) return ["own", "✎ new class", named(label)];
   if (label === "") return ["", "left out", "–"];
   if (label) {
@@ -67,6 +69,7 @@ function summary(image) {
   if (isPending(image)) return ["", `${image.status}…`, "–"];
   if (!prediction) return [GROUPS.failed, "failed", "–"];
   if (prediction.findings) return [GROUPS[group], group, answerLine(prediction)];
+  if (isOfPart(prediction)) return [GROUPS[group], group, score(prediction.anomaly)];
   const names = candidatesOf(prediction).map(named);
   const more = names.length > CANDIDATES_SHOWN && " or …";
   const line = names.length ? [joined(names.slice(0, CANDIDATES_SHOWN), " or "), more] : "–";

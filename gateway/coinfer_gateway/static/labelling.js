@@ -13,7 +13,7 @@ import {
   settleDraft,
   sheetLabel,
 } from "./labels.js";
-import { isMultiLabel, onRender, render, state } from "./state.js";
+import { isAnomaly, isMultiLabel, onRender, render, state } from "./state.js";
 import { isOwn, shownQuery, step } from "./worklist.js";
 
 const CHOICES_SHOWN = 12;
@@ -33,7 +33,9 @@ const offered = () => state.selected.label || proposal(shownQuery().prediction);
 
 /** The best matches of what is typed, and last the typed text itself, as a new class. */
 function choices() {
-  const all = [state.selected.label, ...candidatesOf(shownQuery().prediction), ...knownClasses()];
+  const likely = [state.selected.label, ...candidatesOf(shownQuery().prediction)];
+  // Good and bad keep their places from one part to the next.
+  const all = isAnomaly() ? [...knownClasses(), ...likely] : [...likely, ...knownClasses()];
   const byKey = new Map(all.filter(Boolean).map((each) => [labelKey(each), each]));
   const wanted = labelKey(typed());
   const distance = (key) => (key === wanted ? 0 : key.startsWith(wanted) ? 1 : 2);
@@ -46,7 +48,8 @@ function choices() {
 }
 
 /** For an unknown image, no class is put forward before the user types. */
-const mark = () => marked ?? (typed() || offered() ? 0 : -1);
+const mark = () =>
+  marked ?? (typed() ? 0 : choices().findIndex((label) => sameClass(label, offered() ?? "")));
 
 function give(label) {
   setLabel(state.selected, label);
@@ -89,7 +92,7 @@ onRender(() => {
           "aria-selected": index === place,
           onclick: () => give(label),
         },
-        isNew(label) && "New class: ",
+        isNew(label) && (isAnomaly() ? "Defect: " : "New class: "),
         named(label),
       ),
     ),

@@ -1,21 +1,28 @@
 // The labels that a person gives, the way back through them, and what the sheet gets for an image.
 
-import { labelKey, labelsOf } from "./classes.js";
+import { labelKey, labelsOf, sameClass } from "./classes.js";
 import { keep } from "./kept.js";
 import { findings } from "./marks.js";
-import { isMultiLabel, state } from "./state.js";
+import { BAD, goodLabel, isOfPart, verdictOn } from "./parts.js";
+import { isAnomaly, isMultiLabel, state } from "./state.js";
 
 /** Each is an `image` and the label and marks that it had `before`, the newest last. */
 export const acts = [];
 
 /** The classes that the network puts forward, the likeliest first. */
-export const candidatesOf = (prediction) =>
-  !prediction || prediction.decision === "unknown" ? [] : prediction.candidates;
+export function candidatesOf(prediction) {
+  if (isOfPart(prediction)) return [verdictOn(prediction)].filter(Boolean);
+  return !prediction || prediction.decision === "unknown" ? [] : prediction.candidates;
+}
 
 export const proposal = (prediction) => candidatesOf(prediction)[0];
 
-/** A person's label, or else a sure answer under a current calibration. No guess is trained on. */
+/**
+ * A person's label, or else a sure answer under a current calibration. No guess is trained on.
+ * A part's label is always a person's, since a threshold that labelled parts would confirm itself.
+ */
 export function sheetLabel({ label, prediction, reply }) {
+  if (isOfPart(prediction)) return label ?? "";
   const stands = prediction?.decision === "sure" && reply.calibration === "current";
   return label ?? (stands ? prediction.label : "");
 }
@@ -32,13 +39,18 @@ export function needsReview(image) {
   return isMultiLabel() ? (image.marks?.size ?? 0) < findings.length : !sheetLabel(image);
 }
 
-export const isNew = (label) => !state.classes.has(labelKey(label));
+const ownClasses = () => (isAnomaly() ? [goodLabel(), BAD] : labelsOf(state.classes));
+
+export function isNew(label) {
+  if (isAnomaly()) return !ownClasses().some((each) => sameClass(each, label));
+  return !state.classes.has(labelKey(label));
+}
 
 /** The classes that a person has given and the network does not have. */
 export const newClasses = () =>
   [...new Set(state.images.map(({ label }) => label))].filter((label) => label && isNew(label));
 
-export const knownClasses = () => [...labelsOf(state.classes), ...newClasses()];
+export const knownClasses = () => [...ownClasses(), ...newClasses()];
 
 export function setLabel(image, label, marks = null) {
   acts.push({ image, before: { label: image.label, marks: image.marks } });

@@ -2,6 +2,7 @@
 
 import "./answer.js";
 import "./grid.js";
+import "./heatmap.js";
 import "./intake.js";
 import "./labelling.js";
 import "./marking.js";
@@ -21,7 +22,7 @@ import { $, say } from "./dom.js";
 import { showNetwork } from "./network.js";
 import { offerSamples } from "./samples.js";
 import { showSnapshots } from "./snapshots.js";
-import { isMultiLabel, isReady, render, state } from "./state.js";
+import { isAnomaly, isMultiLabel, isReady, render, state } from "./state.js";
 import { showTasks } from "./tasks.js";
 import { showTraffic } from "./traffic.js";
 import { lock, unlock } from "./unlock.js";
@@ -37,10 +38,12 @@ function showStatus(tone, text, trouble) {
   say($("#trouble"), trouble);
 }
 
-/** The page's fixed words come in two sets, of which a task's kind shows one. */
+/** The page's fixed words come in a set for each kind of task. */
 function showKind() {
+  const set = isMultiLabel() ? "findings" : isAnomaly() ? "parts" : "classes";
+  document.body.dataset.set = set;
   for (const part of document.querySelectorAll("[data-of]"))
-    part.hidden = (part.dataset.of === "findings") !== isMultiLabel();
+    part.hidden = !part.dataset.of.split(" ").includes(set);
 }
 
 function publish(changes) {
@@ -62,6 +65,7 @@ async function readGateway() {
     throw Object.assign(error, { ofGateway: true });
   }
   state.kind = state.gateway.kind ?? state.kind;
+  if (state.gateway.kind) state.normal = state.gateway.normal;
   await unlock(state.gateway);
   showTasks(state.gateway);
   showTraffic(state.gateway.traffic);

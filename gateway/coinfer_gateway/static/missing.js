@@ -1,7 +1,7 @@
 // Who was there at the last calibration and does not answer, and which classes went with them.
 
 import { count, h, joined, named, notice } from "./dom.js";
-import { isMultiLabel } from "./state.js";
+import { isAnomaly, isMultiLabel } from "./state.js";
 
 const every = (names) =>
   joined(
@@ -17,5 +17,6 @@ export function missingNotice({ missing_clients: clients, missing_classes: class
     : ["holds", "such images get a wrong label"];
   const lost = classes.length > 0 && [` Nobody else ${verb} `, every(classes), `, so ${outcome}.`];
   const away = `${count(clients.length, "client")} ${clients.length > 1 ? "are" : "is"} missing: `;
-  return notice("missing bad", away, every(clients), ".", lost);
+  const effect = isAnomaly() ? " Scores may be higher, and more good parts flagged." : lost;
+  return notice("missing bad", away, every(clients), ".", effect);
 }

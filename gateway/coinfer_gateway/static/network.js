@@ -18,7 +18,7 @@ import {
   table,
 } from "./dom.js";
 import { missingNotice } from "./missing.js";
-import { isMultiLabel, isReady, state } from "./state.js";
+import { isAnomaly, isMultiLabel, isReady, state } from "./state.js";
 import { showTile } from "./tiles.js";
 
 const TONES = {
@@ -46,6 +46,8 @@ const FEW_CLASSES = 6;
 /** By name. A client that has gone stays for a while, so that one sees which it was. */
 const known = new Map();
 let watching = false;
+
+const hasAccuracy = () => !isMultiLabel() && !isAnomaly();
 
 function follow(clients) {
   const names = new Set(clients.map((client) => client.name));
@@ -90,7 +92,7 @@ function row(client, keys, most) {
     { class: "narrow" },
     status(),
     hint(client.recipe, ` · ε\u00a0${epsilon} · ${input}`),
-    isMultiLabel() && client.images > 0 && hint(count(client.images, "image")),
+    !hasAccuracy() && client.images > 0 && hint(count(client.images, "image")),
   );
   return h(
     "tr",
@@ -98,7 +100,7 @@ function row(client, keys, most) {
     h("th", {}, named(client.name), facts),
     h("td", { class: "wide" }, status()),
     [named(client.recipe), epsilon, input].map((fact) => h("td", { class: "wide muted" }, fact)),
-    h("td", { class: "wide number" }, isMultiLabel() ? client.images || "–" : accuracy),
+    h("td", { class: "wide number" }, hasAccuracy() ? accuracy : client.images || "–"),
     keys.map((key) => h("td", { class: "held" }, cell(held.get(key)?.images))),
   );
 }
@@ -112,7 +114,7 @@ function map(clients, classes) {
     .sort(inOrder);
   const most = clients.flatMap((client) => client.counts).reduce((a, b) => Math.max(a, b), 1);
   const facts = ["State", "Recipe", "ε", "Gets"].map((name) => h("th", { class: "wide" }, name));
-  const accuracy = h("th", { class: "wide number" }, isMultiLabel() ? "Images" : "Accuracy");
+  const accuracy = h("th", { class: "wide number" }, hasAccuracy() ? "Accuracy" : "Images");
   const long = keys.some((key) => key.length > SHORT_NAME);
   const style = `held ${long ? "long" : ""} ${keys.length > FEW_CLASSES ? "many" : ""}`;
   const columns = keys.map((key) => h("th", { class: style }, named(classes.get(key).label)));
@@ -132,7 +134,7 @@ function notes(clients, classes) {
         "less is more private, and ∞ promises nothing. ",
         "Under a finite ε, its counts here are noisy. A client gets either your image's ",
         [term("pixels"), " or only its ", term("features"), ", which are not anonymous. "],
-        !isMultiLabel() &&
+        hasAccuracy() &&
           h("span", { class: "wide" }, term("Accuracy"), " is on its own held-out images."),
       ),
     clients.map(({ name, state: now, reason, warnings }) => [
@@ -153,15 +155,16 @@ export function showNetwork(network) {
     );
   }
   follow(clients);
-  followClasses(state.classes);
+  if (!isAnomaly()) followClasses(state.classes);
   const training = clients.filter((client) => client.state === "training").length;
   const note = `${training ? `${training} training · ` : ""}Quorum of ${network.quorum}`;
   const expected = new Set([...clients.map(({ name }) => name), ...network.missing_clients]);
   showTile("clients", String(clients.filter(isReady).length), `of ${expected.size}`, note);
   const images = clients.filter(isReady).reduce((sum, client) => sum + client.images, 0);
-  showTile("classes", String(state.classes.size), "", `From ${count(images, "private image")}`);
+  if (isAnomaly()) showTile("classes", images.toLocaleString("en"), "", "In the clients' banks");
+  else showTile("classes", String(state.classes.size), "", `From ${count(images, "private image")}`);
   const rows = [...known.values()].sort((a, b) => inOrder(a.name, b.name));
-  const classes = classesOf(rows);
+  const classes = classesOf(isAnomaly() ? [] : rows);
   draw($("#clients"), rows, () => map(rows, classes));
   draw($("#client-notes"), rows, () => notes(rows, classes));
   const missing = [network.missing_clients, network.missing_classes];

@@ -1,6 +1,7 @@
 // Which answers the network could give better by now, as after an outage.
 
-import { isMultiLabel, state } from "./state.js";
+import { isOfPart } from "./parts.js";
+import { isAnomaly, isMultiLabel, state } from "./state.js";
 
 /** A client that was only slow gets this long, and the page learns meanwhile if it has gone. */
 const SETTLING_MS = 5000;
@@ -25,6 +26,7 @@ function gains({ ready, classes }) {
 export function isOutdated({ reply, prediction, rule, sent, renewed }) {
   if (!reply || renewed === state.epoch) return false;
   if (Boolean(prediction.findings) !== isMultiLabel()) return true;
+  if (isOfPart(prediction) !== isAnomaly()) return true;
   if (sent.epoch === state.epoch && performance.now() - reply.arrived < SETTLING_MS) return false;
   const gained = gains(sent);
   const isCurrent = state.gateway.calibrations[rule]?.state === "current";

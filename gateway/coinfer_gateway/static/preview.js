@@ -1,12 +1,16 @@
 // Images as the network sees them. The gateway draws them, since it reads what no browser does.
 
 import { $, draw, h, named } from "./dom.js";
-import { onRender, render, renderSoon, state } from "./state.js";
+import { isAnomaly, onRender, render, renderSoon, state } from "./state.js";
 import { upload } from "./upload.js";
 import { shownQuery } from "./worklist.js";
 
 const AT_ONCE = 2;
 const SHARP_SIZE = 512;
+/** The longer side of a part, on its card and when it is open. */
+const PART_SIZES = { card: 192, open: 1024 };
+/** An image this much wider than high gets the panel's whole width. */
+const BROAD = 1.6;
 
 /** The images whose cards are on screen. */
 export const inView = new Set();
@@ -18,10 +22,11 @@ const seenSize = () => state.gateway?.input_size;
 const shownSize = () => ($("#sharp").checked ? SHARP_SIZE : seenSize());
 
 /** A view tells one preview of an image from another, to the gateway too. */
-const viewOf = (size, frame = 0) => `size=${size}&frame=${frame}`;
-const cardView = (image) => viewOf(seenSize(), image.frame);
-const shownFrame = () => (chosen?.query === shownQuery() ? chosen : shownQuery()).frame ?? 0;
-const shownView = () => viewOf(shownSize(), shownFrame());
+const viewOf = (size, frame = 0) => `size=${size}&frame=${frame}&squeeze=${!isAnomaly()}`;
+const cardView = (image) => viewOf(isAnomaly() ? PART_SIZES.card : seenSize(), image.frame);
+export const shownFrame = () => (chosen?.query === shownQuery() ? chosen : shownQuery()).frame ?? 0;
+const shownView = () => viewOf(isAnomaly() ? PART_SIZES.open : shownSize(), shownFrame());
+export const shownPreview = () => state.selected.previews.get(shownView()) ?? {};
 
 /** A button that shows one frame of the selected image. */
 export function frameLink(frame, text) {
@@ -48,6 +53,7 @@ function lacks(image, view) {
 const read = async (response) => ({
   url: URL.createObjectURL(await response.blob()),
   frames: Number(response.headers.get("x-frames")),
+  aspect: Number(response.headers.get("x-aspect")),
 });
 
 async function fetchPreview(image, view) {
@@ -84,16 +90,21 @@ onRender(() => {
   $("#figure").hidden = !image;
   if (!image || !state.gateway) return;
   const size = shownSize();
-  const { url, failed, frames } = image.previews.get(shownView()) ?? {};
+  const { url, failed, frames, aspect } = shownPreview();
+  // While the next preview loads, the labels below it stay where they are.
+  if (url) {
+    $("#figure").style.setProperty("--aspect", aspect);
+    $("#figure").classList.toggle("broad", aspect > BROAD);
+  }
   const instead = failed || image.error?.ofFile ? "No preview" : "";
-  draw($("#preview"), [url, instead], () =>
+  draw($("#picture"), [url, instead], () =>
     url ? h("img", { src: url, alt: image.path, draggable: false }) : instead,
   );
   const how = size === seenSize() ? "As the network sees it" : "Finer than the network sees it";
   draw($("#caption"), [image.path, how, url], () => [
     h("b", {}, named(image.path)),
     frames > 1 && h("b", {}, `Frame ${shownFrame() + 1} of ${frames}`),
-    url && `${how}: ${size} × ${size}`,
+    url && !isAnomaly() && `${how}: ${size} × ${size}`,
   ]);
 });
 $("#sharp").addEventListener("change", render);

@@ -5,7 +5,7 @@ import { nameIn } from "./files.js";
 import { marksLine } from "./findings.js";
 import { focusCard } from "./grid.js";
 import { acts, drafts, isLabelled, isNew, needsReview, undo } from "./labels.js";
-import { onRender, state } from "./state.js";
+import { isAnomaly, onRender, state } from "./state.js";
 import { isPending, select, sortedImages } from "./worklist.js";
 
 const DRAFTS_SHOWN = 3;
@@ -35,7 +35,8 @@ function lastAct({ image }) {
   if (!label) return notice("", "You left out ", fileOf(image), ".", button);
   const name = h("b", {}, named(label));
   if (!isNew(label)) return notice("", "You labelled ", fileOf(image), " as ", name, ".", button);
-  return notice("warn", "You gave ", fileOf(image), " the new class ", name, ".", button);
+  const what = isAnomaly() ? " the defect " : " the new class ";
+  return notice("warn", "You gave ", fileOf(image), what, name, ".", button);
 }
 
 function notGiven(images) {

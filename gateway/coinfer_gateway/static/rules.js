@@ -1,7 +1,8 @@
 // Choosing the rule, and whether it can be used and is calibrated.
 
 import { $, count, draw, h, notice, sentence } from "./dom.js";
-import { isMultiLabel, onRender, render, ruleNamed, state } from "./state.js";
+import { score } from "./parts.js";
+import { isAnomaly, isMultiLabel, onRender, render, ruleNamed, state } from "./state.js";
 import { showTile } from "./tiles.js";
 import { isOwn } from "./worklist.js";
 
@@ -21,17 +22,32 @@ function chip({ name, available }) {
   return h("label", { class: available ? "" : "unavailable" }, input, name);
 }
 
-function showCalibration(rule) {
-  const { state: stage, reason, error, miss, images } = state.gateway.calibrations[rule] ?? {};
-  const share = (value) => `${Number((100 * value).toFixed(2))}%`;
-  const never = Object.keys(state.gateway.calibrations[rule]?.never_sure ?? {});
+const share = (value) => `${Number((100 * value).toFixed(2))}%`;
+
+/** Bad parts may have lowered the threshold, and then `error` no longer bounds the false alarms. */
+function aimOfThreshold({ threshold, error, flag_level: found, images }) {
+  const goal = found
+    ? `${share(found)} of bad parts or more`
+    : `at most ${share(error)} of good parts`;
+  return `Above ${score(threshold)} it aims to flag ${goal}, from ${count(images, "image")}`;
+}
+
+function aimOf(calibration) {
+  if (isAnomaly()) return aimOfThreshold(calibration);
+  const { error, miss, images } = calibration;
+  const never = Object.keys(calibration.never_sure ?? {});
   const few = never.length > NAMES_SHOWN ? count(never.length, "finding") : never.join(" or ");
   const [goal, lack] = isMultiLabel()
     ? [`to miss at most ${share(miss)} of each finding`, `For ${few} it never says present`]
     : [`at ${share(error)} error`, `Never sure of ${never.join(", ")}`];
   const aim = `Aims ${goal}, from ${count(images ?? 0, "image")}`;
-  const limit = never.length ? `. ${lack}` : "";
-  if (stage === "current") showTile("calibration", "Current", "", aim + limit, "good");
+  return never.length ? `${aim}. ${lack}` : aim;
+}
+
+function showCalibration(rule) {
+  const calibration = state.gateway.calibrations[rule] ?? {};
+  const { state: stage, reason } = calibration;
+  if (stage === "current") showTile("calibration", "Current", "", aimOf(calibration), "good");
   else if (stage === "stale") showTile("calibration", "Stale", "", reason, "warn");
   else showTile("calibration", "None", "", sentence(reason || `the rule ${rule} has none`));
 }

@@ -1,9 +1,9 @@
 // The sheet of labels that a client can train on, and not losing work before it is saved.
 
-import { ofClasses, ofFindings } from "./columns.js";
+import { ofClasses, ofFindings, ofParts } from "./columns.js";
 import { $, count, say, save } from "./dom.js";
-import { drafts, isLabelled, mayLabel, settleDraft } from "./labels.js";
-import { isMultiLabel, onRender, render, state } from "./state.js";
+import { drafts, isLabelled, mayLabel, needsReview, settleDraft } from "./labels.js";
+import { isAnomaly, isMultiLabel, onRender, render, state } from "./state.js";
 import { clear, isPending } from "./worklist.js";
 
 const listed = () => state.images.filter(mayLabel);
@@ -21,14 +21,16 @@ export const mayDiscard = () =>
 /** What a sheet that is downloaded now would lack. */
 function gaps() {
   const awaited = state.images.filter((image) => isPending(image) && !isLabelled(image)).length;
+  const open = isAnomaly() && state.images.filter(needsReview).length;
   const typed = drafts().length;
   return [
     awaited && `Answers are still coming, and ${count(awaited, "image")} would be blank.`,
+    open && `Without the ${count(open, "part")} left to review, a threshold may be wrong.`,
     typed && `For ${count(typed, "image")} you typed a label and chose no class.`,
   ].filter(Boolean);
 }
 
-const layout = () => (isMultiLabel() ? ofFindings : ofClasses);
+const layout = () => (isMultiLabel() ? ofFindings : isAnomaly() ? ofParts : ofClasses);
 
 onRender(() => {
   const images = listed();

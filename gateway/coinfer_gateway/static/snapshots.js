@@ -3,6 +3,7 @@
 import { call } from "./api.js";
 import { $, badge, code, count, draw, failure, h, hint, named, notice, table } from "./dom.js";
 import { missingNotice } from "./missing.js";
+import { isAnomaly } from "./state.js";
 
 let chosen = "";
 let latest = null;
@@ -43,7 +44,9 @@ function details(snapshot) {
     hint("Digest ", code(snapshot.digest)),
     hint(since ? `Since it was made: ${since}.` : "It is the same as the live network."),
     missingNotice(snapshot),
-    !snapshot.reported && notice("", "It has no report. Run ", code("coinfer snapshot validate"), "."),
+    !snapshot.reported &&
+      !isAnomaly() &&
+      notice("", "It has no report. Run ", code("coinfer snapshot validate"), "."),
     error && failure("bad", error, retry),
     content && [
       h("p", {}, content.summary.join(" ")),

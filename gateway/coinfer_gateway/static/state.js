@@ -7,6 +7,8 @@ export const state = {
   gateway: null,
   /** The task's kind as it was last seen, or "". */
   kind: "",
+  /** Its normal class, likewise. */
+  normal: "",
   /** Null while the network cannot be seen. */
   clients: null,
   /** The task's own clients, where `clients` are those of its promoted snapshot. */
@@ -46,5 +48,6 @@ export function renderSoon() {
 
 export const MULTI_LABEL = "multi-label";
 export const isMultiLabel = () => state.kind === MULTI_LABEL;
+export const isAnomaly = () => state.kind === "anomaly";
 export const ruleNamed = (name) => state.rules.find((rule) => rule.name === name);
 export const isReady = (client) => client.state === "ready";

@@ -17,7 +17,8 @@ import {
   table,
 } from "./dom.js";
 import { candidatesOf } from "./labels.js";
-import { isMultiLabel, onRender, state } from "./state.js";
+import { isOfPart } from "./parts.js";
+import { isAnomaly, isMultiLabel, onRender, state } from "./state.js";
 import { isPending, shownQuery } from "./worklist.js";
 
 /** The heaviest first. `middle` gives a row's class, and its cells under `headers`. */
@@ -52,7 +53,18 @@ function parts(prediction) {
   ];
 }
 
+function nearest(prediction) {
+  return [
+    byWeight(prediction.votes, [], () => [null]),
+    hint(
+      h("b", {}, "Weight"),
+      " is the share of the strangest tile for which a client has the nearest good patch.",
+    ),
+  ];
+}
+
 function votes(prediction) {
+  if (isOfPart(prediction)) return nearest(prediction);
   const agrees = (vote) => candidatesOf(prediction).some((label) => sameClass(label, vote.label));
   return [
     byWeight(prediction.votes, ["Vote", number("Confidence", "th")], (vote) => [
@@ -74,7 +86,8 @@ function content(query, refusal) {
   if (query && isPending(query)) return empty("Waiting for the votes…");
   const prediction = query?.prediction;
   if (prediction?.votes) return prediction.findings ? parts(prediction) : votes(prediction);
-  if (isMultiLabel()) return empty("Each client's part in the answer will show here.");
+  if (isMultiLabel() || isAnomaly())
+    return empty("Each client's part in the answer will show here.");
   return empty("Each client's vote, confidence and weight will show here.");
 }
 

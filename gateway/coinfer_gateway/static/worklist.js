@@ -2,7 +2,7 @@
 
 import { keep } from "./kept.js";
 import { acts, settleDraft } from "./labels.js";
-import { render, state } from "./state.js";
+import { isAnomaly, render, state } from "./state.js";
 
 /** In the grid's order. Where there is a flag, it makes the groups. */
 export const GROUPS = {
@@ -17,8 +17,9 @@ export const GROUPS = {
 };
 const RANKS = Object.keys(GROUPS);
 
-export function groupOf({ decision, flagged }) {
-  if (flagged === undefined) return decision;
+export function groupOf({ decision, flagged, anomaly }) {
+  const lacksThreshold = anomaly !== undefined && decision === "uncalibrated";
+  if (flagged === undefined || lacksThreshold) return decision;
   return flagged ? "flagged" : "clear";
 }
 
@@ -66,9 +67,10 @@ export const ruleOf = ({ rule, reply }) =>
 
 /**
  * The doubtful first. With no calibration, that means the least probable class.
- * Of unsure findings, it is the `likeliest` that most needs a look.
+ * Of unsure findings, it is the `likeliest` that most needs a look. Of parts, it is the strangest.
  */
 export function sortedImages() {
+  if (isAnomaly()) return state.images.toSorted((a, b) => (b.anomaly ?? -1) - (a.anomaly ?? -1));
   const doubt = ({ group, probability, likeliest = 0 }) =>
     group === "uncalibrated" ? probability : -likeliest;
   const rank = (image) => RANKS.indexOf(image.group);

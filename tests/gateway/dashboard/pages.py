@@ -70,18 +70,23 @@ def pick(page, content, name="picked.png"):
     page.set_input_files("#file", {"name": name, "mimeType": "image/png", "buffer": content})
 
 
-def preview(page, name):
-    """The pixels that the page shows for a file."""
-    picture = page.locator("#preview").get_by_alt_text(name, exact=True)
-    url = picture.evaluate("""async (image) => {
-        await image.decode();
+def pixels_of(element):
+    """Of an image or a canvas, in RGBA."""
+    url = element.evaluate("""async (image) => {
+        await image.decode?.();
         const canvas = document.createElement("canvas");
-        canvas.width = canvas.height = image.naturalWidth;
+        canvas.width = image.naturalWidth ?? image.width;
+        canvas.height = image.naturalHeight ?? image.height;
         canvas.getContext("2d").drawImage(image, 0, 0);
         return canvas.toDataURL();
     }""")
-    content = base64.b64decode(url.split(",")[1])
-    return np.asarray(Image.open(io.BytesIO(content)).convert("RGB"))
+    return Image.open(io.BytesIO(base64.b64decode(url.split(",")[1])))
+
+
+def preview(page, name):
+    """The pixels that the page shows for a file."""
+    picture = page.locator("#preview").get_by_alt_text(name, exact=True)
+    return np.asarray(pixels_of(picture).convert("RGB"))
 
 
 def calibrate(network):

@@ -67,5 +67,5 @@ def test_a_preview_takes_one_image_of_any_size_and_refuses_the_rest(colours):
     Image.fromarray(noise).save(large := io.BytesIO(), "BMP")
     assert Image.open(io.BytesIO(ask(large.getvalue()).content)).size == (8, 8)
     assert "not an image" in ask(b"text").json()["error"]
-    assert [ask(png("red"), size).status_code for size in (0, 513)] == [422, 422]
+    assert [ask(png("red"), size).status_code for size in (0, 1025)] == [422, 422]
     assert "from 0 to 0" in ask(png("red"), frame=1).json()["error"]
