@@ -13,6 +13,7 @@ from coinfer.models.graphs import open_graph
 from coinfer.strategies.patches.bank import SPREAD, ZERO
 
 _MOST_DEPTH, _LEAST_DEPTH = 384, 16
+_DECIMALS = 3
 _MOST_OTHER_TOKENS = 8
 """A class token and registers, which come before those of the patches."""
 
@@ -69,7 +70,9 @@ def _layout(name: str, shape: tuple[int, ...], size: int) -> tuple[int, int]:
 
 
 def _projection(channels: int, depth: int) -> Floats:
-    """[channels, depth]; random signs, which keep distances and are the same on every machine."""
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], (channels, depth))
-    projection: Floats = (signs - signs.mean(0)).astype(np.float32)
-    return projection
+    """[channels, depth]; a random rotation, after which no channel is too large for a byte.
+
+    It is rounded, so that machines which round differently mostly agree.
+    """
+    rotation: Floats = np.linalg.qr(np.random.default_rng(0).normal(size=(channels, depth)))[0]
+    return rotation.round(_DECIMALS).astype(np.float32)

@@ -1,11 +1,11 @@
 """The tokens of a vision transformer's middle blocks, which know texture and its flaws."""
 
-import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from coinfer.learning.networks.depths import norms_after, tapped
 
-_DEPTHS = (6 / 12, 10 / 12)
+_DEPTHS = (1 / 2, 2 / 3)
 """The shares of the blocks after which tokens are taken."""
 
 
@@ -17,8 +17,14 @@ class PatchTokens(nn.Module):
         self.network, self._norms = network, norms
 
     def forward(self, images: Tensor) -> Tensor:
-        """[images, tokens, channels], with the depths side by side."""
-        return torch.cat(tapped(self.network, self._norms, images)[1], 2)
+        """[images, tokens, channels]; the sum of the depths' directions.
+
+        They are weighed as the next block's norm weighs them, which mutes channels of noise.
+        Its bias is the same for every patch, so it is taken off.
+        """
+        taps = zip(tapped(self.network, self._norms, images)[1], self._norms, strict=True)
+        first, second = (tap if norm.bias is None else tap - 2 * norm.bias for tap, norm in taps)
+        return functional.normalize(first, dim=2) + functional.normalize(second, dim=2)
 
 
 def patch_tokens(network: nn.Module, samples: Tensor) -> nn.Module:
