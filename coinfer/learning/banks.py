@@ -1,11 +1,13 @@
 """A bank of a source's good images, and which of those are odd among the rest."""
 
 import logging
+import math
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -18,18 +20,22 @@ from coinfer.images.decoding import open_image
 from coinfer.images.tiles import to_tiles
 from coinfer.learning.features import next_chunk, open_encoder
 from coinfer.models.encoder_folder import EncoderFolder
-from coinfer.strategies.patches.bank import Bank
-from coinfer.strategies.patches.coreset import Coreset
-from coinfer.strategies.patches.head import PatchesHead, floor_of
+from coinfer.strategies.patches.bank import Bank, tile_scores
+from coinfer.strategies.patches.centres import Sample, centres_of
+from coinfer.strategies.patches.head import PatchesHead
 
 log = logging.getLogger(__name__)
+
+_FOLDS = 4
+_KEPT_BYTES = 128 * 2**20
+"""Of codes that wait to be ranked. Further images are encoded a second time."""
 
 
 class OddImage(NamedTuple):
     name: str
     """Its file, which must not leave the site."""
     distance: float
-    """From its oddest patch in the bank to the nearest of another group."""
+    """Its score against a bank of other groups' images."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class SiteBank:
     indices: Integers
     """The positions of the images that could be encoded."""
     oddest: list[OddImage]
-    """The oddest first. An image that has no patch in the bank is like others, and is left out."""
+    """The oddest first. A lone image has nothing to be compared with."""
 
 
 def oddest_good_images(
@@ -55,36 +61,57 @@ def fit_bank(
     progress: Callable[[float], None] = lambda done: None,
     gpu: bool = False,
 ) -> SiteBank:
-    """From the training images at `indices`, which must be ascending. Each is read once."""
-    coreset, names = Coreset(), {}
-    files = encoded_patches(source.encoded("train", indices), encoder, gpu)
-    for done, (index, (name, codes)) in enumerate(zip(indices.tolist(), files, strict=True), 1):
-        if codes is not None:
-            coreset.add(codes, index)
-            names[index] = name
-        progress(done / (len(indices) + 1))
+    """From the training images at `indices`, which must be ascending."""
+
+    def encoded(wanted: Integers) -> Iterator[tuple[int, str, Codes]]:
+        if len(wanted):
+            files = encoded_patches(source.encoded("train", wanted), encoder, gpu)
+            for index, (name, codes) in zip(wanted.tolist(), files, strict=True):
+                if codes is not None:
+                    yield index, name, codes
+
+    sample, room = Sample(), _KEPT_BYTES
+    names, kept = dict[int, str](), dict[int, Codes]()
+    for done, (index, name, codes) in enumerate(encoded(indices), 1):
+        sample.add(patches := codes.reshape(-1, codes.shape[2]), index)
+        names[index] = name
+        if (room := room - patches.nbytes) > 0:
+            kept[index] = codes
+        progress(0.5 * done / len(indices))
     if not names:
         raise InvalidInput(f"no good image of {source.spec} can be used; its log says why")
-    used, groups = np.array(list(names)), source.groups("train")
-    if len(np.unique(groups[used])) == 1:
-        groups = np.arange(len(groups))
-    (codes, images), (sample, sampled) = coreset.bank(), coreset.sample()
-    bank = Bank(codes, groups[images])
-    oddness = np.zeros(len(groups))
-    if len(np.unique(groups[images])) > 1:
-        np.maximum.at(oddness, images, bank.distances(codes, groups[images]))
-    oddest = [OddImage(names[i], float(oddness[i])) for i in np.argsort(-oddness) if oddness[i]]
-    floor = floor_of(bank.distances(sample, groups[sampled]))
-    return SiteBank(PatchesHead(np.array([len(used)], np.float32), codes, floor), used, oddest)
+    used, (patches, images) = np.array(list(names)), sample.drawn()
+    folds, oddest = _folds(source.groups("train"), used), []
+    banks = {
+        fold: Bank(centres_of(others))
+        for fold in np.unique(folds[used])
+        if len(others := patches[folds[images] != fold])
+    }
+    again = encoded(np.setdiff1d(used, list(kept)))
+    for index, codes in chain(kept.items(), ((index, codes) for index, _, codes in again)):
+        if bank := banks.get(folds[index]):
+            distances = bank.distances(codes.reshape(-1, codes.shape[2])).reshape(len(codes), -1)
+            score = tile_scores(distances, math.isqrt(codes.shape[1])).max()
+            oddest.append(OddImage(names[index], float(score)))
+        progress(0.5 + 0.5 * len(oddest) / len(used))
+    oddest.sort(key=lambda image: -image.distance)
+    return SiteBank(PatchesHead.of_sample(patches, len(used)), used, oddest)
+
+
+def _folds(groups: Integers, used: Integers) -> Integers:
+    """The fold of each image. Groups stay whole, unless the `used` images are all of one."""
+    units = np.unique(groups[used], return_inverse=True)[1]
+    folds = np.zeros(len(groups), np.int64)
+    folds[used] = (units if units.any() else np.arange(len(used))) % _FOLDS
+    return folds
 
 
 def encoded_patches(
     files: Iterator[tuple[str, bytes]], folder: EncoderFolder, gpu: bool
 ) -> Iterator[tuple[str, Codes | None]]:
-    """Each file's name, and its codes [patches, depth] unless it is skipped."""
+    """Each file's name, and its codes [tiles, grid², depth] unless it is skipped."""
     assert folder.manifest.tiling
-    encoder = open_encoder(folder, gpu)
-    depth = encoder.width // folder.manifest.tiling.grid**2
+    encoder, patches = open_encoder(folder, gpu), folder.manifest.tiling.grid**2
 
     def one(file: tuple[int, tuple[str, bytes]]) -> tuple[str, Codes | None]:
         _, (name, content) = file
@@ -94,7 +121,7 @@ def encoded_patches(
             log.warning("skipped %r: %s", name, error)
             return name, None
         with suppress(Exception):  # ONNX Runtime's errors share no base class.
-            return name, encoder.encode(tiles).reshape(-1, depth)
+            return name, encoder.encode(tiles).reshape(len(tiles), patches, -1)
         log.warning("skipped %r: the encoder fails on it", name)
         return name, None
 

@@ -1,7 +1,6 @@
 """The distances of patches to a bank, and the map and the score that follow from them."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,9 +9,9 @@ from coinfer.core.arrays import Codes, Floats, Integers
 ZERO, SPREAD = 128, 32
 """A patch's code is ZERO + SPREAD × √depth × a vector of length 1, in bytes."""
 FARTHEST = 2.0
-_BLOCK = 1024
-"""So many patches meet so many of the bank at once, which stays in a processor's cache."""
-_WORST_PATCHES = 3
+_BLOCK = 512
+"""So many patches meet the bank at once, which stays in a processor's cache."""
+_WORST_SHARE = 0.01
 _NEIGHBOUR = 0.15
 """The weight of the patch on either side in a map."""
 
@@ -20,38 +19,32 @@ _NEIGHBOUR = 0.15
 class Bank:
     """Patches, ready to be searched. Safe to share between threads."""
 
-    def __init__(self, codes: Codes, groups: Integers | None = None) -> None:
-        """`codes: [patches, depth]`, and perhaps the group that each comes from."""
-        self._vectors, self._groups = centred(codes), groups
+    def __init__(self, codes: Codes) -> None:
+        """`codes: [patches, depth]`."""
+        self._vectors = centred(codes)
         self._halves = np.square(self._vectors).sum(1) / 2
 
-    def distances(self, codes: Codes, groups: Integers | None = None) -> Floats:
-        """float32 [patches]; of `codes: [patches, depth]` to their nearest, of other `groups`.
+    def nearest(self, codes: Codes) -> Integers:
+        """[patches]; the row in the bank that is nearest to each of `codes: [patches, depth]`.
 
         Floats hold these sums of whole numbers exactly, so every machine and batch gives the same.
         """
+        rows = np.empty(len(codes), np.int64)
+        for start in range(0, len(codes), _BLOCK):
+            products = centred(codes[start : start + _BLOCK]) @ self._vectors.T
+            products -= self._halves
+            rows[start : start + _BLOCK] = products.argmax(1)
+        return rows
+
+    def distances(self, codes: Codes) -> Floats:
+        """float32 [patches], from 0 to `FARTHEST`; of `codes` to their nearest."""
         squares = np.empty(len(codes), np.float32)
-        for rows in _blocks(len(codes)):
-            vectors = centred(codes[rows])
-            best = np.full(len(vectors), -np.inf, np.float32)
-            for columns in _blocks(len(self._vectors)):
-                products = vectors @ self._vectors[columns].T
-                products -= self._halves[columns]
-                if groups is not None and self._groups is not None:
-                    products[groups[rows, None] == self._groups[columns]] = -np.inf
-                np.maximum(best, products.max(1), out=best)
-            squares[rows] = np.einsum("ij,ij->i", vectors, vectors) - 2 * best
-        return to_distances(squares, codes.shape[1])
-
-
-def _blocks(count: int) -> Iterator[slice]:
-    return (slice(start, start + _BLOCK) for start in range(0, count, _BLOCK))
-
-
-def to_distances(squares: Floats, depth: int) -> Floats:
-    """From the squared distances of codes to distances from 0 to `FARTHEST`."""
-    distances: Floats = np.sqrt(squares.clip(0)) / (SPREAD * math.sqrt(depth))
-    return distances.clip(0, FARTHEST)
+        for start in range(0, len(codes), _BLOCK):
+            block = codes[start : start + _BLOCK]
+            gaps = centred(block) - self._vectors[self.nearest(block)]
+            squares[start : start + _BLOCK] = np.einsum("ij,ij->i", gaps, gaps)
+        distances: Floats = np.sqrt(squares) / (SPREAD * math.sqrt(codes.shape[1]))
+        return distances.clip(0, FARTHEST)
 
 
 def centred(codes: Codes) -> Floats:
@@ -67,6 +60,9 @@ def smoothed(distances: Floats, grid: int) -> Floats:
 
 
 def tile_scores(distances: Floats, grid: int) -> Floats:
-    """[tiles], from `distances: [tiles, grid²]`. An image's score is the largest of its tiles'."""
-    scores: Floats = np.sort(smoothed(distances, grid), 1)[:, -_WORST_PATCHES:].mean(1)
+    """[tiles]; the mean of the largest hundredth of `distances: [tiles, grid²]`.
+
+    An image's score is the largest of its tiles'.
+    """
+    scores: Floats = np.sort(distances, 1)[:, -math.ceil(_WORST_SHARE * grid**2) :].mean(1)
     return scores

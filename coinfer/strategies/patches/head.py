@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import safetensors.numpy
@@ -16,14 +16,11 @@ from coinfer.core.spec import ModelSpec
 from coinfer.errors import InvalidInput
 from coinfer.strategies.head import HEAD, Head
 from coinfer.strategies.patches.bank import FARTHEST, Bank, tile_scores
+from coinfer.strategies.patches.centres import centres_of
 
-_FLOOR_QUANTILE = 0.5
-
-
-def floor_of(distances: Floats) -> float:
-    """A site's floor, from the distances of its patches to the bank of its other groups."""
-    known = distances[distances < FARTHEST]
-    return float(np.quantile(known, _FLOOR_QUANTILE)) if len(known) else 0.0
+_FLOOR_QUANTILE = 0.99
+"""Of the distances of a site's own patches. A score is made of the hundredth above it. Patches of
+unseen groups would not do: where groups are few and differ, their distances would hide defects."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +32,14 @@ class PatchesHead(Head):
     bank: Codes
     """[patches, depth]."""
     floor: float = 0.0
-    """It answers no smaller distance, as one would give a training image away."""
+    """It answers no smaller distance, as those tell a training image and help to find no defect."""
+
+    @classmethod
+    def of_sample(cls, codes: Codes, images: int) -> Self:
+        """From `codes: [patches, depth]`, drawn at random from so many images."""
+        bank = centres_of(codes)
+        floor = float(np.quantile(Bank(bank).distances(codes), _FLOOR_QUANTILE))
+        return cls(np.array([images], np.float32), bank, floor)
 
     @cached_property
     def _searched(self) -> Bank:

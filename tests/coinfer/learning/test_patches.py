@@ -1,6 +1,5 @@
 import logging
 import shutil
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from coinfer.datasets.catalog import open_source
 from coinfer.datasets.holdout import HoldOut, OwnData
 from coinfer.errors import InvalidInput
 from coinfer.images.tiles import to_tiles
+from coinfer.learning import banks
 from coinfer.learning.banks import oddest_good_images
 from coinfer.learning.loading import make_job
 from coinfer.learning.settings import Training
@@ -18,7 +18,6 @@ from coinfer.models.encoder_folder import read_encoder
 from coinfer.models.runtime import Model
 from coinfer.privacy.defences import Defence
 from coinfer.strategies.patches.bank import tile_scores
-from coinfer.strategies.patches.coreset import Coreset
 from tests.encoders import colour_encoder, patch_encoder
 from tests.parts import part, write_parts
 
@@ -103,8 +102,8 @@ def test_one_image_is_enough_and_one_that_is_too_long_is_skipped(tmp_path, encod
     ("given", "message"),
     [
         ({"epsilon": 8}, "adds no noise"),
-        ({"options": "kind=single-label"}, "give the task --kind anomaly"),
-        ({"recipe": "ridge", "epsilon": 8}, "use --recipe patches"),
+        ({"options": "kind=single-label"}, "--recipe patches is not for that"),
+        ({"recipe": "ridge", "epsilon": 8}, "only --recipe patches"),
         ({"recipe": "backbone", "options": "kind=single-label"}, "an encoder of whole images"),
     ],
 )
@@ -120,17 +119,25 @@ def test_an_encoder_of_whole_images_is_refused(tmp_path):
         fit(tmp_path, colour_encoder(tmp_path / "colours"))
 
 
-def test_a_coreset_is_bounded_and_keeps_a_rare_patch_from_long_ago():
-    random, coreset, peaks = np.random.default_rng(0), Coreset(32), []
-    coreset.add(np.full((1, 64), 200, np.uint8), 0)
-    tracemalloc.start()
-    for image in range(1, 61):
-        coreset.add(random.integers(120, 136, (1000, 64), np.uint8), image)
-        peaks.append(tracemalloc.get_traced_memory()[0])
-    tracemalloc.stop()
+def test_images_past_the_memory_for_codes_are_ranked_the_same(tmp_path, encoder, monkeypatch):
+    source = open_source(f"{write_parts(tmp_path / 'parts', good=6, bad=1)}?kind=anomaly", tmp_path)
+    ranked = oddest_good_images(source, encoder)
+    monkeypatch.setattr(banks, "_KEPT_BYTES", 5000)
+    assert len(ranked) == 6
+    assert oddest_good_images(source, encoder) == ranked
 
-    codes, images = coreset.bank()
-    assert len(codes) == 32
-    assert (codes[images == 0] == 200).sum() == 64
-    assert max(peaks[30:]) < 1.1 * max(peaks[:10])
-    assert coreset.sample()[1].mean() == pytest.approx(30.5, abs=1.5)
+
+def test_a_flaw_is_odd_even_if_its_group_shows_it_often(tmp_path, encoder):
+    parts = write_parts(tmp_path / "parts", good=6)
+    rows = [f"good/good-{number:03}.png,good,lot-{number}" for number in range(6)]
+    for number in range(4):
+        Image.fromarray(part(99, scratched=True)[0] + number).save(
+            parts / f"good/same-{number}.png"
+        )
+        rows.append(f"good/same-{number}.png,good,lot-9")
+    (parts / "labels.csv").write_text("\n".join(["file,label,lot", *rows]))
+    source = open_source(f"{parts}?kind=anomaly&group_column=lot", tmp_path)
+
+    ranked = oddest_good_images(source, encoder)
+    assert ["same" in image.name for image in ranked] == [True] * 4 + [False] * 6
+    assert ranked[3].distance > 5 * ranked[4].distance
