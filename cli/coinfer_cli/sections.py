@@ -10,7 +10,7 @@ _FIRST = {
     "client": "data aggregator task recipe epsilon name join_token_file",
     "aggregator": "tasks encoder classes normal kind host port state",
     "gateway": "aggregator auditor host port keys access_log",
-    "pacs": "port ae_title send_to trust url snapshot task rules",
+    "pacs": "port ae_title send_to trust url snapshot task state",
 }
 _SECTIONS = {
     "The task": "kind classes normal encoder* samples",
@@ -24,7 +24,7 @@ _SECTIONS = {
         "epsilon* delta group_cap answer_decimals answer_top_k label_only max_queries query_period "
         "share_with"
     ),
-    "Answering": "rule quorum deadline enough local patience",
+    "Answering": "rule quorum deadline enough rules local patience",
     "The spool": "quiet keep_images max_spool_mb",
     "Ports and TLS": (
         "host *port insecure tls https_* join_cert join_key aggregator_* keep_alive "

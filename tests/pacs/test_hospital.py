@@ -1,6 +1,7 @@
 """`coinfer pacs` as a real process, between DCMTK or Orthanc and a real network."""
 
 import re
+import socket
 import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -230,6 +231,11 @@ def test_only_a_trusted_address_that_calls_its_title_gets_an_association(network
     assert "refused 127.0.0.1; if it may send, add it to --trust" in closed.service.log
     again = run("pacs", "--send-to", archive.target, "--port", usual.port, cwd=archive.folder)
     assert "is in use" in refusal(again)
+    with socket.create_connection(("127.0.0.1", usual.port)) as stalled:
+        stalled.sendall(b"\x01\0\0\0\1\0")
+        assert echo(usual, "COINFER").returncode == 0
+        assert usual.service.stop() == 0
+    assert "ERROR" not in usual.service.log
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import tempfile
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from threading import Thread
 
 import pytest
 from hypothesis import given, settings
@@ -14,14 +15,24 @@ from hypothesis import strategies as st
 from pydicom import dcmread
 
 from coinfer.errors import BadImage, InvalidInput, Unauthorized, Unavailable
-from coinfer_pacs import records
+from coinfer_pacs import receiver, records
 from coinfer_pacs.metrics import PacsMetrics
+from coinfer_pacs.peers import Trust
 from coinfer_pacs.receiver import INVALID, OUT_OF_RESOURCES, STORED, UNREADABLE, Receiver
 from coinfer_pacs.reporter import Reporter
 from coinfer_pacs.routing import Router, Rule
 from coinfer_pacs.settings import PacsSettings
 from coinfer_pacs.spool import Spool
-from tests.pacs.hospital import ROOT_UID, decisions, encoded, image, referenced, replaced, texts
+from tests.pacs.hospital import (
+    ROOT_UID,
+    decisions,
+    encoded,
+    image,
+    referenced,
+    replaced,
+    storescu,
+    texts,
+)
 from tests.pacs.test_report import NORMAL
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -179,6 +190,22 @@ def test_an_image_that_is_not_on_the_disk_is_not_acknowledged(tmp_path, monkeypa
     monkeypatch.setattr(os, "fsync", fail)
     assert adapter.send(image(1, 1)) == [OUT_OF_RESOURCES]
     assert [path.name for path in adapter.files()] == ["lock"]
+
+
+def test_an_instance_past_the_limit_is_cut_off(tmp_path, monkeypatch):
+    monkeypatch.setattr(receiver, "MOST_BYTES", 200_000)
+    adapter = Adapter(tmp_path, room=10_000)
+    server = adapter.receiver.listen("127.0.0.1", 0, "COINFER", Trust("127.0.0.1"))
+    Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    film = image(2, 1, frames=["red"] * 2)
+    film.PixelData = bytes(20_000_000)
+    try:
+        printed = storescu(server.server_address[1], tmp_path, image(1, 1), film)
+    finally:
+        receiver.hang_up(server)
+        server.server_close()
+    assert (printed.count("(Success)"), "Store Failed" in printed) == (1, True)
+    assert adapter.spool.used < 2 * SIZE
 
 
 def test_invalid_uids_are_refused_and_become_no_paths(tmp_path):

@@ -83,5 +83,5 @@ def answer(ask: Ask, task: str, images: dict[Instance, Path]) -> Answer:
         return Answer(task, error=error)
     if not prediction:
         return Answer(task, unreadable=list(images))
-    unreadable = [image for image in images if image not in readable]
+    unreadable = sorted(images.keys() - readable, key=lambda image: image.uid)
     return Answer(prediction.task or task, prediction, readable, unreadable)

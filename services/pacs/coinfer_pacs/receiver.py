@@ -6,9 +6,11 @@ import socket
 import time
 from contextlib import closing, suppress
 from functools import lru_cache
+from socketserver import BaseServer
 from typing import Any
 
 from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, _config, evt
+from pynetdicom.association import Association
 from pynetdicom.events import Event
 from pynetdicom.pdu import A_ASSOCIATE_RJ
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
@@ -111,6 +113,19 @@ class Receiver:
         return status
 
 
+def hang_up(server: ThreadedAssociationServer) -> None:
+    """pynetdicom's own `shutdown` would wait for a sender that has stalled."""
+    BaseServer.shutdown(server)
+    for association in server.active_associations:
+        _cut_off(association)
+
+
+def _cut_off(association: Association) -> None:
+    if (link := association.dul.socket) and (connection := link.socket):
+        with suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
+
+
 def _warn(message: str) -> None:
     """Once a minute, as a sender may try again at once."""
     _warn_once(message, time.monotonic() // 60)
@@ -143,4 +158,4 @@ def _limit_size(event: Event) -> None:
     message = event.assoc.dimse.message
     if message and message.data_set and message.data_set.tell() > MOST_BYTES:
         _warn(f"cut off an instance of over {MOST_BYTES / 1e9:g} GB")
-        event.assoc.dul.socket.close()  # type: ignore[union-attr]
+        _cut_off(event.assoc)

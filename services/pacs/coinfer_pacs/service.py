@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import threading
-from socketserver import BaseServer
 
 from coinfer.errors import Unavailable
 from coinfer.transport.addresses import join_address
@@ -11,7 +10,7 @@ from coinfer_pacs.asking import asker
 from coinfer_pacs.metrics import PacsMetrics
 from coinfer_pacs.peers import Archive, Trust, checked_title
 from coinfer_pacs.privacy import silence_libraries
-from coinfer_pacs.receiver import Receiver
+from coinfer_pacs.receiver import Receiver, hang_up
 from coinfer_pacs.reporter import Reporter
 from coinfer_pacs.routing import Router, read_rules
 from coinfer_pacs.settings import PacsSettings
@@ -50,8 +49,7 @@ async def serve(settings: PacsSettings, stop: asyncio.Event) -> None:
         await asyncio.sleep(_UPKEEP_SECONDS)
     # Whatever is cut short here is taken up again at the next start.
     stopping.set()
-    BaseServer.shutdown(server)  # Its own `shutdown` is only for one that `start_server` made.
-    server.ae.shutdown()
+    hang_up(server)
     await asyncio.to_thread(reporting.join, _GRACE_SECONDS)
     if not stop.is_set():
         raise Unavailable("the adapter has failed, as the log says; start it again")
