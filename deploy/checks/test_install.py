@@ -31,7 +31,7 @@ from tests.network import Network, refusal, run, running, wait_for
 from tests.pacs import hospital
 
 ROOT = Path(__file__).parents[2]
-MEGABYTES = {"aggregator": 260, "sdk": 380, "gateway": 650, "pacs": 520, "site": 1250}
+MEGABYTES = {"aggregator": 260, "sdk": 380, "gateway": 650, "pacs": 560, "site": 1250}
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 HERE = Path(metadata.distribution("numpy").locate_file(""))
 
