@@ -102,6 +102,8 @@ class Stack:
 
         def watched():
             targets = self.prometheus.get("/api/v1/targets").json()["data"]["activeTargets"]
+            # Prometheus keeps the last target of a name that no longer resolves.
+            targets = [each for each in targets if each["labels"]["job"] != "pacs"]
             members = self.query('coinfer_aggregator_members{state="ready"}')
             return (
                 sorted((each["labels"]["job"], each["health"]) for each in targets)
