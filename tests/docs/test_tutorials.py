@@ -6,22 +6,26 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from coinfer.transport.addresses import free_port
 from tests.colours import colour_folder
 from tests.docs.pages import Shell, blocks, read
-from tests.encoders import colour_encoder
+from tests.encoders import colour_encoder, patch_encoder
 from tests.network import PATIENCE
+from tests.parts import part, write_parts
 
 SCP = """scp() { eval "cp $(echo "$*" | sed 's|localhost:|../coordinator/|')"; }\n"""
 
 
 @pytest.fixture
 def stand_ins(tmp_path):
-    encoder = colour_encoder(tmp_path / "tiny")
+    encoder, patches = colour_encoder(tmp_path / "tiny"), patch_encoder(tmp_path / "patches")
     return {
         "coinfer encoder --out encoder": f"cp -r '{encoder.path}' encoder",
+        "coinfer encoder --kind anomaly --out patch-encoder": f"cp -r '{patches.path}' patch-encoder",
         "coordinator.example.org": "localhost",
         "0.0.0.0": "127.0.0.1",
         "50051": str(free_port()),
@@ -70,7 +74,7 @@ def test_the_hospitals_get_a_recorded_answer_from_a_validated_snapshot(tmp_path,
 
 
 @pytest.mark.slow
-def test_the_factory_runs_two_inspections(tmp_path, stand_ins, monkeypatch, capsys):
+def test_the_factory_runs_three_inspections(tmp_path, stand_ins, monkeypatch, capsys):
     plant = tmp_path / "plant"
     colour_folder(plant / "steel", ["red", "blue"], images=80)
     colour_folder(plant / "tiles", ["white", "green"], images=80, seed=1)
@@ -78,10 +82,13 @@ def test_the_factory_runs_two_inspections(tmp_path, stand_ins, monkeypatch, caps
     (plant / "new").mkdir()
     one_image(plant / "strip.png", "blue").rename(plant / "new/strip.png")
     one_image(plant / "tile.png", "white")
+    (write_parts(tmp_path / "parts", 160) / "good").rename(plant / "castings")
+    pixels, scratch = part(1000, scratched=True)
+    Image.fromarray(pixels).save(plant / "casting.png")
     text = read("docs/factory.md", stand_ins)
 
     with Shell(tmp_path, COINFER_URL=f"http://127.0.0.1:{stand_ins['8000']}") as shell:
-        *_, tasks = [shell.run(commands, plant) for commands in blocks(text, "sh")]
+        *_, tasks, casting = [shell.run(commands, plant) for commands in blocks(text, "sh")]
         monkeypatch.chdir(plant)
         (program,) = blocks(text, "python")
         exec(program, {})
@@ -91,3 +98,7 @@ def test_the_factory_runs_two_inspections(tmp_path, stand_ins, monkeypatch, caps
     assert (row["label"], row["decision"], row["calibration"]) == ("blue", "sure", "current")
     assert re.search(r"tiles +single-label +good", tasks)
     assert capsys.readouterr().out == "good\n"
+    assert re.search(r"casting.png +flagged", casting)
+    drawn = Image.open(plant / "maps/casting.heatmap.png").convert("RGB").resize(scratch.shape[::-1])
+    colour = np.ptp(np.asarray(drawn), axis=2)
+    assert colour[scratch].mean() > 3 * colour[~scratch].mean()

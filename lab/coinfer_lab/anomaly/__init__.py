@@ -1,0 +1,1 @@
+"""The recipe patches against anomalib's PatchCore."""
