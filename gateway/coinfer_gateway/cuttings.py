@@ -18,6 +18,7 @@ Size = tuple[int, int]
 _CELLS, _COVER = 6, 2
 """A picture has so many cells along a side, and a cover so many."""
 _CORNERS = list(product(range(_CELLS - _COVER + 1), repeat=2))
+_UNCALIBRATED_SPAN = 0.5
 _LEAST_DROP = 1.0
 """Of log-odds, for a cover to show at full heat."""
 
@@ -62,7 +63,11 @@ class Tiles(Whole):
     def heatmap(self, pieces: Result, size: Size) -> Floats:
         assert self._encoder.tiling
         maps = pieces.tensors["heat"].reshape(-1, grid := self._encoder.tiling.grid, grid)
-        return stitched(maps, *size, self._encoder).clip(0, 1)
+        heat = stitched(maps, *size, self._encoder)
+        if pieces.decisions is None:
+            # No calibration says what is usual, so most of the image is taken to be.
+            heat = (heat - np.median(heat)) / _UNCALIBRATED_SPAN
+        return heat.clip(0, 1)
 
 
 class Covered(Whole):

@@ -25,7 +25,7 @@ def stand_ins(tmp_path):
     encoder, patches = colour_encoder(tmp_path / "tiny"), patch_encoder(tmp_path / "patches")
     return {
         "coinfer encoder --out encoder": f"cp -r '{encoder.path}' encoder",
-        "coinfer encoder --kind anomaly --out patch-encoder": f"cp -r '{patches.path}' patch-encoder",
+        "coinfer encoder --kind anomaly --out patch-encoder": f"cp -r {patches.path} patch-encoder",
         "coordinator.example.org": "localhost",
         "0.0.0.0": "127.0.0.1",
         "50051": str(free_port()),
@@ -99,6 +99,8 @@ def test_the_factory_runs_three_inspections(tmp_path, stand_ins, monkeypatch, ca
     assert re.search(r"tiles +single-label +good", tasks)
     assert capsys.readouterr().out == "good\n"
     assert re.search(r"casting.png +flagged", casting)
-    drawn = Image.open(plant / "maps/casting.heatmap.png").convert("RGB").resize(scratch.shape[::-1])
+    drawn = (
+        Image.open(plant / "maps/casting.heatmap.png").convert("RGB").resize(scratch.shape[::-1])
+    )
     colour = np.ptp(np.asarray(drawn), axis=2)
     assert colour[scratch].mean() > 3 * colour[~scratch].mean()

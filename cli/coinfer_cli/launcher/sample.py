@@ -3,17 +3,19 @@
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from coinfer.core.findings import NO_FINDING
+from coinfer.core.kinds import ANOMALY
 from coinfer.core.lifecycle import configure_logging
 from coinfer.core.storage import locked, publish_folder
 from coinfer.datasets.catalog import open_source
 from coinfer.datasets.source import Source, Split
 from coinfer.errors import BadImage, CoinferError, InvalidInput, TooLarge
-from coinfer.images.decoding import encode_png, open_image, to_pixels
+from coinfer.images.decoding import decoding, encode_png, open_image, to_pixels, upright_rgb
 
 _SAMPLES = 10
 _TRIES_A_CLASS = 20
@@ -33,13 +35,15 @@ def write_samples(source: Source, folder: Path) -> None:
     samples: dict[int, bytes] = {}
     for target, (_, data) in zip(targets[indices], source.encoded(split, indices), strict=True):
         if target not in samples:
-            try:
+            with suppress(BadImage, TooLarge), decoding():
                 image = open_image(data)
-                pixels = to_pixels(image, min(*image.size, _LARGEST_SIDE))
+                if source.options.kind == ANOMALY:
+                    # A good part that is squeezed or shrunk is no longer like the others.
+                    pixels = np.asarray(upright_rgb(image))
+                else:
+                    pixels = to_pixels(image, min(*image.size, _LARGEST_SIDE))
                 # A file's name cannot tell the classes A+ and A- apart.
                 samples[target] = encode_png(pixels, title=labels[target])
-            except (BadImage, TooLarge):
-                continue
     if not samples:
         raise InvalidInput(f"{source.spec} has no readable {split} image; check its files")
     with publish_folder(folder) as staged:
