@@ -20,6 +20,12 @@ def band_of(images: int) -> int:
     return min(((images - 1).bit_length() + 1) // 2, LAST_BAND)
 
 
+def rounded(images: int) -> int:
+    """A case's size to within a quarter, and in the same band, so that a query has few sizes."""
+    spare = max((images - 1).bit_length() - 3, 0)
+    return min(((images - 1) >> spare << spare) + 1, 4**LAST_BAND + 1)
+
+
 def sizes_of(band: int) -> str:
     """In words."""
     least = 4 ** (band - 1) + 1

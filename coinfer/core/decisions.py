@@ -38,7 +38,7 @@ class Missing:
     """The classes of that time that none of the rest holds."""
 
     def __bool__(self) -> bool:
-        return bool(self.clients)
+        return bool(self.clients or self.classes)
 
     @classmethod
     def union(cls, several: Collection["Missing"]) -> "Missing":

@@ -1,17 +1,24 @@
 """What is known of an image's findings, and what the network decides about each."""
 
 import json
+import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coinfer.core.labels import LabelSpace
+from coinfer.core.labels import LabelSpace, label_key
 
 NO_FINDING = "no finding"
 """The label of an image that has none."""
 MOST_FINDINGS = 100
 """That one site labels."""
+_NONE = re.compile(
+    r"(no|without)(acute|apparent|significant)?"
+    r"(findings?|defects?|diseases?|(abnormalit|anomal|patholog)(y|ies))(detected|found|seen)?"
+    r"|none|nil|nothing|normal|healthy|negative|unremarkable|nad|good|ok|defectfree"
+)
 
 Marks = NDArray[np.int8]
 """[images, findings]; 1 for present, 0 for absent, or `NOT_KNOWN`."""
@@ -42,3 +49,8 @@ def marks_of(truths: Sequence[str], findings: LabelSpace) -> Marks:
 
 def findings_in(truths: Sequence[str]) -> LabelSpace:
     return LabelSpace(name for truth in dict.fromkeys(truths) for name in json.loads(truth))
+
+
+@lru_cache(4 * MOST_FINDINGS)
+def means_none(name: str) -> bool:
+    return bool(_NONE.fullmatch(re.sub(r"[\W_]+", "", label_key(name))))

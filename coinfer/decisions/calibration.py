@@ -112,6 +112,8 @@ class Calibration(Aims):
     farthest_appearance: float = 0.0
     cases: dict[Annotated[int, Field(ge=1, le=LAST_BAND)], "Calibration"] = {}
     """By band, for the images of cases of that size. Its own `images` are cases."""
+    sizes: tuple[int, int] | None = None
+    """Of one of those: its least and its largest case, `rounded`. Counts do not tell them."""
     labelled: LabelledImages | None = None
     """With these it can be fitted again, when the members change."""
 

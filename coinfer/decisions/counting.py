@@ -67,7 +67,9 @@ class Judged(ABC):
     ) -> Self:
         """No image is judged by cuts that its own fold has set."""
         answers = subject.answers
-        result, raw = answers.result(features, band), answers.uncalibrated(features)
+        result, raw = answers.uncalibrated(features), answers.uncalibrated(features)
+        if answers.decider:
+            result = answers.decider.in_band(result, band)
         for fold, calibration in enumerate(subject.folds):
             if len(rows := np.flatnonzero(folds == fold)):
                 own = decider_of(calibration, answers.head.cohort, answers.normal)

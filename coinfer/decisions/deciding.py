@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coinfer.core.arrays import Floats
-from coinfer.core.cases import sizes_of
+from coinfer.core.cases import band_of, rounded, sizes_of
 from coinfer.core.decisions import UNCLEARED, CalibrationStatus
 from coinfer.core.results import Result
 from coinfer.decisions.calibration import Calibration
@@ -38,6 +38,13 @@ class Deciding(ABC):
         if not band:
             return self(result)
         return self.cases[band](result) if band in self.cases else self(result).as_part_of_case()
+
+    def in_case(self, result: Result, size: int) -> Result:
+        """Cuts from larger cases would miss more, and those from smaller ones be wrongly sure."""
+        own = self.cases.get(band := band_of(size))
+        if own and (sizes := own.calibration.sizes) and not sizes[0] <= rounded(size) <= sizes[1]:
+            return self(result).as_part_of_case()
+        return self.in_band(result, band)
 
     def for_cases(self, of_images: "Deciding") -> "Deciding | None":
         """Itself, fitted on cases, unless too few were abnormal to match the images' flag."""
@@ -100,7 +107,7 @@ class Match:
         decider = self.decider.as_strict_as(earlier.decider)
         return Match(replace(self.status, threshold=decider.calibration.threshold), decider)
 
-    def apply(self, result: Result, appearance: Appearance | None, band: int = 0) -> Result:
+    def apply(self, result: Result, appearance: Appearance | None, size: int = 1) -> Result:
         """A stale calibration still gives candidates and `unknown`. It is never `sure`, and clears
         no image."""
         if (state := self.status.state) == "none":
@@ -111,7 +118,7 @@ class Match:
         needs_pixels = self.decider.calibration.appearance
         statistics = appearance() if appearance and needs_pixels else None
         result = replace(result, calibration=state, appearance=statistics)
-        result = self.decider.in_band(result, band)
+        result = self.decider.in_case(result, size)
         return result if state == "current" else result.doubted()
 
 

@@ -35,7 +35,7 @@ class Standalone(BaseModel):
     calibration: Calibration | None
 
     @cached_property
-    def _decider(self) -> Deciding | None:
+    def decider(self) -> Deciding | None:
         calibration = self.calibration
         return decider_of(calibration, self.head.cohort, self.normal) if calibration else None
 
@@ -45,10 +45,10 @@ class Standalone(BaseModel):
             result = replace(result, normal=self.head.cohort.label_space.spelt([self.normal])[0])
         return result
 
-    def result(self, features: Floats, band: int = 0) -> Result:
-        """About images that are parts of cases of this band."""
+    def result(self, features: Floats, size: int = 1) -> Result:
+        """About images that are parts of cases of this size."""
         result = self.uncalibrated(features)
-        return self._decider.in_band(result, band) if self._decider else result
+        return self.decider.in_case(result, size) if self.decider else result
 
 
 class PartOrder(BaseModel):

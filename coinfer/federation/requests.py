@@ -7,7 +7,7 @@ from coinfer.core.results import Result
 from coinfer.errors import CoinferError
 
 Results = list[Result | CoinferError]
-"""For each rule of a request, one for single images and then one for each of its bands."""
+"""For each rule of a request, one for single images and then one for each of its sizes."""
 
 
 @dataclass(slots=True)
@@ -29,12 +29,12 @@ class Question:
     """Whose share of the queue it uses."""
     user: str = ""
     request_id: str = ""
-    bands: tuple[int, ...] = ()
-    """Those of its cases of several images."""
+    sizes: tuple[int, ...] = ()
+    """Those of its cases of several images, `rounded`."""
 
     @property
     def results(self) -> int:
-        return len(self.rules) * (1 + len(self.bands))
+        return len(self.rules) * (1 + len(self.sizes))
 
     @property
     def images(self) -> int:

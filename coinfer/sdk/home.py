@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from coinfer.core.cases import band_of
 from coinfer.core.lifecycle import cores
 from coinfer.core.predictions import plain, predictions_of
 from coinfer.core.results import Respondents
@@ -56,7 +55,7 @@ class ExportedSnapshot(Predicting):
         except (BadImage, TooLarge) as error:
             item.fail(type(error), str(error))
             return item
-        result = self._answers.result(self._encoder.encode(pixels[None]), band_of(item.case_size))
+        result = self._answers.result(self._encoder.encode(pixels[None]), item.case_size)
         own = plain(predictions_of(result, slice(None), None)[0])
         answers = {"predictions": [own], "cases": {str(item.case): own}}
         item.reply = self._facts | answers | {"rule": result.rule, "normal": result.normal}

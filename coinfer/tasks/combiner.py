@@ -66,14 +66,14 @@ class Combiner:
         appearance: Appearance | None = None,
         local: bool = False,
         is_exact: bool = True,
-        band: int = 0,
+        size: int = 1,
     ) -> Result:
         """A rule's result from one answer, or None, for each client of the cohort.
 
         `unfitted` puts `auto` among the stateless rules in the place of any fitted one. `local`
         says that the query had features alone, and so passed some ready clients over. No
         calibration vouches for answers whose plan was not exact. Each image is judged as a part
-        of a case of this `band`.
+        of a case of this `size`.
         """
         if rule not in (rules := self._store.rules) or not self._serves(rules[rule]):
             raise unknown_name("rule", rule, (n for n, r in rules.items() if self._serves(r)))
@@ -91,7 +91,9 @@ class Combiner:
         match = self._match(rule, cohort, votes.cohort, chosen, local)
         if not is_exact:
             match = match.stale("a site has just left")
-        return match.apply(result, appearance, band)
+        result = match.apply(result, appearance, size)
+        unlabelled = self._definition.unlabelled(votes.cohort.label_space)
+        return result.blind_to(unlabelled) if unlabelled else result
 
     def _match(
         self, rule: str, asked: Cohort, answered: Cohort, basis: Rule, local: bool = False

@@ -4,15 +4,16 @@ import contextlib
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from coinfer.core.class_list import ClassList, read_class_list
 from coinfer.core.declarations import check_text
+from coinfer.core.findings import means_none
 from coinfer.core.kinds import ANOMALY, GOOD, KIND_NAMES, MULTI_LABEL, SINGLE_LABEL
-from coinfer.core.labels import tidy_label
+from coinfer.core.labels import LabelSpace, tidy_label
 from coinfer.core.reloading import Reloading
 from coinfer.core.settings import Settings
 from coinfer.core.task_names import DEFAULT_TASK, task_name
@@ -51,6 +52,16 @@ class Definition:
     encoder: EncoderFolder | None = None
     classes: ClassList | None = None
     normal: str = ""
+
+    @cached_property
+    def _findings(self) -> list[str]:
+        names = self.classes.aliases if self.classes and self.kind == MULTI_LABEL else ()
+        return [name for name in names if not means_none(name)]
+
+    def unlabelled(self, labels: LabelSpace) -> list[str]:
+        """The findings of its list that these lack. No image can be said to be free of them."""
+        places = labels.positions(self._findings).tolist()
+        return [name for name, place in zip(self._findings, places, strict=True) if place < 0]
 
     @classmethod
     def of(cls, options: TaskOptions) -> "Definition":

@@ -6,6 +6,7 @@ from typing import NamedTuple, cast
 from pydantic import BaseModel
 
 from coinfer.core.arrays import Floats
+from coinfer.core.labels import listed
 from coinfer.core.matrices import Matrix
 from coinfer.decisions.calibration import Calibration
 from coinfer.decisions.cases import bands_of, case_limits
@@ -53,6 +54,11 @@ def _agreeing(snapshot: FrozenTask, audience: Audience, head: type[AnyHead]) -> 
         raise Forbidden(
             f"every site of {name!r} must agree, and these have not: {', '.join(closed)}; each "
             f"can restart its client with --share-with {audience}"
+        )
+    if unlabelled := snapshot.definition.unlabelled(ready.cohort.label_space):
+        raise InvalidInput(
+            f"no site of {name!r} labels {listed(unlabelled)}, so it can clear no image; add such "
+            "a site or shorten the task's `classes`, and create another snapshot"
         )
     if (rule := snapshot.rules.rules[snapshot.policy.rule].choose(ready.cohort).name) != head.rule:
         raise InvalidInput(

@@ -28,7 +28,7 @@ def pack_query(task: str, batch: Sequence[Question]) -> pb.QueryRequest:
             unfitted=request.unfitted,
             uncalibrated=not request.calibrated,
             keep=request.keep,
-            bands=request.bands,
+            sizes=request.sizes,
             user=request.user,
             request_id=request.request_id,
         )

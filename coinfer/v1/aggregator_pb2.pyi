@@ -412,7 +412,7 @@ class Request(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     KEEP_FIELD_NUMBER: _builtins.int
-    BANDS_FIELD_NUMBER: _builtins.int
+    SIZES_FIELD_NUMBER: _builtins.int
     images: _builtins.int
     explain: _builtins.bool
     """The first rule's result also has each client's own answer and weight."""
@@ -433,8 +433,8 @@ class Request(_message.Message):
         """
 
     @_builtins.property
-    def bands(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """The sizes of case, as coinfer.core.cases numbers them, by whose calibrations the images are
+    def sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The sizes of case, as coinfer.core.cases rounds them, by whose calibrations the images are
         also to be judged. Each rule gives a result for single images, and then one for each of these.
         """
 
@@ -449,11 +449,11 @@ class Request(_message.Message):
         user: _builtins.str = ...,
         request_id: _builtins.str = ...,
         keep: _abc.Iterable[_builtins.str] | None = ...,
-        bands: _abc.Iterable[_builtins.int] | None = ...,
+        sizes: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bands", b"bands", "explain", b"explain", "images", b"images", "keep", b"keep", "request_id", b"request_id", "rules", b"rules", "uncalibrated", b"uncalibrated", "unfitted", b"unfitted", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["explain", b"explain", "images", b"images", "keep", b"keep", "request_id", b"request_id", "rules", b"rules", "sizes", b"sizes", "uncalibrated", b"uncalibrated", "unfitted", b"unfitted", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -511,7 +511,7 @@ class ResultGroup(_message.Message):
 
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Result]:
-        """One for each rule and band."""
+        """One for each rule and size."""
 
     def __init__(
         self,

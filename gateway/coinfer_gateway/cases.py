@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coinfer.core.cases import band_of, members_of
+from coinfer.core.cases import members_of, rounded
 from coinfer.core.results import Merged, Result
 from coinfer.errors import InvalidInput
 from coinfer_gateway.cuttings import Size, Whole
@@ -57,29 +57,29 @@ class Layout:
             (start + np.arange(shape.rows)).reshape(shape)[:, cutting.deciding].ravel()
             for start, shape in zip(self._starts, shapes, strict=True)
         ]
-        self._by_upload = self._by_case = [band_of(shape.frames) for shape in shapes]
+        self._by_upload = self._by_case = [rounded(shape.frames) for shape in shapes]
         self.members = members_of(cases.ids if cases else ())
         """The uploads of each case."""
         if cases:
             sizes = {c: sum(shapes[each].frames for each in own) for c, own in self.members.items()}
             for case, size in zip(cases.ids, cases.sizes, strict=False):
                 sizes[case] = max(sizes[case], size)
-            self._by_case = [band_of(sizes[case]) for case in cases.ids]
-        self.bands = tuple(sorted({*self._by_upload, *self._by_case} - {0}))
+            self._by_case = [rounded(sizes[case]) for case in cases.ids]
+        self.case_sizes = tuple(sorted({*self._by_upload, *self._by_case} - {1}))
 
     def by_upload(self, results: Sequence[Result]) -> "Driven":
-        """`results` are one rule's: for single images, and then for each of `bands`."""
-        rows = self._in_bands(results, self._by_upload)
+        """`results` are one rule's: for single images, and then for each of `case_sizes`."""
+        rows = self._by_size(results, self._by_upload)
         return Driven(self, rows, rows.merged(self._deciding))
 
     def by_case(self, results: Sequence[Result]) -> "Driven":
-        rows, deciding = self._in_bands(results, self._by_case), self._deciding
+        rows, deciding = self._by_size(results, self._by_case), self._deciding
         cases = [np.concatenate([deciding[each] for each in own]) for own in self.members.values()]
         return Driven(self, rows, rows.merged(cases))
 
-    def _in_bands(self, results: Sequence[Result], bands: Sequence[int]) -> Result:
-        """Each row as the result for its upload's band has it."""
-        own = np.searchsorted([0, *self.bands], bands)[self._uploads]
+    def _by_size(self, results: Sequence[Result], sizes: Sequence[int]) -> Result:
+        """Each row as the result for its upload's size of case has it."""
+        own = np.searchsorted([1, *self.case_sizes], sizes)[self._uploads]
         tensors: dict[str, Any] = {
             name: np.stack([each.tensors[name] for each in results])[own, np.arange(len(own))]
             for name in results[0].tensors

@@ -133,7 +133,7 @@ class Gateway:
         if isinstance(images, np.ndarray) and type(cutting) is not Whole:
             images = await self.decoder.parse(context, images.nbytes, partial(as_uploads, images))
         layout = await self._layout(context, images, request, status, cutting, cases)
-        request.bands = layout.bands if layout else ()
+        request.sizes = layout.case_sizes if layout else ()
         asked = sum(shape.frames for shape in layout.shapes) if layout else len(images)
         try:
             with self.quotas.spend(context.user, asked * cutting.queries, context.caller_left):
@@ -250,7 +250,7 @@ class Gateway:
 def _merged(context: RequestContext, layout: Layout, results: Results) -> Results:
     """For each rule, one result with a row for each upload."""
     merged: Results = []
-    for start in range(0, len(results), step := 1 + len(layout.bands)):
+    for start in range(0, len(results), step := 1 + len(layout.case_sizes)):
         own = results[start : start + step]
         if len(sound := [each for each in own if isinstance(each, Result)]) < step:
             merged.append(next(each for each in own if isinstance(each, CoinferError)))

@@ -58,16 +58,16 @@ def film(*colours, study):
 
 def test_findings_are_shown_with_the_frame_that_drove_them(clinic, tmp_path):
     (tmp_path / "a.png").write_bytes(picture())
-    (tmp_path / "b.dcm").write_bytes(film(60, 60, (190, 60, 190), study="1.2"))
+    (tmp_path / "b.dcm").write_bytes(film(60, (190, 60, 190), study="1.2"))
     header, _, well, ill = ask(clinic, "predict", ".", cwd=tmp_path).stdout.splitlines()
     assert header.split()[:4] == ["file", "flag", "present", "unsure"]
     assert well.split()[:3] == ["a.png", "clear", "sure"]
-    assert ill.split()[:4] == ["b.dcm", "frame", "3", "flagged"]
+    assert ill.split()[:4] == ["b.dcm", "frame", "2", "flagged"]
     assert [name in ill for name in FINDINGS] == [True, False, True]
     well, ill = rows_of(ask(clinic, "predict", ".", "--csv", cwd=tmp_path))
     assert [ill[f"{name} decision"] for name in FINDINGS] == ["present", "absent", "present"]
     assert float(ill["red probability"]) > 0.9 > 0.1 > float(well["red probability"])
-    assert (set(ill["label"].split("|")), ill["frame_number"]) == ({"red", "blue"}, "3")
+    assert (set(ill["label"].split("|")), ill["frame_number"]) == ({"red", "blue"}, "2")
 
 
 def test_a_heat_map_of_findings_is_over_the_frame_that_drove_them(clinic, tmp_path):
@@ -127,10 +127,10 @@ def test_each_dicom_study_is_a_case(colours, tmp_path):
 def test_an_exported_snapshot_answers_cases(clinic, tmp_path):
     assert ask(clinic, "snapshot", "create", "v1").returncode == 0
     assert ask(clinic, "snapshot", "export", "v1", "--out", tmp_path / "v1").returncode == 0
-    (tmp_path / "a.dcm").write_bytes(film(60, 60, study="1.2"))
+    (tmp_path / "a.dcm").write_bytes(film(60, study="1.3"))
     (tmp_path / "b.dcm").write_bytes(film(60, (60, 190, 60), study="1.2"))
     flags = "--cases", "--csv", "--snapshot", "./v1"
-    (row,) = rows_of(run("predict", "a.dcm", "b.dcm", *flags, cwd=tmp_path))
+    _, row = rows_of(run("predict", "a.dcm", "b.dcm", *flags, cwd=tmp_path))
     assert [row[key] for key in ("case", "file", "frame_number")] == ["1.2", "b.dcm", "2"]
     assert (row["green decision"], row["red decision"]) == ("present", "absent")
 

@@ -16,9 +16,9 @@ pytestmark = pytest.mark.slow
 SHARE = "--hold-out", 0.5, "--share-with", "users"
 
 
-def start(network):
+def start(network, *flags):
     encoder = colour_encoder(network.folder / "encoder").path
-    network.aggregator("--kind", "multi-label", "--encoder", encoder)
+    network.aggregator("--kind", "multi-label", "--encoder", encoder, *flags)
     network.gateway("--allow-rules")
 
 
@@ -119,3 +119,20 @@ def test_a_private_site_pays_once_for_a_patient_with_all_findings(network):
         ("fit", "group"),
         ("validation", "group"),
     ]
+
+
+def test_no_image_is_cleared_of_a_listed_finding_that_no_site_labels(tmp_path):
+    (tmp_path / "classes.txt").write_text("\n".join(["No Finding", *FINDINGS]))
+    with Network(tmp_path) as network:
+        start(network, "--classes", tmp_path / "classes.txt")
+        join(network, "west", 100, FINDINGS[1:])
+        data = findings_sheet(tmp_path / "labelled", 100, 9)
+        assert command(network, "calibrate", "--data", data).returncode == 0
+        wait_for(lambda: state_of(network, "live") == "current")
+        reply = network.predict(picture("blue"), picture()).json()
+        assert reply["missing_classes"] == ["blue"]
+        for each in reply["predictions"]:
+            assert (each["flagged"], each["decision"] == "sure") == (True, False)
+        assert each["findings"]["red"]["decision"] == "absent"
+        snapshot(network, "create", "v1")
+        assert "labels 'blue'" in command(network, "snapshot", "validate", "v1").stderr

@@ -66,8 +66,8 @@ def test_each_finding_has_its_own_decision(clinic):
 
 
 def test_a_case_names_the_image_behind_each_finding_and_no_log_has_its_id(clinic):
-    images = [picture(), picture("green"), picture(), picture("red"), picture()]
-    cases = ["Ada Ng", "Ada Ng", 7, "Ada Ng", 7]
+    images = [picture(), picture("green"), picture(), picture("red")]
+    cases = [7, "Ada Ng", 7, "Ada Ng"]
     body = {"images": [base64.b64encode(each).decode() for each in images], "cases": cases}
     reply = clinic.http.post("/v1/predict", json=body).json()
     assert [each["case"] for each in reply["predictions"]] == list(map(str, cases))
@@ -77,8 +77,16 @@ def test_a_case_names_the_image_behind_each_finding_and_no_log_has_its_id(clinic
     assert ill["image"] == ill["findings"][ill["label"]]["image"]
     assert (ill["flagged"], well["flagged"]) == (True, False)
     log = (clinic.folder / "access.log").read_text()
-    assert [case["flagged"] for case in json.loads(log.splitlines()[-1])["cases"]] == [True, False]
+    assert [case["flagged"] for case in json.loads(log.splitlines()[-1])["cases"]] == [False, True]
     assert not any("Ada" in text for text in [log, *(each.log for each in clinic.services)])
+
+
+def test_cases_that_would_be_ignored_are_refused(clinic):
+    body = {"images": [base64.b64encode(picture()).decode()]}
+    for query, more in [("?cases=a", {}), ("", {"case_sizes": [9]})]:
+        assert (
+            "`cases`" in clinic.http.post(f"/v1/predict{query}", json=body | more).json()["error"]
+        )
 
 
 def test_a_case_may_be_larger_than_a_request(clinic):

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from coinfer.core.findings import means_none
 from coinfer.core.labels import label_key, listed
 from coinfer.datasets.importers.columns import column_key, find_column, no_column, usual
 from coinfer.datasets.importers.finding_lists import read_lists
@@ -17,7 +18,7 @@ from coinfer.datasets.importers.finding_marks import (
     mark_in,
     read_marks,
 )
-from coinfer.datasets.importers.findings import SLIPS, Statements, means_none
+from coinfer.datasets.importers.findings import SLIPS, Statements
 from coinfer.datasets.importers.marks import may_be_class
 from coinfer.datasets.options import DataOptions
 from coinfer.errors import InvalidInput

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
-from coinfer.core.findings import MOST_FINDINGS, NO_FINDING
+from coinfer.core.findings import MOST_FINDINGS, NO_FINDING, means_none
 from coinfer.core.labels import LabelSpace, tidy_label
 from coinfer.datasets.importers.cells import cell_value, is_unlabelled, split_cells
 from coinfer.datasets.importers.findings import (
@@ -13,7 +13,6 @@ from coinfer.datasets.importers.findings import (
     Statements,
     check_blanks,
     check_count,
-    means_none,
 )
 from coinfer.datasets.options import DataOptions
 from coinfer.datasets.table import SEPARATOR

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 
-from coinfer.core.findings import NO_FINDING
+from coinfer.core.findings import NO_FINDING, means_none
 from coinfer.core.labels import label_key, listed, tidy_label
 from coinfer.datasets.importers.cells import cell_value, is_unlabelled
 from coinfer.datasets.importers.findings import (
@@ -14,7 +14,6 @@ from coinfer.datasets.importers.findings import (
     Statements,
     check_blanks,
     check_count,
-    means_none,
 )
 from coinfer.errors import InvalidInput
 

@@ -1,15 +1,14 @@
-"""Multi-label rows: the names for no finding, and the last step that every importer shares.
+"""Multi-label rows: the last step that every importer shares.
 
 Until that step, an image with no finding has the one label `NO_FINDING`, so that an importer
 treats it like any labelled image.
 """
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache
+from functools import cache
 
-from coinfer.core.findings import MOST_FINDINGS, NO_FINDING
+from coinfer.core.findings import MOST_FINDINGS, NO_FINDING, means_none
 from coinfer.core.labels import LabelSpace, label_key, listed
 from coinfer.datasets.importers.columns import column_key
 from coinfer.datasets.table import Row, Table
@@ -17,11 +16,6 @@ from coinfer.errors import InvalidInput
 
 SLIPS = 0.02
 """So many rows, or one, may be unclear by mistake. More have a cause that a person must name."""
-_NONE = re.compile(
-    r"(no|without)(acute|apparent|significant)?"
-    r"(findings?|defects?|diseases?|(abnormalit|anomal|patholog)(y|ies))(detected|found|seen)?"
-    r"|none|nil|nothing|normal|healthy|negative|unremarkable|nad|good|ok|defectfree"
-)
 _BESIDE_NONE = "supportdevices"
 """CheXpert's `No Finding` means no disease, and a healthy chest may hold a tube."""
 
@@ -39,11 +33,6 @@ class Statements:
     findings: Names = ()
     """Those that have a column. Empty for lists, which speak of every finding."""
     notes: list[str] = field(default_factory=list)
-
-
-@lru_cache(4 * MOST_FINDINGS)
-def means_none(name: str) -> bool:
-    return bool(_NONE.fullmatch(column_key(name)))
 
 
 def check_count(findings: Collection[str], place: object) -> None:

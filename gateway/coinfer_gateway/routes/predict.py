@@ -97,6 +97,8 @@ async def predict(
 ) -> Response:
     """The collaborative prediction for each image, and with `cases` in the body for each case."""
     gateway, context, cases = gateway_of(request), context_of(request), None
+    if "cases" in request.query_params:
+        raise InvalidInput("give `cases` in the body, as proxies log a URL")
     uploads, fields = await _read(request)
     if fields:
         given = _options(
@@ -111,8 +113,8 @@ async def predict(
         )
         task, snapshot = given.task, given.snapshot
         rule, top_k, explain, heatmap = given.rule, given.top_k, given.explain, given.heatmap
-        if given.cases is not None:
-            cases = Cases(list(map(str, given.cases)), given.case_sizes)
+        if given.cases is not None or given.case_sizes:
+            cases = Cases(list(map(str, given.cases or ())), given.case_sizes)
             cases.check(len(uploads))
     if explain:
         context.require("votes")

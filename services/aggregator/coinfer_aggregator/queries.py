@@ -26,7 +26,7 @@ _LONGEST_USER = 256
 
 
 def _results_of(request: pb.Request) -> int:
-    return len(request.rules) * (1 + len(request.bands))
+    return len(request.rules) * (1 + len(request.sizes))
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Query:
             request = self.requests[position]
             if request.explain or len(runs) > 1:
                 return position
-            lists = request.rules[:], request.bands[:], request.keep[:]
+            lists = request.rules[:], request.sizes[:], request.keep[:]
             return lists, request.unfitted, request.uncalibrated
 
         for _, alike in groupby(range(len(rows)), likeness):
@@ -136,7 +136,7 @@ class Query:
         if request.uncalibrated:
             for_fitting = {"appearance": statistics()} if statistics else {}
             for_fitting |= self._receipts(request.keep, ready, answers, rows, for_fitting)
-        for position, (rule, band) in enumerate(product(request.rules, [0, *request.bands])):
+        for position, (rule, size) in enumerate(product(request.rules, [1, *request.sizes])):
             try:
                 result = self.task.combiner.combine(
                     rule or self.task.policy.rule,
@@ -148,7 +148,7 @@ class Query:
                     appearance=statistics,
                     local=local,
                     is_exact=is_exact,
-                    band=band,
+                    size=size,
                 )
             except CoinferError as error:
                 yield error

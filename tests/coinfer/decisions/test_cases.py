@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coinfer.core.cases import band_of, members_of, sizes_of
+from coinfer.core.cases import band_of, members_of, rounded, sizes_of
 from coinfer.core.decisions import CLEARED, SURE, UNKNOWN
 from coinfer.core.finding_results import FindingsResult
 from coinfer.core.findings import ABSENT, PRESENT, truths_of
@@ -59,7 +59,7 @@ def fitted(seen, **aims):
 
 def by_case(decider, seen, size):
     cases = list(members_of(seen.cases).values())
-    result = decider.in_band(seen.result, band_of(size)).merged(cases).result
+    result = decider.in_case(seen.result, size).merged(cases).result
     return result, np.array([truth not in ("good", '{"ill": 0}') for truth in seen.truths[::size]])
 
 
@@ -90,10 +90,17 @@ def test_cases_keep_to_the_miss_and_are_seldom_unknown(kind, size):
     assert is_right[result.decisions == SURE].mean() > 0.93
 
 
+@given(st.integers(1, 5000))
+def test_a_rounded_size_is_near_and_in_the_same_band(size):
+    assert band_of(rounded(size)) == band_of(size)
+    assert 0.8 * size <= rounded(size) == rounded(rounded(size)) <= size
+
+
 @KIND_NAMES
-def test_a_case_of_another_size_misses_no_more_and_is_never_sure_of_a_finding(kind):
-    decider = fitted(scanned(kind, 2000, 2, 0))
-    result, is_ill = by_case(decider, scanned(kind, 500, 20, 1), 20)
+@pytest.mark.parametrize(("then", "now"), [(2, 20), (2, 4), (16, 5)])
+def test_a_case_of_another_size_misses_no_more_and_is_never_sure_of_a_finding(kind, then, now):
+    decider = fitted(scanned(kind, 2000, then, 0))
+    result, is_ill = by_case(decider, scanned(kind, 500, now, 1), now)
     assert np.mean(result.flags[is_ill] == CLEARED) < 0.05
     assert not (result.decisions == SURE)[result.flags != CLEARED].any()
 
@@ -103,7 +110,7 @@ def test_a_case_of_another_size_misses_no_more_and_is_never_sure_of_a_finding(ki
 def test_a_case_is_the_same_in_any_parts(kind, seed, cut, is_stale):
     decider, seen = fitted(scanned(kind, 60, 12, 0)), scanned(kind, 1, 12, seed, rate=0.5)
     match = Match(decider.status("why" * is_stale), decider)
-    result = match.apply(seen.result, None, band_of(12))
+    result = match.apply(seen.result, None, 12)
 
     def prediction(rows):
         merged = result.merged([rows])
