@@ -28,9 +28,11 @@ def _kind_of(report: Report) -> Validating:
 
 def summary(report: Report) -> list[str]:
     overall, counted = report["overall"], len(rows_of(report)) - 1
+    is_noisy = any(row["counts_epsilon"] not in (None, "inf") for row in report["sites"].values())
+    unit = "images, where a site with noise counts a group as one" if is_noisy else "images"
     lines = [
         f"{counted} of {len(report['sites'])} sites scored the snapshot {report['snapshot']!r} on "
-        f"{'a few' if overall['images'] is None else count(overall['images'])} held-out images."
+        f"{'a few' if overall['images'] is None else count(overall['images'])} held-out {unit}."
     ]
     lines += _kind_of(report).summary(report)
     if sites := ", ".join(report["too_noisy"]):
