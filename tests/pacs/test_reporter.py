@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom import dcmread
 
-from coinfer.errors import BadImage, InvalidInput, Unauthorized, Unavailable
+from coinfer.errors import BadImage, InvalidInput, TooLarge, Unauthorized, Unavailable
 from coinfer_pacs import receiver, records
 from coinfer_pacs.metrics import PacsMetrics
 from coinfer_pacs.peers import Trust
@@ -190,28 +190,62 @@ def test_an_image_that_is_not_on_the_disk_is_not_acknowledged(tmp_path, monkeypa
     monkeypatch.setattr(os, "fsync", fail)
     assert adapter.send(image(1, 1)) == [OUT_OF_RESOURCES]
     assert [path.name for path in adapter.files()] == ["lock"]
+    monkeypatch.undo()
+    assert adapter.send(image(1, 2)) == [STORED]
+    assert summary(adapter.work()[0]).startswith("INCONCLUSIVE: the assessment lacks 1 of")
 
 
-def test_an_instance_past_the_limit_is_cut_off(tmp_path, monkeypatch):
+def test_a_late_image_that_is_refused_takes_back_a_clearance(tmp_path):
+    adapter = Adapter(tmp_path)
+    adapter.send(image(1, 1))
+    assert "Not flagged" in summary(adapter.work()[0])
+    for _ in range(2):
+        assert adapter.send(image(1, 2, SeriesInstanceUID=None)) == [INVALID]
+        adapter.work()
+        adapter.restart()
+    (standing,) = adapter.standing()
+    assert (standing.CompletionFlag, len(adapter.reports)) == ("PARTIAL", 2)
+    assert summary(standing).startswith("INCONCLUSIVE: the assessment lacks 1 of")
+    adapter.send(image(1, 2))
+    adapter.work()
+    assert [each.CompletionFlag for each in adapter.standing()] == ["COMPLETE"]
+
+
+def test_the_log_tells_an_image_that_is_too_large_from_a_damaged_one(tmp_path, caplog):
+    adapter = Adapter(tmp_path)
+    adapter.send(damaged(1, 1))
+    adapter.work()
+    assert "too large" not in caplog.text
+    adapter.failures[""] = TooLarge
+    adapter.send(image(2, 1))
+    assert summary(adapter.work()[0]).startswith("NOT ASSESSED")
+    assert "too large" in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("proposal", ["-xe", "-xi"])
+def test_an_instance_past_the_limit_is_cut_off_and_missed(tmp_path, monkeypatch, proposal):
     monkeypatch.setattr(receiver, "MOST_BYTES", 200_000)
     adapter = Adapter(tmp_path, room=10_000)
     server = adapter.receiver.listen("127.0.0.1", 0, "COINFER", Trust("127.0.0.1"))
     Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    film = image(2, 1, frames=["red"] * 2)
+    film = image(1, 2, frames=["red"] * 2)
     film.PixelData = bytes(20_000_000)
     try:
-        printed = storescu(server.server_address[1], tmp_path, image(1, 1), film)
+        printed = storescu(server.server_address[1], tmp_path, image(1, 1), film, proposal=proposal)
     finally:
         receiver.hang_up(server)
         server.server_close()
     assert (printed.count("(Success)"), "Store Failed" in printed) == (1, True)
     assert adapter.spool.used < 2 * SIZE
+    assert summary(adapter.work()[0]).startswith("INCONCLUSIVE: the assessment lacks 1 of")
 
 
 def test_invalid_uids_are_refused_and_become_no_paths(tmp_path):
     adapter = Adapter(tmp_path / "state")
     for keyword in "StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID":
         assert adapter.send(image(1, 1, **{keyword: "../../../out"})) == [INVALID]
+    assert adapter.send(image(1, 1, SOPClassUID="1.2.%40", Modality="DOC")) == [INVALID]
     assert adapter.receiver.take(b"no DICOM") == UNREADABLE
     assert [path.name for path in tmp_path.rglob("*out*")] == adapter.work() == []
 

@@ -68,7 +68,19 @@ def test_trust_takes_addresses_networks_and_names():
     for host in "192.0.2.7", "198.51.100.9", "::ffff:192.0.2.7", "127.0.0.1":
         assert host in trust
     assert "192.0.2.8" not in trust
-    assert (trust.is_local, Trust("127.0.0.0/8,::1").is_local) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "host"),
+    [
+        ("127.0.0.0/8,::1", "127.0.0.1"),
+        ("192.0.2.7,localhost", "0.0.0.0"),
+        ("::1", "::1"),
+        ("2001:db8::7", "::"),
+    ],
+)
+def test_it_listens_where_those_that_it_trusts_can_connect(text, host):
+    assert Trust(text).host == host
 
 
 @pytest.mark.parametrize("text", ["", "192.0.2.300", "192.0.2.7/24", "10", "*"])

@@ -1,5 +1,6 @@
 """Asking the SDK about a study's images. Only their files' paths are handed to it."""
 
+import logging
 import os
 import traceback
 import uuid
@@ -13,6 +14,13 @@ from coinfer.errors import BadImage, InvalidInput, TooLarge, Unavailable
 from coinfer.sdk.results import Prediction
 from coinfer_pacs.instances import Instance
 from coinfer_pacs.settings import PacsSettings
+
+log = logging.getLogger(__name__)
+
+_TOO_LARGE = (
+    "an image is too large; check its pixels and frames, and the largest request that the gateway "
+    "and any proxy before it take"
+)
 
 Ask = Callable[[str, list[Path]], Prediction]
 """From a task's name and a case's files to its answer."""
@@ -65,11 +73,14 @@ def asker(settings: PacsSettings, tasks: set[str]) -> Ask:
 
 def answer(ask: Ask, task: str, images: dict[Instance, Path]) -> Answer:
     """An image that cannot be read does not keep the others from being assessed."""
+    too_large = False
 
     def attempt(some: list[Instance]) -> Prediction | None:
+        nonlocal too_large
         try:
             return ask(task, [images[image] for image in some]) if some else None
-        except (BadImage, TooLarge):
+        except (BadImage, TooLarge) as error:
+            too_large |= isinstance(error, TooLarge)
             return None
 
     readable = list(images)
@@ -81,6 +92,8 @@ def answer(ask: Ask, task: str, images: dict[Instance, Path]) -> Answer:
         # Its frames would keep the pixels in memory for as long as the study waits.
         traceback.clear_frames(error.__traceback__)
         return Answer(task, error=error)
+    if too_large:
+        log.warning(_TOO_LARGE)
     if not prediction:
         return Answer(task, unreadable=list(images))
     unreadable = sorted(images.keys() - readable, key=lambda image: image.uid)

@@ -39,14 +39,22 @@ def _networks(entry: str) -> list[IPv4Network | IPv6Network]:
 class Trust:
     def __init__(self, text: str) -> None:
         self._entries = [entry.strip() for entry in text.split(",")]
-        self.is_local = True
+        self._is_local = self._is_ipv6 = True
         for entry in self._entries:
             if not (networks := _networks(entry)):
                 raise InvalidInput(
                     f"--trust: {entry[:70]!r} is no address, network or known host; "
                     "write it like 10.0.0.7,10.0.1.0/24"
                 )
-            self.is_local &= all(network.is_loopback for network in networks)
+            self._is_local &= all(network.is_loopback for network in networks)
+            self._is_ipv6 &= all(network.version == 6 for network in networks)
+
+    @property
+    def host(self) -> str:
+        """The address to listen on, so that these senders can connect."""
+        if self._is_ipv6:
+            return "::1" if self._is_local else "::"
+        return "127.0.0.1" if self._is_local else "0.0.0.0"
 
     def __contains__(self, host: str) -> bool:
         address = ip_address(host)

@@ -3,12 +3,15 @@
 import io
 import logging
 import socket
+import struct
 import time
 from contextlib import closing, suppress
 from functools import lru_cache
 from socketserver import BaseServer
 from typing import Any
 
+from pydicom.filereader import read_dataset
+from pydicom.uid import UID
 from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, _config, evt
 from pynetdicom.association import Association
 from pynetdicom.events import Event
@@ -31,6 +34,7 @@ STORED, OUT_OF_RESOURCES, INVALID, UNREADABLE = 0x0000, 0xA700, 0xA900, 0xC000
 _AS_HTTP = {STORED: 200, OUT_OF_RESOURCES: 429, INVALID: 400, UNREADABLE: 400}
 MOST_BYTES = 2_000_000_000
 """Of one instance, which is held in memory until it is whole."""
+_HEADER_BYTES = 2**22
 _SENDERS = 16
 
 
@@ -63,7 +67,7 @@ class Receiver:
         handlers: list[Any] = [
             (evt.EVT_REQUESTED, _prefer_standard_syntaxes),
             (evt.EVT_REJECTED, self._rejected),
-            (evt.EVT_DATA_RECV, _limit_size),
+            (evt.EVT_DATA_RECV, self._limit_size),
             (evt.EVT_C_STORE, self._store),
         ]
         listen(host, port).close()
@@ -83,6 +87,25 @@ class Receiver:
             f"{event.assoc.ae.ae_title}, or came while {_SENDERS} others were sending"
         )
 
+    def _limit_size(self, event: Event) -> None:
+        message = event.assoc.dimse.message
+        if not (message and message.data_set and message.data_set.tell() > MOST_BYTES):
+            return
+        _warn(f"cut off an instance of over {MOST_BYTES / 1e9:g} GB")
+        with suppress(Exception):
+            start = io.BytesIO(message.data_set.getbuffer()[:_HEADER_BYTES])
+            contexts = {each.context_id: each for each in event.assoc.accepted_contexts}
+            syntax = contexts[message.context_id].transfer_syntax[0]
+            header = read_dataset(
+                start,
+                syntax.is_implicit_VR,
+                syntax.is_little_endian,
+                stop_when=lambda tag, *_: tag.group > 0x0028,
+            )
+            if self._router.task_of(instance := Instance.of(header)) is not None:
+                self._spool.mark_refused(instance)
+        _cut_off(event.assoc)
+
     def _store(self, event: Event) -> int:
         started = time.monotonic()
         status = self.take(event.encoded_dataset())
@@ -96,7 +119,8 @@ class Receiver:
         except Exception:
             _warn("refused an instance whose tags cannot be read")
             return UNREADABLE
-        if self._router.task_of(instance) is None and instance.sop_class:
+        # Without a sound class it may be a damaged image, which must not be dropped unseen.
+        if self._router.task_of(instance) is None and UID(instance.sop_class).is_valid:
             self._metrics.passed_over.labels(never_asked(instance) or "rules").inc()
             return STORED
         status = INVALID
@@ -123,6 +147,8 @@ def hang_up(server: ThreadedAssociationServer) -> None:
 def _cut_off(association: Association) -> None:
     if (link := association.dul.socket) and (connection := link.socket):
         with suppress(OSError):
+            # With no reset at the close, a sender whose window is full would wait for minutes.
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             connection.shutdown(socket.SHUT_RDWR)
 
 
@@ -152,10 +178,3 @@ def _reject(connection: socket.socket) -> None:
 def _prefer_standard_syntaxes(event: Event) -> None:
     for context in event.assoc.requestor.requested_contexts:
         context.transfer_syntax.sort(key=lambda syntax: syntax not in ALL_TRANSFER_SYNTAXES)
-
-
-def _limit_size(event: Event) -> None:
-    message = event.assoc.dimse.message
-    if message and message.data_set and message.data_set.tell() > MOST_BYTES:
-        _warn(f"cut off an instance of over {MOST_BYTES / 1e9:g} GB")
-        _cut_off(event.assoc)

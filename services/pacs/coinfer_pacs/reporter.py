@@ -102,7 +102,9 @@ class Reporter:
         tasks, passed_over = self._sort(study, sizes)
         files = {image: file for images in tasks.values() for image, file in images.items()}
         at_hand = {image.key for image in files}
-        if not files or record.has_assessed(at_hand):
+        counted = (record.images | sizes.keys()) - passed_over
+        has_grown = bool(counted - record.images)
+        if not files or (record.has_assessed(at_hand) and not has_grown):
             return None
         for task, images in tasks.items():
             if task not in progress.answers or progress.answers[task].error:
@@ -123,8 +125,7 @@ class Reporter:
         if study.arrivals != progress.arrivals:
             return 0
         assessed = {image.key for each in answers for image in each.assessed}
-        if at_hand - record.images or not record.has_assessed(assessed):
-            counted = (record.images | sizes.keys()) - passed_over
+        if has_grown or not record.has_assessed(assessed):
             header = read_header(next(iter(files.values())))
             report = write_report(header, list(files), answers, len(counted - at_hand), record)
             record = record.with_report(counted, assessed)

@@ -30,7 +30,7 @@ async def serve(settings: PacsSettings, stop: asyncio.Event) -> None:
     limit = int(settings.max_spool_mb * 1e6)
     spool = Spool(settings.state / "pacs", limit, settings.quiet, settings.keep_images)
     metrics = PacsMetrics(spool)
-    host = settings.host or ("127.0.0.1" if trust.is_local else "0.0.0.0")
+    host = settings.host or trust.host
     server = Receiver(spool, router, metrics).listen(host, settings.port, title, trust)
     reporter, stopping = Reporter(settings, spool, router, ask, archive, metrics), threading.Event()
     listening = threading.Thread(target=server.serve_forever, daemon=True)

@@ -4,7 +4,6 @@ Files are all that survives a restart. Every study that has one is then looked a
 record says whether anything is left to do.
 """
 
-import os
 import re
 import shutil
 import threading
@@ -58,15 +57,16 @@ class Spool:
         self.used = 0
         for file in self._images.iterdir():
             if named := _NAME.fullmatch(file.name):
-                self._note(named[1], named[2], file.stat())
+                stat = file.stat()
+                self._note(named[1], named[2], stat.st_size, stat.st_mtime)
         for study in self._studies.values():
             with suppress(FileNotFoundError):
                 study.touched = max(study.touched, self._record_path(study).stat().st_mtime)
 
-    def _note(self, study_key: str, key: str, stat: os.stat_result) -> None:
+    def _note(self, study_key: str, key: str, size: int, when: float) -> None:
         study = self._studies.setdefault(study_key, Study(study_key))
-        self.used += stat.st_size - study.sizes.get(key, 0)
-        study.sizes[key], study.touched = stat.st_size, max(study.touched, stat.st_mtime)
+        self.used += size - study.sizes.get(key, 0)
+        study.sizes[key], study.touched = size, max(study.touched, when)
         study.arrivals += 1
         study.due = study.waits_since = time.monotonic() + self._quiet
 
@@ -88,16 +88,18 @@ class Spool:
                 if not done or len(content) > self.limit:
                     raise Overloaded("the spool is full; check its disk and --max-spool-mb")
                 self._erase(min(done, key=lambda study: study.touched))
-            write_file(path := self.path(study_key, key), content, 0o600)
-            self._note(study_key, key, path.stat())
+            write_file(self.path(study_key, key), content, 0o600)
+            self._note(study_key, key, len(content), time.time())
 
     def mark_refused(self, instance: Instance) -> None:
         """So that the study's report does not pass for a whole one."""
-        path = self.path(instance.study_key, instance.key)
-        with self._lock, suppress(OSError):
-            if not path.exists():
-                write_file(path, b"", 0o600)
-                self._note(instance.study_key, instance.key, path.stat())
+        study_key, key = instance.study_key, instance.key
+        with self._lock:
+            if key not in self._studies.get(study_key, Study(study_key)).sizes:
+                # The disk that refused the image may refuse its mark too.
+                self._note(study_key, key, 0, time.time())
+                with suppress(OSError):
+                    write_file(self.path(study_key, key), b"", 0o600)
 
     def studies(self) -> list[Study]:
         with self._lock:
