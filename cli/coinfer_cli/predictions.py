@@ -1,7 +1,7 @@
 """What `coinfer predict` prints: a table, CSV or JSON, with a row for each image or case."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -93,22 +93,20 @@ def show_table(rows: Sequence[Answered]) -> None:
     if not (rows := _shown(rows)):
         return
     print_table(*_lined_up(list(map(_table_row, rows))))
-    votes = [
-        (
-            row.case or row.file,
-            vote.name,
-            vote.label,
-            f"{vote.confidence:.3g}",
-            f"{vote.weight:.1%}",
-        )
-        for row in rows
-        if isinstance(row.answer, Prediction)
-        for vote in row.answer.votes
-    ]
-    if votes:
+    if votes := [cells for row in rows for cells in _vote_rows(row)]:
         print()
-        subject = "file" if rows[0].case is None else "case"
-        print_table([subject, "client", "vote", "confidence", "weight"], votes)
+        print_table(*_lined_up(votes))
+
+
+def _vote_rows(row: Answered) -> Iterator[_Cells]:
+    if isinstance(answer := row.answer, CoinferError):
+        return
+    subject: _Cells = {"file": row.file} if row.case is None else {"case": row.case}
+    for vote in answer.votes:
+        # A bank has one class, so its vote would call every defect good.
+        own = {"vote": vote.label, "confidence": f"{vote.confidence:.3g}"}
+        shown = own if answer.anomaly is None else {}
+        yield {**subject, "client": vote.name, **shown, "weight": f"{vote.weight:.1%}"}
 
 
 def _table_row(row: Answered) -> _Cells:

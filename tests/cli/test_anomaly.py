@@ -103,6 +103,14 @@ def test_cases_frames_and_the_open_inference_protocol(plant):
         assert outputs["anomaly"] == pytest.approx([direct["anomaly"]])
 
 
+def test_an_explanation_gives_weights_and_no_site_calls_a_defect_good(plant):
+    (plant.folder / "scratched.png").write_bytes(png(0, True))
+    done = run("predict", "--url", plant.url, "scratched.png", "--explain", cwd=plant.folder)
+    *_, headers, _, north, south = (line.split() for line in done.stdout.splitlines())
+    assert headers == ["file", "client", "weight"]
+    assert float(north[2][:-1]) + float(south[2][:-1]) == pytest.approx(100)
+
+
 def test_what_does_not_fit_is_refused(plant):
     strip = plant.predict(encode_png(np.zeros((32, 4000), np.uint8)))
     assert (strip.status_code, "tiles, over the limit" in strip.text) == (413, True)

@@ -59,10 +59,15 @@ def smoothed(distances: Floats, grid: int) -> Floats:
     return maps.reshape(distances.shape).astype(np.float32)
 
 
+def scoring_patches(grid: int) -> int:
+    """How many of a tile's patches make its score."""
+    return math.ceil(_WORST_SHARE * grid**2)
+
+
 def tile_scores(distances: Floats, grid: int) -> Floats:
     """[tiles]; the mean of the largest hundredth of `distances: [tiles, grid²]`.
 
     An image's score is the largest of its tiles'.
     """
-    scores: Floats = np.sort(distances, 1)[:, -math.ceil(_WORST_SHARE * grid**2) :].mean(1)
+    scores: Floats = np.sort(distances, 1)[:, -scoring_patches(grid) :].mean(1)
     return scores

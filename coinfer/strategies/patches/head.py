@@ -23,6 +23,13 @@ _FLOOR_QUANTILE = 0.99
 unseen groups would not do: where groups are few and differ, their distances would hide defects."""
 
 
+def answer_of(distances: Floats) -> Answer:
+    """A site's vote from its `distances: [tiles, grid²]`. Its confidence falls with its score."""
+    confidence = 1 - tile_scores(distances, math.isqrt(distances.shape[1])) / FARTHEST
+    probabilities = np.ones((len(distances), 1), np.float32)
+    return Answer(probabilities, confidence.clip(0, 1), scores=distances)
+
+
 @dataclass(frozen=True, eq=False)
 class PatchesHead(Head):
     """Its `counts` are the good images, under the one label."""
@@ -56,10 +63,7 @@ class PatchesHead(Head):
         return {"distances": self.distances(vectors)} if name == "features" else None
 
     def answer(self, features: NDArray[Any]) -> Answer:
-        distances = self.distances(features)
-        confidence = 1 - tile_scores(distances, math.isqrt(distances.shape[1])) / FARTHEST
-        probabilities = np.ones((len(distances), 1), np.float32)
-        return Answer(probabilities, confidence.clip(0, 1), scores=distances)
+        return answer_of(self.distances(features))
 
     def describe(self, model: ModelSpec) -> ModelSpec:
         return replace(model, patches=model.width // self.bank.shape[1])

@@ -14,8 +14,8 @@ from coinfer.core.results import Result
 from coinfer.core.spec import EncoderSpec, ModelSpec
 from coinfer.errors import InvalidInput
 from coinfer.strategies.cohort import Cohort, Votes
-from coinfer.strategies.patches.bank import FARTHEST, smoothed, tile_scores
-from coinfer.strategies.patches.head import PatchesHead
+from coinfer.strategies.patches.bank import FARTHEST, scoring_patches, smoothed, tile_scores
+from coinfer.strategies.patches.head import PatchesHead, answer_of
 from coinfer.strategies.rule import Rule, Scored
 from coinfer.strategies.strategy import Plan, Strategy
 
@@ -37,10 +37,15 @@ class Nearest(Rule):
         return bool(cohort.models) and cohort.models[0].strategy == Patches.name
 
     def score(self, votes: Votes) -> Scored:
-        """A site's weight is the share of the patches to which it is nearest."""
+        """A site's weight is the share of the score's patches to which it is nearest.
+
+        Most other patches are at the floors, where the site with the lowest would win them all.
+        """
 
         def weights() -> Floats:
-            is_nearest = (distances := _distances(votes)) == distances.min(0)
+            least = (distances := _distances(votes)).min(0)
+            worst = least.argsort(1)[:, -scoring_patches(math.isqrt(least.shape[1])) :]
+            is_nearest = np.take_along_axis(distances == least, worst[None], 2)
             shares: Floats = (is_nearest / is_nearest.sum(0)).mean(2).T
             return shares
 
@@ -113,6 +118,4 @@ class _AsTheyAre(Plan):
         return {"features": query["features"]}
 
     def answer(self, row: int, reply: Tensors, query: Tensors) -> Answer:
-        distances = reply["distances"]
-        confidence = (1 - distances.max(1)).clip(0)
-        return Answer(np.ones((len(distances), 1), np.float32), confidence, scores=distances)
+        return answer_of(reply["distances"])

@@ -58,7 +58,7 @@ function nearest(prediction) {
     byWeight(prediction.votes, [], () => [null]),
     hint(
       h("b", {}, "Weight"),
-      " is the share of the strangest tile for which a client has the nearest good patch.",
+      " is the share of the strangest patches for which a client has the nearest good patch.",
     ),
   ];
 }
