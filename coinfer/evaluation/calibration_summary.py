@@ -9,7 +9,7 @@ from coinfer.core.arrays import Mask
 from coinfer.core.decisions import CLEARED, DECISIONS, SURE
 from coinfer.core.finding_results import FindingsResult
 from coinfer.core.findings import ABSENT, NOT_KNOWN, PRESENT, marks_of
-from coinfer.core.kinds import MULTI_LABEL
+from coinfer.core.kinds import ANOMALY, MULTI_LABEL
 from coinfer.core.labels import LabelSpace, listed
 from coinfer.decisions.anomaly.fitting import sides
 from coinfer.decisions.calibration import Aims
@@ -72,12 +72,16 @@ def sure_lines(summary: dict[str, Any]) -> list[str]:
     """What the flag finds, how often `sure` is right, and each class that never is."""
     has_findings = summary["kind"] == MULTI_LABEL
     lines = _finding_lines(summary) if has_findings else _flag_lines(summary)
-    if summary["sure_accuracy"] is None:
+    reasons = summary["never_sure"]
+    if summary["kind"] == ANOMALY and len(reasons) > len(whys := set(reasons.values())):
+        lines.append(f"No answer is `sure`: {whys.pop()}.")
+        reasons = {}
+    elif summary["sure_accuracy"] is None:
         lines.append("No answer is `sure` on these images.")
     else:
         lines.append(f"`sure` is right {summary['sure_accuracy']:.1%} of the time on these images.")
     never = "`present`" if has_findings else "`sure`"
-    lines += [f"{name!r} is never {never}: {why}." for name, why in summary["never_sure"].items()]
+    lines += [f"{name!r} is never {never}: {why}." for name, why in reasons.items()]
     return lines + [
         f"Cases of {sizes} images have their own calibration, from {count} of them."
         for sizes, count in summary["cases"].items()
@@ -96,6 +100,8 @@ def _flag_lines(summary: dict[str, Any]) -> list[str]:
             normal
         )
     line = f"The flag finds {level:.1%} of what is not {normal!r}."
+    if summary["threshold"] is not None:
+        line = f"A score above {summary['threshold']:.3f} is flagged. {line}"
     if level < 1 - summary["miss"]:
         line += f" For --miss, it needs {images_needed(summary['miss'])} such images."
     if summary["cleared"] is not None:

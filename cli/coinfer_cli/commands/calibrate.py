@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from coinfer.core.kinds import ANOMALY
 from coinfer.core.task_names import LIVE
 from coinfer.datasets.catalog import DEFAULT_STATE
 from coinfer.datasets.source import Split
@@ -89,10 +90,11 @@ def command(
     clients = len(done["clients"])
     print(
         f"Calibrated `{done['rule']}` for {clients} client{'s' * (clients != 1)} on "
-        f"{done['images']} images, at an error of {100 * error:g}%. "
-        f"Of these images, {shares}."
+        f"{done['images']} images, at an error of {100 * error:g}%."
+        + f" Of these images, {shares}."
+        * (done["kind"] != ANOMALY)
     )
-    print(*sure_lines(done), "", sep="\n")
+    print(*sure_lines(done), sep="\n")
     levels = sorted(done["levels"].items(), key=lambda pair: pair[1])
     headers = ["class", "images", "covered"]
     rows = [[name, done["class_images"][name], f"{level:.1%}"] for name, level in levels]
@@ -100,6 +102,7 @@ def command(
         headers = ["finding", "images", "not missed", "absent, of the others"]
         rows = [[*row, f"{absent[row[0]] or 0:.1%}"] for row in rows]
     if rows:
+        print()
         print_table(headers, rows[:_CLASSES_SHOWN])
     if len(levels) > _CLASSES_SHOWN:
         print(f"Of {len(levels)} classes, those with the least coverage are shown.")

@@ -17,6 +17,7 @@ from coinfer.decisions.calibration import Aims
 from coinfer.decisions.cases import calibrate
 from coinfer.decisions.observations import Observations
 from coinfer.errors import InvalidInput
+from coinfer.evaluation.calibration_summary import summary_of, sure_lines
 from coinfer.strategies import AUTO, Cohort
 from coinfer.strategies.patches.head import PatchesHead
 
@@ -96,3 +97,29 @@ def test_cases_of_many_good_images_keep_to_the_error_too():
     members = np.arange(40_000).reshape(-1, 40)
     flags = decider.in_band(seen(*parts(40_000, 0, 1)).result, 3).merged(list(members)).result.flags
     assert np.mean(flags != CLEARED) < 0.1
+
+
+def test_the_weight_goes_to_the_site_that_sets_the_score_and_not_to_the_lowest_floor():
+    low, high = np.full((2, 16), 0.70), np.full((2, 16), 0.72)
+    low[:, 3], high[:, 3] = (1.0, 0.8), (0.8, 1.0)
+    result = AUTO(votes(low, high), True)
+    assert [vote.weights.tolist() for vote in result.votes] == [[0, 1], [1, 0]]
+
+
+def test_good_parts_that_all_tie_at_the_floor_are_cleared_and_calm():
+    distances, truths = parts(40, 24, 0, gap=0.5, truth=PROBE)
+    floored = np.maximum(distances, 0.6)
+    result = calibrate(seen(floored, truths), AIMS).result
+    assert ((result.flags == CLEARED) == (np.arange(64) < 40)).all()
+    assert result.heat[:40].max() < 0.001 < 1 < result.heat[40:].max(1).min()
+    before, groups = votes(floored), np.arange(64)
+    assert not harm(AUTO, before, votes(floored, np.maximum(distances, 0.35)), truths, groups)
+    assert harm(AUTO, before, votes(floored, np.full(floored.shape, 0.6)), truths, groups)
+
+
+@pytest.mark.parametrize("bad", [0, 5])
+def test_the_summary_gives_the_threshold_and_says_once_why_nothing_is_sure(bad):
+    fit = calibrate(own := seen(*parts(40, bad, 0)), AIMS)
+    flag, sure = sure_lines(summary_of(fit, own))
+    assert flag.startswith(f"A score above {fit.calibration.threshold:.3f} is flagged")
+    assert sure == "No answer is `sure`: that needs 19 bad images in the calibration."
