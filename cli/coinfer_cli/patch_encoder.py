@@ -3,13 +3,14 @@
 from contextlib import suppress
 from pathlib import Path
 
-from coinfer.core.spec import EncoderSpec, Tiling
+from coinfer.core.spec import USUAL_TILE, EncoderSpec, Tiling
 from coinfer.errors import CoinferError
 from coinfer.learning.settings import Training
 from coinfer.models.encoder_folder import MANIFEST, EncoderFolder, read_encoder
 from coinfer_cli.launcher.encoder import offered_encoder
 
-_TILE, _GRID = 224, 16
+_GRID = 16
+"""The default encoder's. Another would change the cuts by less than a patch."""
 
 
 def patch_encoder(state: Path, resolution: int | None) -> EncoderFolder:
@@ -27,5 +28,5 @@ def patch_encoder(state: Path, resolution: int | None) -> EncoderFolder:
 
 def usual_tiles(resolution: int | None) -> EncoderSpec:
     """How the default encoder would cut images, for where it cannot be made."""
-    resolution = resolution or _TILE
-    return EncoderSpec("", "", min(_TILE, resolution), 0, Tiling(resolution, _GRID))
+    resolution = resolution or USUAL_TILE
+    return EncoderSpec("", "", min(USUAL_TILE, resolution), 0, Tiling(resolution, _GRID))

@@ -47,6 +47,10 @@ def undeclared_scale(recipe: str) -> Scale:
     return Scale("backbone" if recipe == "backbone" else "", _RELEASED_WEIGHTS.get(recipe, 1.0))
 
 
+USUAL_TILE = 224
+"""A tile's side in pixels, unless the resolution is less or the encoder's graph states its own."""
+
+
 @dataclass(frozen=True)
 class Tiling:
     """How images are cut up for a patch encoder, whose `input_size` is a tile's side."""

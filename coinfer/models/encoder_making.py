@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from coinfer.core.arrays import Floats, Pixels
-from coinfer.core.spec import Tiling
+from coinfer.core.spec import USUAL_TILE, Tiling
 from coinfer.core.storage import publish_folder
 from coinfer.datasets.source import Source
 from coinfer.errors import InvalidInput
@@ -34,7 +34,6 @@ log = logging.getLogger(__name__)
 REFERENCE_IMAGES = 10, 500
 """The least that make a mean, and the most that are kept."""
 _SAMPLES = 8
-_USUAL_TILE = 224
 _LEAST_COSINE_EXACT = 0.9999
 _LEAST_COSINE_INT8 = 0.98
 
@@ -111,7 +110,7 @@ def _tile_side(images: onnx.ValueInfoProto, resolution: int | None) -> int | Non
     """None for a graph that states its own."""
     if any(side.dim_value for side in images.type.tensor_type.shape.dim[2:3]):
         return None
-    return min(resolution or _USUAL_TILE, _USUAL_TILE)
+    return min(resolution or USUAL_TILE, USUAL_TILE)
 
 
 def reproduces(encoder: EncoderFolder, example: Example) -> bool:

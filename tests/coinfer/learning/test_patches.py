@@ -2,6 +2,8 @@ import logging
 import shutil
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -74,6 +76,22 @@ def test_the_label_is_the_normal_class_and_a_site_without_it_is_told(tmp_path, e
     shutil.rmtree(parts / "sound")
     with pytest.raises(InvalidInput, match=r"good .* --normal"):
         fit(tmp_path, encoder, "kind=anomaly&normal=sound")
+
+
+@pytest.mark.parametrize("as_parquet", [False, True])
+def test_another_normal_class_alone_is_other_data_and_so_needs_another_bank(tmp_path, as_parquet):
+    parts = write_parts(tmp_path / "parts", good=2, bad=2)
+    (parts / "good").rename(parts / "matt"), (parts / "bad").rename(parts / "lined")
+    if as_parquet:
+        rows = [{"image": f.read_bytes(), "label": f.parent.name} for f in parts.glob("*/*")]
+        (parts := tmp_path / "table").mkdir()
+        pq.write_table(pa.Table.from_pylist(rows), parts / "train.parquet")
+    sources = (
+        open_source(f"{parts}?kind=anomaly&normal={normal}", tmp_path)
+        for normal in ("matt", "lined")
+    )
+    one, other = ({each.fingerprint(), *each.earlier_fingerprints()} for each in sources)
+    assert not one & other
 
 
 def test_a_bad_part_among_the_good_is_named_in_the_log_alone(tmp_path, encoder, caplog):
