@@ -1,7 +1,7 @@
 """The result of an anomaly task: how far each image is from the good parts, and where."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -48,5 +48,7 @@ class AnomalyResult(Result):
 
     def merged(self, cases: Sequence[Integers]) -> Merged:
         """The strangest tile or image stands for the rest."""
-        drivers = np.array([rows[self.scores[rows].argmax()] for rows in cases])
-        return Merged(self.of_images(drivers), drivers)
+        urgency = self.scores + (0 if self.flags is None else 10.0 * (self.flags == FLAGGED))
+        drivers = np.array([rows[urgency[rows].argmax()] for rows in cases])
+        familiarity = np.array([self.familiarity[rows].min() for rows in cases])
+        return Merged(replace(self.of_images(drivers), familiarity=familiarity), drivers)

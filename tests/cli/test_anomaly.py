@@ -57,6 +57,16 @@ def test_before_a_calibration_there_is_a_score_and_everything_is_flagged(plant):
 
 
 @pytest.mark.parametrize("local", [False, True])
+def test_a_blank_frame_is_flagged_though_each_patch_looks_good(plant, local):
+    network, blank = coinfer.connect(plant.url), np.full((32, 56, 3), 140, np.uint8)
+    alone = network.predict(blank, local=local)
+    assert alone.anomaly < calibration(plant)["threshold"]
+    assert (alone.flagged, alone.label) == (True, "anomalous")
+    case = network.predict_cases({"part": [png(0), blank]}, local=local)["part"]
+    assert (case.flagged, case.image) == (True, 1)
+
+
+@pytest.mark.parametrize("local", [False, True])
 def test_good_parts_alone_find_defects_with_few_false_alarms(plant, local):
     images = [png(n) for n in range(100)] + [png(n, True) for n in range(20)]
     answers = coinfer.connect(plant.url).predict(images, local=local)

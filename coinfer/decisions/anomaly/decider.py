@@ -30,12 +30,15 @@ class AnomalyDecider(Deciding):
 
     def __call__(self, result: Result) -> Result:
         assert isinstance(result, AnomalyResult)
-        calibration, is_flagged = self.calibration, result.scores > self.threshold
+        calibration = self.calibration
+        is_blank = result.familiarity < calibration.least_familiarity
+        is_flagged = (result.scores > self.threshold) | is_blank
         probabilities, columns = self.probabilities(result.scores), 1 * is_flagged
         bars = np.array(
             [calibration.bars.get(name, np.inf) for name in (calibration.normal, ANOMALOUS)]
         )
         is_sure = probabilities[np.arange(len(columns)), columns] >= bars[columns]
+        is_sure &= ~is_blank
         calm, hot = calibration.heat_range
         return replace(
             result,

@@ -97,11 +97,17 @@ def calibrate(
         flag_level=level,
         threshold=threshold,
         heat_range=(calm, calm + 2 * max(warm - calm, _LEAST_SPREAD)),
-        least_familiarity=0,
+        least_familiarity=_least_familiarity(raw.familiarity[is_good]),
     )
     bars = _bars(AnomalyDecider(calibration), raw.scores[is_real], is_bad[is_real])
     decider = AnomalyDecider(calibration.model_copy(update=bars))
     return Fit(decider, decider(raw))
+
+
+def _least_familiarity(good: Floats) -> float:
+    """As far again below the plainest good part as that is below most, so it seldom errs."""
+    least = float(good.min())
+    return max(least - max(float(np.median(good)) - least, _LEAST_SPREAD), least / 2)
 
 
 def _bars(decider: AnomalyDecider, scores: Floats, is_bad: Mask) -> dict[str, Any]:

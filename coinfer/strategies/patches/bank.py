@@ -51,6 +51,16 @@ def centred(codes: Codes) -> Floats:
     return np.subtract(codes, ZERO, dtype=np.float32)
 
 
+def variety(codes: Codes, patches: int) -> Floats:
+    """[tiles], from 0 to 1; how far the patches of `codes: [tiles, width]` lie from their mean.
+
+    Each patch of a blank frame may be like some plain patch of a good part. Only this tells it.
+    """
+    variances = centred(codes).reshape(len(codes), patches, -1).var(1).mean(1)
+    spreads: Floats = np.sqrt(variances) / SPREAD
+    return spreads.clip(0, 1)
+
+
 def smoothed(distances: Floats, grid: int) -> Floats:
     """What a heat map shows of `distances: [tiles, grid²]`, in the same shape."""
     blur = np.eye(grid) + _NEIGHBOUR * (np.eye(grid, k=1) + np.eye(grid, k=-1))

@@ -14,7 +14,13 @@ from coinfer.core.results import Result
 from coinfer.core.spec import EncoderSpec, ModelSpec
 from coinfer.errors import InvalidInput
 from coinfer.strategies.cohort import Cohort, Votes
-from coinfer.strategies.patches.bank import FARTHEST, scoring_patches, smoothed, tile_scores
+from coinfer.strategies.patches.bank import (
+    FARTHEST,
+    scoring_patches,
+    smoothed,
+    tile_scores,
+    variety,
+)
 from coinfer.strategies.patches.head import PatchesHead, answer_of
 from coinfer.strategies.rule import Rule, Scored
 from coinfer.strategies.strategy import Plan, Strategy
@@ -52,8 +58,9 @@ class Nearest(Rule):
         return Scored(np.ones((votes.images, len(votes.labels))), weights)
 
     def familiarity(self, votes: Votes) -> Floats:
-        familiar: Floats = (1 - _distances(votes).min(0).mean(1)).clip(0)
-        return familiar
+        """It is the query's own, and so the same in every answer."""
+        familiar = votes.answers[0].familiarity
+        return np.ones(votes.images, np.float32) if familiar is None else familiar
 
     def result(self, votes: Votes, explain: bool) -> Result:
         """Only a calibration tells what score is good, so until then the odds are even."""
@@ -118,4 +125,6 @@ class _AsTheyAre(Plan):
         return {"features": query["features"]}
 
     def answer(self, row: int, reply: Tensors, query: Tensors) -> Answer:
-        return answer_of(reply["distances"])
+        distances = reply["distances"]
+        familiarity = variety(query["features"], distances.shape[1])
+        return replace(answer_of(distances), familiarity=familiarity)
