@@ -88,7 +88,7 @@ def test_large_bodies_share_a_budget_that_small_ones_pass(guarded):
 def test_ten_times_the_queue_is_shed_and_the_next_request_is_answered(alone):
     release, replies = threading.Event(), []
     with FakeClient() as slow, ThreadPoolExecutor(20) as users:
-        slow.reply = lambda images, context: release.wait(PATIENCE) and answer(images)
+        slow.reply = lambda images: release.wait(PATIENCE) and answer(images)
         slow.join(alone.address, declared("slow"), JOIN)
         body = json_of(png("red"), 4)
         for _ in range(20):

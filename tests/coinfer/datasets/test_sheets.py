@@ -6,7 +6,7 @@ import pytest
 
 from coinfer.datasets.catalog import open_source
 from coinfer.errors import InvalidInput
-from coinfer_cli.commands.predict import to_csv
+from coinfer_cli.terminal import to_csv
 from tests.colours import png
 
 ROWS = [("scans/007.png", "bénin"), ("scans/Left eye.JPG", "malin"), ("scans/c.png", "bénin")]
