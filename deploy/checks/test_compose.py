@@ -10,7 +10,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import httpx
@@ -102,8 +102,6 @@ class Stack:
 
         def watched():
             targets = self.prometheus.get("/api/v1/targets").json()["data"]["activeTargets"]
-            # Prometheus keeps the last target of a name that no longer resolves.
-            targets = [each for each in targets if each["labels"]["job"] != "pacs"]
             members = self.query('coinfer_aggregator_members{state="ready"}')
             return (
                 sorted((each["labels"]["job"], each["health"]) for each in targets)
@@ -286,6 +284,15 @@ def test_a_study_that_is_sent_to_orthanc_gets_its_report_there(stack, image, tmp
     address = container["NetworkSettings"]["Networks"]["coinfer-test_dicom"]["IPAddress"]
     assert "Rejected" in hospital.call("echoscu", "-aec", "COINFER", address, 11112).stderr
     stack.compose("--profile=pacs", "rm", "--stop", "--force", *added)
+    # It would go on scraping the adapter's address, which the next container gets.
+    stack.compose("restart", "prometheus")
+
+    def is_back():
+        with suppress(httpx.TransportError):
+            return stack.prometheus.get("/-/ready").is_success
+
+    wait_for(is_back)
+    stack.wait_until_watched(12)
 
 
 def test_a_promoted_snapshot_outlasts_a_restart_of_the_aggregator_and_a_client(stack, image):
