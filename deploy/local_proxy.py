@@ -19,6 +19,8 @@ _DESKTOP_KERNELS = ("linuxkit", "WSL2")
 """Docker Desktop's virtual machine is on no LAN, and a router lies between it and its host."""
 _FILES = 16384
 _CHUNK_BYTES = 2**18
+_OPEN: set[asyncio.Task[None]] = set()
+"""The loop holds tasks weakly, so the collector could end one that still waits for a reply."""
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -32,6 +34,9 @@ async def _pass_on(
     host: str, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
     """The name is looked up for each connection, so replicas share them and may come and go."""
+    if task := asyncio.current_task():
+        _OPEN.add(task)
+        task.add_done_callback(_OPEN.discard)
     # uvloop raises RuntimeError for a connection that the other side has closed.
     with closing(writer), suppress(OSError, RuntimeError):
         replies, requests = await asyncio.open_connection(host, port)
