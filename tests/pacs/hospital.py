@@ -172,6 +172,8 @@ def orthanc(folder, port, adapter_port, script):
         "HttpPort": http_port,
         "DicomPort": port,
         "DicomModalities": {"coinfer": ["COINFER", "127.0.0.1", adapter_port]},
+        # Or it loses an instance on a connection to an adapter that has since been restarted.
+        "DicomAssociationCloseDelay": 0,
         "LuaScripts": [str(script)],
     }
     (folder / "orthanc.json").write_text(json.dumps(settings))

@@ -80,6 +80,13 @@ def clinic(tmp_path_factory):
         yield network
 
 
+def asked(network, *images):
+    """The SDK's own decisions about these as a case."""
+    with coinfer.connect(network.url) as connection:
+        (case,) = connection.predict_cases({1: list(map(hospital.encoded, images))}).values()
+    return {name: finding.decision for name, finding in case.findings.items()}
+
+
 def test_orthanc_forwards_all_and_gets_one_report_and_another_for_a_late_image(clinic, network):
     port, folder = free_port(), network.folder
     adapter = Adapter(network, f"ORTHANC@127.0.0.1:{port}", "--url", clinic.url, "--quiet", 600)
@@ -103,11 +110,12 @@ def test_orthanc_forwards_all_and_gets_one_report_and_another_for_a_late_image(c
         (stored,) = orthanc.get("/studies").json()
         orthanc.post("/modalities/coinfer/store", content=stored).raise_for_status()
         assert came_back(2) == [first]
-        hospital.storescu(port, folder, image(1, 3, BLUE, **name), title="ORTHANC")
+        hospital.storescu(port, folder, late := image(1, 3, BLUE, **name), title="ORTHANC")
         _, second = came_back(3)
         assert orthanc.get("/studies").json() == [stored]
     assert decisions(first) == {"red": "present", "blue": "absent"}
-    assert decisions(second) == {"red": "present", "blue": "present"}
+    assert decisions(second) == asked(clinic, *study[:2], late)
+    assert "absent" not in decisions(second).values()
     assert (source(second, "red"), source(second, "blue")) == ((2, 2), (3, None))
     assert (len(referenced(second)), replaced(second)) == (3, {first.SOPInstanceUID})
     assert second.PatientName == name["PatientName"]
@@ -141,7 +149,7 @@ def test_what_is_acknowledged_survives_kills_and_outages(clinic, network, archiv
         adapter.settle()
     first, copy = archive.reports(1)
     assert copy == first
-    assert (decisions(first)["red"], source(first, "red")) == ("present", (2, None))
+    assert (decisions(first), source(first, "red")) == (asked(clinic, *study), (2, None))
     assert adapter.get("/readyz").status_code == 200
     wait_for(lambda: not any(network.folder.glob(".coinfer/pacs/images/*")))
 
