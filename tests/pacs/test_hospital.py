@@ -65,10 +65,11 @@ def clinic(tmp_path_factory):
         for name in "north", "labelled":
             (folder / name).mkdir()
             rows = ["image,patient,red,blue"]
+            patients = np.repeat(np.arange(100), [2, 3, 4, 3] * 25)
             for number, (red, blue) in enumerate(random.random((300, 2)) < 0.25):
                 shade = random.normal((40 + 175 * red, 128, 40 + 175 * blue), 12)
                 (folder / name / f"{number}.png").write_bytes(png(tuple(shade.clip(0, 255))))
-                rows.append(f"{number}.png,{name}{number // 3},{int(red)},{int(blue)}")
+                rows.append(f"{number}.png,{name}{patients[number]},{int(red)},{int(blue)}")
             (folder / name / "labels.csv").write_text("\n".join(rows))
         encoder = colour_encoder(folder / "encoder").path
         network.aggregator("--encoder", encoder, "--kind", "multi-label")
