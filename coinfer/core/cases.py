@@ -26,8 +26,11 @@ def rounded(images: int) -> int:
     return min(((images - 1) >> spare << spare) + 1, 4**LAST_BAND + 1)
 
 
-def sizes_of(band: int) -> str:
-    """In words."""
+def sizes_of(band: int, seen: tuple[int, int] | None = None) -> str:
+    """In words. `seen` are the least and the largest that it is for, `rounded`."""
+    if seen and seen[1] <= 4**LAST_BAND:
+        largest = seen[1] + 2 ** max((seen[1] - 1).bit_length() - 3, 0) - 1
+        return f"{seen[0]} to {largest}" if seen[0] < largest else str(largest)
     least = 4 ** (band - 1) + 1
     return f"{least} or more" if band == LAST_BAND else f"{least} to {4**band}"
 

@@ -72,7 +72,10 @@ class Deciding(ABC):
             reason=stale,
             never_sure=self.never_sure,
             flag_level=self.flag_level,
-            cases={sizes_of(band): each.calibration.images for band, each in self.cases.items()},
+            cases={
+                sizes_of(band, each.calibration.sizes): each.calibration.images
+                for band, each in self.cases.items()
+            },
             **self.calibration.model_dump(include=same),
         )
 

@@ -140,7 +140,8 @@ class Refits:
                 self.labelled.cases,
             )
             if tiled := self.labelled.tiled:
-                seen = seen.of_rows(result.merged(list(members_of(tiled).values())).drivers)
+                merged = result.merged(list(members_of(tiled).values()))
+                seen = replace(seen.of_rows(merged.drivers), result=merged.result)
             aims = self.calibration.model_copy(update={"normal": occasion.normal})
             decider = calibrate(seen, aims, self._absent(occasion)).decider
             fit = Match(decider.status(), decider)

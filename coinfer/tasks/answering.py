@@ -10,6 +10,7 @@ from pydantic import Field, field_validator
 from coinfer.core.answers import Answer
 from coinfer.core.arrays import Tensors, bytes_in, rows_of
 from coinfer.core.changes import Changes
+from coinfer.core.decisions import Missing
 from coinfer.core.origins import Origins
 from coinfer.core.storage import digest_bytes
 from coinfer.core.tasks import TaskStatus
@@ -115,6 +116,7 @@ class Answering:
 
     def status(self) -> TaskStatus:
         cohort = self.membership.ready().cohort
+        unlabelled = self.definition.unlabelled(cohort.label_space) if cohort else ()
         return TaskStatus(
             name=self.name,
             kind=self.definition.kind,
@@ -126,7 +128,7 @@ class Answering:
             deadline=self.policy.deadline,
             encoder=self.membership.encoder,
             class_list=self.class_digest,
-            missing=self.rules.missing(cohort),
+            missing=Missing.union([self.rules.missing(cohort), Missing(classes=tuple(unlabelled))]),
             revision=REVISION,
         )
 

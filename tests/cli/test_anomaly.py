@@ -168,3 +168,26 @@ def test_a_snapshot_answers_and_no_leave_raises_the_threshold(plant):
     assert thresholds == sorted(thresholds, reverse=True)
     for was, now in zip(before, plant.predict(*images).json()["predictions"], strict=True):
         assert (now["anomaly"] >= was["anomaly"], now["flagged"] >= was["flagged"]) == (True, True)
+
+
+def test_a_part_with_a_plain_tile_is_not_blank_after_a_leave(tmp_path):
+    def drilled(seed):
+        pixels = part(seed)[0]
+        pixels[4:28, 4:20] = np.random.default_rng(seed).integers(80)
+        return encode_png(pixels)
+
+    for start, name in enumerate(["north", "south", "labelled"]):
+        (tmp_path / name / "good").mkdir(parents=True)
+        for seed in range(100 * start, 100 * start + 30):
+            (tmp_path / name / f"good/{seed}.png").write_bytes(drilled(seed))
+    with Network(tmp_path) as network:
+        network.aggregator("--kind", "anomaly", "--encoder", patch_encoder(tmp_path / "e").path)
+        network.gateway("--allow-rules")
+        _, south = (site(network, name, tmp_path / name) for name in ("north", "south"))
+        network.wait_until_ready(2)
+        run("calibrate", "--url", network.url, "--data", tmp_path / "labelled").check_returncode()
+        wait_for(lambda: calibration(network)["kept"])
+        south.kill()
+        settled(network, "north")
+        answers = network.predict(*map(drilled, range(500, 540))).json()["predictions"]
+        assert sum(each["flagged"] for each in answers) < 20

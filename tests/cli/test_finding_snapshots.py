@@ -127,7 +127,7 @@ def test_no_image_is_cleared_of_a_listed_finding_that_no_site_labels(tmp_path):
         start(network, "--classes", tmp_path / "classes.txt")
         join(network, "west", 100, FINDINGS[1:])
         data = findings_sheet(tmp_path / "labelled", 100, 9)
-        assert command(network, "calibrate", "--data", data).returncode == 0
+        assert "No site labels 'blue'" in command(network, "calibrate", "--data", data).stdout
         wait_for(lambda: state_of(network, "live") == "current")
         reply = network.predict(picture("blue"), picture()).json()
         assert reply["missing_classes"] == ["blue"]

@@ -61,7 +61,7 @@ def test_each_finding_has_its_own_decision(clinic):
     )
     assert both["findings"]["red"]["probability"] > 0.9 > 0.1 > both["probabilities"]["green"]
     assert (none["label"], none["flagged"], none["decision"]) == ("no finding", False, "sure")
-    assert "Cases of 2 to 4 images have their own calibration, from 100" in clinic.printed
+    assert "Cases of 2 images have their own calibration, from 100" in clinic.printed
     assert clinic.clients()["south"]["labels"] == ["green", "red"]
 
 

@@ -211,6 +211,19 @@ def test_a_late_image_that_is_refused_takes_back_a_clearance(tmp_path):
     assert [each.CompletionFlag for each in adapter.standing()] == ["COMPLETE"]
 
 
+def test_a_clearance_is_taken_back_after_an_outage_too(tmp_path):
+    adapter = Adapter(tmp_path, [Rule(task="eyes")], patience=0)
+    adapter.send(image(1, 1))
+    adapter.work()
+    adapter.failures["eyes"] = Unavailable
+    assert adapter.send(image(1, 2, SeriesInstanceUID=None)) == [INVALID]
+    adapter.work()
+    adapter.failures.clear()
+    adapter.work()
+    (standing,) = adapter.standing()
+    assert "INCONCLUSIVE" in summary(standing)
+
+
 def test_the_log_tells_an_image_that_is_too_large_from_a_damaged_one(tmp_path, caplog):
     adapter = Adapter(tmp_path)
     adapter.send(damaged(1, 1))

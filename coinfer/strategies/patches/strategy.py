@@ -60,7 +60,7 @@ class Nearest(Rule):
     def familiarity(self, votes: Votes) -> Floats:
         """It is the query's own, and so the same in every answer."""
         familiar = votes.answers[0].familiarity
-        return np.ones(votes.images, np.float32) if familiar is None else familiar
+        return np.zeros(votes.images, np.float32) if familiar is None else familiar
 
     def result(self, votes: Votes, explain: bool) -> Result:
         """Only a calibration tells what score is good, so until then the odds are even."""

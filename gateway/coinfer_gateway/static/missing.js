@@ -11,7 +11,10 @@ const every = (names) =>
 
 /** From any reply that has `missing_clients` and `missing_classes`. It names them all. */
 export function missingNotice({ missing_clients: clients, missing_classes: classes }) {
-  if (!clients.length) return null;
+  if (!clients.length) {
+    if (!classes.length) return null;
+    return notice("missing bad", "No site labels ", every(classes), ", so no image is cleared.");
+  }
   const [verb, outcome] = isMultiLabel()
     ? ["labels", "no image is cleared"]
     : ["holds", "such images get a wrong label"];

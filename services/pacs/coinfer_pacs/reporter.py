@@ -116,7 +116,9 @@ class Reporter:
             is_outage = all(isinstance(error, OUTAGES) for error in errors)
             patience = min(self.settings.patience, math.inf if is_outage else self.settings.quiet)
             progress.has_failed = True
-            if time.monotonic() - progress.started < patience:
+            # A notice for images that have their report would never be asked about again.
+            must_wait = record.has_assessed(at_hand) and is_outage
+            if must_wait or time.monotonic() - progress.started < patience:
                 return self._held_up(progress, errors[0])
         elif progress.has_failed and any(map(_is_short_of_sites, answers)):
             # A network comes back site by site, and the first should not answer the whole backlog.

@@ -93,6 +93,9 @@ def test_cases_keep_to_the_miss_and_are_seldom_unknown(kind, size):
 @given(st.integers(1, 5000))
 def test_a_rounded_size_is_near_and_in_the_same_band(size):
     assert band_of(rounded(size)) == band_of(size)
+    words = sizes_of(band_of(size), (rounded(size),) * 2).split()
+    if size <= 4096:
+        assert rounded(int(words[-1])) == rounded(size) < rounded(int(words[-1]) + 1)
     assert 0.8 * size <= rounded(size) == rounded(rounded(size)) <= size
 
 
