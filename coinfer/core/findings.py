@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from coinfer.core.labels import LabelSpace, label_key
+from coinfer.core.labels import LabelSpace, column_key
 
 NO_FINDING = "no finding"
 """The label of an image that has none."""
@@ -53,4 +53,4 @@ def findings_in(truths: Sequence[str]) -> LabelSpace:
 
 @lru_cache(4 * MOST_FINDINGS)
 def means_none(name: str) -> bool:
-    return bool(_NONE.fullmatch(re.sub(r"[\W_]+", "", label_key(name))))
+    return bool(_NONE.fullmatch(column_key(name)))

@@ -30,6 +30,11 @@ def listed(labels: Sequence[str]) -> str:
     return ", ".join(map(repr, labels[:5])) + f" and {len(labels) - 5} more" * (len(labels) > 5)
 
 
+def column_key(name: str) -> str:
+    """`File Name`, `file_name` and `fileName` are one name."""
+    return re.sub(r"[\W_]+", "", label_key(name))
+
+
 class LabelSpace:
     """The classes that some labels name, in one order and each in its first spelling."""
 

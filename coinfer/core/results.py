@@ -119,9 +119,8 @@ class Result:
     def blind_to(self, findings: Sequence[str]) -> Self:
         """Itself where nobody has looked for these."""
         missing = Missing.union([self.missing, Missing(classes=tuple(findings))])
-        decisions = None if self.decisions is None else without_sure(self.decisions)
-        flags = None if self.flags is None else without_cleared(self.flags)
-        return replace(self, decisions=decisions, flags=flags, missing=missing)
+        # A subclass doubts more, but what was decided about the other findings stands.
+        return replace(Result.doubted(self), missing=missing)
 
     def as_part_of_case(self) -> Self:
         """Itself for a case of a size that no calibration is for.

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from coinfer.core.labels import listed
+from coinfer.core.labels import column_key, listed
 from coinfer.core.packages import missing_package
 from coinfer.datasets.catalog import image_folder
 from coinfer.datasets.importers.cells import cell_value
-from coinfer.datasets.importers.columns import column_key, no_column, usual
+from coinfer.datasets.importers.columns import no_column, usual
 from coinfer.datasets.importers.finder import Finder
 from coinfer.datasets.importers.marks import patients_in
 from coinfer.datasets.importers.parquet import holds_images, own_column, reading, unlabelled_rows

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Literal
 
 from coinfer.core.kinds import ANOMALY
-from coinfer.core.labels import label_key
+from coinfer.core.labels import column_key
 from coinfer.datasets.options import NO_COLUMN, DataOptions
 from coinfer.errors import InvalidInput
 
@@ -32,11 +32,6 @@ _USUAL: dict[Role, tuple[str, ...]] = {
 }
 _MASK = re.compile(r"(gt|defect|anomaly)?masks?(file|path|name|filename|image)?")
 _MOST_SHOWN = 20
-
-
-def column_key(name: str) -> str:
-    """`File Name`, `file_name` and `fileName` are one name."""
-    return re.sub(r"[\W_]+", "", label_key(name))
 
 
 def usual(role: Role, names: Sequence[str]) -> list[str]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from coinfer.core.findings import means_none
-from coinfer.core.labels import label_key, listed
-from coinfer.datasets.importers.columns import column_key, find_column, no_column, usual
+from coinfer.core.labels import column_key, label_key, listed
+from coinfer.datasets.importers.columns import find_column, no_column, usual
 from coinfer.datasets.importers.finding_lists import read_lists
 from coinfer.datasets.importers.finding_marks import (
     BLANK,

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from coinfer.core.findings import MOST_FINDINGS, NO_FINDING, means_none
-from coinfer.core.labels import LabelSpace, label_key, listed
-from coinfer.datasets.importers.columns import column_key
+from coinfer.core.labels import LabelSpace, column_key, label_key, listed
 from coinfer.datasets.table import Row, Table
 from coinfer.errors import InvalidInput
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from coinfer.core.labels import label_key, listed, tidy_label
+from coinfer.core.labels import column_key, label_key, listed, tidy_label
 from coinfer.datasets.importers.cells import cell_value, is_unlabelled
-from coinfer.datasets.importers.columns import column_key, usual
+from coinfer.datasets.importers.columns import usual
 from coinfer.datasets.importers.sheet_files import Sheet
 from coinfer.datasets.options import DataOptions
 from coinfer.datasets.table import SEPARATOR

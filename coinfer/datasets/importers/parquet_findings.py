@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from coinfer.datasets.importers.columns import column_key
+from coinfer.core.labels import column_key
 from coinfer.datasets.importers.finding_columns import (
     FindingColumns,
     NoFindings,

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from coinfer.core.labels import column_key
 from coinfer.core.rows import WORKBOOK_SUFFIXES, Line, cell_text, read_tabs
 from coinfer.core.text import read_text
-from coinfer.datasets.importers.columns import column_key, usual
+from coinfer.datasets.importers.columns import usual
 from coinfer.errors import InvalidInput
 from coinfer.images.files import has_image_suffix
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from coinfer.core.kinds import MULTI_LABEL
-from coinfer.core.labels import label_key
+from coinfer.core.labels import column_key, label_key
 from coinfer.datasets.importers import label_studio, marks
 from coinfer.datasets.importers.cells import (
     cell_value,
@@ -17,7 +17,6 @@ from coinfer.datasets.importers.cells import (
 )
 from coinfer.datasets.importers.columns import (
     Role,
-    column_key,
     find_column,
     mask_column,
     no_column,

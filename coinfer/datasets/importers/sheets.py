@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from coinfer.core.kinds import ANOMALY, MULTI_LABEL
-from coinfer.core.labels import label_key
-from coinfer.datasets.importers.columns import column_key, usual
+from coinfer.core.labels import column_key, label_key
+from coinfer.datasets.importers.columns import usual
 from coinfer.datasets.importers.finder import Finder
 from coinfer.datasets.importers.findings import joined, united
 from coinfer.datasets.importers.layout import split_of_name
