@@ -4,7 +4,7 @@ The worst of 200 slices is not the worst of two, so cases of like size are calib
 **band** numbers those sizes: 0 for one image, 1 for up to 4, 2 for up to 16, and so on.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +13,8 @@ from coinfer.core.arrays import Integers
 
 LAST_BAND = 6
 """It also has every case that is larger."""
+Sizes = tuple[int, int]
+"""The least and the largest of some cases of one band, each `rounded`."""
 _Case = TypeVar("_Case", bound=Hashable)
 
 
@@ -26,13 +28,16 @@ def rounded(images: int) -> int:
     return min(((images - 1) >> spare << spare) + 1, 4**LAST_BAND + 1)
 
 
-def sizes_of(band: int, seen: tuple[int, int] | None = None) -> str:
-    """In words. `seen` are the least and the largest that it is for, `rounded`."""
-    if seen and seen[1] <= 4**LAST_BAND:
-        largest = seen[1] + 2 ** max((seen[1] - 1).bit_length() - 3, 0) - 1
-        return f"{seen[0]} to {largest}" if seen[0] < largest else str(largest)
-    least = 4 ** (band - 1) + 1
-    return f"{least} or more" if band == LAST_BAND else f"{least} to {4**band}"
+def span_of(sizes: Collection[int]) -> Sizes:
+    return rounded(min(sizes)), rounded(max(sizes))
+
+
+def sizes_in_words(sizes: Sizes) -> str:
+    least, largest = sizes
+    if largest > 4**LAST_BAND:
+        return f"{least} or more"
+    largest += 2 ** max((largest - 1).bit_length() - 3, 0) - 1
+    return f"{least} to {largest}" if least < largest else str(largest)
 
 
 def members_of(cases: Iterable[_Case]) -> dict[_Case, Integers]:

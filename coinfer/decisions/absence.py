@@ -4,7 +4,6 @@ The rest give such an image the label of some other class, often firmly. But the
 of their own, which a logistic regression on their result learns from the calibration's images.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -14,6 +13,7 @@ import numpy as np
 from coinfer.core.arrays import Floats, Integers, Mask
 from coinfer.core.results import Result
 from coinfer.decisions.balancing import centred_logs
+from coinfer.decisions.bounds import lower_bound, shares_of
 from coinfer.decisions.numerics import out_of_fold, softmax_regression
 
 MOST_SURE = 0.05
@@ -74,10 +74,8 @@ class AbsenceTest:
         # Even odds always count, for a class whose images happen to be unsure for other reasons.
         limits = np.zeros(len(absent))
         for column, own in enumerate(absent):
-            rank = max(math.floor(_AIM * (own.sum() + 1)), 1)
-            limits[column] = min(
-                0, np.sort(np.where(acted_on, scores[:, column], np.inf)[own])[rank - 1]
-            )
+            acted = np.where(acted_on, scores[:, column], np.inf)[own]
+            limits[column] = min(0, lower_bound(acted, shares_of(groups[own]), _AIM).score)
         return cls(columns, slopes(np.arange(len(signs))), limits), np.all(scores < limits, 1)
 
     def passed(self, probabilities: Floats, result: Result) -> Mask:

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from coinfer.core.cases import LAST_BAND
+from coinfer.core.cases import LAST_BAND, Sizes, sizes_in_words
 from coinfer.core.documents import parse_document
 from coinfer.core.kinds import SINGLE_LABEL, KindName
 from coinfer.core.storage import digest_bytes
@@ -112,10 +112,15 @@ class Calibration(Aims):
     farthest_appearance: float = 0.0
     cases: dict[Annotated[int, Field(ge=1, le=LAST_BAND)], "Calibration"] = {}
     """By band, for the images of cases of that size. Its own `images` are cases."""
-    sizes: tuple[int, int] | None = None
-    """Of one of those: its least and its largest case, `rounded`. Counts do not tell them."""
+    sizes: Sizes | None = None
+    """Of the cases, in one of those."""
     labelled: LabelledImages | None = None
     """With these it can be fitted again, when the members change."""
+
+    @property
+    def cases_by_sizes(self) -> dict[str, int]:
+        """How many cases each range of sizes, in words, was calibrated on."""
+        return {sizes_in_words(own.sizes): own.images for own in self.cases.values() if own.sizes}
 
 
 class _File(BaseModel):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from coinfer.core.arrays import Floats, Integers, Mask
-from coinfer.core.cases import band_of, members_of, rounded
+from coinfer.core.cases import band_of, members_of, span_of
 from coinfer.decisions.calibration import Aims, Calibration
 from coinfer.decisions.deciding import Deciding, Fit
 from coinfer.decisions.kinds import KINDS
@@ -43,8 +43,7 @@ def calibrate(seen: Observations, aims: Aims, absent: Sequence[str] = ()) -> Fit
         with suppress(InvalidInput):
             own = Observations(cohort, result, truths, seen.groups[drivers])
             if of_cases := kind.calibrate(own, aims, absent, limits).decider.for_cases(decider):
-                sizes = [rounded(len(rows)) for rows in cases]
-                update = {"sizes": (min(sizes), max(sizes))}
+                update = {"sizes": span_of([len(rows) for rows in cases])}
                 of_cases.calibration = of_cases.calibration.model_copy(update=update)
                 decider.cases[band] = of_cases
     stored = {band: each.calibration for band, each in decider.cases.items()}

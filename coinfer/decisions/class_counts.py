@@ -22,8 +22,10 @@ _TABLES: dict[Step, dict[str, Table]] = {
     "cuts": {
         # By the true class, its probability.
         "truths": Table((0,), TRUTHS, EVEN, 0.19),
+        "truths of patients": Table((0,), TRUTHS, EVEN, 0, by_group=True),
         # Of abnormal images, the probability that they are.
-        "abnormal": Table((), PROBABILITIES, EVEN, 0.44),
+        "abnormal": Table((), PROBABILITIES, EVEN, 0),
+        "abnormal patients": Table((), PROBABILITIES, EVEN, 0.44, by_group=True),
         **UNKNOWNS,
     },
     "bars": {
@@ -80,8 +82,12 @@ class JudgedClasses(Judged):
     def entries(self, step: Step, rival: Self) -> Iterator[Entries]:
         probabilities, targets = self.result.probabilities, self._targets
         if step == "cuts":
-            yield "truths", 1, (targets, probabilities[np.arange(len(targets)), targets])
-            yield "abnormal", self._is_abnormal, (1 - probabilities[:, self._normal],)
+            truths = targets, probabilities[np.arange(len(targets)), targets]
+            yield "truths", 1, truths
+            for column in np.unique(targets):
+                yield "truths of patients", targets == column, truths
+            for name in ("abnormal", "abnormal patients"):
+                yield name, self._is_abnormal, (1 - probabilities[:, self._normal],)
             yield "distances", 1, (self.distances,)
         elif step == "bars":
             is_sure = self.result.decisions == SURE

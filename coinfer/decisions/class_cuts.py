@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from coinfer.core.arrays import Floats
 from coinfer.decisions.calibration import Aims, Calibration
 from coinfer.decisions.class_counts import MISFITS, TRUTHS
 from coinfer.decisions.conformal import MISFITS_GIVEN_UP, ROUNDING
 from coinfer.decisions.counts import PROBABILITIES, Sheet, Tally
 from coinfer.decisions.from_counts import (
-    MARGIN,
     each_answer,
     is_heard,
     least_familiarity,
+    lower_limit,
     of_label,
     upper_limit,
     useful,
@@ -28,50 +27,57 @@ from coinfer.strategies.ridge.pooled_head import PooledHead
 def sets_cuts(site: Sheet, aims: Aims) -> bool:
     """Whether a site's counts help to set the flag, or else some class's cut."""
     if aims.normal:
-        return is_heard(site.tally("abnormal"))
+        return is_heard(site.tally("abnormal patients"))
     truths = site.tally("truths")
     return any(is_heard(truths.part(column)) for column in np.flatnonzero(site.held).tolist())
 
 
-def _lower_cut(scores: Tally, grid: Floats, error: float) -> tuple[float, float]:
-    """The edge under the ⌊error · (n + 1)⌋-th smallest score, and the share that this covers."""
-    images = max(scores.images, 1)
-    rank = max(math.floor(round(error * (images + 1), 9)), 1)
-    reached = scores.values.cumsum() + MARGIN * np.sqrt(scores.noise.cumsum()) > rank - 0.5
-    return float(grid[reached.argmax()]), math.floor(100 * (1 - rank / (images + 1))) / 100
+def _tallies(
+    sites: Sequence[Sheet], name: str, under_noise: str, without: int | None
+) -> list[Tally]:
+    """A site with noise sends one table of each pair, which goes by patients."""
+    return [site.tally(under_noise if site.counts.sigma else name, 0, without) for site in sites]
 
 
 def cuts(
     sites: Sequence[Sheet], head: PooledHead, aims: Aims, without: int | None
 ) -> dict[str, Any]:
-    rows = [site.tally("truths", 0, without) for site in sites]
-    columns = np.flatnonzero(head.held).tolist()
-    truths = {head.labels[column]: useful(of_label(sites, rows, column)) for column in columns}
-    every = Tally.total(list(truths.values()))
-    images, (common, _) = max(round(every.images), 1), _lower_cut(every, TRUTHS, aims.error)
+    def by_class(name: str) -> dict[str, Tally]:
+        rows, columns = _tallies(sites, name, "truths", without), np.flatnonzero(head.held).tolist()
+        return {head.labels[column]: useful(of_label(sites, rows, column)) for column in columns}
+
+    def cut_of(patients: Tally, images: Tally) -> tuple[float, float]:
+        place, level = lower_limit(patients, images, aims.error)
+        return min(float(TRUTHS[place]) * ROUNDING, 1 - aims.error), level
+
+    patients, images = by_class("truths of patients"), by_class("truths")
+    every = Tally.total(list(images.values()))
+    common, _ = cut_of(Tally.total(list(patients.values())), every)
     cuts, levels, never_sure = {}, {}, {}
-    for label, own in truths.items():
-        cut, levels[label] = _lower_cut(own, TRUTHS, aims.error)
+    for label, own in patients.items():
+        cuts[label], levels[label] = cut_of(own, images[label]) if own.is_enough else (common, 0)
         if not own.is_enough:
-            cut, levels[label], never_sure[label] = common, 0, "the sites hold out too few of it"
-        cuts[label] = min(cut * ROUNDING, 1 - aims.error)
-    flag_cut = flag_level = None
-    abnormal = useful([site.tally("abnormal", 0, without) for site in sites])
-    if aims.normal and abnormal.is_enough:
-        cut, level = _lower_cut(abnormal, PROBABILITIES, aims.miss)
-        # No cut flags every image as one of zero does, but lets a normal image keep its label.
-        if cut:
-            flag_cut, flag_level = min(cut * ROUNDING, 0.5), level
+            never_sure[label] = "the sites hold out too few patients with it"
     return {
-        "images": images,
+        "images": max(round(every.images), 1),
         "cuts": cuts,
-        "cut": min(common * ROUNDING, 1 - aims.error),
+        "cut": common,
         "levels": levels,
         "never_sure": never_sure,
-        "flag_cut": flag_cut,
-        "flag_level": flag_level,
         "least_familiarity": least_familiarity(sites, head, without),
-    }
+    } | _flag(sites, aims, without)
+
+
+def _flag(sites: Sequence[Sheet], aims: Aims, without: int | None) -> dict[str, float | None]:
+    patients, images = (
+        useful(_tallies(sites, name, "abnormal patients", without))
+        for name in ("abnormal patients", "abnormal")
+    )
+    place, level = lower_limit(patients, images, aims.miss)
+    # No cut flags every image as one of zero does, but lets a normal image keep its label.
+    if not (aims.normal and patients.is_enough and place):
+        return {"flag_cut": None, "flag_level": None}
+    return {"flag_cut": min(float(PROBABILITIES[place]) * ROUNDING, 0.5), "flag_level": level}
 
 
 def bars(

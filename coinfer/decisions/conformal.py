@@ -12,6 +12,7 @@ from coinfer.core.decisions import CLEARED, SURE, UNSURE
 from coinfer.core.labels import LabelSpace
 from coinfer.decisions.absence import MOST_SURE, AbsenceTest
 from coinfer.decisions.balancing import Balancing
+from coinfer.decisions.bounds import lower_bound, shares_of
 from coinfer.decisions.calibration import Aims, Calibration
 from coinfer.decisions.decider import Decider, rescaled, tempered
 from coinfer.decisions.deciding import Fit
@@ -133,26 +134,25 @@ def _balanced(
     return balancing, balanced
 
 
-def lower_cut(of_truth: Floats, error: float) -> tuple[float, float]:
-    """The ⌊error · (n + 1)⌋-th smallest probability of a true class, and the share that it covers.
+def _lower_cut(of_truth: Floats, groups: Integers, error: float) -> tuple[float, float]:
+    """The least probability of a true class that passes, and the share that this covers.
 
-    With too few images for that, it is the smallest. Where nearly every label is right it would
-    refuse answers of 99%, so 1 − error always passes.
+    Where nearly every label is right it would refuse answers of 99%, so 1 − error always passes.
     """
-    rank = max(math.floor(round(error * (len(of_truth) + 1), 9)), 1)
-    cut = min(float(np.sort(of_truth)[rank - 1]) * ROUNDING, 1 - error)
-    return cut, 1 - rank / (len(of_truth) + 1)
+    bound, level = lower_bound(of_truth, shares_of(groups), error)
+    return min(bound * ROUNDING, 1 - error), level
 
 
 def _class_cuts(seen: Observations, probabilities: Floats, error: float) -> dict[str, Any]:
     """Each class has its own, as in Mondrian conformal prediction."""
-    targets = seen.targets
+    targets, groups = seen.targets, seen.groups
     of_truth = probabilities[np.arange(len(targets)), targets]
-    common, _ = lower_cut(of_truth[targets >= 0], error)
+    common, _ = _lower_cut(of_truth[targets >= 0], groups[targets >= 0], error)
     cuts, levels = {}, {}
     for column in np.flatnonzero(seen.cohort.held).tolist():
-        label, own = seen.cohort.labels[column], of_truth[targets == column]
-        cuts[label], levels[label] = lower_cut(own, error) if len(own) else (common, 0)
+        label, own = seen.cohort.labels[column], targets == column
+        found = _lower_cut(of_truth[own], groups[own], error) if own.any() else (common, 0)
+        cuts[label], levels[label] = found
     return {"cut": common, "cuts": cuts, "levels": levels}
 
 
@@ -165,7 +165,7 @@ def _flag_cut(
     if not is_abnormal.any():
         return {}
     scores = np.where(is_unknown, 1, 1 - probabilities[:, column]).clip(0)
-    cut, level = lower_cut(scores[is_abnormal], aims.miss)
+    cut, level = _lower_cut(scores[is_abnormal], seen.groups[is_abnormal], aims.miss)
     # An image that is more likely abnormal than not is always flagged.
     return {"flag_cut": min(cut, 0.5), "flag_level": level}
 

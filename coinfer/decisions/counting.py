@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from coinfer.core.arrays import Floats, Integers, Mask
-from coinfer.core.cases import band_of, members_of
+from coinfer.core.cases import band_of, members_of, rounded, span_of
 from coinfer.core.decisions import UNCALIBRATED
 from coinfer.core.results import Result
 from coinfer.decisions.cases import decider_of
@@ -23,6 +23,7 @@ from coinfer.decisions.counts import (
     Counts,
     Table,
     deviation_of,
+    sent,
 )
 from coinfer.decisions.kinds import KINDS
 from coinfer.decisions.orders import Step, Subject
@@ -63,17 +64,16 @@ class Judged(ABC):
         features: Floats,
         truths: Sequence[str],
         folds: Integers,
-        band: int = 0,
+        sizes: Integers,
     ) -> Self:
-        """No image is judged by cuts that its own fold has set."""
+        """No image is judged by cuts that its own fold has set. `sizes` are of each one's case."""
         answers = subject.answers
-        result, raw = answers.uncalibrated(features), answers.uncalibrated(features)
+        result, raw = answers.result(features), answers.uncalibrated(features)
         if answers.decider:
-            result = answers.decider.in_band(result, band)
-        for fold, calibration in enumerate(subject.folds):
-            if len(rows := np.flatnonzero(folds == fold)):
-                own = decider_of(calibration, answers.head.cohort, answers.normal)
-                for name, values in own.in_band(raw.of_images(rows), band).tensors.items():
+            deciders = [decider_of(c, answers.head.cohort, answers.normal) for c in subject.folds]
+            for (fold, size), rows in members_of(zip(folds, sizes.tolist(), strict=True)).items():
+                own = deciders[fold] if deciders else answers.decider
+                for name, values in own.in_case(raw.of_images(rows), size).tensors.items():
                     result.tensors[name][rows] = values
         return cls(result, raw, answers.head.subspace.distances(features), truths, subject.labelled)
 
@@ -150,35 +150,43 @@ class HeldOut(NamedTuple):
 
     def counts(self, step: Step, sigma: float = 0.0) -> Counts:
         """With `sigma`, a group weighs 1."""
-        counts = self._tabulated(step, self._judged(self.folds), self.groups, self.folds, sigma)
+        judged = self._judged(self.folds, np.ones_like(self.folds))
+        counts = self._tabulated(step, judged, self.groups, self.folds, sigma)
         if sigma or step == "comparison":
             return counts
-        members, by_band = list(members_of(self.cases).values()), {}
-        for band, rows in members_of(band_of(len(own)) for own in members).items():
-            if band and len(cases := [members[row] for row in rows]) >= LEAST_COUNT:
-                firsts, folds = [own[0] for own in cases], self.folds.copy()
-                folds[np.concatenate(cases)] = folds[firsts].repeat(list(map(len, cases)))
-                judged = [each.merged(cases) for each in self._judged(folds, band)]
-                by_band[band] = self._tabulated(step, judged, self.groups[firsts], folds[firsts], 0)
-        return counts.model_copy(update={"cases": by_band})
+        return counts.model_copy(update={"cases": dict(self._by_band(step))})
 
-    def _judged(self, folds: Integers, band: int = 0) -> list[Judged]:
-        own = self.kind.by(*self.own, folds, band)
+    def _by_band(self, step: Step) -> Iterator[tuple[int, Counts]]:
+        members = [own for own in members_of(self.cases).values() if len(own) > 1]
+        folds, sizes = self.folds.copy(), np.ones_like(self.folds)
+        for own in members:
+            folds[own], sizes[own] = folds[own[0]], rounded(len(own))
+        images = self._judged(folds, sizes) if members else []
+        for band, rows in members_of(band_of(len(own)) for own in members).items():
+            if len(cases := [members[row] for row in rows]) >= LEAST_COUNT:
+                firsts, judged = [own[0] for own in cases], [each.merged(cases) for each in images]
+                counts = self._tabulated(step, judged, self.groups[firsts], folds[firsts], 0)
+                yield band, counts.model_copy(update={"sizes": span_of(sizes[firsts].tolist())})
+
+    def _judged(self, folds: Integers, sizes: Integers) -> list[Judged]:
+        own = self.kind.by(*self.own, folds, sizes)
         if isinstance(self.rival, Seen):
-            return [own, self.kind.by(*self.rival, folds, band)]
+            return [own, self.kind.by(*self.rival, folds, sizes)]
         return [own, own.alone(self.own.subject, self.rival)]
 
     def _tabulated(
         self, step: Step, judged: list[Judged], groups: Integers, folds: Integers, sigma: float
     ) -> Counts:
-        (own, rival), tables = judged, self.kind.tables(step, judged[0].labelled)
+        own, rival = judged
+        tables = sent(self.kind.tables(step, own.labelled), bool(sigma))
         weights = group_weights(groups if sigma else None, len(groups))
         arrays: dict[str, Floats] = {
             name: np.zeros(table.whole_shape(len(own.result.labels), bool(sigma)))
             for name, table in tables.items()
         }
         for name, weight, places in own.entries(step, rival):
-            table = tables[name]
+            if not (table := tables.get(name)):
+                continue
             if table.grid is not None:
                 bins = np.searchsorted(table.grid[1:], places[-1], "right")
                 places = *places[:-1], bins // (COARSE if sigma else 1)

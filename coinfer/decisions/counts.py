@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from coinfer.core.arrays import Floats, Mask
-from coinfer.core.cases import LAST_BAND
+from coinfer.core.cases import LAST_BAND, Sizes, band_of, span_of
 
 FORMAT_VERSION = 1
 LEAST_COUNT = 5
@@ -38,7 +38,8 @@ class Table(NamedTuple):
     halves: tuple[int, ...]
     """The folds that it counts under noise."""
     share: float
-    """Of 1/σ². Those that one spend of ε covers add up to 1 in either half."""
+    """Of 1/σ². Those that one spend of ε covers add up to 1 in either half. A table with none is
+    not sent under noise."""
     entries: int = 1
     """One image adds at most 1 to so many."""
     by_group: bool = False
@@ -64,10 +65,16 @@ class Counts(BaseModel):
     """The mean size of an image's group, by which intervals widen."""
     cases: dict[Annotated[int, Field(ge=1, le=LAST_BAND)], "Counts"] = {}
     """By band, the same tables of cases. A site that adds noise spends nothing on these."""
+    sizes: Sizes = (1, 1)
+    """Of what is counted, in images."""
+
+
+def sent(tables: Mapping[str, Table], is_noisy: bool) -> dict[str, Table]:
+    return {name: table for name, table in tables.items() if table.share or not is_noisy}
 
 
 def deviation_of(table: Table, sigma: float) -> float:
-    return sigma * math.sqrt(table.entries / table.share)
+    return sigma and sigma * math.sqrt(table.entries / table.share)
 
 
 class Tally(NamedTuple):
@@ -137,8 +144,9 @@ class Sheet(NamedTuple):
             most_images = images if not is_coarse and name == next(iter(tables)) else most_images
         return all(
             not (is_coarse or own.sigma or own.cases)
+            and all(band_of(size) == band for size in own.sizes)
             and self._replace(counts=own).fits(most_images)
-            for own in counts.cases.values()
+            for band, own in counts.cases.items()
         )
 
 
@@ -149,3 +157,7 @@ def by_band(sheets: Iterable[Sheet]) -> dict[int, list[Sheet]]:
         for band, own in sheet.counts.cases.items():
             bands.setdefault(band, []).append(sheet._replace(counts=own))
     return dict(sorted(bands.items()))
+
+
+def sizes_in(sheets: Iterable[Sheet]) -> Sizes:
+    return span_of([size for sheet in sheets for size in sheet.counts.sizes])

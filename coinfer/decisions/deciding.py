@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coinfer.core.arrays import Floats
-from coinfer.core.cases import band_of, rounded, sizes_of
+from coinfer.core.cases import band_of, rounded
 from coinfer.core.decisions import UNCLEARED, CalibrationStatus
 from coinfer.core.results import Result
 from coinfer.decisions.calibration import Calibration
@@ -33,22 +33,21 @@ class Deciding(ABC):
     def __call__(self, result: Result) -> Result:
         """An uncalibrated result with its probabilities calibrated, and what follows from those."""
 
-    def in_band(self, result: Result, band: int) -> Result:
-        """The same for images that are parts of cases of this band, which then merge."""
-        if not band:
-            return self(result)
-        return self.cases[band](result) if band in self.cases else self(result).as_part_of_case()
-
     def in_case(self, result: Result, size: int) -> Result:
-        """Cuts from larger cases would miss more, and those from smaller ones be wrongly sure."""
-        own = self.cases.get(band := band_of(size))
-        if own and (sizes := own.calibration.sizes) and not sizes[0] <= rounded(size) <= sizes[1]:
-            return self(result).as_part_of_case()
-        return self.in_band(result, band)
+        """The same for images that are parts of cases of this size, which then merge.
+
+        Cuts from larger cases would miss more, and those from smaller ones be wrongly sure.
+        """
+        if size == 1:
+            return self(result)
+        own = self.cases.get(band_of(size))
+        if own and (sizes := own.calibration.sizes) and sizes[0] <= rounded(size) <= sizes[1]:
+            return own(result)
+        return self(result).as_part_of_case()
 
     def for_cases(self, of_images: "Deciding") -> "Deciding | None":
-        """Itself, fitted on cases, unless too few were abnormal to match the images' flag."""
-        level = min(1 - self.calibration.miss, of_images.flag_level)
+        """Itself, fitted on cases, unless so few were abnormal that it would miss too many."""
+        level = 1 - self.calibration.miss if of_images.flag_level else 0
         return self if self.flag_level >= level else None
 
     def as_strict_as(self, earlier: "Deciding") -> "Deciding":
@@ -72,10 +71,7 @@ class Deciding(ABC):
             reason=stale,
             never_sure=self.never_sure,
             flag_level=self.flag_level,
-            cases={
-                sizes_of(band, each.calibration.sizes): each.calibration.images
-                for band, each in self.cases.items()
-            },
+            cases=self.calibration.cases_by_sizes,
             **self.calibration.model_dump(include=same),
         )
 

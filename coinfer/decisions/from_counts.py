@@ -11,13 +11,13 @@ import numpy as np
 
 from coinfer.core.arrays import Floats, Integers
 from coinfer.decisions.calibration import Aims, Calibration
-from coinfer.decisions.counts import COARSE, DISTANCES, FOLDS, Sheet, Tally, by_band
+from coinfer.decisions.counts import COARSE, DISTANCES, FOLDS, Sheet, Tally, by_band, sizes_in
 from coinfer.decisions.observations import LEAST_IMAGES, images_needed
 from coinfer.decisions.oddness import unknown_rank
 from coinfer.strategies.ridge.pooled_head import PooledHead
 from coinfer.strategies.rule import REVISION
 
-MARGIN = 1.3
+_MARGIN = 1.3
 """In deviations of the noise. A cut is then on the safe side nine times in ten."""
 _UPPER_MARGIN = 2.5
 """An upper limit is looked for over many empty bins, each of which may seem to reach it."""
@@ -50,10 +50,13 @@ def first_fits(
     )
     # A site with noise counts no cases, and the others' cuts might not hold there.
     bands = {} if any(site.counts.sigma for site in sites) else by_band(sites)
-    whole = _refitted(fit, sites, head, _with_cases(blank, dict.fromkeys(bands, blank)), None)
+    blanks = {
+        band: blank.model_copy(update={"sizes": sizes_in(own)}) for band, own in bands.items()
+    }
+    whole = _refitted(fit, sites, head, _with_cases(blank, blanks), None)
     if not _has_enough(whole):
         return []
-    cases = {band: blank for band, own in whole.cases.items() if _is_as_good(own, whole)}
+    cases = {band: blanks[band] for band, own in whole.cases.items() if _is_as_good(own, whole)}
     return next_fits(fit, sites, head, [_with_cases(blank, cases)] * len(_FITS))
 
 
@@ -85,7 +88,7 @@ def _has_enough(calibration: Calibration) -> bool:
 def _is_as_good(of_cases: Calibration, of_images: Calibration) -> bool:
     """With few cases, the images' own cuts miss less, or clear more."""
     has_cuts = all(of_cases.cuts[label] or not cut for label, cut in of_images.cuts.items())
-    level = min(math.floor(100 * (1 - of_images.miss)) / 100, of_images.flag_level or 0)
+    level = math.floor(100 * (1 - of_images.miss)) / 100 if of_images.flag_level else 0
     return _has_enough(of_cases) and has_cuts and (of_cases.flag_level or 0) >= level
 
 
@@ -108,6 +111,22 @@ def each_answer(counts: Floats) -> Integers:
     """[axes, answers]; a table's places, each as often as it was counted."""
     whole = (counts * min(1, _MOST_ANSWERS / max(counts.sum(), 1))).round().astype(int)
     return np.repeat(np.argwhere(whole), whole[whole > 0], 0).T
+
+
+def lower_limit(patients: Tally, images: Tally, error: float) -> tuple[int, float]:
+    """As `lower_bound`: the bin that it lies in, and the share that reaches that.
+
+    A site with noise weighs patients in both, so its `images` would only add their noise.
+    """
+
+    def place(scores: Tally, newcomer: float) -> int:
+        below = scores.values.cumsum() + _MARGIN * np.sqrt(scores.noise.cumsum())
+        return int(np.argmax(below > max(error * (scores.images + newcomer) - newcomer, 0) + 1e-6))
+
+    lowest, missed = place(patients, 1), max(error, 1 / (max(patients.images, 1) + 1))
+    if images.images and not images.noise.any():
+        lowest = min(lowest, place(images, images.clustered.sum() / images.images))
+    return lowest, math.floor(round(100 * (1 - missed), 6)) / 100
 
 
 def upper_limit(scores: Tally, grid: Floats, rank: float) -> float:

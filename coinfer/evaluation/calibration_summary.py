@@ -103,7 +103,8 @@ def _flag_lines(summary: dict[str, Any]) -> list[str]:
     if summary["threshold"] is not None:
         line = f"A score above {summary['threshold']:.3f} is flagged. {line}"
     if level < 1 - summary["miss"]:
-        line += f" For --miss, it needs {images_needed(summary['miss'])} such images."
+        needed = images_needed(summary["miss"])
+        line += f" For --miss, it needs {needed} such images, from as many patients or lots."
     if summary["cleared"] is not None:
         line += f" It clears {summary['cleared']:.1%} of the images that are."
     return [line]

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from coinfer.core.cases import sizes_of
+from coinfer.core.cases import sizes_in_words
 from coinfer.core.decisions import DECISIONS, SURE, UNCALIBRATED
-from coinfer.decisions.counts import Sheet, Tally, by_band
+from coinfer.decisions.counts import Sheet, Tally, by_band, sizes_in
 from coinfer.evaluation import counted
 from coinfer.evaluation.intervals import Estimate
 
@@ -130,5 +130,7 @@ def figures(
     return {
         "overall": row(sheets.values()),
         "sites": {name: row([own]) for name, own in sheets.items()},
-        "cases": {sizes_of(band): row(own) for band, own in by_band(sheets.values()).items()},
+        "cases": {
+            sizes_in_words(sizes_in(own)): row(own) for own in by_band(sheets.values()).values()
+        },
     }

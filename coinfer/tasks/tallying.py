@@ -11,7 +11,7 @@ import numpy as np
 from coinfer.core.spec import ModelSpec
 from coinfer.core.storage import digest_bytes
 from coinfer.decisions.calibration import Calibration, Calibrations
-from coinfer.decisions.counts import Counts, Sheet
+from coinfer.decisions.counts import Counts, Sheet, sent
 from coinfer.decisions.orders import CountOrder, Standalone, Step, Subject
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
 from coinfer.evaluation.validation_kinds import VALIDATIONS
@@ -108,7 +108,7 @@ def _checked(reply: bytes, wanted: CountOrder, models: Sequence[ModelSpec]) -> S
         np.array(subject.columns)[np.flatnonzero(models[0].counts)],
     )
     held = np.isin(np.arange(len(head.labels)), trained) | (not is_private)
-    tables = VALIDATIONS[head.kind].judged.tables(wanted.step, subject.labelled)
+    tables = sent(VALIDATIONS[head.kind].judged.tables(wanted.step, subject.labelled), is_private)
     with suppress(ValueError):
         sheet = Sheet(Counts.model_validate_json(reply), tables, held)
         if bool(sheet.counts.sigma) == is_private and sheet.fits(most):

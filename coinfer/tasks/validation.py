@@ -5,7 +5,6 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from coinfer.core.cases import sizes_of
 from coinfer.core.labels import listed
 from coinfer.decisions.calibration import Aims, Calibration, Calibrations
 from coinfer.decisions.from_counts import first_fits, next_fits
@@ -135,8 +134,7 @@ class Validation:
             "kind": snapshot.frozen.kind,
             "normal": self._aims.normal or None,
             "calibration": calibration
-            and calibration.model_dump(include=aims)
-            | {"cases": list(map(sizes_of, calibration.cases))},
+            and calibration.model_dump(include=aims) | {"cases": list(calibration.cases_by_sizes)},
         }
 
     async def _figures(self, step: Step, version: Version, rival: Version | None = None) -> Figures:

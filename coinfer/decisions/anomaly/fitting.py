@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from coinfer.core.anomaly_results import ANOMALOUS, AnomalyResult
-from coinfer.core.arrays import Floats, Mask
+from coinfer.core.arrays import Floats, Integers, Mask
 from coinfer.core.kinds import ANOMALY
 from coinfer.core.labels import LabelSpace
 from coinfer.decisions.anomaly.decider import AnomalyDecider
+from coinfer.decisions.bounds import likeness_in, lower_bound, shares_of
 from coinfer.decisions.calibration import Aims, Calibration
 from coinfer.decisions.conformal import ROUNDING
 from coinfer.decisions.deciding import Fit
@@ -57,9 +58,10 @@ def _check_probes(scores: Floats, is_good: Mask, is_probe: Mask) -> None:
         )
 
 
-def _rank(share: float, images: int) -> int:
-    """From the end. With too few images for the share, the very last."""
-    return max(math.floor(round(share * (images + 1), 9)), 1)
+def _highest_good(scores: Floats, groups: Integers, error: float) -> float:
+    """A needlessly high one hides defects, so a lot counts as one only as far as it is alike."""
+    bound = lower_bound(-scores, shares_of(groups), error, likeness_in(scores, groups))
+    return -bound.score / ROUNDING
 
 
 def calibrate(
@@ -70,17 +72,14 @@ def calibrate(
     assert isinstance(raw, AnomalyResult) and raw.heat is not None  # noqa: PT018
     check_enough(seen.truths, aims.model_copy(update={"per_class": False}))
     _check_probes(raw.scores, is_good, ~is_good & ~is_bad)
-    good, bad = np.sort(raw.scores[is_good]), np.sort(raw.scores[is_bad])
-    threshold, level = float(good[-_rank(aims.error, len(good))]) / ROUNDING, None
+    good = raw.scores[is_good]
+    threshold, level = _highest_good(good, seen.groups[is_good], aims.error), None
     # With no bad image there is no probability to fit, so even odds are put at the threshold.
     slope = 3 / max(threshold - float(np.median(good)), _LEAST_SPREAD)
     scaling, is_real = (slope, -slope * threshold), is_good | is_bad
-    if len(bad):
-        rank = _rank(aims.miss, len(bad))
-        threshold, level = (
-            min(threshold, float(bad[rank - 1]) * ROUNDING - 1e-9),
-            1 - rank / (len(bad) + 1),
-        )
+    if is_bad.any():
+        lowest, level = lower_bound(raw.scores[is_bad], shares_of(seen.groups[is_bad]), aims.miss)
+        threshold = min(threshold, lowest * ROUNDING - 1e-9)
         scaling = platt_scaling(raw.scores[is_real].astype(float), is_bad[is_real])
     calm, warm = np.quantile(raw.heat[is_good], _CALM), np.quantile(raw.heat[is_good].max(1), _WARM)
     calibration = Calibration(

@@ -14,10 +14,10 @@ from coinfer.decisions.findings.counts import CENTRES, EDGES
 from coinfer.decisions.findings.decider import LEAST_PRESENT
 from coinfer.decisions.findings.fitting import absence_cut
 from coinfer.decisions.from_counts import (
-    MARGIN,
     each_answer,
     is_heard,
     least_familiarity,
+    lower_limit,
     of_label,
     useful,
 )
@@ -54,8 +54,10 @@ def cuts(
         else:
             never_sure[name] = "the sites hold out too few patients with it, or without"
         logits[column] = slope * log_odds(EDGES) + bias
-        cuts[name], levels[name] = _absence_cut(positives, logits[column], aims.miss)
-        answers.append(_answers(of_label(sites, marks, column), positives) * (name in scalings))
+        own = of_label(sites, marks, column)
+        with_it = useful([site.part(1) for site in own])
+        cuts[name], levels[name] = _absence_cut(positives, with_it, logits[column], aims.miss)
+        answers.append(_answers(own, positives) * (name in scalings))
     step = COARSE if any(site.counts.sigma for site in sites) else 1
     bars = _bars(np.array(answers), sigmoid(logits), step, aims.error)
     why = (
@@ -88,22 +90,19 @@ def _of_both_sides(sites: Sequence[Tally]) -> Floats:
     return total
 
 
-def _absence_cut(patients: Tally, logits: Floats, miss: float) -> tuple[float, float]:
-    """As `absence_cut`, by patients, so that one patient's many slices do not pass for many.
-
-    `logits` are the calibrated ones of the bins' lower edges.
-    """
+def _absence_cut(
+    patients: Tally, images: Tally, logits: Floats, miss: float
+) -> tuple[float, float]:
+    """As `absence_cut`. `logits` are the calibrated ones of the bins' lower edges."""
     if not patients.is_enough:
         return 0, 1
     count, below = patients.images, patients.values.cumsum()
-    # One more patient, the next, may lie below the cut too.
-    spare = max(miss * (count + 1) - 1, 0)
-    place = int(np.argmax(below + MARGIN * np.sqrt(patients.noise.cumsum()) > spare + 1e-6))
+    place, level = lower_limit(patients, images, miss)
     cut = min(float(sigmoid(logits[place])) * ROUNDING, LEAST_PRESENT) if place else 0
     if round(count) < images_needed(miss):
         bins = (below >= np.arange(round(count))[:, None] + 0.499).argmax(1)
         cut = min(cut, absence_cut(logits[bins], np.ones(len(bins)), miss)[0])
-    return cut, math.floor(round(100 * (1 - (spare + 1) / (count + 1)), 6)) / 100
+    return cut, level
 
 
 def _answers(sites: Sequence[Tally], patients: Tally) -> Floats:

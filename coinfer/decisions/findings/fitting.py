@@ -10,8 +10,9 @@ from coinfer.core.arrays import Floats, Integers
 from coinfer.core.findings import NOT_KNOWN, Marks, marks_of
 from coinfer.core.kinds import MULTI_LABEL
 from coinfer.core.labels import listed
+from coinfer.decisions.bounds import lower_bound, shares_of
 from coinfer.decisions.calibration import Aims, Calibration
-from coinfer.decisions.conformal import ROUNDING, lower_cut
+from coinfer.decisions.conformal import ROUNDING
 from coinfer.decisions.deciding import Fit
 from coinfer.decisions.findings.decider import LEAST_PRESENT, FindingsDecider
 from coinfer.decisions.numerics import log_odds, platt_scaling, sigmoid, student_quantile
@@ -57,7 +58,7 @@ def calibrate(
         if (own == 0).any() and has.any():
             slope, bias = scalings[name] = platt_scaling(scores[is_known], has[is_known])
         positives = slope * scores[has] + bias
-        cuts[name], levels[name] = absence_cut(positives, _shares(seen.groups[has]), aims.miss)
+        cuts[name], levels[name] = absence_cut(positives, shares_of(seen.groups[has]), aims.miss)
     calibration = Calibration(
         **aims.model_dump(include=set(Aims.model_fields)),
         kind=MULTI_LABEL,
@@ -78,13 +79,6 @@ def calibrate(
     return Fit(decider, decider(raw))
 
 
-def _shares(groups: Integers) -> Floats:
-    """Each image's share of its group, so that one patient's many slices do not pass for many."""
-    _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    shares: Floats = 1 / sizes[places]
-    return shares
-
-
 def absence_cut(positives: Floats, shares: Floats, miss: float) -> tuple[float, float]:
     """The probability under which a finding is absent, and the share of its images that pass.
 
@@ -95,18 +89,13 @@ def absence_cut(positives: Floats, shares: Floats, miss: float) -> tuple[float, 
     """
     if (count := round(shares.sum())) < _LEAST_POSITIVES:
         return 0, 1
-    order = positives.argsort()
-    below = np.r_[0, shares[order].cumsum()[:-1]]
-    # One more patient, the next, may lie below the cut too.
-    place = np.searchsorted(below, max(miss * (count + 1) - 1, 0) + 1e-9, "right") - 1
-    bound = positives[order[place]]
+    bound, level = lower_bound(positives, shares, miss)
     if count < images_needed(miss):
         mean = shares @ positives / count
         spread = math.sqrt(shares @ (positives - mean) ** 2 / (count - 1) * (1 + 1 / count))
         bound = min(bound, mean - student_quantile(miss / 2, count - 1) * spread)
     # What is more likely present than not is never absent.
-    cut = min(float(sigmoid(bound)) * ROUNDING, lower_cut(sigmoid(positives), miss)[0])
-    return min(cut, LEAST_PRESENT), 1 - round(float(below[place] + 1) / (count + 1), 12)
+    return min(float(sigmoid(np.array(bound))) * ROUNDING, LEAST_PRESENT), level
 
 
 def _bars(

@@ -72,6 +72,24 @@ def test_the_threshold_keeps_to_the_error_or_with_bad_parts_to_the_miss(bad):
     assert (misses if bad else alarms) == pytest.approx(0.1 if bad else 0.05, abs=0.015)
 
 
+@pytest.mark.parametrize("bad", [0, 26])
+def test_the_like_exposures_of_a_lot_count_once(bad):
+    test, rates = seen(*parts(2000, 2000, 0)).result, []
+    for seed in range(1, 60):
+        exposures = seen(*parts(26, bad, seed)).of_rows(np.arange(26 + bad).repeat(6))
+        cleared = (
+            calibrate(exposures, Aims(error=0.05, normal="good")).decider(test).flags == CLEARED
+        )
+        rates.append(cleared[2000:].mean() if bad else 1 - cleared[:2000].mean())
+    assert np.mean(rates) < 0.055
+
+
+def test_a_few_lots_of_unlike_parts_do_not_raise_the_threshold_to_their_oddest():
+    alone = seen(*parts(1000, 0, 0))
+    fit = calibrate(replace(alone, groups=np.arange(1000) % 5), AIMS)
+    assert 0.04 < np.mean(fit.result.flags != CLEARED) <= 0.05
+
+
 def test_glaring_defects_do_not_raise_the_threshold_and_made_up_ones_set_nothing():
     alone = calibrate(seen(*parts(100, 0, 0)), AIMS)
     for truth in ("crack", PROBE):
@@ -95,7 +113,9 @@ def test_cases_of_many_good_images_keep_to_the_error_too():
     cases = (np.arange(4000) // 40).tolist()
     decider = calibrate(replace(seen(*parts(4000, 0, 0)), cases=cases), AIMS).decider
     members = np.arange(40_000).reshape(-1, 40)
-    flags = decider.in_band(seen(*parts(40_000, 0, 1)).result, 3).merged(list(members)).result.flags
+    flags = (
+        decider.in_case(seen(*parts(40_000, 0, 1)).result, 40).merged(list(members)).result.flags
+    )
     assert np.mean(flags != CLEARED) < 0.1
 
 

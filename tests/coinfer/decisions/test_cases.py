@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coinfer.core.cases import band_of, members_of, rounded, sizes_of
+from coinfer.core.cases import band_of, members_of, rounded, sizes_in_words, span_of
 from coinfer.core.decisions import CLEARED, SURE, UNKNOWN
 from coinfer.core.finding_results import FindingsResult
 from coinfer.core.findings import ABSENT, PRESENT, truths_of
@@ -75,7 +75,8 @@ def test_bands_are_powers_of_four():
         6,
         6,
     ]
-    assert [sizes_of(band) for band in (1, 4, 6)] == ["2 to 4", "65 to 256", "1025 or more"]
+    spans = [sizes_in_words(span_of(sizes)) for sizes in ([4, 2], [65, 250], [1025, 9999])]
+    assert spans == ["2 to 4", "65 to 256", "1025 or more"]
 
 
 @KIND_NAMES
@@ -93,7 +94,7 @@ def test_cases_keep_to_the_miss_and_are_seldom_unknown(kind, size):
 @given(st.integers(1, 5000))
 def test_a_rounded_size_is_near_and_in_the_same_band(size):
     assert band_of(rounded(size)) == band_of(size)
-    words = sizes_of(band_of(size), (rounded(size),) * 2).split()
+    words = sizes_in_words(span_of([size])).split()
     if size <= 4096:
         assert rounded(int(words[-1])) == rounded(size) < rounded(int(words[-1]) + 1)
     assert 0.8 * size <= rounded(size) == rounded(rounded(size)) <= size
@@ -166,6 +167,28 @@ def test_a_patients_many_slices_count_once(patients):
     assert np.mean(misses) < 0.055
 
 
+@KIND_NAMES
+@pytest.mark.parametrize("many_are_faint", [False, True])
+def test_the_flag_keeps_to_the_miss_by_patients_and_by_images(kind, many_are_faint):
+    """A large lesion spans many slices and is plain, or a hard one is photographed often."""
+
+    def uneven(seed):
+        seen = scanned(kind, 1000, 1, seed, gap=1.5)
+        is_plain = seen.result.probabilities[:, -1] > 0.1
+        return seen, sliced(seen, np.where(is_plain != many_are_faint, 10, 1))
+
+    decider = fitted(uneven(0)[1])
+    for seen in uneven(1):
+        result, is_ill = decider(seen.result), np.isin(seen.truths, ["ill", '{"ill": 1}'])
+        assert np.mean(result.flags[is_ill] == CLEARED) < 0.07
+
+
+def test_the_level_of_a_few_patients_is_not_that_of_their_slices():
+    seen = scanned("single-label", 60, 1, 1, rate=0.15)
+    calibration, ill = fitted(sliced(seen, 20)).calibration, seen.truths.count("ill")
+    assert calibration.flag_level == calibration.levels["ill"] == pytest.approx(ill / (ill + 1))
+
+
 def test_the_slices_of_a_few_patients_do_not_vouch_for_present():
     seen = scanned("multi-label", 60, 1, 1, rate=0.1, gap=5)
     assert "ill" in fitted(sliced(seen, 50)).never_sure
@@ -178,7 +201,7 @@ def test_a_finding_that_few_cases_have_goes_by_the_images_cut(ill):
     paired = np.r_[np.flatnonzero(has)[:ill], np.flatnonzero(~has)[:40]]
     decider = fitted(seen.of_rows(np.r_[np.arange(300), paired]))
     asked = replace(scanned("multi-label", 500, 1, 1).result, familiarity=np.ones(500))
-    in_cases, alone = (decider.in_band(asked, band).findings == ABSENT for band in (1, 0))
+    in_cases, alone = (decider.in_case(asked, size).findings == ABSENT for size in (2, 1))
     assert 1 in decider.cases
     assert in_cases.mean() > 0.4
     assert (in_cases == alone).all()

@@ -134,7 +134,8 @@ def test_no_image_is_judged_by_cuts_that_its_own_fold_set(head):
     answers = Standalone(head=head, normal="a", calibration=whole)
     subject = Subject(snapshot="v", answers=answers, folds=fits, model_id="", columns=(0, 1, 2))
     assert np.mean(answers.result(features).flags[folds == 3] != CLEARED) > 0.5
-    judged = JudgedClasses.by(subject, features, [LABELS[each] for each in targets], folds)
+    truths = [LABELS[each] for each in targets]
+    judged = JudgedClasses.by(subject, features, truths, folds, np.ones(400, int))
     assert judged.is_flagged[folds == 3].mean() < 0.2
 
 
@@ -180,7 +181,7 @@ def test_cases_get_cuts_of_their_own_unless_a_site_adds_noise(head):
     )
     new = site(1000, 1)
     own, safe = (
-        figures(each, site=sheet_of("report", each, *new, cases=new[2]))["cases"]["5 to 16"]
+        figures(each, site=sheet_of("report", each, *new, cases=new[2]))["cases"]["9 to 10"]
         for each in (answers, plain)
     )
     assert (own["images"], answers.calibration.cases[2].images) == (1000, 400)
@@ -190,6 +191,40 @@ def test_cases_get_cuts_of_their_own_unless_a_site_adds_noise(head):
     assert not calibrated(
         head, [held_out, (*held_out, 1)], "a", cases=held_out[2]
     ).calibration.cases
+
+
+def test_cases_smaller_than_the_sites_own_keep_to_the_miss(head):
+    def site(cases, size, seed):
+        """Half of the cases are abnormal, in every image."""
+        features, targets = hard(4 * cases * size, seed)
+        rows = np.concatenate([np.flatnonzero(targets == t)[: cases * size // 2] for t in (0, 1)])
+        return features[rows], targets[rows], np.arange(cases * size) // size
+
+    held_out, new = site(200, 4, 0), site(1000, 2, 1)
+    answers = calibrated(head, [held_out], "a", cases=held_out[2])
+    assert answers.calibration.cases_by_sizes == {"4": 200}
+    small, alone = (answers.result(new[0], size) for size in (2, 1))
+    assert (small.flags == alone.flags).all()
+    assert (answers.result(new[0], 4).flags != alone.flags).any()
+    sheet = sheet_of("report", answers, *new, cases=new[2])
+    assert figures(answers, site=sheet)["cases"]["2"]["sensitivity"] >= 0.95
+    assert sheet.fits(2000)
+    elsewhere = sheet.counts.model_copy(update={"cases": {2: sheet.counts.cases[1]}})
+    assert not sheet._replace(counts=elsewhere).fits(2000)
+
+
+@pytest.mark.parametrize("many_are_faint", [False, True])
+def test_the_flag_and_each_class_go_by_patients_and_by_images(head, many_are_faint):
+    """Some patients have 40 like slices. They are all plain, or all faint."""
+    features, targets = hard(900, 0)
+    of_truth = head.result(features).probabilities[np.arange(900), targets]
+    by_ease = np.flatnonzero(targets == 1)[of_truth[targets == 1].argsort()]
+    rows = np.r_[np.arange(900), (by_ease[:10] if many_are_faint else by_ease[-100:]).repeat(39)]
+    answers = calibrated(head, [(features[rows], targets[rows], rows)], "a")
+    for own in np.arange(900), rows:
+        result = answers.result(features[own])
+        assert np.mean(result.flags[targets[own] > 0] == CLEARED) <= 0.05
+        assert result.candidates[targets[own] == 1, 1].mean() >= 0.95
 
 
 def test_only_a_comparison_may_name_a_second_model(head):

@@ -7,7 +7,7 @@ import numpy as np
 
 from coinfer.decisions.calibration import Aims
 from coinfer.decisions.counting import HeldOut, Seen
-from coinfer.decisions.counts import Sheet
+from coinfer.decisions.counts import Sheet, sent
 from coinfer.decisions.from_counts import first_fits, next_fits
 from coinfer.decisions.orders import Standalone, Subject
 from coinfer.evaluation.validation_kinds import VALIDATIONS
@@ -30,7 +30,9 @@ def sheet_of(step, answers, features, targets, groups=None, sigma=0.0, columns=(
     alone = answers.head.result(features).probabilities[:, columns[::-1]]
     held_out = HeldOut(kind, own, alone, groups, groups % 10, more.get("cases", ()))
     held = np.isin(np.arange(len(labels)), columns)
-    return Sheet(held_out.counts(step, sigma), kind.tables(step, len(columns)), held)
+    return Sheet(
+        held_out.counts(step, sigma), sent(kind.tables(step, len(columns)), bool(sigma)), held
+    )
 
 
 def fits_on(head, sites, normal="", **options):
