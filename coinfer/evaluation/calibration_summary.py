@@ -125,6 +125,8 @@ def _finding_lines(summary: dict[str, Any]) -> list[str]:
             f"Too few images or patients have {listed(never)} to ever call that absent, so every "
             "image is flagged; add some, or leave it out of the task's --classes."
         )
+    elif unlabelled := summary.get("unlabelled"):
+        lines.append(f"No site labels {listed(unlabelled)}. Until one does, no image is cleared.")
     elif summary["cleared"] is not None:
         lines.append(f"The flag clears {summary['cleared']:.1%} of the images with no finding.")
     return lines

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from coinfer.core.kinds import ANOMALY
+from coinfer.core.kinds import ANOMALY, MULTI_LABEL
 from coinfer.core.labels import listed
 from coinfer.datasets.probes import WithProbes
 from coinfer.datasets.source import Split
@@ -88,7 +88,12 @@ def calibrate_task(
     kept = EVERYTHING if keep else ("answers",) if local else ("answers", "features")
     calibration, summary = observe(surveyor, cohort, rule, aims, kept)
     reply = gateway.json("PUT", ROUTE, content=Calibrations(rule, (calibration,)).to_bytes())
-    return {"rule": rule, **summary, "kept": kept_for(gateway, rule, calibration), **reply}
+    summary["kept"] = kept_for(gateway, rule, calibration)
+    if calibration.kind == MULTI_LABEL:
+        # The task may list findings that no site labels.
+        summary["unlabelled"] = gateway.json("GET", ROUTE, params={"rule": rule})["missing_classes"]
+        summary["cleared"] = 0.0 if summary["unlabelled"] else summary["cleared"]
+    return {"rule": rule, **summary, **reply}
 
 
 def observe(

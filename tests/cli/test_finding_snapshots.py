@@ -60,8 +60,8 @@ def test_each_site_is_measured_on_the_findings_that_it_labels(clinic):
     )
     for own in report["overall"]["findings"].values():
         assert min(own["sensitivity"], own["specificity"], own["right_when_present"]) > 0.88
-    assert report["calibration"]["cases"] == list(report["cases"]) == ["2 to 4"]
-    assert report["cases"]["2 to 4"]["images"] == report["overall"]["images"] / 2
+    assert report["calibration"]["cases"] == list(report["cases"]) == ["2"]
+    assert report["cases"]["2"]["images"] == report["overall"]["images"] / 2
     # `v0` has no other site.
     assert report["comparison"]["overall"]["images"] == west["images"]
     shown, page = (
@@ -127,7 +127,9 @@ def test_no_image_is_cleared_of_a_listed_finding_that_no_site_labels(tmp_path):
         start(network, "--classes", tmp_path / "classes.txt")
         join(network, "west", 100, FINDINGS[1:])
         data = findings_sheet(tmp_path / "labelled", 100, 9)
-        assert "No site labels 'blue'" in command(network, "calibrate", "--data", data).stdout
+        summary = command(network, "calibrate", "--data", data).stdout
+        assert "No site labels 'blue'" in summary
+        assert "The flag clears" not in summary
         wait_for(lambda: state_of(network, "live") == "current")
         reply = network.predict(picture("blue"), picture()).json()
         assert reply["missing_classes"] == ["blue"]

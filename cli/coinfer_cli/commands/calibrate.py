@@ -4,7 +4,6 @@ from typing import Annotated
 import typer
 
 from coinfer.core.kinds import ANOMALY
-from coinfer.core.labels import listed
 from coinfer.core.task_names import LIVE
 from coinfer.datasets.catalog import DEFAULT_STATE
 from coinfer.datasets.source import Split
@@ -107,9 +106,6 @@ def command(
         print_table(headers, rows[:_CLASSES_SHOWN])
     if len(levels) > _CLASSES_SHOWN:
         print(f"Of {len(levels)} classes, those with the least coverage are shown.")
-    gateway = remote.transport().about(snapshot=LIVE)
-    if absent and (unlabelled := gateway.json("GET", "/v1/calibration")["missing_classes"]):
-        print(f"\nNo site labels {listed(unlabelled)}. Until one does, no image is cleared at all.")
     if (promoted := own_task(remote.transport())["snapshot"]) != LIVE:
         print(f"\nThis is for `live`. The snapshot {promoted!r} goes on answering, with its own.")
     print(f"\n{kept_line(done['kept'])}\nMeasure it on other images with `coinfer evaluate`.")
