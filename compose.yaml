@@ -40,7 +40,6 @@ x-proxy: &proxy
   build: {<<: *build, target: aggregator}
   entrypoint: [python, -m, local_proxy]
   restart: unless-stopped
-  healthcheck: {disable: true}
   cpu_shares: *ahead
   networks: [operator, published]
 
@@ -48,6 +47,7 @@ services:
   proxy:
     <<: *proxy
     command: [gateway, "8000", prometheus, "9090"]
+    healthcheck: {test: [CMD, python, -m, probe, proxy, "8000"]}
     ports:
       - 127.0.0.1:${COINFER_PORT:-8000}:8000
       - 127.0.0.1:${PROMETHEUS_PORT:-9090}:9090
@@ -188,6 +188,7 @@ services:
     <<: *proxy
     profiles: [grafana]
     command: [grafana, "3000"]
+    healthcheck: {test: [CMD, python, -m, probe, proxy, "3000"]}
     ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]
 
   pacs:
@@ -232,6 +233,7 @@ services:
     <<: *proxy
     profiles: [pacs]
     command: [orthanc, "8042", orthanc, "4242"]
+    healthcheck: {test: [CMD, python, -m, probe, proxy, "8042"]}
     ports:
       - 127.0.0.1:${ORTHANC_PORT:-8042}:8042
       - 127.0.0.1:${ORTHANC_DICOM_PORT:-4242}:4242
@@ -284,9 +286,10 @@ services:
       - sh
       - -c
       - python -m coinfer_cli.launcher.calibration
-        http://gateway:8000 ${COINFER_CLIENTS:-12} "$$COINFER_DATA" /state /rules;
+        http://gateway:8000 ${COINFER_CLIENTS:-12} "$$COINFER_DATA" /state /rules
+        || touch /tmp/failed;
         exec sleep infinity
-    healthcheck: {disable: true}
+    healthcheck: {test: [CMD, test, "!", -e, /tmp/failed]}
     depends_on:
       data: {condition: service_completed_successfully}
       aggregator: {condition: service_started}

@@ -1,4 +1,4 @@
-"""The images' health check: `python -m probe grpc|http|pacs` fails unless the service lives.
+"""The images' health check: `python -m probe grpc|http|pacs|proxy` fails unless it lives.
 
 It runs in every container all day, so it imports neither coinfer nor protobuf.
 """
@@ -19,12 +19,16 @@ def grpc_is_alive(address: str) -> bool:
     return reply == _SERVING
 
 
-def http_is_alive(address: str) -> bool:
+def http_status(address: str) -> int:
     from http.client import HTTPConnection
 
     connection = HTTPConnection(address, timeout=_SECONDS)
     connection.request("GET", "/healthz")
-    return connection.getresponse().status == 200
+    return connection.getresponse().status
+
+
+def http_is_alive(address: str) -> bool:
+    return http_status(address) == 200
 
 
 def listens(address: str) -> bool:
@@ -37,6 +41,9 @@ def listens(address: str) -> bool:
 
 
 if __name__ == "__main__":
+    if sys.argv[1] == "proxy":
+        # A port follows. A proxy says nothing itself, so even a call for a password came through.
+        sys.exit(http_status(f"127.0.0.1:{sys.argv[2]}") >= 500)
     if sys.argv[1] == "pacs":
         sys.exit(not http_is_alive(f"127.0.0.1:{os.environ['COINFER_METRICS_PORT']}"))
     kind = "tls" if os.environ.get("COINFER_TLS") else sys.argv[1]

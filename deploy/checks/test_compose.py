@@ -262,9 +262,8 @@ def test_a_client_audits_itself_for_an_auditor_that_has_no_model(stack):
 def test_a_study_that_is_sent_to_orthanc_gets_its_report_there(stack, image, tmp_path):
     added = ["pacs", "orthanc", "orthanc-proxy"]
     stack.variables["COINFER_QUIET"] = "1"
-    stack.compose("--profile=pacs", "up", "-d", "--build", *added)
-    # This waits for the adapter's health check.
-    stack.compose("--profile=pacs", "up", "-d", "--wait", "pacs")
+    stack.compose("--profile=pacs", "build", "pacs", "orthanc-proxy")
+    stack.compose("--profile=pacs", "up", "--wait")
     url = f"http://127.0.0.1:{stack.variables['ORTHANC_PORT']}"
     password = stack.shell("orthanc", "cat /var/tmp/password").strip()
     assert httpx.get(f"{url}/studies").status_code == 401

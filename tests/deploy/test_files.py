@@ -1,11 +1,14 @@
 """The deployment files name options and series by text, and nothing else notices a renaming."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import httpx
 import pytest
 
+from coinfer.transport.addresses import free_port
 from coinfer_cli.main import build
 from tests.pacs.hospital import idle_adapter
 
@@ -36,6 +39,27 @@ def test_compose_sets_only_options_that_the_adapter_has():
     pytest.importorskip("highdicom")
     compose = re.search(r"(?ms)^  pacs:$.*?^$", (ROOT / "compose.yaml").read_text())[0]
     assert set() < variables_in(compose) <= options_of("pacs")
+
+
+def test_only_a_service_that_is_waited_for_to_exit_goes_without_a_health_check():
+    """`docker compose up --wait` fails on any other."""
+    text = (ROOT / "compose.yaml").read_text()
+    blocks = re.findall(r"(?ms)^(?:  |x-)([\w-]+):(?: &[\w-]+)?$(.*?)^$", text)
+    unchecked = {name for name, block in blocks if "disable: true" in block}
+    assert unchecked == set(re.findall(r"(\w+): {condition: service_completed", text))
+    proxies = [block for _, block in blocks if "<<: *proxy" in block]
+    assert len(proxies) == 3
+    for block in proxies:
+        (port,) = re.findall(r'probe, proxy, ("\d+")', block)
+        assert port in re.search("command: .*", block)[0]
+
+
+def test_a_proxy_is_healthy_only_while_a_server_answers_on_its_port(colours):
+    def probe(port):
+        command = [sys.executable, ROOT / "deploy/probe.py", "proxy", str(port)]
+        return subprocess.run(command, capture_output=True).returncode
+
+    assert (probe(httpx.URL(colours.url).port), probe(free_port())) == (0, 1)
 
 
 def test_alerts_and_the_dashboard_read_only_series_that_services_have(colours, network):
