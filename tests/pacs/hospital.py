@@ -6,7 +6,10 @@ import json
 import os
 import shutil
 import socket
+import socketserver
 import subprocess
+import sys
+import threading
 
 import httpx
 import numpy as np
@@ -19,6 +22,7 @@ from tests.colours import COLOURS
 from tests.network import PATIENCE, wait_for
 
 ROOT_UID, PATIENT, PATIENT_ID = "1.2.826.77", "Secret^Name", "secret-id"
+_ISOLATED = "HOSPITAL_IS_ISOLATED"
 
 
 def image(study, number, colour="green", frames=None, **tags):
@@ -146,9 +150,27 @@ class Storescp:
         self.target = f"ARCHIVE@127.0.0.1:{self.port}"
         folder.mkdir()
 
+    @contextlib.contextmanager
     def running(self, *flags):
-        command = [program("storescp"), "+uf", "-od", self.folder, *flags, str(self.port)]
-        return _serving(command, self.port, self.folder.with_suffix(".log"))
+        """It cannot listen on loopback alone, so it is handed each connection, as by inetd."""
+        command, processes = [program("storescp"), "--inetd", "+uf", "-od", self.folder, *flags], []
+
+        class Inetd(socketserver.TCPServer):
+            allow_reuse_address = True
+
+            def process_request(self, connection, address):
+                with connection:
+                    processes.append(subprocess.Popen(command, stdin=connection))
+
+        with Inetd(("127.0.0.1", self.port), None) as server:
+            threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+            try:
+                yield
+            finally:
+                server.shutdown()
+                for process in processes:
+                    process.kill()
+                    process.wait()
 
     def reports(self, study):
         files = sorted(self.folder.iterdir(), key=lambda file: file.stat().st_mtime_ns)
@@ -163,9 +185,32 @@ def reports_in(http):
     return sorted((dcmread(io.BytesIO(file)) for file in files), key=lambda r: r.InstanceNumber)
 
 
+def ran_in_isolation(request):
+    """Run this test again in a network that has only loopback. False within that run.
+
+    Debian's Orthanc listens on every interface, and has no option against it.
+    """
+    if _ISOLATED in os.environ:
+        return False
+    script = 'PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && exec "$@"'
+    enter = ["unshare", "--user", "--map-root-user", "--net", "sh", "-c", script, "sh"]
+    if not shutil.which("unshare") or subprocess.run([*enter, "true"]).returncode:
+        pytest.skip("needs user namespaces and iproute2")
+    program("Orthanc"), program("storescu")
+    # The user is root in there, and may not own root's usual folder for these.
+    folder = request.getfixturevalue("tmp_path") / "isolated"
+    test = [sys.executable, "-m", "pytest", "-q", f"--basetemp={folder}", request.node.nodeid]
+    variables = os.environ | {_ISOLATED: "1", "PYTEST_ADDOPTS": ""}
+    options = {"cwd": request.config.rootpath, "env": variables, "timeout": PATIENCE}
+    result = subprocess.run([*enter, *test], capture_output=True, text=True, **options)
+    assert "1 passed" in result.stdout.rstrip().rpartition("\n")[2], result.stdout + result.stderr
+    return True
+
+
 @contextlib.contextmanager
 def orthanc(folder, port, adapter_port, script):
     """Yields a client of its REST API."""
+    assert _ISOLATED in os.environ, "start the test with `ran_in_isolation`"
     http_port = free_port()
     settings = {
         "StorageDirectory": str(folder / "orthanc"),

@@ -88,7 +88,10 @@ def asked(network, *images):
     return {name: finding.decision for name, finding in case.findings.items()}
 
 
-def test_orthanc_forwards_all_and_gets_one_report_and_another_for_a_late_image(clinic, network):
+def test_orthanc_forwards_all_and_gets_one_report_until_the_study_changes(request, network):
+    if hospital.ran_in_isolation(request):
+        return
+    clinic = request.getfixturevalue("clinic")
     port, folder = free_port(), network.folder
     adapter = Adapter(network, f"ORTHANC@127.0.0.1:{port}", "--url", clinic.url, "--quiet", 600)
     name = {"SpecificCharacterSet": "ISO_IR 100", "PatientName": "Secret^Jérôme"}
@@ -114,6 +117,12 @@ def test_orthanc_forwards_all_and_gets_one_report_and_another_for_a_late_image(c
         hospital.storescu(port, folder, late := image(1, 3, BLUE, **name), title="ORTHANC")
         _, second = came_back(3)
         assert orthanc.get("/studies").json() == [stored]
+        for each in *study, late:
+            each.PatientID = "right"
+        hospital.storescu(port, folder, *study, late, title="ORTHANC")
+        *_, third = came_back(4)
+    assert (third.PatientID, replaced(third)) == ("right", {second.SOPInstanceUID})
+    assert (decisions(third), hospital.dsrdump(third, folder)[1]) == (decisions(second), "")
     assert decisions(first) == {"red": "present", "blue": "absent"}
     assert decisions(second) == asked(clinic, *study[:2], late)
     assert "absent" not in decisions(second).values()

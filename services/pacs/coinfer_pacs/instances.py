@@ -72,7 +72,11 @@ class Instance:
 
     @property
     def study_key(self) -> str:
-        """Only digests name files. Two patients who were given one study's UID are kept apart."""
+        """Only digests name files."""
+        return _key(self.study_uid)
+
+    @property
+    def patient_key(self) -> str:
         return _key(self.study_uid, self.patient)
 
     @property

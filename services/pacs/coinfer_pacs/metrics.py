@@ -24,7 +24,7 @@ class PacsMetrics(Metrics):
         self._errors.labels("store", "429")
 
         def waits() -> list[float]:
-            now = time.monotonic()
+            now = time.time()
             return [now - each.waits_since for each in spool.studies() if each.due is not None]
 
         self.gauge("waiting_studies", "Studies with work left.", lambda: len(waits()))

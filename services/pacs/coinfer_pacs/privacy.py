@@ -2,8 +2,10 @@
 
 import logging
 import threading
+import time
 import traceback
 import warnings
+from functools import lru_cache
 from pathlib import Path
 
 from coinfer.errors import CoinferError
@@ -16,6 +18,16 @@ def silence_libraries() -> None:
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     warnings.simplefilter("ignore")
     threading.excepthook = lambda failure: log.error("%s", describe(failure.exc_value))
+
+
+def warn(message: str) -> None:
+    """Once a minute, for what may be tried again at once."""
+    _warn_once(message, time.monotonic() // 60)
+
+
+@lru_cache(256)
+def _warn_once(message: str, minute: float) -> None:
+    log.warning("%s", message)
 
 
 def describe(error: BaseException | None) -> str:

@@ -22,6 +22,7 @@ _OPTIONAL = (
     *("IssuerOfAccessionNumberSequence", "StudyDescription"),
 )
 _SERIES_NUMBER = 9900
+_REPORT_CLASS = uid.ComprehensiveSRStorage
 
 
 class _Document(sr.ComprehensiveSR):
@@ -33,23 +34,25 @@ def write_report(
     header: Dataset, images: list[Instance], answers: list[Answer], lacking: int, record: Record
 ) -> bytes:
     """The report that follows those in `record`. `header` is that of any of the images."""
-    study, number = images[0].study_uid, record.reports + 1
+    study, patient, number = images[0].study_uid, images[0].patient_key, record.reports + 1
     assessed = {image.key for answer in answers for image in answer.assessed}
-    replaced, notes = record.replaced_by(assessed), []
+    replaced = {n: record.standing[n].patient for n in record.replaced_by(patient, assessed)}
+    notes = []
     if replaced:
-        notes.append("This report replaces an earlier one.")
+        corrected = ", which has another patient id" * (set(replaced.values()) != {patient})
+        notes.append(f"This report replaces an earlier one{corrected}.")
     if len(replaced) < len(record.standing):
         notes.append("An earlier report covers images that this one does not, and still stands.")
     if lacking:
         notes.append(
-            f"{lacking} of the study's images were refused, or have been erased here since an "
-            "earlier report. Send the whole study again for a report on all of it."
+            f"{lacking} of the study's images were refused, have another patient id, or have been "
+            "erased here since an earlier report. Send the whole study again, under one id, for a "
+            "report on all of it."
         )
-    series = record.uid(study)
     document = _Document(
         evidence=[_reference(study, each.series_uid, each.uid, each.sop_class) for each in images],
         content=content(answers, lacking, notes),
-        series_instance_uid=series,
+        series_instance_uid=record.uid(study, patient),
         series_number=_SERIES_NUMBER,
         series_description="coinfer AI result (unverified)",
         sop_instance_uid=record.uid(study, number),
@@ -59,8 +62,8 @@ def write_report(
         coding_schemes=[CodingSchemeIdentificationItem(SCHEME, name="coinfer")],
         is_complete=not lacking and len(assessed) == len(images),
         previous_versions=[
-            _reference(study, series, record.uid(study, earlier), uid.ComprehensiveSRStorage)
-            for earlier in replaced
+            _reference(study, record.uid(study, of), record.uid(study, n), _REPORT_CLASS)
+            for n, of in replaced.items()
         ]
         or None,
     )

@@ -14,14 +14,14 @@ from pathlib import Path
 from pydicom import dcmread
 from pydicom.errors import InvalidDicomError
 
-from coinfer.errors import Unavailable
+from coinfer.errors import CoinferError, Unavailable
 from coinfer_pacs.asking import Answer, Ask, answer
 from coinfer_pacs.instances import Instance, read_header
 from coinfer_pacs.metrics import PacsMetrics
 from coinfer_pacs.peers import Archive
-from coinfer_pacs.privacy import describe
+from coinfer_pacs.privacy import describe, warn
 from coinfer_pacs.reading import OUTAGES
-from coinfer_pacs.records import Record
+from coinfer_pacs.records import ANYONE, Record
 from coinfer_pacs.report import write_report
 from coinfer_pacs.routing import Router
 from coinfer_pacs.settings import PacsSettings
@@ -32,6 +32,11 @@ log = logging.getLogger(__name__)
 ASKING_SECONDS = 7 * 86400
 """A study that gets no answer for this long is left with the report that says so."""
 _TICK_SECONDS, _SWEEP_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 3600, 60
+_MOST_CUT_SHORT, _ASIDE_SECONDS = 3, 3600
+"""A study that may be what kills the adapter is set aside, so that the others get their reports."""
+
+_Tasks = dict[str, dict[Instance, Path]]
+"""Each task's images, of one patient."""
 
 
 @dataclass
@@ -40,7 +45,8 @@ class _Progress:
 
     arrivals: int
     started: float = field(default_factory=time.monotonic)
-    answers: dict[str, Answer] = field(default_factory=dict)
+    answers: dict[str, dict[str, Answer]] = field(default_factory=dict)
+    """By patient and task."""
     trouble: str = ""
     has_failed: bool = False
 
@@ -55,6 +61,12 @@ class Reporter:
     metrics: PacsMetrics
     _progress: dict[Study, _Progress] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        # Other studies get a new quiet time, in which a sender that was cut off can go on.
+        for study in self.spool.studies():
+            if time.time() > study.arrived + self.settings.quiet + self.settings.patience:
+                self.spool.schedule(study, study.arrivals, 0)
+
     @property
     def is_held_up(self) -> bool:
         return any(progress.trouble for progress in list(self._progress.values()))
@@ -63,10 +75,15 @@ class Reporter:
         next_sweep = 0.0
         while not stop.is_set():
             now = time.monotonic()
-            if now >= next_sweep:
-                self.spool.erase_old_records()
-                next_sweep = now + _SWEEP_SECONDS
-            self.spool.erase_old_images()
+            self.spool.write_marks()
+            try:
+                if now >= next_sweep:
+                    next_sweep = now + _SWEEP_SECONDS
+                    self.spool.erase_old_records()
+                self.spool.erase_old_images()
+            except OSError as error:
+                # A restart would lose the marks that this disk has refused.
+                warn(f"the spool cannot be emptied: {describe(error)}")
             due = {each: when for each in self.spool.studies() if (when := each.due) is not None}
             if due and due[first := min(due, key=due.__getitem__)] <= now:
                 self.attend(first)
@@ -97,19 +114,43 @@ class Reporter:
     def _advance(self, study: Study, sizes: dict[str, int], progress: _Progress) -> float | None:
         """The seconds after which to go on, or None if nothing is left to do."""
         record = self._deliver(study, self.spool.record(study))
-        if record.has_assessed(sizes.keys()):
-            return None
-        tasks, passed_over = self._sort(study, sizes)
+        tasks_of, passed_over = self._sort(study, sizes)
+        patients = dict.fromkeys(sizes.keys() - passed_over, ANYONE) | record.patients
+        for patient, tasks in tasks_of.items():
+            patients |= {image.key: patient for images in tasks.values() for image in images}
+        if patients != record.patients:
+            record.patients = patients
+            self.spool.save(study, record)
+        count = len(patients.keys() - passed_over)
+        pauses = [
+            self._report(study, record, progress, patient, tasks, count)
+            for patient, tasks in tasks_of.items()
+        ]
+        pause = min((each for each in pauses if each is not None), default=None)
+        if pause is None and record.waits_since:
+            record.waits_since = None
+            self.spool.save(study, record)
+        return pause
+
+    def _report(
+        self,
+        study: Study,
+        record: Record,
+        progress: _Progress,
+        patient: str,
+        tasks: _Tasks,
+        count: int,
+    ) -> float | None:
+        """As `_advance`, for one patient. `count` is that of all the study's images."""
         files = {image: file for images in tasks.values() for image, file in images.items()}
-        at_hand = {image.key for image in files}
-        counted = (record.images | sizes.keys()) - passed_over
-        has_grown = bool(counted - record.images)
-        if not files or (record.has_assessed(at_hand) and not has_grown):
+        has_changed = record.has_changed(patient)
+        is_assessed = record.has_assessed(patient, {image.key for image in files})
+        if is_assessed and not has_changed:
             return None
-        for task, images in tasks.items():
-            if task not in progress.answers or progress.answers[task].error:
-                progress.answers[task] = self._answer(task, images)
-        answers = list(progress.answers.values())
+        study.waits_since = record.waits_since = record.waits_since or min(
+            study.arrived + self.settings.quiet, time.time()
+        )
+        answers = self._answers(study, record, progress, patient, tasks)
         errors = [each.error for each in answers if each.error]
         if errors:
             # A refusal, such as of a key, seldom passes by itself, so it is reported sooner.
@@ -117,32 +158,32 @@ class Reporter:
             patience = min(self.settings.patience, math.inf if is_outage else self.settings.quiet)
             progress.has_failed = True
             # A notice for images that have their report would never be asked about again.
-            must_wait = record.has_assessed(at_hand) and is_outage
-            if must_wait or time.monotonic() - progress.started < patience:
+            must_wait = is_assessed and is_outage
+            if must_wait or (time.time() < study.waits_since + patience and not _is_aside(record)):
                 return self._held_up(progress, errors[0])
         elif progress.has_failed and any(map(_is_short_of_sites, answers)):
             # A network comes back site by site, and the first should not answer the whole backlog.
             progress.has_failed, progress.answers = False, {}
             return self.settings.quiet
-        if study.arrivals != progress.arrivals:
+        header = read_header(next(iter(files.values())))
+        # Only now, as a file may have been replaced by one with another patient id.
+        if self.spool.contents(study)[1] != progress.arrivals:
             return 0
         assessed = {image.key for each in answers for image in each.assessed}
-        if has_grown or not record.has_assessed(assessed):
-            header = read_header(next(iter(files.values())))
-            report = write_report(header, list(files), answers, len(counted - at_hand), record)
-            record = record.with_report(counted, assessed)
+        if has_changed or not record.has_assessed(patient, assessed):
+            report = write_report(header, list(files), answers, count - len(files), record)
+            record.add_report(patient, assessed)
             record.unsent = base64.b64encode(report).decode()
             self.spool.save(study, record)
             self._deliver(study, record)
-        if errors and time.time() < study.touched + ASKING_SECONDS:
+        latest = max(study.arrived, *(each.written for each in record.standing.values()))
+        if errors and time.time() < latest + ASKING_SECONDS:
             return self._held_up(progress, errors[0])
         return None
 
-    def _sort(
-        self, study: Study, sizes: dict[str, int]
-    ) -> tuple[dict[str, dict[Instance, Path]], set[str]]:
-        """Each task's images, and the keys of those that changed rules no longer want."""
-        tasks: dict[str, dict[Instance, Path]] = defaultdict(dict)
+    def _sort(self, study: Study, sizes: dict[str, int]) -> tuple[dict[str, _Tasks], set[str]]:
+        """Each patient's images, and the keys of those that changed rules no longer want."""
+        tasks_of: dict[str, _Tasks] = defaultdict(lambda: defaultdict(dict))
         passed_over = set()
         for key in sorted(sizes):
             file = self.spool.path(study.key, key)
@@ -152,8 +193,26 @@ class Reporter:
                 if (task := self.router.task_of(image)) is None:
                     passed_over.add(key)
                 else:
-                    tasks[task][image] = file
-        return dict(sorted(tasks.items())), passed_over
+                    tasks_of[image.patient_key][task][image] = file
+        return tasks_of, passed_over
+
+    def _answers(
+        self, study: Study, record: Record, progress: _Progress, patient: str, tasks: _Tasks
+    ) -> list[Answer]:
+        """One for each task. Those that have answered before are not asked again."""
+        if _is_aside(record) and not progress.has_failed:
+            cause = f"the adapter has stopped {record.cut_short} times while it asked; see its log"
+            error = CoinferError(cause, retry_after=_ASIDE_SECONDS)
+            return [Answer(task, error=error) for task in sorted(tasks)]
+        answers = progress.answers.setdefault(patient, {})
+        record.cut_short += 1
+        self.spool.save(study, record)
+        for task in sorted(tasks):
+            if task not in answers or answers[task].error:
+                answers[task] = self._answer(task, tasks[task])
+        record.cut_short = 0
+        self.spool.save(study, record)
+        return list(answers.values())
 
     def _answer(self, task: str, images: dict[Instance, Path]) -> Answer:
         started = time.monotonic()
@@ -186,6 +245,10 @@ class Reporter:
     def _count(self, route: str, started: float, error: Exception | None) -> None:
         status = getattr(error, "status", 500) if error else 200
         self.metrics.record(route, status, time.monotonic() - started)
+
+
+def _is_aside(record: Record) -> bool:
+    return record.cut_short >= _MOST_CUT_SHORT
 
 
 def _is_short_of_sites(answer: Answer) -> bool:

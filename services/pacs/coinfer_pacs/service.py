@@ -50,6 +50,7 @@ async def serve(settings: PacsSettings, stop: asyncio.Event) -> None:
     # Whatever is cut short here is taken up again at the next start.
     stopping.set()
     hang_up(server)
+    spool.write_marks()
     await asyncio.to_thread(reporting.join, _GRACE_SECONDS)
     if not stop.is_set():
         raise Unavailable("the adapter has failed, as the log says; start it again")

@@ -4,6 +4,7 @@ Files are all that survives a restart. Every study that has one is then looked a
 record says whether anything is left to do.
 """
 
+import os
 import re
 import shutil
 import threading
@@ -29,13 +30,15 @@ class Study:
     key: str
     sizes: dict[str, int] = field(default_factory=dict)
     """By each image's key. An empty file stands for one that was refused."""
+    arrived: float = 0
+    """The time of its newest image."""
     touched: float = 0
-    """The time of its newest image or report."""
+    """The time of its newest image or record."""
     arrivals: int = 0
     due: float | None = None
     """When to look at it next, by the monotonic clock. None once nothing is left to do."""
     waits_since: float = 0
-    """When it was first due."""
+    """The time at which it was first due."""
 
 
 class Spool:
@@ -54,6 +57,7 @@ class Spool:
             shutil.rmtree(partial)
         self._lock = threading.Lock()
         self._studies: dict[str, Study] = {}
+        self._unwritten_marks: set[Path] = set()
         self.used = 0
         for file in self._images.iterdir():
             if named := _NAME.fullmatch(file.name):
@@ -66,9 +70,10 @@ class Spool:
     def _note(self, study_key: str, key: str, size: int, when: float) -> None:
         study = self._studies.setdefault(study_key, Study(study_key))
         self.used += size - study.sizes.get(key, 0)
-        study.sizes[key], study.touched = size, max(study.touched, when)
+        study.sizes[key] = size
+        study.arrived, study.touched = max(study.arrived, when), max(study.touched, when)
         study.arrivals += 1
-        study.due = study.waits_since = time.monotonic() + self._quiet
+        study.due, study.waits_since = time.monotonic() + self._quiet, time.time() + self._quiet
 
     def path(self, study_key: str, key: str) -> Path:
         return self._images / f"{study_key}-{key}.dcm"
@@ -96,10 +101,20 @@ class Spool:
         study_key, key = instance.study_key, instance.key
         with self._lock:
             if key not in self._studies.get(study_key, Study(study_key)).sizes:
-                # The disk that refused the image may refuse its mark too.
                 self._note(study_key, key, 0, time.time())
+                self._unwritten_marks.add(self.path(study_key, key))
+        self.write_marks()
+
+    def write_marks(self) -> None:
+        """An empty file needs no room. A disk that refuses even that gets it at a later call."""
+        with self._lock, suppress(OSError):
+            for mark in list(self._unwritten_marks):
+                # Not truncated, as the image itself may have come meanwhile.
+                descriptor = os.open(mark, os.O_WRONLY | os.O_CREAT, 0o600)
                 with suppress(OSError):
-                    write_file(self.path(study_key, key), b"", 0o600)
+                    os.fsync(descriptor)
+                os.close(descriptor)
+                self._unwritten_marks.remove(mark)
 
     def studies(self) -> list[Study]:
         with self._lock:
@@ -144,6 +159,7 @@ class Spool:
 
     def _erase(self, study: Study) -> None:
         for key in list(study.sizes):
-            self.path(study.key, key).unlink(missing_ok=True)
+            (file := self.path(study.key, key)).unlink(missing_ok=True)
+            self._unwritten_marks.discard(file)
             self.used -= study.sizes.pop(key)
         del self._studies[study.key]
