@@ -4,6 +4,9 @@ import io
 import struct
 
 import numpy as np
+import pyarrow
+import pyarrow.parquet
+import tifffile
 from PIL import Image
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
@@ -17,6 +20,21 @@ PATIENT = "Secret^Name"
 def saved(values, kind="PNG", **options):
     Image.fromarray(values).save(buffer := io.BytesIO(), kind, **options)
     return buffer.getvalue()
+
+
+def stack(pages, **options):
+    """A TIFF file with a page for each picture, and no description."""
+    with tifffile.TiffWriter(buffer := io.BytesIO()) as file:
+        for page in pages:
+            file.write(page, metadata=None, **options)
+    return buffer.getvalue()
+
+
+def parquet(path, files, **columns):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    images = [{"bytes": data} for data in files]
+    pyarrow.parquet.write_table(pyarrow.table({"image": images, **columns}), path)
+    return path
 
 
 def assert_decodes_or_is_refused(data, place, noise):

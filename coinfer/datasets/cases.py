@@ -1,6 +1,6 @@
 """Sorting the images that someone asks about into cases. They need no labels.
 
-A case is a group of a sheet or of Parquet files, or else a DICOM study, or else one image. Its id
+A case is a group of a sheet or of Parquet files, or else a DICOM study, or else one file. Its id
 is the caller's own, and must never reach a log.
 """
 
@@ -13,6 +13,7 @@ from pathlib import Path
 from coinfer.core.labels import column_key, listed
 from coinfer.core.packages import missing_package
 from coinfer.datasets.catalog import image_folder
+from coinfer.datasets.frames import header_at, header_in
 from coinfer.datasets.importers.cells import cell_value
 from coinfer.datasets.importers.columns import no_column, usual
 from coinfer.datasets.importers.finder import Finder
@@ -20,14 +21,13 @@ from coinfer.datasets.importers.marks import patients_in
 from coinfer.datasets.importers.parquet import holds_images, own_column, reading, unlabelled_rows
 from coinfer.datasets.importers.sheet_files import SHEET_SUFFIXES, Sheet, find_sheets, read_sheets
 from coinfer.datasets.importers.sheet_rows import NoImages, RowReader
-from coinfer.datasets.options import NO_COLUMN, DataOptions, join_spec
-from coinfer.datasets.parquet import ParquetFiles
+from coinfer.datasets.options import NO_COLUMN, DataOptions
+from coinfer.datasets.parquet import files_in
 from coinfer.datasets.read_ahead import NamedImage, ReadAhead
 from coinfer.datasets.source import some
 from coinfer.datasets.table import Row
 from coinfer.errors import BadImage, InvalidInput
 from coinfer.images.files import is_image, visible_files
-from coinfer.images.isolated import study_of
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,9 @@ def find_cases(
     cases: dict[str, dict[object, _Listed]] = {}
     alone, entries = [], listing.entries()
     for done, each in enumerate(entries, 1):
-        case = each.group or (study_of(each.image) if isinstance(each.image, Path) else "")
+        case = each.group
+        if not case and isinstance(each.image, Path):
+            case = header_at(each.image).case(each.name)
         alone += [each.name] * (not case)
         cases.setdefault(case or each.name, {}).setdefault(_identity(each), each)
         progress(done / len(entries))
@@ -140,10 +142,11 @@ class _Listing:
             log.warning("%s", note)
 
     def opened(self, cases: dict[str, list[_Listed]]) -> dict[str, Case]:
-        source = ParquetFiles(Path(), [], join_spec("", self.options))
-        source.rows = {"train": self._rows}
         rows = (each.image for own in cases.values() for each in own)
-        parquet = ReadAhead(source, "train", (row for row in rows if isinstance(row, int)))
+        parquet = ReadAhead(
+            lambda indices: files_in((self._rows[index] for index in indices), self.options),
+            (row for row in rows if isinstance(row, int)),
+        )
 
         def images(own: list[_Listed]) -> Iterator[Path | NamedImage]:
             for image in (each.image for each in own):
@@ -210,8 +213,11 @@ class _Listing:
                 patients = [row.group for row in unlabelled_rows(path, file, "train", options)[0]]
                 _check_patients([row.group for row in rows], patients, path)
         self._add_ids([row.group for row in rows], path)
+        ungrouped = files_in((row for row in rows if not row.group), self.options)
+        headers = iter([header_in(data) for _, data in ungrouped])
         for position, row in enumerate(rows, len(self._rows)):
-            self._listed.append(_Listed(f"{path} row {row.member}", position, row.group))
+            name = f"{path} row {row.member}"
+            self._listed.append(_Listed(name, position, row.group or next(headers).case(name)))
         self._rows += rows
 
     def _add_sheet(self, path: Path, folder: Path, is_given: bool) -> NoImages | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from coinfer.core.arrays import Integers
 from coinfer.core.storage import locked, remove_partials
-from coinfer.datasets.parquet import ParquetFiles
+from coinfer.datasets.parquet import ParquetFiles, files_in
 from coinfer.datasets.source import Source, Split
 from coinfer.datasets.table import Table
 
@@ -41,4 +41,4 @@ class Cifar10(Source):
         return replace(self._files.table, importers=["built-in"])
 
     def encoded(self, split: Split, indices: Integers) -> Iterator[tuple[str, bytes]]:
-        return self._files.encoded(split, indices)
+        return files_in((self.rows[split][index] for index in indices), self.options)

@@ -28,7 +28,6 @@ from coinfer.datasets.source import (
 )
 from coinfer.datasets.verdicts import says_good
 from coinfer.errors import BadImage, TooLarge
-from coinfer.images.decoding import FIRST_FRAME
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +61,6 @@ class Inspection:
         self.masks = dict.fromkeys(SPLITS, 0)
         """The images of each split whose mask marks something, after `read_masks`."""
         self._good_but_marked: list[str] = []
-        self._stacks: list[str] = []
         self._by_pixels: dict[bytes, list[Seen]] = defaultdict(list)
 
     @property
@@ -89,7 +87,6 @@ class Inspection:
                 self._by_pixels[hashlib.sha256(image.pixels.tobytes()).digest()].append(seen)
                 self.depths[image.depth].append(image.name)
                 self._sizes.append(Sized(image.name, *image.stored_size))
-                self._stacks += [image.name] * image.has_more_frames
             yield image
 
     def read(
@@ -178,8 +175,6 @@ class Inspection:
         return [*self.notes, *summarise(self.skipped), *self._doubts(), *losses]
 
     def _doubts(self) -> Iterator[str]:
-        if self._stacks:
-            yield f"{some(self._stacks)}: {FIRST_FRAME}"
         for kind, sets in self.copies().items():
             if sets:
                 example = some([seen.name for seen in sets[0]])

@@ -3,10 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
-from coinfer.datasets.source import Source, Split
-
 _FIRST_IMAGES, _MOST_IMAGES, _GROWTH = 16, 4096, 4
 _MOST_BYTES = 64_000_000
 
@@ -20,11 +16,13 @@ class NamedImage:
 
 
 class ReadAhead:
-    """The images of a split. One pass over the data reads as many as a budget of memory allows."""
+    """Images by position. One pass over the data reads as many as a budget of memory allows."""
 
-    def __init__(self, source: Source, split: Split, order: Iterable[int]) -> None:
-        """`order` has each position that will be asked for, once."""
-        self._source, self._split, self._order = source, split, list(order)
+    def __init__(
+        self, read: Callable[[list[int]], Iterable[tuple[str, bytes]]], order: Iterable[int]
+    ) -> None:
+        """`read` gives the names and files at positions. `order` has each that is wanted, once."""
+        self._read, self._order = read, list(order)
         self._turns = {index: turn for turn, index in enumerate(self._order)}
         self._held: dict[int, tuple[str, bytes]] = {}
         self._window = _FIRST_IMAGES
@@ -39,8 +37,7 @@ class ReadAhead:
         if index not in self._held:
             turn = self._turns[index]
             indices = sorted(self._order[turn : turn + self._window])
-            files = self._source.encoded(self._split, np.array(indices))
-            self._held = dict(zip(indices, files, strict=True))
+            self._held = dict(zip(indices, self._read(indices), strict=True))
             largest = max(len(content) for _, content in self._held.values())
             fitting = _MOST_BYTES // (largest + 1) + 1
             self._window = min(fitting, _GROWTH * self._window, _MOST_IMAGES)

@@ -22,9 +22,8 @@ from coinfer.datasets.options import DataOptions, split_spec
 from coinfer.datasets.table import Row, Table, check_one_label
 from coinfer.datasets.verdicts import good_classes
 from coinfer.errors import BadImage, InvalidInput, TooLarge
-from coinfer.images.decoding import FIRST_FRAME, depth_of, has_more_frames, open_image, to_pixels
+from coinfer.images.decoding import depth_of, open_image, to_pixels
 from coinfer.images.files import SIGNATURE_BYTES, decoder_version
-from coinfer.images.lazy import LazyImage
 
 Split = Literal["train", "test"]
 SPLITS: tuple[Split, ...] = ("train", "test")
@@ -52,7 +51,6 @@ class Decoded(NamedTuple):
     """[size, size, 3], or None if there is a problem."""
     problem: str = ""
     depth: str = ""
-    has_more_frames: bool = False
     stored_size: tuple[int, int] = (0, 0)
     """Its width and height before it was scaled."""
 
@@ -307,16 +305,8 @@ class Source(ABC):
                 image = open_image(data) if isinstance(data, bytes) else data
                 # A JPEG file that is decoded small forgets its size.
                 stored_size, pixels = image.size, to_pixels(image, size)
-                depth, is_stack = depth_of(image), has_more_frames(image)
-                # A DICOM file comes whole only from a source that does not divide it.
-                is_stack |= isinstance(image, LazyImage) and image.n_frames > 1
                 yield Decoded(
-                    position,
-                    name,
-                    pixels,
-                    depth=depth,
-                    has_more_frames=is_stack,
-                    stored_size=stored_size,
+                    position, name, pixels, depth=depth_of(image), stored_size=stored_size
                 )
             except (BadImage, TooLarge) as error:
                 yield Decoded(position, name, None, problem=str(error))
@@ -334,17 +324,14 @@ class Source(ABC):
 
 
 def _logged(images: Iterable[Decoded]) -> Iterator[Decoded]:
-    damaged, total, stacks = 0, 0, []
+    damaged, total = 0, 0
     for image in images:
         if image.problem:
             log.warning("skipped %r: %s", image.name, image.problem)
         damaged, total = damaged + bool(image.problem), total + 1
-        stacks += [image.name] * image.has_more_frames
         yield image
     if damaged:
         log.warning("skipped %d of %d images", damaged, total)
-    if stacks:
-        log.warning("%s: %s", some(stacks), FIRST_FRAME)
 
 
 def some(names: Sequence[str]) -> str:

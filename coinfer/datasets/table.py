@@ -34,6 +34,8 @@ class Row:
     """In multi-label data: all that it has a mark for, whether present, absent or unknown."""
     is_presumed: bool = False
     """In data of parts: it counts as good, as nothing beside it has a label."""
+    frame: int = 0
+    """Where its image has several. Only a source's rows tell them apart, and no table's."""
 
     @property
     def marks(self) -> list[int]:

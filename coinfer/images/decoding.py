@@ -4,7 +4,7 @@ import io
 import math
 import warnings
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from typing import BinaryIO, Self
@@ -16,16 +16,15 @@ from PIL.PngImagePlugin import PngInfo
 from coinfer.core.arrays import Pixels
 from coinfer.core.packages import missing_package
 from coinfer.errors import BadImage, TooLarge
-from coinfer.images.files import SIGNATURE_BYTES, is_deep_png, is_dicom, is_tiff
+from coinfer.images.files import SIGNATURE_BYTES, is_deep_png, is_dicom, is_tiff, may_have_frames
 from coinfer.images.isolated import IsolatedImage
 from coinfer.images.lazy import ORIENTATION, LazyImage
 from coinfer.images.png import DeepPng
-from coinfer.images.tiff import open_tiff
+from coinfer.images.tiff import may_be_stack, open_tiff, plain_page
 from coinfer.images.tones import to_srgb
 
 MAX_PIXELS = 120_000_000
 MOST_FRAMES = 2000
-FIRST_FRAME = "only the first of several frames is used"
 _PLUGINS = ("Png", "Jpeg", "WebP", "Gif", "Bmp", "Avif")
 _FORMATS = (*map(str.upper, _PLUGINS), "HEIF")
 _FORMAT_HINT = "use a JPEG, PNG, WebP, GIF, BMP, TIFF, HEIC, AVIF or DICOM file"
@@ -70,6 +69,16 @@ def identify(file: BinaryIO) -> Image.Image:
     except Exception as error:  # Pillow's plug-ins raise many kinds on foreign bytes.
         raise BadImage(f"not an image; {_FORMAT_HINT}") from error
     return DeepPng(file, image) if is_deep_png(start) else image
+
+
+def stack_header(file: BinaryIO) -> IsolatedImage | None:
+    """That of a DICOM file or a TIFF stack. None for any other file, or a damaged one."""
+    if may_have_frames(start := file.read(SIGNATURE_BYTES)):
+        _prepare_pillow()
+        with suppress(BadImage):
+            if is_dicom(start) or may_be_stack(file):
+                return IsolatedImage(file, "DICOM" if is_dicom(start) else "TIFF")
+    return None
 
 
 @contextmanager
@@ -124,8 +133,8 @@ def pixel_count(image: Image.Image) -> int:
 
 
 def frame_count(image: Image.Image) -> int:
-    """The frames that count, by the header alone: all of a DICOM file's, and else one."""
-    count = image.n_frames if isinstance(image, IsolatedImage) and image.format == "DICOM" else 1
+    """The frames that count, by the header alone: all of a DICOM or TIFF file's, else one."""
+    count = image.n_frames if isinstance(image, IsolatedImage) else 1
     if count > MOST_FRAMES:
         raise TooLarge(
             f"{count:,} frames is over the limit of {MOST_FRAMES:,}; export it in shorter parts"
@@ -152,15 +161,6 @@ def frames(image: Image.Image, indices: Sequence[int] | None = None) -> Generato
             except BadImage as error:
                 raise BadImage(f"frame {index + 1} of {count}: {error}") from error
             yield picture
-
-
-def has_more_frames(image: Image.Image) -> bool:
-    """Whether it is a TIFF stack, whose further frames do not count. A photo's are previews."""
-    if image.format == "DICOM":
-        return False
-    if isinstance(image, LazyImage):
-        return image.n_frames > 1
-    return image.format == "TIFF" and bool(getattr(image, "is_animated", False))
 
 
 def depth_of(image: Image.Image) -> str:
@@ -208,14 +208,17 @@ def encode_png(pixels: Pixels, title: str = "") -> bytes:
 
 
 def _reopened(image: Image.Image) -> Image.Image:
-    """A file that a caller has opened with Pillow, and not loaded, as its bytes would be read."""
+    """A file that a caller has opened with Pillow, and not loaded, as its bytes would be read.
+
+    It stays the one page that the caller has chosen.
+    """
     file = getattr(image, "fp", None)
     if file and image.format in ("TIFF", "PNG") and getattr(image, "tile", ()) and not image.tell():
         file.seek(0)
         start = file.read(SIGNATURE_BYTES)
-        file.seek(0)
-        if (is_tiff(start) or is_deep_png(start)) and isinstance(ours := identify(file), LazyImage):
-            return ours
+        if is_deep_png(start) or is_dicom(start) or (is_tiff(start) and not plain_page(file)):
+            file.seek(0)
+            return identify(file)
     return image
 
 

@@ -47,6 +47,10 @@ def is_tiff(data: bytes) -> bool:
     return data.startswith(_TIFF_STARTS)
 
 
+def may_have_frames(data: bytes) -> bool:
+    return is_dicom(data) or is_tiff(data)
+
+
 def is_deep_png(data: bytes) -> bool:
     """Whether it is a PNG file with 16 bits a sample."""
     return data.startswith(b"\x89PNG") and data[24:25] == b"\x10"

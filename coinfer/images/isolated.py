@@ -1,4 +1,4 @@
-"""Images that are read in another process, `worker`: DICOM, and TIFF that Pillow cannot read.
+"""Images that are read in another process, `worker`: DICOM, and TIFF stacks or rare TIFF.
 
 The decoder for lossless JPEG aborts on some damaged files, a small file can unpack to any size,
 and the libraries' warnings quote tags. None of that may reach a gateway or its log.
@@ -13,14 +13,12 @@ from collections import deque
 from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
 from multiprocessing import Pipe
-from pathlib import Path
 from typing import Any, BinaryIO
 
 from PIL import Image
 
 from coinfer.errors import BadImage
-from coinfer.images.files import SIGNATURE_BYTES, is_dicom
-from coinfer.images.lazy import ORIENTATION, LazyImage
+from coinfer.images.lazy import LazyImage
 
 _SECONDS = 60
 _DICOM_HEADER_BYTES = (2**15, 2**20)
@@ -28,7 +26,7 @@ _DICOM_HEADER_BYTES = (2**15, 2**20)
 
 
 class IsolatedImage(LazyImage):
-    """A DICOM file's first frame as a viewer shows it, or a TIFF file's first full-size plane."""
+    """A DICOM or TIFF file's first frame, as a viewer shows it."""
 
     format: str
 
@@ -41,10 +39,6 @@ class IsolatedImage(LazyImage):
         """The patient's id. Where that is blank, the study stands for the patient."""
         self.study: str = header.get("study", "")
         """The StudyInstanceUID, or blank."""
-        if "orientation" in header:
-            self.getexif()[ORIENTATION] = header["orientation"]
-        if header.get("profile"):
-            self.info["icc_profile"] = bytes.fromhex(header["profile"])
 
     def read(self) -> tuple[Image.Image, str]:
         with closing(self.frames([0])) as frames:
@@ -67,20 +61,6 @@ class _Frame(LazyImage):
 
     def read(self) -> tuple[Image.Image, str]:
         return self._picture, self.depth
-
-
-def dicom_header(path: Path) -> IsolatedImage | None:
-    """A DICOM image whose file is closed again. None for any other file, or a damaged one."""
-    with suppress(OSError, ValueError, BadImage), path.open("rb") as file:
-        if is_dicom(file.read(SIGNATURE_BYTES)):
-            return IsolatedImage(file, "DICOM")
-    return None
-
-
-def study_of(path: Path) -> str:
-    """A DICOM file's StudyInstanceUID. It is blank for any other file, or a damaged one."""
-    header = dicom_header(path)
-    return "" if header is None else header.study
 
 
 def _header(file: BinaryIO, kind: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""TIFF files. Pillow reads the plain ones, and tifffile the rest, in `tiff_pixels`."""
+"""TIFF files. Pillow reads plain pictures, and `tiff_pixels` stacks and the rest."""
 
 import re
 from contextlib import suppress
@@ -11,11 +11,23 @@ from coinfer.images.isolated import IsolatedImage
 
 _SUBFILE_TYPE, _BITS, _COMPRESSION, _PHOTOMETRIC, _DESCRIPTION = 254, 258, 259, 262, 270
 _SAMPLES, _PLANAR, _EXTRA_SAMPLES, _SAMPLE_FORMAT, _DNG_VERSION = 277, 284, 338, 339, 50706
+_IMAGE_DEPTH, _METAMORPH = 32997, 33629
+_SLICES = re.compile(r'\nimages=(?!1\b)|"truncated"')
 _GREY, _JPEG = (0, 1), (6, 7)
 _SEVERAL_CHANNELS = re.compile(r"""(SizeC=["']|\nchannels=)(?!1\b)|"axes": *"\w*[CS]""")
 
 
 def open_tiff(file: BinaryIO) -> Image.Image:
+    plain = plain_page(file)
+    if plain and not _has_more(plain):
+        return plain
+    image = IsolatedImage(file, "TIFF")
+    return plain if plain and image.n_frames == 1 else image
+
+
+def plain_page(file: BinaryIO) -> TiffImageFile | None:
+    """The first page, if Pillow is the one to read it."""
+    file.seek(0)
     is_canon_raw = file.read(11)[8:] == b"CR\x02"
     file.seek(0)
     with suppress(Exception):  # Pillow raises many kinds for what it does not know.
@@ -25,7 +37,22 @@ def open_tiff(file: BinaryIO) -> Image.Image:
             if isinstance(xmp := image.info.get("xmp"), str):
                 image.info["xmp"] = xmp.encode()
             return image
-    return IsolatedImage(file, "TIFF")
+    return None
+
+
+def may_be_stack(file: BinaryIO) -> bool:
+    """False for most files of one picture, by their first page's tags alone."""
+    file.seek(0)
+    with suppress(Exception):
+        return _has_more(TiffImageFile(file))
+    return True
+
+
+def _has_more(image: TiffImageFile) -> bool:
+    """Whether further pages follow, or slices that have no page."""
+    tags = image.tag_v2
+    is_volume = _IMAGE_DEPTH in tags or _METAMORPH in tags
+    return image.is_animated or is_volume or bool(_SLICES.search(str(tags.get(_DESCRIPTION))))
 
 
 def _is_plain(image: TiffImageFile) -> bool:

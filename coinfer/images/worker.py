@@ -41,9 +41,7 @@ class _File:
     @cached_property
     def _read_frame(self) -> Callable[[int], tuple[Image.Image, str]]:
         reader = import_module(_READERS[self.kind])
-        if self.kind == "DICOM":
-            return reader.frame_reader(self._data)  # type: ignore[no-any-return]
-        return lambda _: reader.read_picture(self._data)
+        return reader.frame_reader(self._data)  # type: ignore[no-any-return]
 
     def read(self, part: str) -> tuple[dict[str, Any], bytes]:
         """The `header`, or the pixels of the frame with this index."""

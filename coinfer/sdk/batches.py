@@ -66,7 +66,7 @@ class Batches:
             given, item.content = item.content, b""
             try:
                 if not item.error:
-                    file = to_file(given, item.name)
+                    file = to_file(given)
                     item.content = self._encoder(file) if self._encoder else file
             except (BadImage, TooLarge) as error:
                 item.fail(type(error), str(error))

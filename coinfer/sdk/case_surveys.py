@@ -113,7 +113,8 @@ def _answers(
 ) -> tuple[dict[str | int, Prediction], dict[int, str], list[Floats]]:
     """The answer for each readable case, each image's name by its position, and any heat maps."""
     order = np.concatenate([*cases.values()]).tolist()
-    reader, answers = ReadAhead(surveyor.source, surveyor.split, order), {}
+    source, answers = surveyor.source, {}
+    reader = ReadAhead(lambda indices: source.encoded(surveyor.split, np.array(indices)), order)
     images: dict[str | int, Any] = {c: reader.images(own.tolist()) for c, own in cases.items()}
     network, local = Connection(surveyor.gateway), bool(surveyor.encoder)
     results = network.predict_each_case(images, rule=rule, local=local, heatmap=heatmap)

@@ -51,7 +51,7 @@ class ExportedSnapshot(Predicting):
         if item.error:
             return item
         try:
-            pixels = decode(to_file(given, item.name), self._encoder.size)
+            pixels = decode(to_file(given), self._encoder.size)
         except (BadImage, TooLarge) as error:
             item.fail(type(error), str(error))
             return item

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
 from coinfer.errors import BadImage
-from coinfer.images.files import is_dicom, is_image, read_image_file, visible_files
+from coinfer.images.files import is_dicom, is_image, may_have_frames, read_image_file, visible_files
 from coinfer.images.metadata import without_metadata
 
 if TYPE_CHECKING:
@@ -68,22 +68,19 @@ def each_image(given: Any) -> Iterator[Any]:
         yield from filter(files.get, files)
 
 
-def to_file(image: Any, name: str = "an image") -> bytes:
+def to_file(image: Any) -> bytes:
     """Only what is needed to draw it, as a file's tags may name a patient, a place or a time."""
     data = as_given(image)
     if not is_dicom(data) and (bare := without_metadata(data)) and len(bare) <= _MOST_BYTES:
         return bare
-    from coinfer.images.decoding import FIRST_FRAME, has_more_frames, open_image
+    from coinfer.images.decoding import open_image
 
-    picture = open_image(data)
-    if has_more_frames(picture):
-        log.warning("%s: %s", name, FIRST_FRAME)
-    return _from_picture(picture)
+    return _from_picture(open_image(data))
 
 
 def frames_of(data: bytes) -> tuple[int, Iterable[Any]]:
     """How many frames of a file count, and each as `to_file` takes it."""
-    if not is_dicom(data):
+    if not may_have_frames(data):
         return 1, [data]
     from coinfer.images.decoding import frame_count, frames, open_image
 
@@ -95,7 +92,7 @@ def as_given(image: Any) -> bytes:
         return read_image_file(Path(image).expanduser())
     if isinstance(image, _BYTES):
         return bytes(image)
-    # A DICOM file's frame is a picture that has `read` too.
+    # A file's frame is a picture that has `read` too.
     pillow = sys.modules.get("PIL.Image")
     if pillow and isinstance(image, pillow.Image):
         return _from_picture(image)

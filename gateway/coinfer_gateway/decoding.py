@@ -16,16 +16,8 @@ import numpy as np
 from coinfer.core.arrays import Pixels
 from coinfer.errors import BadImage, TooLarge
 from coinfer.federation.fairness import FairPool, FairSemaphore
-from coinfer.images.decoding import (
-    FIRST_FRAME,
-    frame_count,
-    frames,
-    has_more_frames,
-    open_image,
-    pixel_count,
-    resize,
-)
-from coinfer.images.files import SIGNATURE_BYTES, is_dicom
+from coinfer.images.decoding import frame_count, frames, open_image, pixel_count, resize
+from coinfer.images.files import SIGNATURE_BYTES, may_have_frames
 from coinfer.images.tiles import upright_size
 from coinfer_gateway.cases import Layout, Shape
 from coinfer_gateway.context import RequestContext
@@ -144,7 +136,7 @@ class Decoder:
         rows = [
             row
             for row, each in enumerate(uploads)
-            if cutting.reads_size or is_dicom(each.data[:SIGNATURE_BYTES])
+            if cutting.reads_size or may_have_frames(each.data[:SIGNATURE_BYTES])
         ]
 
         def measure(place: int) -> None:
@@ -183,8 +175,6 @@ class Decoder:
                         layout.sizes[row] = upright_size(image)
                     own = map(cutting.cut, frames(image, range(first, first + shape.frames)))
                     np.concatenate(list(own), out=pixels[ends[row] - shape.rows : ends[row]])
-                    if has_more_frames(image):
-                        context.warnings.append(f"{images[row].name}: {FIRST_FRAME}")
                 elif area > _SMALL_PIXELS:
                     is_drafted = image.format in ("JPEG", "MPO") and not cutting.reads_size
                     large[row] = area // (_JPEG_DISCOUNT if is_drafted else 1)

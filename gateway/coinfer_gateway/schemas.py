@@ -73,8 +73,6 @@ class Predictions(_WithMissing):
     """`stale` if the network answered otherwise than when it was calibrated. None is then sure."""
     cohort_id: str
     """Stands for the clients that answered, with their models."""
-    warnings: list[str] | None = None
-    """About how the images were read, such as one page of a TIFF stack."""
 
 
 class RuleLabels(_Schema):

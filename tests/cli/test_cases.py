@@ -13,7 +13,7 @@ from tests.colours import COLOURS, png
 from tests.encoders import colour_encoder
 from tests.findings import FINDINGS, findings_sheet, picture
 from tests.network import Network, refusal, run, wait_for
-from tests.scans import dicom
+from tests.scans import dicom, parquet, stack
 
 pytestmark = pytest.mark.slow
 
@@ -68,6 +68,19 @@ def test_findings_are_shown_with_the_frame_that_drove_them(clinic, tmp_path):
     assert [ill[f"{name} decision"] for name in FINDINGS] == ["present", "absent", "present"]
     assert float(ill["red probability"]) > 0.9 > 0.1 > float(well["red probability"])
     assert (set(ill["label"].split("|")), ill["frame_number"]) == ({"red", "blue"}, "2")
+
+
+def test_a_stack_is_flagged_by_its_tenth_slice_in_a_file_and_in_parquet(clinic, tmp_path):
+    pages = np.full((10, 8, 8, 3), 60, np.uint8)
+    pages[9, ..., 0] = 190
+    (tmp_path / "a.tif").write_bytes(stack(pages))
+    files = [stack(pages[:9]), stack(pages), dicom(pages, "RGB")]
+    data = parquet(tmp_path / "packed/a.parquet", files, labels=[[], ["red"], ["red"]])
+    rows = rows_of(ask(clinic, "predict", "--cases", data, "a.tif", "--csv", cwd=tmp_path))
+    assert [row["red decision"] for row in rows] == ["absent", *["present"] * 3]
+    assert [row["frame_number"] for row in rows[1:]] == ["10"] * 3
+    report = coinfer.connect(clinic.url).evaluate(data, cases=True)
+    assert (report["cases"], report["images"], report["wrong"]) == (3, 29, [])
 
 
 def test_a_heat_map_of_findings_is_over_the_frame_that_drove_them(clinic, tmp_path):
@@ -129,6 +142,8 @@ def test_an_exported_snapshot_answers_cases(clinic, tmp_path):
     assert ask(clinic, "snapshot", "export", "v1", "--out", tmp_path / "v1").returncode == 0
     (tmp_path / "a.dcm").write_bytes(film(60, study="1.3"))
     (tmp_path / "b.dcm").write_bytes(film(60, (60, 190, 60), study="1.2"))
+    pages = stack(np.full((8, 8, 3), colour, np.uint8) for colour in (60, 60, (60, 190, 60)))
+    assert coinfer.load(tmp_path / "v1").predict(pages).findings["green"].frame == 2
     flags = "--cases", "--csv", "--snapshot", "./v1"
     _, row = rows_of(run("predict", "a.dcm", "b.dcm", *flags, cwd=tmp_path))
     assert [row[key] for key in ("case", "file", "frame_number")] == ["1.2", "b.dcm", "2"]

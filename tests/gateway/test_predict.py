@@ -6,7 +6,7 @@ import pytest
 
 from tests.colours import png
 from tests.network import series
-from tests.scans import dicom
+from tests.scans import dicom, stack
 
 NAMES = ["red", "green", "blue", "yellow"]
 JSON = {"content-type": "application/json"}
@@ -176,6 +176,13 @@ def test_an_image_in_a_part_with_no_file_name_is_not_dropped_in_silence(colours)
     assert "no file name" in colours.http.post("/v1/predict", files=files).json()["error"]
 
 
+def test_every_page_of_a_tiff_stack_counts(colours):
+    pages = np.full((10, 8, 8, 3), (140, 140, 90), np.uint8)
+    pages[9] = 0, 0, 255
+    predictions = colours.predict(stack(pages[9:]), stack(pages)).json()["predictions"]
+    assert [(p["label"], p.get("frame")) for p in predictions] == [("blue", None), ("blue", 9)]
+
+
 def test_dicom_is_answered_by_its_surest_frame_and_its_tags_go_nowhere(colours):
     frames = np.full((2, 8, 8, 3), [[[(140, 140, 90)]], [[(0, 0, 255)]]], np.uint8)
     reply = colours.predict(dicom(frames[1], "RGB"), dicom(frames, "RGB")).json()
@@ -183,7 +190,6 @@ def test_dicom_is_answered_by_its_surest_frame_and_its_tags_go_nowhere(colours):
         ("blue", None),
         ("blue", 1),
     ]
-    assert "warnings" not in reply
     too_many = colours.predict(*[dicom(np.zeros((130, 4, 4), np.uint8))] * 2)
     assert (too_many.status_code, "these are 260" in too_many.text) == (413, True)
     damaged = colours.predict(dicom(frames, "RGB")[:-300])

@@ -153,8 +153,6 @@ async def predict(
         work = partial(of_cases, context.cases)
         answers = await gateway.decoder.parse(context, len(uploads) * values_each, work)
         reply |= {"cases": answers, "normal": result.normal}
-    if context.warnings:
-        reply["warnings"] = context.warnings
     return json_response(reply, len(uploads) * values_each)
 
 

@@ -17,7 +17,6 @@ import {
   notice,
   number,
   percent,
-  sentence,
 } from "./dom.js";
 import { doubts, findingsTable, flagLine, sampleRemark } from "./findings.js";
 import { candidatesOf } from "./labels.js";
@@ -26,7 +25,6 @@ import { missingNotice } from "./missing.js";
 import { isOfPart, ofPart, thresholdOf } from "./parts.js";
 import { frameLink } from "./preview.js";
 import { onRender, state } from "./state.js";
-import { causeIn } from "./upload.js";
 import { GROUPS, groupOf, isPending, ruleOf, shownQuery } from "./worklist.js";
 
 const NAMES_SHOWN = 30;
@@ -144,7 +142,6 @@ function answer(query) {
   return [
     before,
     missingNotice(reply),
-    reply.warnings?.map((text) => notice("warn", sentence(causeIn(text)))),
     after,
     frame !== undefined &&
       hint("All frames count, and ", frameLink(frame, `frame ${frame + 1}`), " drove this answer."),

@@ -102,7 +102,7 @@ export function bareTiff(bytes) {
     }
     const next = link + wide <= bytes.length ? read(link, wide) : 0;
     const isPage = (place) => place > 0 && place < bytes.length;
-    if (isPage(next)) keep(link, wide, start + head + kept.length * step);
+    if (next) keep(link, wide, start + head + kept.length * step);
     for (const other of [next, ...(entry(SUB_PAGES)?.numbers() ?? [])])
       if (isPage(other)) starts.add(other);
   }

@@ -9,7 +9,7 @@ from coinfer.datasets.cases import find_cases
 from coinfer.datasets.options import DataOptions
 from coinfer.errors import BadImage, InvalidInput
 from tests.colours import png
-from tests.scans import dicom
+from tests.scans import dicom, parquet
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +48,12 @@ def test_the_patient_is_the_case_unless_another_column_is_chosen(caplog):
     for place in ("s.csv", "."):
         with pytest.raises(InvalidInput, match="no column 'ward'"):
             found(place, group_column="ward")
+
+
+def test_dicom_in_parquet_goes_by_study_too():
+    files = [dicom(np.zeros((4, 4), np.uint8), StudyInstanceUID="1.2")] * 3
+    cases = found(parquet(Path("s.parquet"), files, patient=["", "p", ""]))
+    assert cases == {"1.2": ["s.parquet row 0", "s.parquet row 2"], "p": ["s.parquet row 1"]}
 
 
 def test_dicom_goes_by_study_where_no_sheet_says_otherwise():

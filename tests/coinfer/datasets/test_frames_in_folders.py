@@ -1,4 +1,4 @@
-"""Each frame of a DICOM file in labelled data is an image of its own."""
+"""Each frame of a DICOM file or a TIFF stack in labelled data is an image of its own."""
 
 import hashlib
 
@@ -15,7 +15,7 @@ from coinfer.errors import BadImage
 from coinfer.images.decoding import decode
 from coinfer.learning.unseen import open_unseen
 from coinfer.sdk.inputs import to_file
-from tests.scans import dicom, saved
+from tests.scans import dicom, parquet, saved, stack
 
 VOLUME = np.random.default_rng(0).integers(0, 4000, (6, 8, 8), "u2")
 PHOTO = saved((VOLUME[0] // 16).astype("u1"))
@@ -52,7 +52,7 @@ def test_each_frame_is_an_image_with_its_files_label(tmp_path):
 
 def test_a_file_is_read_once_and_a_look_for_changes_reads_no_header(tmp_path, monkeypatch):
     reads = []
-    for name in ("read_image_file", "dicom_header"):
+    for name in ("read_image_file", "header_at"):
         real = getattr(image_files, name)
         monkeypatch.setattr(image_files, name, lambda p, real=real: reads.append(p) or real(p))
     source = open_source(folder(tmp_path, {"a/loop.dcm": dicom(VOLUME)}))
@@ -134,3 +134,55 @@ def test_frames_that_cannot_be_had_are_skipped_with_the_reason(tmp_path):
         if reason:
             with pytest.raises(BadImage, match=reason):
                 to_file(content)
+
+
+def test_a_stack_beside_dicom_frames_changes_the_fingerprint_and_a_lone_page_does_not(tmp_path):
+    def before(source):
+        return rehash(source.earlier_fingerprints()[-1], "all frames")
+
+    files = {"a/1.dcm": dicom(VOLUME), "a/2.tif": stack([VOLUME[0], VOLUME[0, ::2, ::2]])}
+    source = open_source(folder(tmp_path, files))
+    assert (len(source.targets("train")), source.fingerprint()) == (7, before(source))
+    source = open_source(folder(tmp_path, {"a/3.tif": stack(VOLUME[:2])}))
+    assert len(source.targets("train")) == 9
+    assert source.fingerprint() not in (before(source), *source.earlier_fingerprints())
+
+
+@pytest.mark.parametrize("options", ["", "?group_column=none", "?kind=multi-label"])
+def test_files_count_in_parquet_as_they_do_in_a_folder(tmp_path, options):
+    files = {
+        "a/1.tif": stack(VOLUME[:3]),
+        "a/2.dcm": dicom(VOLUME[3:5], PatientID="p", StudyInstanceUID="1.2"),
+        "a/3.png": PHOTO,
+        "b/4.dcm": dicom(VOLUME[5], PatientID="p"),
+        "b/5.dcm": dicom(VOLUME, NumberOfFrames=2001),
+        "b/6.tif": stack(VOLUME[4:]),
+    }
+    loose = open_source(folder(tmp_path / "loose", files) + options)
+    # The two stacks are in rows of the same number, in files of the same name.
+    for name, part in ("x", slice(5)), ("y", slice(5, 6)):
+        labels = [path[0] for path in files][part]
+        parquet(tmp_path / "packed" / name / "train.parquet", [*files.values()][part], label=labels)
+    packed = open_source(f"{tmp_path}/packed{options}")
+    one, other = loose.load("train", 8), packed.load("train", 8)
+    assert one.indices.tolist() == other.indices.tolist() == [0, 1, 2, 3, 4, 5, 6, 8, 9]
+    assert (one.pixels == other.pixels).all()
+    assert one.targets.tolist() == other.targets.tolist() == [0] * 6 + [1] * 3
+    assert loose.group_names("train") == packed.group_names("train")
+    assert loose.groups("train")[:5].tolist() == [0, 0, 0, 1, 1]
+    assert image_keys(loose, "train", range(10)) == image_keys(packed, "train", range(10))
+    cases = packed.case_names("train")
+    assert [cases.index(case) for case in cases] == [0, 0, 0, 3, 3, 5, 5, 5, 8, 8]
+    names = [name for name, _ in packed.encoded("train", [2, 5])]
+    assert names == ["train.parquet row 0 frame 3", "train.parquet row 2"]
+
+
+def test_only_parquet_with_frames_or_patients_has_a_new_fingerprint(tmp_path):
+    def changed(data):
+        source = open_source(str(parquet(tmp_path / "train.parquet", [data], label=["a"])))
+        before = rehash(digest_files([("", tmp_path / "train.parquet")]), "decoder 1")
+        assert before in (source.fingerprint(), *source.earlier_fingerprints())
+        return source.fingerprint() != before
+
+    assert not any(map(changed, [dicom(VOLUME[0]), stack(VOLUME[:1])]))
+    assert all(map(changed, [dicom(VOLUME), stack(VOLUME), dicom(VOLUME[0], PatientID="p")]))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from pydicom import Dataset, uid
 
+from coinfer.datasets.frames import header_at
 from coinfer.errors import BadImage, TooLarge
 from coinfer.images import isolated
 from coinfer.images.decoding import (
@@ -13,11 +14,9 @@ from coinfer.images.decoding import (
     depth_of,
     frame_count,
     frames,
-    has_more_frames,
     open_image,
     to_pixels,
 )
-from coinfer.images.isolated import study_of
 from tests.scans import dicom, saved
 
 RANDOM = np.random.default_rng(0)
@@ -42,7 +41,6 @@ def test_each_frame_looks_as_it_would_in_a_file_of_its_own(values, kind, compres
     data = dicom(values, kind, compress=compress)
     alone = np.stack([decode(dicom(frame, kind), 8) for frame in values])
     assert frame_count(image := open_image(data)) == len(values)
-    assert not has_more_frames(image)
     assert (shown(data) == alone).all()
     assert (shown(data, [2, 0]) == alone[[2, 0]]).all()
     assert (decode(data, 8) == alone[0]).all()
@@ -126,7 +124,8 @@ def test_a_study_is_named_by_dicom_files_alone(tmp_path):
     }
     for name, data in files.items():
         (tmp_path / name).write_bytes(data)
-    assert [study_of(tmp_path / name) for name in (*files, "gone", ".")] == ["1.2.3", *[""] * 5]
+    studies = [header_at(tmp_path / name).study for name in (*files, "gone", ".")]
+    assert studies == ["1.2.3", *[""] * 5]
 
 
 @pytest.mark.parametrize("padding", [2**15 - 500, 2**15, 2**20])

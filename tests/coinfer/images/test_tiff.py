@@ -5,10 +5,11 @@ import pytest
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
-from coinfer.errors import BadImage
-from coinfer.images.decoding import decode, has_more_frames, open_image
-from tests.scans import assert_decodes_or_is_refused, saved, tiff
+from coinfer.errors import BadImage, TooLarge
+from coinfer.images.decoding import decode, frame_count, frames, open_image, to_pixels, upright_rgb
+from tests.scans import assert_decodes_or_is_refused, saved, stack, tiff
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -59,14 +60,112 @@ CASES |= {f"colour, {n} in 16": (written(deep(COLOURS, n)), COLOURS) for n in (1
 def test_a_file_shows_the_picture_that_it_holds(case):
     data, expected = CASES[case]
     assert np.abs(decode(data, 16) - np.atleast_3d(expected)).max() <= 1
-    assert not has_more_frames(open_image(data))
+    assert frame_count(open_image(data)) == 1
 
 
-def test_the_channels_of_a_stack_are_those_of_its_first_plane():
-    stack = np.stack([deep(PLANES), 0 * deep(PLANES)], 1)
-    data = written(stack, ome=True, metadata={"axes": "CZYX"}, **GREY)
-    assert np.abs(decode(data, 16) - COLOURS).max() <= 1
-    assert has_more_frames(open_image(data))
+FILM = np.random.default_rng(0).integers(0, 256, (6, 16, 16, 3), "u1")
+SLICES = FILM[..., 0]
+
+
+def shown(data, indices=None):
+    return np.stack([to_pixels(frame, 16) for frame in frames(open_image(data), indices)])
+
+
+def by_pillow(film, **options):
+    others = [*map(Image.fromarray, film[1:])]
+    return saved(film[0], "TIFF", save_all=True, append_images=others, **options)
+
+
+def with_extras(film, **marks):
+    """Each page with a mask and two levels, which only `marks` tell as such."""
+    with tifffile.TiffWriter(buffer := io.BytesIO()) as file:
+        for page in film:
+            file.write(page, metadata=None)
+            file.write(np.ones((16, 16), bool), subfiletype=4, photometric="mask", metadata=None)
+            for step in (2, 3):
+                file.write(page[::step, ::step], metadata=None, **marks)
+    return buffer.getvalue()
+
+
+def in_order(axes, **options):
+    """The film as two times of three slices, with a page for each channel."""
+    values = deep(FILM).reshape(2, 3, 16, 16, 3).transpose([*map("TZYXC".index, axes)])
+    return written(values, metadata={"axes": axes}, **options)
+
+
+STACKS = {
+    "colour": (stack(FILM), FILM),
+    "deep": (stack(deep(SLICES)), SLICES),
+    "mixed depths": (stack([FILM[0], deep(FILM[1]), FILM[2]]), FILM[:3]),
+    "LZW": (by_pillow(FILM, compression="tiff_lzw"), FILM),
+    "fax": (by_pillow(SLICES > 99, compression="group4"), 255 * (SLICES > 99)),
+    "BigTIFF": (written(FILM, bigtiff=True, byteorder=">", photometric="rgb"), FILM),
+    "turned": (by_pillow(FILM, tiffinfo={274: 8}), np.rot90(FILM, 1, (1, 2))),
+    "deep, turned": (by_pillow(deep(SLICES), tiffinfo={274: 8}), np.rot90(SLICES, 1, (1, 2))),
+    "marked levels": (with_extras(FILM, subfiletype=1), FILM),
+    "unmarked levels": (with_extras(FILM), FILM),
+    "a volume in one page": (written(SLICES, volumetric=True, tile=(2, 16, 16), **GREY), SLICES),
+    "ImageJ, one page": (
+        written(SLICES, imagej=True, truncate=True, metadata={"axes": "ZYX"}),
+        SLICES,
+    ),
+    "shaped, one page": (written(SLICES, truncate=True, **GREY), SLICES),
+    "ImageJ channels": (in_order("TZCYX", imagej=True), FILM),
+    "ImageJ channels, one page": (in_order("TZCYX", imagej=True, truncate=True), FILM),
+    "OME in colour": (written(FILM, ome=True, photometric="rgb"), FILM),
+}
+for axes in ("TZCYX", "TCZYX", "CTZYX"):
+    STACKS[f"OME {axes}"] = in_order(axes, ome=True, **GREY), FILM
+    STACKS[f"shaped {axes}"] = in_order(axes, **GREY), FILM
+
+
+@pytest.mark.parametrize("case", STACKS)
+def test_every_frame_of_a_stack_counts(case):
+    data, expected = STACKS[case]
+    expected = expected.reshape(len(expected), 16, 16, -1)
+    assert frame_count(open_image(data)) == len(expected)
+    assert (shown(data) == expected).all()
+    assert (shown(data, [2, 1]) == expected[[2, 1]]).all()
+    assert (decode(data, 16) == expected[0]).all()
+
+
+def test_a_stack_of_jpeg_pages_looks_as_its_pages_do_alone():
+    alone = [decode(saved(page, "TIFF", compression="jpeg"), 16) for page in FILM]
+    assert (shown(by_pillow(FILM, compression="jpeg")) == alone).all()
+
+
+@pytest.mark.parametrize("film", [FILM[:, :8], deep(SLICES[:, :8])])
+def test_a_turned_stack_states_its_upright_size(film):
+    image = open_image(by_pillow(film, tiffinfo={274: 6}))
+    assert {image.size, *(upright_rgb(frame).size for frame in frames(image))} == {(8, 16)}
+
+
+@pytest.mark.parametrize("page", [FILM[0], deep(FILM[0])])
+def test_a_pyramid_and_a_slice_that_keeps_its_stacks_description_are_one_frame(page):
+    described = "ImageJ=1.54\nimages=9\nslices=9\n", '{"shape": [9, 16, 16, 3]}'
+    for data in with_extras([page]), *(stack([page], description=text) for text in described):
+        assert (shown(data) == FILM[:1]).all()
+
+
+def test_pages_of_other_sizes_are_refused_and_not_left_out():
+    for other in FILM[1, :12, :12], FILM[1, :4, :8], np.tile(FILM[1], (2, 2, 1)):
+        with pytest.raises(BadImage, match="pages differ in size"):
+            open_image(data := stack([FILM[0], other]))
+        assert (np.asarray(upright_rgb(Image.open(io.BytesIO(data)))) == FILM[0]).all()
+
+
+@pytest.mark.parametrize("case", ["colour", "LZW", "BigTIFF", "OME CTZYX", "ImageJ channels"])
+@pytest.mark.parametrize("share", [0.3, 0.5, 0.7])
+def test_a_stack_that_is_cut_short_is_not_answered_by_what_is_left(case, share):
+    data = STACKS[case][0]
+    with pytest.raises(BadImage, match="damaged"):
+        shown(data[: int(share * len(data))])
+
+
+@pytest.mark.parametrize(("count", "error"), [(2001, TooLarge), (9000, BadImage)])
+def test_too_many_pages_are_refused_by_the_header(count, error):
+    with pytest.raises(error, match=rf"{count:,} \w+ is over the limit of 2,000"):
+        frame_count(open_image(written(np.zeros((count, 2, 2), "u1"), **GREY)))
 
 
 @pytest.mark.parametrize(("channels", "axes"), [(2, "YXC"), (3, "YXC"), (5, "YXC"), (5, "YXS")])
@@ -92,3 +191,8 @@ def test_a_file_that_is_cut_short_is_refused(case):
 @given(st.sampled_from(sorted(CASES)), st.integers(4, 400), st.binary(min_size=1, max_size=4))
 def test_a_corrupt_file_decodes_or_is_refused(case, place, noise):
     assert_decodes_or_is_refused(CASES[case][0], place, noise)
+
+
+@given(st.sampled_from(sorted(STACKS)), st.integers(4, 2000), st.binary(min_size=1, max_size=4))
+def test_a_corrupt_stack_decodes_or_is_refused(case, place, noise):
+    assert_decodes_or_is_refused(STACKS[case][0], place, noise)
