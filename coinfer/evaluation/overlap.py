@@ -1,13 +1,18 @@
-"""Test images that are not independent of the training images."""
+"""Test images that are not independent of the training images, or of the calibration's."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
-from sklearn.metrics import pairwise_distances_argmin_min
 
 from coinfer.core.arrays import Integers
+from coinfer.core.storage import user_state
+from coinfer.datasets.sides import find_sides, image_keys
 from coinfer.datasets.source import Source, Split
+from coinfer.decisions.calibration import Calibration
+from coinfer.evaluation.unseen import note_fit
 
 _MOST_DECODED = 5000
 """The most training images that are compared as pictures. More are compared as files."""
@@ -38,7 +43,37 @@ def overlap_warnings(
     return warnings
 
 
+def note_calibration(
+    calibration: Calibration, source: Source, split: Split, indices: Integers, state: Path
+) -> None:
+    """Record its images under its id. The record stays here, as a digest can confirm an image."""
+    if labelled := calibration.labelled:
+        keys = image_keys(source, split, indices)
+        # Calibrating makes no state folder, and must work where nothing can be written.
+        with suppress(OSError):
+            note_fit(labelled.id, keys, source.spec, state if state.is_dir() else user_state())
+
+
+def calibration_warnings(
+    source: Source, split: Split, tested: Integers, ids: Iterable[str], state: Path
+) -> list[str]:
+    """A warning of images that the calibrations of these `ids` had, if they were made here."""
+    records = filter(None, (find_sides(each, state) for each in ids))
+    if not (used := {key for record in records for key in record.trained_on}):
+        return []
+    groups = source.groups(split)
+    is_used = [key in used for key in image_keys(source, split, np.arange(len(groups)))]
+    if not (shared := np.isin(groups[tested], groups[is_used]).sum()):
+        return []
+    return [
+        f"{shared} of {len(tested)} images were used to calibrate, or share a group with one that "
+        "was, so the promises will look better kept than they are; evaluate on other images"
+    ]
+
+
 def _like_pictures(source: Source, tested: Integers, progress: Callable[[float], None]) -> Integers:
+    from sklearn.metrics import pairwise_distances_argmin_min
+
     train, test = source.load("train", _SIZE, None, progress), source.load("test", _SIZE, tested)
     if not (len(train) and len(test)):
         return tested[:0]

@@ -39,7 +39,7 @@ def _without_copies(indices: Integers, keys: list[str], targets: Integers) -> In
 
 
 def note_fit(digest: str, keys: Iterable[str], data: str, state: Path) -> None:
-    """Record the images that a rule was fitted on. It is too sure of them, as a model is."""
+    """Record the images that a rule or calibration was fitted on. It fits those too well."""
     save_sides(Sides(model_id=digest, slot=RULE, data=data, trained_on=frozenset(keys)), state)
 
 

@@ -31,6 +31,7 @@ from coinfer.decisions.observations import (
 )
 from coinfer.errors import InvalidInput, Unavailable
 from coinfer.evaluation.calibration_summary import summary_of
+from coinfer.evaluation.overlap import note_calibration
 from coinfer.evaluation.unseen import Seen
 from coinfer.sdk.surveys import (
     Progress,
@@ -87,6 +88,7 @@ def calibrate_task(
     aims = Aims(error=error, miss=miss, per_class=per_class, balanced=balanced)
     kept = EVERYTHING if keep else ("answers",) if local else ("answers", "features")
     calibration, summary = observe(surveyor, cohort, rule, aims, kept)
+    note_calibration(calibration, source, surveyor.split, surveyor.indices, state)
     reply = gateway.json("PUT", ROUTE, content=Calibrations(rule, (calibration,)).to_bytes())
     summary["kept"] = kept_for(gateway, rule, calibration)
     if calibration.kind == MULTI_LABEL:

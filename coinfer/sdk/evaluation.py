@@ -10,7 +10,7 @@ from coinfer.core.storage import write_file
 from coinfer.datasets.sides import find_sides
 from coinfer.errors import Forbidden, InvalidInput, Unavailable
 from coinfer.evaluation.kinds import REPORTERS
-from coinfer.evaluation.overlap import overlap_warnings
+from coinfer.evaluation.overlap import calibration_warnings, overlap_warnings
 from coinfer.evaluation.report import Report
 from coinfer.evaluation.survey import Survey
 from coinfer.evaluation.unseen import Seen
@@ -94,6 +94,8 @@ def evaluate_task(
     models = zip(cohort.identity, cohort.models, strict=True)
     report |= {"task": own_task(gateway)["name"], "models": {n: m.model_id for n, m in models}}
     report["snapshot"] = gateway.snapshot
+    ids = gateway.json("GET", "/v1/calibration", params={"rule": asked[0]})["kept"]
+    report["warnings"] += calibration_warnings(source, split, survey.tested(), ids, state)
     if split == "test":
         report["warnings"] += overlap_warnings(
             source, survey.tested(), lambda done: progress(done, "(looking for copies)")

@@ -89,6 +89,23 @@ def test_evaluate_finds_the_promised_coverage_on_other_images(calibrated, tmp_pa
     assert report["decisions"]["unknown"] <= 0.05
 
 
+@pytest.mark.slow
+def test_evaluate_warns_of_the_calibrations_own_images_wherever_they_lie(
+    calibrated, tmp_path, request
+):
+    def warnings():
+        flags = "--url", calibrated.url, "--data", ".", "--json"
+        same_user = {"XDG_STATE_HOME": str(request.getfixturevalue("_state"))}
+        result = run("evaluate", *flags, cwd=tmp_path, **same_user)
+        return [each for each in json.loads(result.stdout)["warnings"] if "to calibrate" in each]
+
+    (folder := tmp_path / "red").mkdir()
+    (folder / "new.png").write_bytes(noise())
+    assert not warnings()
+    (folder / "copy.png").write_bytes((calibrated.folder / "data/red/0-0.png").read_bytes())
+    assert warnings()[0].startswith("1 of 2 images were used to calibrate")
+
+
 def test_too_few_images_leave_the_calibration_as_it_is(calibrated):
     flags = "--url", calibrated.url, "--data", calibrated.folder / "data", "--error", 0.005
     result = run("calibrate", *flags)

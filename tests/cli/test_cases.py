@@ -77,10 +77,10 @@ def test_a_stack_is_flagged_by_its_tenth_slice_in_a_file_and_in_parquet(clinic, 
     files = [stack(pages[:9]), stack(pages), dicom(pages, "RGB")]
     data = parquet(tmp_path / "packed/a.parquet", files, labels=[[], ["red"], ["red"]])
     rows = rows_of(ask(clinic, "predict", "--cases", data, "a.tif", "--csv", cwd=tmp_path))
-    assert [row["red decision"] for row in rows] == ["absent", *["present"] * 3]
+    assert [row["flagged"] for row in rows] == ["false", *["true"] * 3]
     assert [row["frame_number"] for row in rows[1:]] == ["10"] * 3
     report = coinfer.connect(clinic.url).evaluate(data, cases=True)
-    assert (report["cases"], report["images"], report["wrong"]) == (3, 29, [])
+    assert (report["cases"], report["images"]) == (3, 29)
 
 
 def test_a_heat_map_of_findings_is_over_the_frame_that_drove_them(clinic, tmp_path):

@@ -11,6 +11,7 @@ from coinfer.core.task_names import LIVE
 from coinfer.decisions.calibration import Aims, Calibration, Calibrations
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
 from coinfer.evaluation.calibration_summary import sure_lines
+from coinfer.evaluation.overlap import note_calibration
 from coinfer.evaluation.survey import status_of
 from coinfer.evaluation.unseen import calibration_half
 from coinfer.sdk.surveys import Surveyor, evenly_spread, open_for, own_task, ready_cohort
@@ -94,6 +95,7 @@ def calibrate_itself(
             _wait_for(lambda: _state_of(gateway) == "none")
         cause = str(error).partition(";")[0]
         return f"Not calibrated: {cause}. Give labelled images to `coinfer calibrate`."
+    note_calibration(calibration, source, "train", indices, state)
     automatic = calibration.model_copy(update={"automatic": True})
     store.install_calibration(Calibrations(AUTO.name, (automatic,)).to_bytes())
     _wait_for(lambda: _state_of(gateway) == "current")
