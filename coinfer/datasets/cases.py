@@ -6,6 +6,7 @@ is the caller's own, and must never reach a log.
 
 import logging
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,6 +38,7 @@ _CASE_COLUMN = (
     *("part", "serial", "lot", "batch"),
 )
 _ID_ENDINGS = ("", "s", "id", "uid", "no", "nr", "number")
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|count):?", re.IGNORECASE)
 _OF_ANSWERS = {"case", "familiarity", "answered"}
 """Columns of what `coinfer predict --cases` writes, which names one image of each case."""
 
@@ -256,7 +258,7 @@ class _Listing:
             if len(found := finder.find(name, sheet.path.parent)) == 1:
                 path = Path(os.path.relpath(found[0])) if is_relative else found[0]
                 self._listed.append(_Listed(str(path), path, group))
-            elif name or group:
+            elif (name or group) and not _TOTAL.fullmatch(name or group):
                 place = f"{name} ({sheet.place(number)})".strip()
                 self._listed.append(_Listed(place, _missing(place, len(found)), group))
 

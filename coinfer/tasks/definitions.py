@@ -114,7 +114,8 @@ def read_options(file: Path) -> TaskOptions:
     if file.stat().st_size > _MOST_BYTES:
         raise InvalidInput(f"it is over {_MOST_BYTES // 1000} kB; put the classes in another file")
     try:
-        keys = tomllib.loads(read_text(file).replace("\r\n", "\n"))
+        # Text that is copied from a web page or a document has no-break spaces.
+        keys = tomllib.loads("\n".join(read_text(file).splitlines()).replace("\xa0", " "))
         for key in keys.keys() - TaskOptions.model_fields:
             raise unknown_name("key", key, TaskOptions.model_fields)
         options = TaskOptions.model_validate(keys)

@@ -34,11 +34,16 @@ _MASK = re.compile(r"(gt|defect|anomaly)?masks?(file|path|name|filename|image)?"
 _MOST_SHOWN = 20
 
 
+def whole_names(names: Sequence[str]) -> list[str]:
+    """NIH's header has `Spacing[x,y]` with no quotes, and `y]` is only the tail of that name."""
+    return [name for name in names if name.count("]") <= name.count("[")]
+
+
 def usual(role: Role, names: Sequence[str]) -> list[str]:
     """Those of `names` that usually have this role."""
     for rank in map(str.split, _USUAL[role]):
         keys = {*rank, *(f"{key}s" for key in rank)}
-        if found := [name for name in names if column_key(name) in keys]:
+        if found := [name for name in whole_names(names) if column_key(name) in keys]:
             return found
     return []
 

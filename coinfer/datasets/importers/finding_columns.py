@@ -8,7 +8,7 @@ from functools import cached_property
 
 from coinfer.core.findings import means_none
 from coinfer.core.labels import column_key, label_key, listed
-from coinfer.datasets.importers.columns import find_column, no_column, usual
+from coinfer.datasets.importers.columns import find_column, no_column, usual, whole_names
 from coinfer.datasets.importers.finding_lists import read_lists
 from coinfer.datasets.importers.finding_marks import (
     BLANK,
@@ -43,9 +43,9 @@ class NoFindings(InvalidInput):
 
 def list_columns(names: Sequence[str]) -> list[str]:
     """Those that are named like a list of findings, as `labels` is, or `label 2`."""
-    stems = {name: column_key(name).rstrip("0123456789") for name in names}
+    stems = {name: column_key(name).rstrip("0123456789") for name in whole_names(names)}
     known = {*usual("label", [*stems.values()]), *filter(_LISTS.fullmatch, stems.values())}
-    return [name for name in names if stems[name] in known]
+    return [name for name in stems if stems[name] in known]
 
 
 def named_columns(names: Sequence[str], options: DataOptions) -> list[str]:
@@ -132,6 +132,9 @@ class FindingColumns:
         names = [*self.columns]
         marks = [name for name in self._marks if self._filled(name)]
         lists = list_columns([n for n in names if n not in self._marks and self._filled(n)])
+        # Beside a blank `labels`, a column such as `type` is about something else.
+        if any(_LISTS.fullmatch(column_key(name)) for name in names):
+            lists = [name for name in lists if name in list_columns(names)]
         texts = [name for name in lists if not self._holds_marks(name)]
         if self.repeats_images and texts:
             self._refuse_values(texts[0])
@@ -142,7 +145,8 @@ class FindingColumns:
         if not lists and (blank := list_columns(names)):
             raise NoFindings(f"every {blank[0]!r} in {self.place} is blank; fill them in")
         if not lists:
-            raise NoFindings(str(no_column("label", names, self.place)))
+            lack = str(no_column("label", names, self.place))
+            raise NoFindings("; ".join([*self._left_out()[:1], lack]))
         column = find_column(
             "label", names, self.options, self.place, texts or lists, lambda n: (*self.columns[n],)
         )

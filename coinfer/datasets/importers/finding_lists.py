@@ -20,6 +20,8 @@ from coinfer.errors import InvalidInput
 
 _BRACKETS = re.compile(r"""\[(.*)\]|\{(.*)\}|\((["'].*|)\)""")
 _QUOTED = re.compile(r"""(?:^|(?<=[\s,(]))(["'])(.*?)\1(?=[\s,)]|$)""")
+_CURLY = re.compile(r"(?:(?<=[\[,])|(?<=, ))[‘’‚“”„]|[‘’“”](?=\s*[,\]])")
+"""Quotes around a name in a list, as autocorrect leaves them."""
 _COMMA = re.compile(r",(?![^(]*\))")
 _MOST_WORDS = 50 * MOST_FINDINGS
 _NOT_KNOWN = {"-1", "−1", "?", "unknown", "not known"}
@@ -52,7 +54,7 @@ def names_in(cells: Collection[str], options: DataOptions, place: object) -> dic
     plain = {}
     has_lists = any(map(_BRACKETS.fullmatch, cells))
     for cell in cells:
-        text = cell_value(cell)
+        text = cell_value(_CURLY.sub("'", cell) if cell.startswith("[") else cell)
         # Among Python's lists, `None` is a missing one.
         if not text or (has_lists and text == "None"):
             found[cell] = ()
@@ -69,7 +71,11 @@ def names_in(cells: Collection[str], options: DataOptions, place: object) -> dic
         plain = {cell: _COMMA.sub(SEPARATOR, text) for cell, text in plain.items()}
     parts = split_cells(plain.values(), options)
     found |= {cell: parts[text] for cell, text in plain.items()}
-    return {cell: tuple(filter(is_name, names)) for cell, names in found.items()}
+    # A list that is typed as a sentence ends with a full stop.
+    known = LabelSpace(name for names in found.values() for name in names)
+    bare = {name: name[:-1] for names in found.values() for name in names if name.endswith(".")}
+    bare = {name: stem for name, stem in bare.items() if known.positions([stem])[0] >= 0}
+    return {cell: tuple(bare.get(n, n) for n in own if is_name(n)) for cell, own in found.items()}
 
 
 def is_name(text: str) -> bool:

@@ -20,18 +20,27 @@ from coinfer.errors import InvalidInput
 PREFIX = "finding: "
 """Before a column's name, it says that this is a finding, whatever the name."""
 YES, NO, UNKNOWN, BLANK = "1", "0", "-1", ""
+_TRUTHS = {
+    **{"true": "false", "wahr": "falsch", "vrai": "faux", "verdadero": "falso", "vero": "falso"},
+    **{"verdadeiro": "falso", "waar": "onwaar", "prawda": "fałsz", "истина": "ложь"},
+}
+"""Excel saves them in its own language."""
 _MARKS = {
-    **dict.fromkeys(
-        ("1", "true", "yes", "y", "t", "x", "+", "✓", "present", "positive", "pos"), YES
-    ),
-    **dict.fromkeys(("0", "false", "no", "n", "f", "absent", "negative", "neg"), NO),
+    **dict.fromkeys(("1", "yes", "y", "t", "x", "+", "present", "positive", "pos"), YES),
+    **dict.fromkeys((*_TRUTHS, *"✓✔☑☒✅√"), YES),
+    **dict.fromkeys(("0", "no", "n", "f", "absent", "negative", "neg"), NO),
+    **dict.fromkeys((*_TRUTHS.values(), "☐"), NO),
     **dict.fromkeys(("-1", "?", "n/a", "unknown", "not known", "uncertain", "unsure"), UNKNOWN),
 }
+_NEGATIVE = re.compile(r"[−–](.*)|\((1[.,0]*)\)|(1[.,0]*)-")
+"""A number format may write -1 in brackets, or with its sign last."""
 
 
 def mark_in(cell: str) -> str | None:
     """None for a cell that holds something else."""
-    key = re.sub("^[−–]", "-", label_key(cell))
+    key = label_key(cell).removesuffix("\N{VARIATION SELECTOR-16}")
+    if negative := _NEGATIVE.fullmatch(key):
+        key = negative.expand(r"-\1\2\3")
     with suppress(ValueError):
         key = f"{float(key.replace(',', '.')):g}"
     return _MARKS.get(key, None if cell_value(cell) else BLANK)

@@ -120,7 +120,7 @@ def _sheet(path: Path, tab: str, lines: list[Line]) -> Sheet:
 
 
 def _is_comment(cells: list[str]) -> bool:
-    return cells[0].startswith("# ") and not has_image_suffix(cells[0])
+    return cells[0].startswith(("# ", "```")) and not has_image_suffix(cells[0])
 
 
 def _header_row(rows: _Rows) -> int | None:

@@ -50,6 +50,11 @@ def test_the_patient_is_the_case_unless_another_column_is_chosen(caplog):
             found(place, group_column="ward")
 
 
+def test_a_row_of_totals_and_a_code_fence_are_no_cases():
+    sheet("```csv", "file,patient,age", "a.png,p,40", "b.png,Total,40", "Total,,80", "```")
+    assert found("s.csv") == {"p": ["a.png"], "Total": ["b.png"]}
+
+
 def test_dicom_in_parquet_goes_by_study_too():
     files = [dicom(np.zeros((4, 4), np.uint8), StudyInstanceUID="1.2")] * 3
     cases = found(parquet(Path("s.parquet"), files, patient=["", "p", ""]))

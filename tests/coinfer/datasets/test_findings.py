@@ -60,12 +60,41 @@ def parquet(path, features=None, **columns):
         "['big dent' 'rust']",
         "('big dent', 'rust')",
         "[big dent, rust]",
+        "[‘big dent’, “rust”]",
         '{"choices": ["big dent", "rust"]}',
     ],
 )
 def test_a_cell_lists_findings(tmp_path, both):
     cell = '"' + both.replace('"', '""') + '"'
     assert read(sheet(tmp_path, "labels", cell, "No Finding")).lower() == "big dent rust: 11 00"
+
+
+def test_a_full_stop_or_an_apostrophe_makes_no_other_finding(tmp_path):
+    cells = "rust", '"moss sp., Rust."', "[‘bird’s eye’]"
+    assert read(sheet(tmp_path, "labels", *cells)) == "bird’s eye moss sp. rust: 001 011 100"
+
+
+@pytest.mark.parametrize(
+    ("yes", "no", "unknown"),
+    [("WAHR", "FALSCH", "-1"), ("✔️", "☐", "?"), ("1.00", "0.00", "(1.00)"), ("☑", "0", "1-")],
+)
+def test_marks_are_read_as_a_spreadsheet_shows_them(tmp_path, yes, no, unknown):
+    rows = f"{yes},{unknown}", f"{no},{unknown}", f"{no},{yes}", f"{no},{no}"
+    assert read(sheet(tmp_path, "a,b", *rows)) == "a b: 1? 0? 01 00"
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        (["labels,type", ",CT", ",MR"], "every 'labels' .* is blank"),
+        (["Finding Labels,Spacing[x,y]", ",0.14,0.16", ",0.14,0.17"], "'Finding Labels' .* blank"),
+        (["Spacing[x,y]", "0.14,0.16", "0.14,0.17"], "no column|no labels"),
+        (["a,b", "ja,nein", "nein,nein", "nein,ja"], "has 'ja', which is not 1, 0 or -1"),
+    ],
+)
+def test_no_other_column_stands_in_for_findings_that_cannot_be_read(tmp_path, lines, cause):
+    with pytest.raises(InvalidInput, match=cause):
+        read(sheet(tmp_path, *lines))
 
 
 @pytest.mark.parametrize("none", ["no_findings", "Normal", "None", "healthy", "[]", "['OK']", "()"])

@@ -6,7 +6,7 @@ from coinfer.tasks.definitions import Definitions, TaskOptions
 from coinfer.tasks.folders import folder_of, heir_of_default
 from tests.encoders import colour_encoder
 
-SKIN = 'encoder = "../encoder"\nclasses = "classes.csv"\nnormal = "NÆVUS"\n'
+SKIN = 'encoder = "../encoder"\nclasses = "classes.csv"\nnormal =\xa0"NÆVUS"\n'
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def tasks(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r")]
 )
 def test_a_task_is_its_file_as_any_editor_saves_it(tasks, encoding, newline):
     (tasks / "skin.toml").write_text(SKIN, encoding, newline=newline)
