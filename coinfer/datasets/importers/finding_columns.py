@@ -146,7 +146,7 @@ class FindingColumns:
             raise NoFindings(f"every {blank[0]!r} in {self.place} is blank; fill them in")
         if not lists:
             lack = str(no_column("label", names, self.place))
-            raise NoFindings("; ".join([*self._left_out()[:1], lack]))
+            raise NoFindings(". Also, ".join([lack, *self._left_out()[:1]]))
         column = find_column(
             "label", names, self.options, self.place, texts or lists, lambda n: (*self.columns[n],)
         )
