@@ -1,26 +1,19 @@
 """The pieces in which a picture is asked about, and the heat map that their answers make."""
 
-from itertools import product
-
 import numpy as np
 from PIL import Image
 
 from coinfer.core.arrays import Floats, Pixels
-from coinfer.core.kinds import SINGLE_LABEL
 from coinfer.core.results import Result
 from coinfer.core.spec import EncoderSpec
 from coinfer.core.tasks import TaskStatus
+from coinfer.images.covers import CORNERS, heat_of, with_covers
 from coinfer.images.decoding import to_pixels
 from coinfer.images.tiles import stitched, tile_count, to_tiles
 
 Size = tuple[int, int]
 """Width and height."""
-_CELLS, _COVER = 6, 2
-"""A picture has so many cells along a side, and a cover so many."""
-_CORNERS = list(product(range(_CELLS - _COVER + 1), repeat=2))
 _UNCALIBRATED_SPAN = 0.5
-_LEAST_DROP = 1.0
-"""Of log-odds, for a cover to show at full heat."""
 
 
 class Whole:
@@ -71,39 +64,22 @@ class Tiles(Whole):
 
 
 class Covered(Whole):
-    """The picture, and then copies that each have a part covered by its mean colour.
+    """The picture, and then copies that each have a part covered.
 
     A part is hot as far as covering it lowers the odds of the label, or of not being normal.
     """
 
     deciding = slice(1)
-    queries = 1 + len(_CORNERS)
+    queries = 1 + len(CORNERS)
 
     def count(self, size: Size) -> int:
         return self.queries
 
     def cut(self, picture: Image.Image) -> Pixels:
-        pieces = super().cut(picture).repeat(self.queries, 0)
-        edges, colour = np.arange(_CELLS + 1) * self.side // _CELLS, pieces[0].mean((0, 1))
-        for piece, (top, left) in zip(pieces[1:], _CORNERS, strict=True):
-            piece[edges[top] : edges[top + _COVER], edges[left] : edges[left + _COVER]] = colour
-        return pieces
+        return with_covers(to_pixels(picture, self.side))
 
     def heatmap(self, pieces: Result, size: Size) -> Floats:
-        probabilities = pieces.probabilities.astype(np.float64).clip(1e-30)
-        own = np.arange(len(pieces.labels)) == pieces.ranked(slice(1)).argmax()
-        if pieces.normal in pieces.labels:
-            own = np.not_equal(pieces.labels, pieces.normal)
-        shown = probabilities[:, own].sum(1)
-        rest = probabilities[:, ~own].sum(1) if pieces.kind == SINGLE_LABEL else 1 - shown
-        logits = np.log(shown.clip(1e-30) / rest.clip(1e-30))
-        drops, covers = np.zeros((2, _CELLS, _CELLS))
-        for (top, left), logit in zip(_CORNERS, logits[1:], strict=True):
-            drops[top : top + _COVER, left : left + _COVER] += logits[0] - logit
-            covers[top : top + _COVER, left : left + _COVER] += 1
-        drops /= covers
-        heat: Floats = shown[0] * (drops / max(drops.max(), _LEAST_DROP)).clip(0, 1)
-        return heat
+        return heat_of(pieces)
 
 
 def cutting_for(task: TaskStatus, heatmap: bool) -> Whole:

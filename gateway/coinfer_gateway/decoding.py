@@ -181,7 +181,7 @@ class Decoder:
                 return area <= most_pixels
 
         data = images[0].data
-        tiny = len(images) == 1 and len(data) <= _INLINE_BYTES
+        tiny = len(pixels) == 1 and len(data) <= _INLINE_BYTES
         if tiny and data.startswith(_INLINE_SIGNATURES):
             await self._inline.turn()
             if fill(0, _INLINE_PIXELS):
