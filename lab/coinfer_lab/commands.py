@@ -9,6 +9,7 @@ COMMANDS = {
         "Several findings against pooled data.",
     ),
     "experiment anomaly": ("coinfer_lab.anomaly.command", "Banks of patches against PatchCore."),
+    "experiment heatmaps": ("coinfer_lab.heatmaps.command", "Whether maps explain the answers."),
     "experiment early-exit": ("coinfer_lab.early_exit.command", "Leakage with and without exits."),
     "experiment privacy": ("coinfer_lab.privacy.command", "Accuracy against leakage."),
     "experiment leaks": ("coinfer_lab.leaks.command", "Leakage by recipe and size of site."),

@@ -1,0 +1,1 @@
+"""The deletion test of the heat map that covers make."""
