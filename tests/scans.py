@@ -30,6 +30,26 @@ def stack(pages, **options):
     return buffer.getvalue()
 
 
+def metamorph(slices, **options):
+    """One page, with the other slices' pixels behind it and six numbers about each."""
+    count = len(slices)
+    tags = [(33628, 4, 2, (0, 0), True), (33629, 4, 6 * count, [1, 1, 2451545, 0, 0, 0] * count)]
+    data = stack(slices[:1], extratags=tags, **options) + slices[1:].tobytes()
+    return data.replace(*(struct.pack("<HHI", 33629, *n) for n in [(4, 6 * count), (5, count)]))
+
+
+def behind_one_page(slices, **options):
+    """The stack as each program writes it that describes only the first slice."""
+    files = {"MetaMorph": metamorph(slices, **options)}
+    for name, own in {
+        "ImageJ": {"imagej": True, "metadata": {"axes": "ZYX"}},
+        "shaped": {"photometric": "minisblack"},
+    }.items():
+        tifffile.imwrite(buffer := io.BytesIO(), slices, truncate=True, **own, **options)
+        files[name] = buffer.getvalue()
+    return files
+
+
 def parquet(path, files, **columns):
     path.parent.mkdir(parents=True, exist_ok=True)
     images = [{"bytes": data} for data in files]

@@ -18,6 +18,9 @@ _MOST_PAGES = 2**15
 _PAGES_WITH_PREVIEWS = 8
 _PAGES_A_PICTURE = 4
 """On average, with its thumbnail, its mask or its levels."""
+_THUMBNAIL_SIDE = 256
+_METAMORPH_SLICES = 33629
+_TRUNCATED = re.compile(r'\{"shape": \[([\d, ]+)\].*?"truncated": true')
 _SHAPED = re.compile(r'\{"shape": \[([\d, ]+)\].*?"axes": "(\w+)"')
 _CHANNELS_LAST = re.compile(r', (?!1\])\d+\].*?"axes": "\w*[XY][CS]')
 _OME_PIXELS = re.compile(r"<(?:\w+:)?Pixels\s[^>]*")
@@ -59,9 +62,8 @@ def frames_in(data: bytes) -> list[Frame]:
 
 def _all_pages(file: TiffFile, data: bytes, channels: int) -> list[TiffPage]:
     first, count = file.pages.first, len(file.pages)
-    may_lack_pages = first.is_imagej or first.is_stk or '"truncated"' in first.description
-    if count == 1 and first.is_contiguous and may_lack_pages:
-        count = file.series[0].size // first.size
+    if count == 1 and (count := _slices_of(first, len(data))) > 1 and not first.is_contiguous:
+        raise BadImage("the TIFF file's slices are compressed; save it with a page for each")
     if count > min(_PAGES_A_PICTURE * channels * MOST_FRAMES, _MOST_PAGES):
         raise BadImage(
             f"{count:,} pages is over the limit of {MOST_FRAMES:,} frames; "
@@ -74,6 +76,20 @@ def _all_pages(file: TiffFile, data: bytes, channels: int) -> list[TiffPage]:
     return pages + [_following(first, number) for number in range(len(pages), count)]
 
 
+def _slices_of(page: TiffPage, file_size: int) -> int:
+    """ImageJ, MetaMorph and tifffile may describe one, and write the others' pixels behind it."""
+    if _METAMORPH_SLICES in page.tags:
+        return page.tags[_METAMORPH_SLICES].count
+    if shaped := _TRUNCATED.match(page.description):
+        return math.prod(map(int, shaped[1].split(","))) // page.size
+    stated = (
+        page.is_imagej and page.is_contiguous and re.search(r"\nimages=(\d+)", page.description)
+    )
+    # A slice that another program has saved alone may keep its stack's description.
+    is_stack = stated and page.offset < page.dataoffsets[0] <= file_size - 2 * page.nbytes
+    return int(stated[1]) if stated and is_stack else 1
+
+
 def _links_on(file: TiffFile, page: TiffPage, data: bytes) -> bool:
     """Whether a page links to another."""
     form = file.tiff
@@ -83,7 +99,7 @@ def _links_on(file: TiffFile, page: TiffPage, data: bytes) -> bool:
 
 
 def _following(page: TiffPage, number: int) -> TiffPage:
-    """ImageJ and MetaMorph may describe one slice, and write the others' pixels behind it."""
+    """A slice that has no page."""
     other = copy.copy(page)
     other.dataoffsets = tuple(start + number * page.nbytes for start in page.dataoffsets)
     other.offset = 0
@@ -91,11 +107,11 @@ def _following(page: TiffPage, number: int) -> TiffPage:
 
 
 def _pictures(pages: list[TiffPage], below: list[TiffPage]) -> list[TiffPage]:
-    """`pages` less masks, thumbnails and levels. Some keep the picture `below` its thumbnail."""
+    """`pages` less masks and other extras. Some keep the picture `below` its thumbnail."""
     pages = [page for page in pages if not _is_mask(page)] or pages[:1]
     full = [page for page in pages if not page.is_reduced]
     first, *others = full or [p for p in below if not (p.is_reduced or _is_mask(p))] or pages
-    others = [page for page in others if not _is_level(page, first)]
+    others = [page for page in others if not _is_extra(page, first)]
     if any(_size(page) != _size(first) for page in others):
         raise BadImage("the TIFF file's pages differ in size; save each as a file of its own")
     return [first, *others]
@@ -109,11 +125,14 @@ def _size(page: TiffPage) -> tuple[int, int]:
     return page.imagewidth, page.imagelength
 
 
-def _is_level(page: TiffPage, full: TiffPage) -> bool:
-    """Slide scanners do not mark theirs: the same proportions, at half the size or less."""
+def _is_extra(page: TiffPage, full: TiffPage) -> bool:
+    """Cameras do not mark their thumbnails, nor slide scanners their levels and labels."""
     (width, height), (full_width, full_height) = _size(page), _size(full)
     is_alike = abs(width * full_height - height * full_width) <= max(full_width, full_height)
-    return is_alike and 2 * width <= full_width + 1 and _size(page) != _size(full)
+    is_level = is_alike and 2 * width <= full_width + 1
+    is_thumbnail = max(width, height) <= min(_THUMBNAIL_SIDE, max(full_width, full_height) / 3)
+    is_label = full.is_tiled and not page.is_tiled
+    return (is_level or is_thumbnail or is_label) and width * height < full_width * full_height
 
 
 def _described(first: TiffPage) -> tuple[int, int, int | None]:

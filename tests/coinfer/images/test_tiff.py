@@ -9,7 +9,7 @@ from PIL import Image
 
 from coinfer.errors import BadImage, TooLarge
 from coinfer.images.decoding import decode, frame_count, frames, open_image, to_pixels, upright_rgb
-from tests.scans import assert_decodes_or_is_refused, saved, stack, tiff
+from tests.scans import assert_decodes_or_is_refused, behind_one_page, metamorph, saved, stack, tiff
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -105,15 +105,11 @@ STACKS = {
     "marked levels": (with_extras(FILM, subfiletype=1), FILM),
     "unmarked levels": (with_extras(FILM), FILM),
     "a volume in one page": (written(SLICES, volumetric=True, tile=(2, 16, 16), **GREY), SLICES),
-    "ImageJ, one page": (
-        written(SLICES, imagej=True, truncate=True, metadata={"axes": "ZYX"}),
-        SLICES,
-    ),
-    "shaped, one page": (written(SLICES, truncate=True, **GREY), SLICES),
     "ImageJ channels": (in_order("TZCYX", imagej=True), FILM),
     "ImageJ channels, one page": (in_order("TZCYX", imagej=True, truncate=True), FILM),
     "OME in colour": (written(FILM, ome=True, photometric="rgb"), FILM),
 }
+STACKS |= {f"{name}, one page": (data, SLICES) for name, data in behind_one_page(SLICES).items()}
 for axes in ("TZCYX", "TCZYX", "CTZYX"):
     STACKS[f"OME {axes}"] = in_order(axes, ome=True, **GREY), FILM
     STACKS[f"shaped {axes}"] = in_order(axes, **GREY), FILM
@@ -145,6 +141,26 @@ def test_a_pyramid_and_a_slice_that_keeps_its_stacks_description_are_one_frame(p
     described = "ImageJ=1.54\nimages=9\nslices=9\n", '{"shape": [9, 16, 16, 3]}'
     for data in with_extras([page]), *(stack([page], description=text) for text in described):
         assert (shown(data) == FILM[:1]).all()
+
+
+@pytest.mark.parametrize("depth", ["u1", "u2"])
+@pytest.mark.parametrize(
+    ("layout", "extra"), [({}, (120, 160, 3)), ({"tile": (64, 64)}, (300, 280, 3))]
+)
+def test_a_cameras_thumbnail_and_a_slides_label_are_no_frames(depth, layout, extra):
+    picture = FILM[0].repeat(24, 0).repeat(36, 1).astype(depth)
+    with tifffile.TiffWriter(buffer := io.BytesIO()) as file:
+        file.write(picture, metadata=None, **layout)
+        file.write(np.zeros(extra, "u1"), metadata=None)
+    assert np.array_equal(shown(buffer.getvalue()), shown(stack([picture])))
+
+
+def test_slices_behind_one_page_that_cannot_be_had_are_not_left_out():
+    for data in behind_one_page(SLICES).values():
+        with pytest.raises(BadImage, match="cut short"):
+            shown(data[:-300])
+    with pytest.raises(BadImage, match="a page for each"):
+        open_image(metamorph(SLICES, compression="zlib"))
 
 
 def test_pages_of_other_sizes_are_refused_and_not_left_out():
