@@ -28,7 +28,7 @@ from tests.gateway.dashboard.pages import (
     write,
 )
 from tests.photos import SECRET, telling_files
-from tests.scans import PATIENT, dicom, tiff
+from tests.scans import PATIENT, behind_one_page, dicom, tiff
 
 pytestmark = pytest.mark.slow
 
@@ -241,6 +241,17 @@ def test_a_photo_leaves_the_browser_with_only_what_draws_it(desk):
         stripped = _stripped(page, content)
         assert SECRET.encode() not in stripped, kind
         np.testing.assert_array_equal(decode(stripped, 32), decode(content, 32), kind)
+
+
+def test_slices_behind_one_page_all_leave_the_browser(desk):
+    page, slices = desk(), np.random.default_rng(0).integers(0, 256, (4, 16, 16), "u1")
+    for kind, content in behind_one_page(slices, software=SECRET).items():
+        stripped = _stripped(page, content + SECRET.encode())
+        assert SECRET.encode() not in stripped, kind
+        shown = [to_pixels(frame, 16)[..., 0] for frame in frames(open_image(stripped))]
+        np.testing.assert_array_equal(shown, slices, kind)
+    pick(page, content[:-300], "short.tif")
+    expect(page.locator("#answer")).to_contain_text("damaged or cut short")
 
 
 def test_public_photos_look_the_same_without_their_metadata(desk, shared_data):
