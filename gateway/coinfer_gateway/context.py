@@ -48,7 +48,6 @@ class RequestContext:
         """By rule, if it asked for several."""
         self._started = time.perf_counter()
         self.interruption: CoinferError | None = None
-        """For the caller, about how the images were read."""
         self._permissions = permissions
         self._task = asyncio.current_task()
         self._leases: dict[FairPool, Lease] = {}
