@@ -97,7 +97,7 @@ class Patches(Strategy):
             raise InvalidInput("a bank of patches has one class, and contributes nothing")
 
     def plan(self, cohort: Cohort, pooled: Any, encoder: EncoderSpec | None) -> Plan:
-        return _AsTheyAre()
+        return _AsTheyAre(cohort.models[0].patches)
 
     def blank(self, model: ModelSpec, encoder: EncoderSpec | None) -> Tensors:
         return {"features": np.zeros((1, model.width), np.uint8)}
@@ -118,13 +118,14 @@ class Patches(Strategy):
 
 
 class _AsTheyAre(Plan):
+    def __init__(self, patches: int) -> None:
+        self._patches = patches
+
     def transform(self, query: Tensors) -> Tensors:
-        return {}
+        return {"familiarity": variety(query["features"], self._patches)}
 
     def inputs(self, row: int, query: Tensors) -> Tensors:
         return {"features": query["features"]}
 
     def answer(self, row: int, reply: Tensors, query: Tensors) -> Answer:
-        distances = reply["distances"]
-        familiarity = variety(query["features"], distances.shape[1])
-        return replace(answer_of(distances), familiarity=familiarity)
+        return replace(answer_of(reply["distances"]), familiarity=query["familiarity"])

@@ -19,7 +19,9 @@ from coinfer.decisions.observations import Observations
 from coinfer.errors import InvalidInput
 from coinfer.evaluation.calibration_summary import summary_of, sure_lines
 from coinfer.strategies import AUTO, Cohort
+from coinfer.strategies.patches.bank import variety
 from coinfer.strategies.patches.head import PatchesHead
+from coinfer.strategies.planning import CohortPlan
 
 AIMS = Aims(error=0.05, miss=0.1, normal="good")
 
@@ -59,6 +61,17 @@ def test_the_network_answers_as_one_pooled_bank(sizes, seed):
     np.testing.assert_array_equal(together.heat, pooled.heat)
     np.testing.assert_array_equal(together.anomaly, pooled.anomaly)
     assert (asked(banks[0]).anomaly >= together.anomaly).all()
+
+
+def test_a_tiles_variety_is_found_once_for_all_sites_and_is_not_sent():
+    codes = np.random.default_rng(0).integers(96, 160, (3, 16 * 8), np.uint8)
+    distances = np.ones((3, 16), "f4")
+    plan = CohortPlan(votes(distances, distances).cohort, {})
+    query = plan.transform({"features": codes})
+    assert [list(inputs) for inputs in plan.inputs(query)] == [["features"]] * 2
+    first, second = plan.answers([{"distances": distances}] * 2, query)
+    assert first.familiarity is second.familiarity
+    np.testing.assert_array_equal(first.familiarity, variety(codes, 16))
 
 
 @pytest.mark.parametrize("bad", [0, 100])
