@@ -103,9 +103,7 @@ def _vote_rows(row: Answered) -> Iterator[_Cells]:
         return
     subject: _Cells = {"file": row.file} if row.case is None else {"case": row.case}
     for vote in answer.votes:
-        # A bank has one class, so its vote would call every defect good.
-        own = {"vote": vote.label, "confidence": f"{vote.confidence:.3g}"}
-        shown = own if answer.anomaly is None else {}
+        shown = {"vote": vote.label, "confidence": f"{vote.confidence:.3g}"} if vote.label else {}
         yield {**subject, "client": vote.name, **shown, "weight": f"{vote.weight:.1%}"}
 
 

@@ -20,8 +20,9 @@ class Vote(_Result):
     """One client's own answer."""
 
     name: str
-    label: str
-    confidence: float
+    label: str | None
+    """None in an anomaly task, like the confidence, as a site there gives no verdict of its own."""
+    confidence: float | None
     weight: float
     """The client's share in the result."""
 

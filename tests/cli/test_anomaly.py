@@ -119,6 +119,8 @@ def test_an_explanation_gives_weights_and_no_site_calls_a_defect_good(plant):
     *_, headers, _, north, south = (line.split() for line in done.stdout.splitlines())
     assert headers == ["file", "client", "weight"]
     assert float(north[2][:-1]) + float(south[2][:-1]) == pytest.approx(100)
+    votes = coinfer.connect(plant.url).predict(png(0, True), explain=True).votes
+    assert [(vote.label, vote.confidence) for vote in votes] == [(None, None)] * 2
 
 
 def test_what_does_not_fit_is_refused(plant):
@@ -191,3 +193,19 @@ def test_a_part_with_a_plain_tile_is_not_blank_after_a_leave(tmp_path):
         settled(network, "north")
         answers = network.predict(*map(drilled, range(500, 540))).json()["predictions"]
         assert sum(each["flagged"] for each in answers) < 20
+
+
+@pytest.mark.parametrize(
+    ("good", "news"),
+    [
+        (100, "Calibrated on 20 held-out images"),
+        (50, "hold out 10 of 50, so about 100 would do. Run `coinfer calibrate --data DIR` on 19 "),
+    ],
+)
+def test_up_calibrates_on_all_held_out_parts_or_says_how_many_it_needs(tmp_path, good, news):
+    data, encoder = write_parts(tmp_path / "parts", good), patch_encoder(tmp_path / "e").path
+    flags = "--data", data, "--encoder", encoder, "--recipe", "patches", "--clients", 2
+    with Network(tmp_path) as network:
+        up = network.start("up", *flags, "--port", 0)
+        up.wait_for_log("Ctrl-C")
+        assert news in up.log

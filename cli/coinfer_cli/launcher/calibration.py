@@ -1,19 +1,26 @@
 """A simulated network's calibration of itself, in a process that takes its heavy imports along."""
 
+import math
 import os
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+
+from coinfer.core.arrays import Integers
+from coinfer.core.kinds import ANOMALY
 from coinfer.core.lifecycle import configure_logging
 from coinfer.core.task_names import LIVE
+from coinfer.datasets.source import Source
 from coinfer.decisions.calibration import Aims, Calibration, Calibrations
+from coinfer.decisions.observations import LEAST_IMAGES, images_needed
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
 from coinfer.evaluation.calibration_summary import sure_lines
 from coinfer.evaluation.overlap import note_calibration
 from coinfer.evaluation.survey import status_of
-from coinfer.evaluation.unseen import calibration_half
+from coinfer.evaluation.unseen import Seen, calibration_half
 from coinfer.sdk.surveys import Surveyor, evenly_spread, open_for, own_task, ready_cohort
 from coinfer.sdk.transport import Transport
 from coinfer.strategies import AUTO, REVISION, Cohort
@@ -24,6 +31,7 @@ from coinfer.tasks.rule_store import RuleStore
 from coinfer_cli.remote import Remote
 
 _ERROR = 0.05
+_LEAST_GOOD = max(LEAST_IMAGES, images_needed(_ERROR))
 _MOST_IMAGES = 2000
 """More would only delay the start."""
 _LOADING_SECONDS, _RELEASE_SECONDS, _SCREENING_SECONDS = 30, 3, 600
@@ -59,6 +67,21 @@ def _drop_outdated(gateway: Transport, store: RuleStore, normal: str) -> None:
     _wait_for(lambda: "screening" not in _states(gateway), _SCREENING_SECONDS)
 
 
+def _all_held_out(source: Source, cohort: Cohort, state: Path, most: int) -> Integers:
+    """The other half is kept for audits, but those of banks read distances, which no threshold
+    changes."""
+    known, is_good = Seen(source, cohort, state), source.is_good("train")
+    indices = known.unseen("train")[1] if known.has_held_out else np.empty(0, np.int64)
+    if (good := is_good[indices].sum()) < _LEAST_GOOD:
+        whole = math.ceil(_LEAST_GOOD * is_good.sum() / max(good, 1) / 10) * 10
+        raise InvalidInput(
+            f"a threshold needs {_LEAST_GOOD} good images that are in no bank, and the clients "
+            f"hold out {good} of {is_good.sum()}" + (f", so about {whole} would do" if good else "")
+        )
+    sides = indices[is_good[indices]], indices[~is_good[indices]]
+    return np.sort(np.concatenate([evenly_spread(side, most // 2) for side in sides]))
+
+
 def calibrate_itself(
     remote: Remote,
     data: str,
@@ -81,7 +104,11 @@ def calibrate_itself(
     source, size = open_for(gateway, data, state), max(model.input_size for model in cohort.models)
     most = min(_MOST_IMAGES, MOST_BYTES // 2 // (3 * size**2))
     indices = evenly_spread(calibration_half(source, cohort, state), most)
+    advice = "Give labelled images to `coinfer calibrate`."
     try:
+        if definition.kind == ANOMALY and source.is_good("train")[indices].sum() < _LEAST_GOOD:
+            advice = f"Run `coinfer calibrate --data DIR` on {_LEAST_GOOD} or more new good parts."
+            indices = _all_held_out(source, cohort, state, most)
         if not len(indices):
             raise InvalidInput("the clients hold out no image")
         if store.rules[AUTO.name].choose(cohort).fitted:
@@ -94,7 +121,7 @@ def calibrate_itself(
         if combiner.calibration(AUTO.name, cohort).state == "none":
             _wait_for(lambda: _state_of(gateway) == "none")
         cause = str(error).partition(";")[0]
-        return f"Not calibrated: {cause}. Give labelled images to `coinfer calibrate`."
+        return f"Not calibrated: {cause}. {advice}"
     note_calibration(calibration, source, "train", indices, state)
     automatic = calibration.model_copy(update={"automatic": True})
     store.install_calibration(Calibrations(AUTO.name, (automatic,)).to_bytes())

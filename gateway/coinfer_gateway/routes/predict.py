@@ -9,6 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, BeforeValidator, Field, StrictInt, StrictStr, ValidationError
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from coinfer.core.kinds import ANOMALY
 from coinfer.core.labels import LabelSpace
 from coinfer.core.predictions import locate_drivers, predictions_of
 from coinfer.core.results import Result, Vote
@@ -230,9 +231,11 @@ def _predictions(
     result: Result, rows: slice, top_k: int | None, space: LabelSpace
 ) -> list[dict[str, Any]]:
     predictions = predictions_of(result, rows, top_k)
+    # A bank gives distances, and only the network's threshold makes a label of those.
+    silent = dict.fromkeys(("label", "confidence") if result.kind == ANOMALY else ())
     for vote in result.votes:
         for prediction, own in zip(predictions, _votes(vote, rows, space), strict=True):
-            prediction.setdefault("votes", []).append(own)
+            prediction.setdefault("votes", []).append(own | silent)
     return predictions
 
 
