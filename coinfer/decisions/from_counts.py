@@ -97,6 +97,10 @@ def is_heard(tally: Tally) -> bool:
     return tally.images >= _HEARD * math.sqrt(tally.noise.sum())
 
 
+def _clarity(tally: Tally) -> float:
+    return tally.images / max(math.sqrt(tally.noise.sum()), 1e-9)
+
+
 def useful(tallies: Sequence[Tally]) -> Tally:
     return Tally.total([Tally(*(0 * x for x in tallies[0])), *filter(is_heard, tallies)])
 
@@ -139,7 +143,9 @@ def upper_limit(scores: Tally, grid: Floats, rank: float) -> float:
 
 
 def least_familiarity(sites: Sequence[Sheet], head: PooledHead, without: int | None) -> float:
-    distances = useful([site.tally("distances", 1, without) for site in sites])
+    each = [site.tally("distances", 1, without) for site in sites]
+    # Sites that are each lost in their noise may be heard together.
+    distances = max(useful(each), useful([Tally.total(each)]), key=_clarity)
     ranked = min(max(round(distances.images), 1), _MOST_ANSWERS)
     rank = max(unknown_rank(ranked) * distances.images / ranked, 1)
     farthest = upper_limit(distances, DISTANCES, rank)

@@ -139,6 +139,15 @@ def test_no_image_is_judged_by_cuts_that_its_own_fold_set(head):
     assert judged.is_flagged[folds == 3].mean() < 0.2
 
 
+def test_sites_that_are_too_noisy_alone_set_the_limit_for_unknown_together(head):
+    """A noisy release understates how far apart the images usually lie."""
+    subspace = head.subspace.model_copy(update={"usual": head.subspace.usual / 10})
+    tight, features = head.model_copy(update={"subspace": subspace}), hard(1000, 99)[0]
+    answers = calibrated(tight, [hard(100, site) for site in range(12)], "a", sigma=1.1)
+    assert np.mean(answers.result(features).decisions == UNKNOWN) < 0.15
+    assert np.mean(answers.result(drawn("fgh" * 30)).decisions == UNKNOWN) > 0.9
+
+
 def test_a_tiny_noisy_site_does_not_spoil_the_cuts_of_exact_ones(head):
     exact, noisy = hard(600, 0), (*hard(20, 1), None, 3.7)
     assert fits_on(head, [exact, noisy], "a") == fits_on(head, [exact], "a")
