@@ -70,6 +70,9 @@ class EncoderManifest(BaseModel):
             raise ValueError(f"its resolution must be from a tile's side to {MAX_RESOLUTION}")
         return self
 
+    def spec(self, digest: str) -> EncoderSpec:
+        return EncoderSpec(digest, self.name, self.input_size, self.width, self.tiling)
+
     def graph(self, gpu: bool = False) -> str:
         """Eight bits are for processors: ONNX Runtime has no such kernels for a GPU."""
         return INT8_GRAPH if INT8_GRAPH in self.files and not gpu else FLOAT_GRAPH
@@ -83,10 +86,7 @@ class EncoderFolder:
 
     @property
     def spec(self) -> EncoderSpec:
-        manifest = self.manifest
-        return EncoderSpec(
-            self.digest, manifest.name, manifest.input_size, manifest.width, manifest.tiling
-        )
+        return self.manifest.spec(self.digest)
 
     def file(self, name: str) -> Path:
         if name != MANIFEST and name not in self.manifest.files:

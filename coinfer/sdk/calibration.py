@@ -51,7 +51,7 @@ log = logging.getLogger(__name__)
 ROUTE = "/v1/calibration"
 EVERYTHING = ("answers", "features", "pixels")
 _LOADING_SECONDS = 15
-_PROBES = 24
+PROBES = 24
 
 
 def calibrate_task(
@@ -136,7 +136,7 @@ def observe(
 def _with_probes(surveyor: Surveyor) -> Surveyor:
     """With some images that are not good, by which later sites are screened."""
     source, split, indices = surveyor.source, surveyor.split, surveyor.indices
-    originals = evenly_spread(indices[source.is_good(split)[indices]], _PROBES)
+    originals = evenly_spread(indices[source.is_good(split)[indices]], PROBES)
     probing = WithProbes(source, split, originals, PROBE)
     return replace(surveyor, source=probing, indices=np.r_[indices, probing.probes])
 

@@ -21,19 +21,17 @@ from coinfer.evaluation.calibration_summary import sure_lines
 from coinfer.evaluation.overlap import note_calibration
 from coinfer.evaluation.survey import status_of
 from coinfer.evaluation.unseen import Seen, calibration_half
-from coinfer.sdk.surveys import Surveyor, evenly_spread, open_for, own_task, ready_cohort
+from coinfer.sdk.surveys import Surveyor, open_for, own_task, ready_cohort
 from coinfer.sdk.transport import Transport
 from coinfer.strategies import AUTO, REVISION, Cohort
 from coinfer.tasks.combiner import Combiner
 from coinfer.tasks.definitions import Definition
-from coinfer.tasks.recorder import MOST_BYTES
 from coinfer.tasks.rule_store import RuleStore
+from coinfer_cli.launcher.keepable import keepable_images, keepable_parts
 from coinfer_cli.remote import Remote
 
 _ERROR = 0.05
 _LEAST_GOOD = max(LEAST_IMAGES, images_needed(_ERROR))
-_MOST_IMAGES = 2000
-"""More would only delay the start."""
 _LOADING_SECONDS, _RELEASE_SECONDS, _SCREENING_SECONDS = 30, 3, 600
 
 
@@ -67,7 +65,7 @@ def _drop_outdated(gateway: Transport, store: RuleStore, normal: str) -> None:
     _wait_for(lambda: "screening" not in _states(gateway), _SCREENING_SECONDS)
 
 
-def _all_held_out(source: Source, cohort: Cohort, state: Path, most: int) -> Integers:
+def _all_held_out(source: Source, cohort: Cohort, state: Path) -> Integers:
     """The other half is kept for audits, but those of banks read distances, which no threshold
     changes."""
     known, is_good = Seen(source, cohort, state), source.is_good("train")
@@ -78,8 +76,7 @@ def _all_held_out(source: Source, cohort: Cohort, state: Path, most: int) -> Int
             f"a threshold needs {_LEAST_GOOD} good images that are in no bank, and the clients "
             f"hold out {good} of {is_good.sum()}" + (f", so about {whole} would do" if good else "")
         )
-    sides = indices[is_good[indices]], indices[~is_good[indices]]
-    return np.sort(np.concatenate([evenly_spread(side, most // 2) for side in sides]))
+    return indices
 
 
 def calibrate_itself(
@@ -101,14 +98,17 @@ def calibrate_itself(
     if combiner.calibration(AUTO.name, cohort).state == "current":
         _wait_for(lambda: _state_of(gateway) == "current")
         return "The calibration from an earlier run is current."
-    source, size = open_for(gateway, data, state), max(model.input_size for model in cohort.models)
-    most = min(_MOST_IMAGES, MOST_BYTES // 2 // (3 * size**2))
-    indices = evenly_spread(calibration_half(source, cohort, state), most)
+    source = open_for(gateway, data, state)
+    indices = calibration_half(source, cohort, state)
     advice = "Give labelled images to `coinfer calibrate`."
     try:
-        if definition.kind == ANOMALY and source.is_good("train")[indices].sum() < _LEAST_GOOD:
+        if definition.kind == ANOMALY:
             advice = f"Run `coinfer calibrate --data DIR` on {_LEAST_GOOD} or more new good parts."
-            indices = _all_held_out(source, cohort, state, most)
+            if source.is_good("train")[indices].sum() < _LEAST_GOOD:
+                indices = _all_held_out(source, cohort, state)
+            indices = keepable_parts(gateway, source, indices, len(cohort), _LEAST_GOOD)
+        else:
+            indices = keepable_images(gateway, indices)
         if not len(indices):
             raise InvalidInput("the clients hold out no image")
         if store.rules[AUTO.name].choose(cohort).fitted:
