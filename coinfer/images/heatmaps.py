@@ -1,5 +1,7 @@
 """Drawing a heat map over its picture, on the fixed scale from 0 to 1."""
 
+import math
+
 import numpy as np
 from PIL import Image
 
@@ -27,8 +29,11 @@ def with_heatmap(picture: Image.Image, heat: Floats) -> Image.Image:
     """A new picture with no metadata. `heat: [rows, columns]` covers the upright RGB `picture`.
 
     What is over a half also gets a line in white and black, which shows on any ground and to any
-    eye.
+    eye. A small picture is enlarged by a whole factor, as those lines would hide it.
     """
+    if (factor := math.ceil(_LINES_ACROSS / math.sqrt(picture.width * picture.height))) > 1:
+        size = factor * picture.width, factor * picture.height
+        picture = picture.resize(size, Image.Resampling.NEAREST)
     cells = Image.fromarray(heat.astype(np.float32))
     levels = np.asarray(cells.resize(picture.size, Image.Resampling.BILINEAR)).clip(0, 1)
     layer, hot = _PALETTE[(255 * levels).round().astype(np.uint8)], levels > _OUTLINED

@@ -73,8 +73,8 @@ def test_predict_leads_with_the_flag_and_draws_where_the_defect_is(factory):
     assert float(good[2]) < float(bad[2])
     assert bad[-1] == "maps/bad_bad-000.heatmap.png"
     calm, hot = tint(factory.folder / good[-1]), tint(factory.folder / bad[-1])
-    assert hot.shape[::-1] == SIZE
-    assert hot[part(10_000, scratched=True)[1]].mean() > 10 * calm.mean()
+    assert hot.shape[::-1] == (5 * SIZE[0], 5 * SIZE[1])
+    assert hot[2::5, 2::5][part(10_000, scratched=True)[1]].mean() > 10 * calm.mean()
 
 
 def test_a_cases_map_is_over_the_image_that_drove_it(factory):
@@ -83,7 +83,7 @@ def test_a_cases_map_is_over_the_image_that_drove_it(factory):
     _, bad = csv.DictReader(io.StringIO(done.stdout.removeprefix("\ufeff")))
     assert list(bad)[3:5] == ["flagged", "anomaly"]
     assert (bad["flagged"], bad["heatmap_file"]) == ("true", "lots/today.parquet_row_3.heatmap.png")
-    drawn = np.asarray(Image.open(factory.folder / bad["heatmap_file"]))
+    drawn = np.asarray(Image.open(factory.folder / bad["heatmap_file"]))[2::5, 2::5]
     assert (drawn == part(503, scratched=True)[0]).all(2).mean() > 0.2
 
 

@@ -32,14 +32,23 @@ def test_a_calm_map_hardly_shows_and_a_hot_one_shows_without_colour(ground):
     assert lightened(heat) > 120
 
 
+@pytest.mark.parametrize("side", [8, 28, 32, 200])
+def test_the_outline_hides_little_of_a_small_picture(side):
+    heat = np.zeros((6, 6))
+    heat[2:4, 2:4] = 1
+    drawn = np.asarray(with_heatmap(Image.new("RGB", (side, side), "gray"), heat))
+    assert len(drawn) % side == 0
+    assert 0 < np.isin(drawn, (0, 255)).all(2).mean() < 0.02
+
+
 def test_the_file_is_upright_and_has_no_tag_of_the_original(tmp_path):
     tags = Image.Exif()
     tags[0x0112], tags[0x013B] = 6, "Ada Ng"
     content = jpeg(exif=tags, comment="Ada Ng")
     path = HeatmapFolder(tmp_path, [], ["a.jpg"]).write("a.jpg", content, ANSWER)
     with Image.open(path) as drawn:
-        assert (drawn.size, drawn.info) == ((60, 90), {})
-        assert drawn.getpixel((0, 0)) == (128, 128, 128) != drawn.getpixel((59, 89))
+        assert (drawn.size, drawn.info) == ((180, 270), {})
+        assert drawn.getpixel((0, 0)) == (128, 128, 128) != drawn.getpixel((179, 269))
     assert b"Ada" not in path.read_bytes()
 
 
