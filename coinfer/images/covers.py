@@ -55,7 +55,7 @@ def _opacity(start: int, side: int) -> tuple[slice, Floats]:
 
 
 def _grain(picture: Image.Image) -> Floats:
-    """The fine detail, cut off at twice its usual strength so that no edge or spot survives."""
+    """The fine detail, cut off at twice its usual strength so that an edge leaves only a trace."""
     blurred = picture.filter(ImageFilter.GaussianBlur(_GRAIN * picture.width))
     detail = np.asarray(picture, np.float32) - np.asarray(blurred)
     strength = np.abs(detail).mean(2, keepdims=True)
