@@ -18,7 +18,7 @@ from coinfer.datasets.holdout import HoldOut
 from coinfer.datasets.source import Source, Split
 
 FORMAT_VERSION = 1
-RULE = "rule"
+RULE, AUTOMATIC = "rule", "automatic calibration"
 _MOST_INHERITED = 20
 """Each record passes on what it inherited, so the newest few say all."""
 
@@ -49,7 +49,8 @@ class Sides(BaseModel):
     format_version: int = FORMAT_VERSION
     model_id: str
     slot: str = ""
-    """The name of a simulated client, or `rule` for a fitted rule; blank for a real site."""
+    """Blank for a real site, the name of a simulated one, `RULE` for a fitted rule or a
+    calibration, or `AUTOMATIC` for the calibration that a simulated network makes."""
     encoder: str = ""
     data: str
     is_exact: bool = True

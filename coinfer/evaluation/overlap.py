@@ -9,7 +9,7 @@ import numpy as np
 
 from coinfer.core.arrays import Integers
 from coinfer.core.storage import user_state
-from coinfer.datasets.sides import find_sides, image_keys
+from coinfer.datasets.sides import AUTOMATIC, RULE, find_sides, image_keys
 from coinfer.datasets.source import Source, Split
 from coinfer.decisions.calibration import Calibration
 from coinfer.evaluation.unseen import note_fit
@@ -48,10 +48,15 @@ def note_calibration(
 ) -> None:
     """Record its images under its id. The record stays here, as a digest can confirm an image."""
     if labelled := calibration.labelled:
-        keys = image_keys(source, split, indices)
+        keys, slot = (
+            image_keys(source, split, indices),
+            AUTOMATIC if calibration.automatic else RULE,
+        )
         # Calibrating makes no state folder, and must work where nothing can be written.
         with suppress(OSError):
-            note_fit(labelled.id, keys, source.spec, state if state.is_dir() else user_state())
+            note_fit(
+                labelled.id, keys, source.spec, state if state.is_dir() else user_state(), slot
+            )
 
 
 def calibration_warnings(

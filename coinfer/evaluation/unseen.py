@@ -38,9 +38,9 @@ def _without_copies(indices: Integers, keys: list[str], targets: Integers) -> In
     return np.sort(np.array([*firsts.values()], np.int64))
 
 
-def note_fit(digest: str, keys: Iterable[str], data: str, state: Path) -> None:
+def note_fit(digest: str, keys: Iterable[str], data: str, state: Path, slot: str = RULE) -> None:
     """Record the images that a rule or calibration was fitted on. It fits those too well."""
-    save_sides(Sides(model_id=digest, slot=RULE, data=data, trained_on=frozenset(keys)), state)
+    save_sides(Sides(model_id=digest, slot=slot, data=data, trained_on=frozenset(keys)), state)
 
 
 def _serving(cohort: Cohort, state: Path) -> list[Manifest]:

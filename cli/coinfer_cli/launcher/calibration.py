@@ -122,8 +122,8 @@ def calibrate_itself(
             _wait_for(lambda: _state_of(gateway) == "none")
         cause = str(error).partition(";")[0]
         return f"Not calibrated: {cause}. {advice}"
-    note_calibration(calibration, source, "train", indices, state)
     automatic = calibration.model_copy(update={"automatic": True})
+    note_calibration(automatic, source, "train", indices, state)
     store.install_calibration(Calibrations(AUTO.name, (automatic,)).to_bytes())
     _wait_for(lambda: _state_of(gateway) == "current")
     done = f"Calibrated on {calibration.images} held-out images, at an error of {_ERROR:.0%}."
