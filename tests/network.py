@@ -163,6 +163,13 @@ class Network:
             COINFER_ENCODER_CACHE=str(self.folder / "encoders"),
         )
 
+    def auditor(self, port, *flags):
+        """Started and waited for. The gateway must have been told its port."""
+        service = self.start("auditor", "--port", port, "--aggregator", self.address, *flags)
+        # Asking for nobody gives 404 once the auditor is up and knows the network.
+        wait_for(lambda: self.http.post("/v1/audits", json={"client": "-"}).status_code == 404)
+        return service
+
     def client(self, *flags, **variables):
         ports = ["--port", free_port(), "--metrics-port", free_port()]
         return self.start(

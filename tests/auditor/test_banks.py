@@ -40,9 +40,7 @@ def factory(tmp_path_factory):
                 "--data", data, "--name", name, "--recipe", "patches", "--hold-out", "0.5", *flags
             )
         network.wait_until_ready(2)
-        where = "--port", port, "--aggregator", network.address, "--state", network.state
-        network.start("auditor", *where)
-        wait_for(lambda: network.http.post("/v1/audits", json={"client": "-"}).status_code == 404)
+        network.auditor(port, "--state", network.state)
         yield network
 
 

@@ -8,7 +8,7 @@ import coinfer
 from coinfer.transport.addresses import free_port
 from tests.encoders import colour_encoder
 from tests.findings import FINDINGS, findings_sheet
-from tests.network import Network, run, wait_for
+from tests.network import Network, run
 
 pytestmark = pytest.mark.slow
 
@@ -26,9 +26,7 @@ def clinic(tmp_path_factory):
             data = findings_sheet(folder / name, 240, len(name), findings, each=1)
             network.client("--data", data, "--name", name, "--recipe", "ridge", *flags)
         network.wait_until_ready(2)
-        where = "--port", port, "--aggregator", network.address, "--state", network.state
-        network.start("auditor", *where)
-        wait_for(lambda: network.http.post("/v1/audits", json={"client": "-"}).status_code == 404)
+        network.auditor(port, "--state", network.state)
         yield network
 
 

@@ -9,7 +9,7 @@ from coinfer.models.manifest import read_manifests
 from coinfer.transport.addresses import free_port
 from tests.colours import colour_folder, colour_model, trained_on
 from tests.encoders import colour_encoder
-from tests.network import Network, refusal, run, wait_for
+from tests.network import Network, refusal, run
 
 pytestmark = pytest.mark.slow
 
@@ -28,9 +28,7 @@ def ridge(tmp_path_factory):
             recipe = "--recipe", "ridge", "--epsilon", "inf"
             network.client("--data", data, "--name", name, *recipe, *flags)
         network.wait_until_ready(2)
-        where = "--port", port, "--aggregator", network.address, "--state", network.state
-        network.start("auditor", *where)
-        wait_for(lambda: network.http.post("/v1/audits", json={"client": "-"}).status_code == 404)
+        network.auditor(port, "--state", network.state)
         yield network
 
 

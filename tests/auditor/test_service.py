@@ -51,11 +51,7 @@ def train(folder, data, partition, epochs):
 
 
 def start_auditor(network, port, *flags):
-    ports = ["--port", port, "--metrics-port", free_port()]
-    service = network.start("auditor", *ports, "--aggregator", network.address, *TOKEN, *flags)
-    # Asking for nobody gives 404 once the auditor is up and knows the network.
-    wait_for(lambda: network.http.post("/v1/audits", json={"client": "-"}).status_code == 404)
-    return service
+    return network.auditor(port, "--metrics-port", free_port(), *TOKEN, *flags)
 
 
 @pytest.fixture(scope="module")
