@@ -5,6 +5,8 @@ from typing import Any
 from PIL import Image
 
 ORIENTATION = 0x0112
+SIDEWAYS = (5, 6, 7, 8)
+"""The orientations that swap width and height."""
 
 
 class LazyImage(Image.Image):

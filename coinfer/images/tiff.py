@@ -11,7 +11,7 @@ from coinfer.images.isolated import IsolatedImage
 
 _SUBFILE_TYPE, _BITS, _COMPRESSION, _PHOTOMETRIC, _DESCRIPTION = 254, 258, 259, 262, 270
 _SAMPLES, _PLANAR, _EXTRA_SAMPLES, _SAMPLE_FORMAT, _DNG_VERSION = 277, 284, 338, 339, 50706
-_IMAGE_DEPTH, _METAMORPH = 32997, 33629
+_IMAGE_DEPTH, METAMORPH_SLICES = 32997, 33629
 _SLICES = re.compile(r'\nimages=(?!1\b)|"truncated"')
 _GREY, _JPEG = (0, 1), (6, 7)
 _SEVERAL_CHANNELS = re.compile(r"""(SizeC=["']|\nchannels=)(?!1\b)|"axes": *"\w*[CS]""")
@@ -51,7 +51,7 @@ def may_be_stack(file: BinaryIO) -> bool:
 def _has_more(image: TiffImageFile) -> bool:
     """Whether further pages follow, or slices that have no page."""
     tags = image.tag_v2
-    is_volume = _IMAGE_DEPTH in tags or _METAMORPH in tags
+    is_volume = _IMAGE_DEPTH in tags or METAMORPH_SLICES in tags
     return image.is_animated or is_volume or bool(_SLICES.search(str(tags.get(_DESCRIPTION))))
 
 

@@ -12,6 +12,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
 from coinfer.errors import BadImage
 from coinfer.images.decoding import MOST_FRAMES
+from coinfer.images.tiff import METAMORPH_SLICES
 
 _SENSOR_DATA = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 _MOST_PAGES = 2**15
@@ -19,7 +20,6 @@ _PAGES_WITH_PREVIEWS = 8
 _PAGES_A_PICTURE = 4
 """On average, with its thumbnail, its mask or its levels."""
 _THUMBNAIL_SIDE = 256
-_METAMORPH_SLICES = 33629
 _TRUNCATED = re.compile(r'\{"shape": \[([\d, ]+)\].*?"truncated": true')
 _SHAPED = re.compile(r'\{"shape": \[([\d, ]+)\].*?"axes": "(\w+)"')
 _CHANNELS_LAST = re.compile(r', (?!1\])\d+\].*?"axes": "\w*[XY][CS]')
@@ -78,8 +78,8 @@ def _all_pages(file: TiffFile, data: bytes, channels: int) -> list[TiffPage]:
 
 def _slices_of(page: TiffPage, file_size: int) -> int:
     """ImageJ, MetaMorph and tifffile may describe one, and write the others' pixels behind it."""
-    if _METAMORPH_SLICES in page.tags:
-        return page.tags[_METAMORPH_SLICES].count
+    if METAMORPH_SLICES in page.tags:
+        return page.tags[METAMORPH_SLICES].count
     if shaped := _TRUNCATED.match(page.description):
         return math.prod(map(int, shaped[1].split(","))) // page.size
     stated = (

@@ -15,7 +15,7 @@ from coinfer.core.arrays import Pixels
 from coinfer.errors import BadImage
 from coinfer.images.decoding import orientation_of, upright_rgb
 from coinfer.images.deep import Scale, Values, finite, opacity, scale_of
-from coinfer.images.lazy import ORIENTATION
+from coinfer.images.lazy import ORIENTATION, SIDEWAYS
 from coinfer.images.tiff import plain_page
 from coinfer.images.tiff_codecs import lend_codecs
 from coinfer.images.tiff_pages import Frame, frames_in
@@ -27,7 +27,6 @@ _COLOUR_SAMPLES: dict[int, int] = {
 }
 _GREY = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK)
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
-_SIDEWAYS = (5, 6, 7, 8)
 
 
 def read_header(data: bytes) -> dict[str, Any]:
@@ -41,7 +40,7 @@ def read_header(data: bytes) -> dict[str, Any]:
         _check(frames[0], len(data))
         orientation = page.tags.valueof("Orientation")
     size = int(page.imagewidth), int(page.imagelength)
-    width, height = size[::-1] if orientation in _SIDEWAYS else size
+    width, height = size[::-1] if orientation in SIDEWAYS else size
     channels = int(len(frames[0].pages) * page.samplesperpixel * page.imagedepth)
     return {"width": width, "height": height, "frames": len(frames), "channels": channels}
 

@@ -10,18 +10,17 @@ from coinfer.core.arrays import Floats, Pixels
 from coinfer.core.spec import EncoderSpec
 from coinfer.errors import TooLarge
 from coinfer.images.decoding import decoding, orientation_of, upright_rgb
-from coinfer.images.lazy import LazyImage
+from coinfer.images.lazy import SIDEWAYS, LazyImage
 
 MOST_TILES = 64
 """Of one image."""
-_SIDEWAYS = (5, 6, 7, 8)
 
 
 def upright_size(image: Image.Image) -> tuple[int, int]:
     """The width and height that a viewer shows."""
     # Pillow states the size of a TIFF file as it is once turned.
     is_turned = image.format == "TIFF" and not isinstance(image, LazyImage)
-    is_sideways = not is_turned and orientation_of(image) in _SIDEWAYS
+    is_sideways = not is_turned and orientation_of(image) in SIDEWAYS
     return (image.height, image.width) if is_sideways else image.size
 
 
