@@ -13,7 +13,7 @@ import numpy as np
 from coinfer.core.arrays import Floats, Integers, Mask
 from coinfer.core.results import Result
 from coinfer.decisions.balancing import centred_logs
-from coinfer.decisions.bounds import lower_bound, shares_of
+from coinfer.decisions.bounds import lower_bound
 from coinfer.decisions.numerics import out_of_fold, softmax_regression
 
 MOST_SURE = 0.05
@@ -75,7 +75,7 @@ class AbsenceTest:
         limits = np.zeros(len(absent))
         for column, own in enumerate(absent):
             acted = np.where(acted_on, scores[:, column], np.inf)[own]
-            limits[column] = min(0, lower_bound(acted, shares_of(groups[own]), _AIM).score)
+            limits[column] = min(0, lower_bound(acted, groups[own], _AIM).score)
         return cls(columns, slopes(np.arange(len(signs))), limits), np.all(scores < limits, 1)
 
     def passed(self, probabilities: Floats, result: Result) -> Mask:

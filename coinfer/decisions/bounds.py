@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coinfer.core.arrays import Floats, Integers
+from coinfer.privacy.noise import group_weights
 
 
 class Bound(NamedTuple):
@@ -13,21 +14,14 @@ class Bound(NamedTuple):
     """The share of new patients' images that reach it, on average."""
 
 
-def shares_of(groups: Integers) -> Floats:
-    """Each image's share of its group, so that one patient's many slices do not pass for many."""
-    _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    shares: Floats = 1 / sizes[places]
-    return shares
-
-
-def lower_bound(scores: Floats, shares: Floats, error: float, likeness: float = 1.0) -> Bound:
+def lower_bound(scores: Floats, groups: Integers, error: float, likeness: float = 1.0) -> Bound:
     """The highest score that keeps to the error both by images and by patients, or else the lowest.
 
     By images alone, a few with many plain slices would drown those who have one faint slice. This
     is conformal risk control, in which the next patient may lie wholly below the bound. Under a
     `likeness` of 0, a patient's images go their own ways, and only the next image may.
     """
-    order, risks = scores.argsort(), []
+    shares, order, risks = group_weights(groups, len(scores)), scores.argsort(), []
     for weights in (shares, np.ones(len(scores))):
         patient = np.average(weights / shares, weights=weights)
         newcomer = likeness * patient + (1 - likeness) * weights.mean()

@@ -12,7 +12,7 @@ from coinfer.core.decisions import CLEARED, SURE, UNSURE
 from coinfer.core.labels import LabelSpace
 from coinfer.decisions.absence import MOST_SURE, AbsenceTest
 from coinfer.decisions.balancing import Balancing
-from coinfer.decisions.bounds import lower_bound, shares_of
+from coinfer.decisions.bounds import lower_bound
 from coinfer.decisions.calibration import Aims, Calibration
 from coinfer.decisions.decider import Decider, rescaled, tempered
 from coinfer.decisions.deciding import Fit
@@ -139,7 +139,7 @@ def _lower_cut(of_truth: Floats, groups: Integers, error: float) -> tuple[float,
 
     Where nearly every label is right it would refuse answers of 99%, so 1 − error always passes.
     """
-    bound, level = lower_bound(of_truth, shares_of(groups), error)
+    bound, level = lower_bound(of_truth, groups, error)
     return min(bound * ROUNDING, 1 - error), level
 
 

@@ -68,8 +68,9 @@ class Judged(ABC):
     ) -> Self:
         """No image is judged by cuts that its own fold has set. `sizes` are of each one's case."""
         answers = subject.answers
-        result, raw = answers.result(features), answers.uncalibrated(features)
+        result = raw = answers.uncalibrated(features)
         if answers.decider:
+            result = answers.decider(raw)
             deciders = [decider_of(c, answers.head.cohort, answers.normal) for c in subject.folds]
             for (fold, size), rows in members_of(zip(folds, sizes.tolist(), strict=True)).items():
                 own = deciders[fold] if deciders else answers.decider

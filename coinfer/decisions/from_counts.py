@@ -12,7 +12,7 @@ import numpy as np
 from coinfer.core.arrays import Floats, Integers
 from coinfer.decisions.calibration import Aims, Calibration
 from coinfer.decisions.counts import COARSE, DISTANCES, FOLDS, Sheet, Tally, by_band, sizes_in
-from coinfer.decisions.observations import LEAST_IMAGES, images_needed
+from coinfer.decisions.observations import least_images
 from coinfer.decisions.oddness import unknown_rank
 from coinfer.strategies.ridge.pooled_head import PooledHead
 from coinfer.strategies.rule import REVISION
@@ -82,7 +82,7 @@ def _refitted(
 
 
 def _has_enough(calibration: Calibration) -> bool:
-    return calibration.images >= max(images_needed(calibration.error), LEAST_IMAGES)
+    return calibration.images >= least_images(calibration.error)
 
 
 def _is_as_good(of_cases: Calibration, of_images: Calibration) -> bool:

@@ -54,9 +54,14 @@ def images_needed(error: float) -> int:
     return math.ceil(round(1 / error, 9)) - 1
 
 
+def least_images(error: float) -> int:
+    """That a whole calibration needs, for its cuts and for `unknown`."""
+    return max(images_needed(error), LEAST_IMAGES)
+
+
 def check_enough(cohort: Cohort, targets: Integers, error: float, per_class: bool) -> None:
     needed, targets = images_needed(error), targets[targets >= 0]
-    if len(targets) < (least := max(needed, LEAST_IMAGES)):
+    if len(targets) < (least := least_images(error)):
         other = ", or raise --error" if needed > LEAST_IMAGES else ""
         raise InvalidInput(
             f"--error {error:g} needs at least {least} images of the network's classes, and there "
@@ -76,7 +81,7 @@ def check_enough(cohort: Cohort, targets: Integers, error: float, per_class: boo
 def group_shortage(seen: Observations, aims: Aims) -> str:
     """A warning if the images are enough and their groups are not, as a group's are alike."""
     held, needed = seen.targets >= 0, images_needed(aims.error)
-    promises = [("the images", held, max(needed, LEAST_IMAGES), f"--error {aims.error:g}")]
+    promises = [("the images", held, least_images(aims.error), f"--error {aims.error:g}")]
     if aims.normal:
         abnormal = LabelSpace([aims.normal]).positions(seen.truths) < 0
         promises += [

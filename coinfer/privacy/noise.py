@@ -47,7 +47,8 @@ def group_weights(groups: Integers | None, images: int) -> Floats:
     """[images]; one over the size of each image's group, so that every group weighs 1."""
     if groups is None:
         return np.ones(images)
-    weights: Floats = 1 / np.bincount(groups)[groups]
+    _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    weights: Floats = 1 / sizes[places]
     return weights
 
 

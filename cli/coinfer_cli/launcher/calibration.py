@@ -15,7 +15,7 @@ from coinfer.core.lifecycle import configure_logging
 from coinfer.core.task_names import LIVE
 from coinfer.datasets.source import Source
 from coinfer.decisions.calibration import Aims, Calibration, Calibrations
-from coinfer.decisions.observations import LEAST_IMAGES, images_needed
+from coinfer.decisions.observations import least_images
 from coinfer.errors import CoinferError, InvalidInput, Unavailable
 from coinfer.evaluation.calibration_summary import sure_lines
 from coinfer.evaluation.overlap import note_calibration
@@ -31,7 +31,7 @@ from coinfer_cli.launcher.keepable import keepable_images, keepable_parts
 from coinfer_cli.remote import Remote
 
 _ERROR = 0.05
-_LEAST_GOOD = max(LEAST_IMAGES, images_needed(_ERROR))
+_LEAST_GOOD = least_images(_ERROR)
 _LOADING_SECONDS, _RELEASE_SECONDS, _SCREENING_SECONDS = 30, 3, 600
 
 

@@ -11,12 +11,12 @@ from coinfer.core.arrays import Floats, Integers, Mask
 from coinfer.core.kinds import ANOMALY
 from coinfer.core.labels import LabelSpace
 from coinfer.decisions.anomaly.decider import AnomalyDecider
-from coinfer.decisions.bounds import likeness_in, lower_bound, shares_of
+from coinfer.decisions.bounds import likeness_in, lower_bound
 from coinfer.decisions.calibration import Aims, Calibration
 from coinfer.decisions.conformal import ROUNDING
 from coinfer.decisions.deciding import Fit
 from coinfer.decisions.numerics import platt_scaling
-from coinfer.decisions.observations import LEAST_IMAGES, Observations, images_needed
+from coinfer.decisions.observations import Observations, images_needed, least_images
 from coinfer.decisions.sure_bars import sure_bars
 from coinfer.errors import InvalidInput
 from coinfer.strategies.rule import REVISION
@@ -38,7 +38,7 @@ def check_enough(truths: Sequence[str], aims: Aims) -> None:
     good, bad = (int(side.sum()) for side in sides(truths, aims.normal))
     if aims.balanced:
         raise InvalidInput("--balanced has no meaning for an anomaly task; drop it")
-    if good < (least := max(LEAST_IMAGES, images_needed(aims.error))):
+    if good < (least := least_images(aims.error)):
         raise InvalidInput(
             f"--error {aims.error:g} needs at least {least} images of the class {aims.normal!r} "
             f"that no site has in its bank, and there are {good}; give more"
@@ -60,7 +60,7 @@ def _check_probes(scores: Floats, is_good: Mask, is_probe: Mask) -> None:
 
 def _highest_good(scores: Floats, groups: Integers, error: float) -> float:
     """A needlessly high one hides defects, so a lot counts as one only as far as it is alike."""
-    bound = lower_bound(-scores, shares_of(groups), error, likeness_in(scores, groups))
+    bound = lower_bound(-scores, groups, error, likeness_in(scores, groups))
     return -bound.score / ROUNDING
 
 
@@ -78,7 +78,7 @@ def calibrate(
     slope = 3 / max(threshold - float(np.median(good)), _LEAST_SPREAD)
     scaling, is_real = (slope, -slope * threshold), is_good | is_bad
     if is_bad.any():
-        lowest, level = lower_bound(raw.scores[is_bad], shares_of(seen.groups[is_bad]), aims.miss)
+        lowest, level = lower_bound(raw.scores[is_bad], seen.groups[is_bad], aims.miss)
         threshold = min(threshold, lowest * ROUNDING - 1e-9)
         scaling = platt_scaling(raw.scores[is_real].astype(float), is_bad[is_real])
     calm, warm = np.quantile(raw.heat[is_good], _CALM), np.quantile(raw.heat[is_good].max(1), _WARM)

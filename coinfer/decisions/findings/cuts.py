@@ -101,7 +101,7 @@ def _absence_cut(
     cut = min(float(sigmoid(logits[place])) * ROUNDING, LEAST_PRESENT) if place else 0
     if round(count) < images_needed(miss):
         bins = (below >= np.arange(round(count))[:, None] + 0.499).argmax(1)
-        cut = min(cut, absence_cut(logits[bins], np.ones(len(bins)), miss)[0])
+        cut = min(cut, absence_cut(logits[bins], np.arange(len(bins)), miss)[0])
     return cut, level
 
 

@@ -10,7 +10,7 @@ from coinfer.core.arrays import Floats, Integers
 from coinfer.core.findings import NOT_KNOWN, Marks, marks_of
 from coinfer.core.kinds import MULTI_LABEL
 from coinfer.core.labels import listed
-from coinfer.decisions.bounds import lower_bound, shares_of
+from coinfer.decisions.bounds import lower_bound
 from coinfer.decisions.calibration import Aims, Calibration
 from coinfer.decisions.conformal import ROUNDING
 from coinfer.decisions.deciding import Fit
@@ -20,6 +20,7 @@ from coinfer.decisions.observations import LEAST_IMAGES, Observations, images_ne
 from coinfer.decisions.oddness import unknown_limits
 from coinfer.decisions.sure_bars import sure_bars
 from coinfer.errors import InvalidInput
+from coinfer.privacy.noise import group_weights
 from coinfer.strategies.cohort import Cohort
 from coinfer.strategies.rule import REVISION
 
@@ -58,7 +59,7 @@ def calibrate(
         if (own == 0).any() and has.any():
             slope, bias = scalings[name] = platt_scaling(scores[is_known], has[is_known])
         positives = slope * scores[has] + bias
-        cuts[name], levels[name] = absence_cut(positives, shares_of(seen.groups[has]), aims.miss)
+        cuts[name], levels[name] = absence_cut(positives, seen.groups[has], aims.miss)
     calibration = Calibration(
         **aims.model_dump(include=set(Aims.model_fields)),
         kind=MULTI_LABEL,
@@ -79,17 +80,17 @@ def calibrate(
     return Fit(decider, decider(raw))
 
 
-def absence_cut(positives: Floats, shares: Floats, miss: float) -> tuple[float, float]:
+def absence_cut(positives: Floats, groups: Integers, miss: float) -> tuple[float, float]:
     """The probability under which a finding is absent, and the share of its images that pass.
 
-    `positives` are the log-odds of the images that have it, and `shares` add up to 1 for each
-    patient. Where the patients are too few for `miss`, even the lowest would miss more, so the cut
-    goes below it, to where a normal distribution would miss half as much. Real scores have longer
-    tails.
+    `positives` are the log-odds of the images that have it, and `groups` their patients. Where
+    those are too few for `miss`, even the lowest would miss more, so the cut goes below it, to
+    where a normal distribution would miss half as much. Real scores have longer tails.
     """
+    shares = group_weights(groups, len(positives))
     if (count := round(shares.sum())) < _LEAST_POSITIVES:
         return 0, 1
-    bound, level = lower_bound(positives, shares, miss)
+    bound, level = lower_bound(positives, groups, miss)
     if count < images_needed(miss):
         mean = shares @ positives / count
         spread = math.sqrt(shares @ (positives - mean) ** 2 / (count - 1) * (1 + 1 / count))
